@@ -1,0 +1,6 @@
+"""Shipped pair profiles, validation reports and default prompts."""
+
+from pathlib import Path
+
+SHIPPED = Path(__file__).parent
+DEFAULT_PROMPTS = SHIPPED / "prompts.jsonl"

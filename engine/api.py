@@ -1,0 +1,224 @@
+"""The engine that users hold: a loaded pair that generates text by any method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from ..sim.acceptance import AlphaModel
+from ..sim.costs import Costs
+from ..sim.errors import InputError, require_seed
+from ..sim.optimize import best_settings
+from ..sim.pair_store import StoredPair, find_pair, load_pair
+from ..sim.rounds import Run
+from ..sim.schedule import AR
+from ..sim.settings import Choices, Sampling, Settings, parse_methods, settings_of
+from .decoding import Decoding, Request
+from .devices import Device, place
+from .loading import ModelSpec, parse_dtype
+from .models import Models
+from .sources import Source
+from .timing import PROBE, measure_costs
+from .tokenizer import Prompt, TextStream
+
+_WORKERS = ("auto", "processes", "threads")
+_PROBE_CONTEXT = 16
+_QUICK_SEARCH_TOKENS = 1_000
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    token_ids: list[int]  # the new tokens, with the end token if there was one
+    finish_reason: str  # "end_token", "max_new_tokens" or "context_limit"
+    settings: Settings
+    ttft_s: float
+    run: Run
+    logit_gaps: list[float]  # at each new token, the lead of the target's best logit over its second
+    notes: list[str]
+
+    @property
+    def round_count(self) -> int:
+        return len(self.run.rounds)
+
+    @property
+    def tokens_per_second(self) -> float:
+        """Decode speed. The prefill and its token are left out, so a one-token answer gives 0."""
+        return self.run.tokens / self.run.duration if self.run.rounds else 0.0
+
+
+class Engine:
+    """A draft and a target, each in its own worker. Use it in a `with` block, from one thread at a time.
+
+    Models are hub names, `name@revision` or folders. `pair`, a profile's name or path, supplies them and
+    the dtype; without it, a saved profile of the same two models is used if there is one. Devices are
+    "auto", torch devices, or CPU cores such as "cpu:0-3". `workers` is "processes", "threads" or "auto",
+    which takes threads only for two models on one accelerator. `stock` turns the tuned CPU path off.
+    """
+
+    def __init__(
+        self,
+        target: str | Path | None = None,
+        draft: str | Path | None = None,
+        *,
+        pair: str | Path | None = None,
+        target_device: str = "auto",
+        draft_device: str = "auto",
+        dtype: str | torch.dtype | None = None,
+        workers: str = "auto",
+        stock: bool = False,
+        trust_remote_code: bool = False,
+    ) -> None:
+        stored = None if pair is None else load_pair(pair)
+        dtypes = [parse_dtype(dtype or "auto")] * 2
+        if stored:
+            setup = stored.profile.setup
+            target, draft = target or setup.target, draft or setup.draft
+            dtypes = dtypes if dtype else [setup.target_dtype, setup.draft_dtype]
+        if target is None or draft is None:
+            raise InputError("The engine needs two models. Give --target and --draft, or --pair.")
+        sources = [Source.parse(name, trust_remote_code) for name in (target, draft)]
+        if stored and [source.name for source in sources] != [setup.target, setup.draft]:
+            raise InputError(
+                f"The pair {stored.profile.name} is {setup.draft} → {setup.target}. "
+                "Leave out --pair, or leave out --target and --draft."
+            )
+        in_process, devices = _arrange(workers, *place(target_device, draft_device))
+        target_spec, draft_spec = (ModelSpec(*spec, stock) for spec in zip(sources, devices, dtypes, strict=True))
+        self.models = Models(target_spec, draft_spec, in_process)
+        self._chosen: dict[tuple[str, Choices, Sampling], Settings] = {}
+        try:
+            self.use_pair(stored or find_pair(self.models.setup))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.models.close()
+
+    def use_pair(self, pair: StoredPair | None) -> None:
+        """Take settings and H-RAD from this profile from now on, or from none."""
+        self.pair = pair
+        self._chosen.clear()
+        self.models.set_hrad(pair.hrad_weights() if pair else None)
+
+    def generate(
+        self,
+        prompt: Prompt,
+        method: str = "specbranch",
+        max_new_tokens: int = 128,
+        *,
+        gamma: int | None = None,
+        k_max: int | None = None,
+        epsilon: float | None = None,
+        hrad: bool = True,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        raw: bool = False,
+        on_text: Callable[[str], None] | None = None,
+    ) -> Generation:
+        """Decode one prompt: text, chat messages or token ids.
+
+        Settings left out are chosen by simulation. `raw` skips the chat template, and `on_text` gets
+        the text piece by piece as it is committed.
+        """
+        require_seed(seed)
+        sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
+        choices = Choices.checked(gamma=gamma, k_max=k_max, epsilon=epsilon, hrad=hrad)
+        request = Request(self.models.encode(prompt, raw), max_new_tokens, sampling, seed)
+        settings = self._choose(method, choices, sampling)
+        generation = self.decode(request, settings, on_text)
+        generation.notes.extend(self._settings_notes(settings, choices))
+        return generation
+
+    def decode(
+        self, request: Request, settings: Settings, on_text: Callable[[str], None] | None = None
+    ) -> Generation:
+        """Decode token ids with settings that are already decided."""
+        models = self.models
+        decoding = Decoding(models, request, settings.schedule)
+        stream = TextStream(models.tokenizer, on_text) if on_text else None
+        decoding.decode(stream.update if stream else lambda tokens: None)
+        if stream:
+            stream.update(decoding.tokens, final=True)
+
+        notes = []
+        if unapplied := models.target_info.unapplied:
+            listed = ", ".join(f"{name}={value}" for name, value in unapplied.items())
+            notes.append(f"The target's generation_config sets {listed}, which is not applied.")
+        if settings.method != "ar" and decoding.schedule.method == AR:
+            notes.append(f"Near the context limit of {models.context_limit:,} tokens, the target went on alone.")
+        finish_reason = "end_token" if decoding.ended else "max_new_tokens"
+        if not decoding.ended and len(decoding.tokens) < request.max_new_tokens:
+            finish_reason = "context_limit"
+            notes.append("The answer stops early, because the target's context is full.")
+        return Generation(
+            text=models.tokenizer.decode(decoding.tokens),
+            token_ids=decoding.tokens,
+            finish_reason=finish_reason,
+            settings=settings,
+            ttft_s=decoding.ttft_s,
+            run=decoding.run,
+            logit_gaps=decoding.logit_gaps,
+            notes=notes,
+        )
+
+    def _choose(self, method: str, choices: Choices, sampling: Sampling) -> Settings:
+        method, *others = parse_methods(method)
+        if others:
+            raise InputError("Generating takes one method at a time. Use validate to compare methods.")
+        if self.pair:
+            choices = self.pair.profile.choices_for(method, choices)
+        choices = choices.model_copy(update={"hrad": choices.hrad and self.models.has_hrad})
+        given = {name: getattr(choices, name) for name in settings_of(method)}
+        if None not in given.values():
+            return Settings(method=method, hrad=choices.hrad and method == "specbranch", **given)
+        key = (method, choices, sampling)
+        if key not in self._chosen:
+            profile = self.pair.profile if self.pair else None
+            acceptance = profile.workload(sampling=sampling).traces if profile else AlphaModel()
+            costs = profile.costs if profile and not self._setup_differences else self._probed_costs
+            self._chosen[key] = best_settings(method, choices, costs, acceptance, tokens=_QUICK_SEARCH_TOKENS)
+        return self._chosen[key]
+
+    @property
+    def _setup_differences(self) -> list[str]:
+        return self.pair.profile.setup.differences(self.models.setup) if self.pair else []
+
+    @cached_property
+    def _probed_costs(self) -> Costs:
+        return measure_costs(self.models, [_PROBE_CONTEXT], Sampling(), PROBE)
+
+    def _settings_notes(self, settings: Settings, choices: Choices) -> list[str]:
+        notes = self.pair.profile.hrad_caveats(settings) if self.pair else []
+        if settings.method == "specbranch" and choices.hrad and not settings.hrad:
+            notes.append(
+                "This pair has no trained H-RAD, so specbranch ran on confidence alone (s = 1). "
+                "`specbranch profile` trains one."
+            )
+        if settings.method != "ar" and self._setup_differences:
+            notes.append(
+                f"The pair was profiled on another set-up ({'; '.join(self._setup_differences)}), "
+                "so its costs were not used."
+            )
+        return notes
+
+
+def _arrange(workers: str, target: Device, draft: Device) -> tuple[bool, list[Device]]:
+    """Whether the workers are threads of this process, and the devices that they then really have."""
+    if workers not in _WORKERS:
+        raise InputError(f"workers should be one of {', '.join(_WORKERS)}, but is {workers!r}")
+    # Two processes would take turns on one GPU, where two streams of one process overlap.
+    in_process = workers == "threads" or (workers == "auto" and target == draft and not target.is_cpu)
+    return in_process, [Device(device.torch_name) if in_process else device for device in (target, draft)]

@@ -1,0 +1,119 @@
+"""Devices: a torch device, or a set of CPU cores."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from ..sim.errors import InputError
+
+# Assumed watts, busy and idle, for modelled energy: a server core's share of its socket, and a data-centre GPU.
+_CORE_WATTS = (5.0, 1.0)
+_ACCELERATOR_WATTS = (300.0, 60.0)
+
+
+class Device(NamedTuple):
+    torch_name: str
+    cores: tuple[int, ...] = ()  # the cores that a CPU worker is pinned to; none means not pinned
+
+    def __str__(self) -> str:
+        return f"cpu:{','.join(map(str, self.cores))}" if self.cores else self.torch_name
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.torch_name == "cpu"
+
+    @property
+    def watts(self) -> tuple[float, float]:
+        if not self.is_cpu:
+            return _ACCELERATOR_WATTS
+        cores = len(self.cores or _physical_cores())
+        return _CORE_WATTS[0] * cores, _CORE_WATTS[1] * cores
+
+    def shares_with(self, other: "Device") -> bool:
+        pinned_apart = self.cores and other.cores and set(self.cores).isdisjoint(other.cores)
+        return self.torch_name == other.torch_name and not pinned_apart
+
+    def hardware(self) -> str:
+        if self.torch_name.startswith("cuda"):
+            return torch.cuda.get_device_name(self.torch_name)
+        return _processor() if self.is_cpu else self.torch_name
+
+
+def place(target: str, draft: str) -> tuple[Device, Device]:
+    """The two models' devices. Where the choice is open, they get separate ones."""
+    gpus = torch.cuda.device_count()
+    if target == "auto":
+        target = "cuda:0" if gpus else "cpu"
+    target_device = _parse(target)
+    if draft == "auto":
+        draft = "cpu" if target_device.is_cpu else target_device.torch_name
+        if draft.startswith("cuda"):
+            draft = f"cuda:{(torch.device(draft).index + 1) % gpus}"
+    draft_device = _parse(draft)
+
+    cores = _physical_cores()
+    if draft_device == Device("cpu"):
+        spare = [core for core in cores if core not in target_device.cores] or cores
+        # The target has most of the work, so it keeps three quarters of the cores when both are open.
+        share = max(1, len(spare) // 4) if target_device == Device("cpu") else len(spare)
+        draft_device = Device("cpu", tuple(spare[-share:]))
+    if target_device == Device("cpu"):
+        target_device = Device("cpu", tuple([core for core in cores if core not in draft_device.cores] or cores))
+    return target_device, draft_device
+
+
+def _parse(name: str) -> Device:
+    if name == "cpu":
+        return Device("cpu")
+    if name.startswith("cpu:"):
+        return Device("cpu", _parse_cores(name))
+    try:
+        device = torch.device(name)
+        module = torch.get_device_module(device)
+    except RuntimeError:
+        raise InputError(
+            f"There is no device {name!r}. Use auto, cpu, cpu:0-3, cuda:0, mps or another torch device."
+        ) from None
+    index = device.index or 0
+    if not module.is_available() or index >= module.device_count():
+        raise InputError(f"This machine has no device {name!r} that torch can use. Try auto or cpu.")
+    return Device(f"{device.type}:{index}")
+
+
+def _parse_cores(name: str) -> tuple[int, ...]:
+    allowed = _allowed_cores()
+    cores: set[int] = set()
+    for part in name.removeprefix("cpu:").split(","):
+        bounds = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part.strip())
+        span = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1) if bounds else range(0)
+        if not span or not set(span).issubset(allowed):
+            raise InputError(
+                f"Cannot run on {name!r}. Name cores like cpu:0 or cpu:0-3,6, from {','.join(map(str, allowed))}."
+            )
+        cores.update(span)
+    return tuple(sorted(cores))
+
+
+def _allowed_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _physical_cores() -> list[int]:
+    """One logical CPU for each core, because two threads of one core would slow each other."""
+    by_core: dict[str, int] = {}
+    for cpu in _allowed_cores():
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        by_core.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
+    return list(by_core.values()) if len(by_core) > 1 else _allowed_cores()
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return f"{model[1] if model else platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"

@@ -1,0 +1,85 @@
+"""A transformers cache that writes in place, so that neither a pass nor a rollback copies the prefix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+from .tree import Path
+
+_MIN_CAPACITY = 64
+
+
+class _InPlaceLayer(DynamicLayer):
+    """`keys` and `values` are views of buffers that double when they are full."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.buffers: list[torch.Tensor] = []  # keys and values, each [1, heads, capacity, head size]
+        self.length = 0
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        end = self.length + keys.shape[2]
+        if not self.buffers or end > self.buffers[0].shape[2]:
+            capacity = max(_MIN_CAPACITY, 2 * end)
+            grown = [new.new_empty(*new.shape[:2], capacity, new.shape[3]) for new in (keys, values)]
+            for larger, old in zip(grown, self.buffers, strict=False):
+                larger[:, :, : self.length] = old[:, :, : self.length]
+            self.buffers, self.is_initialized = grown, True
+            self.dtype, self.device = keys.dtype, keys.device
+        for buffer, new in zip(self.buffers, (keys, values), strict=True):
+            buffer[:, :, self.length : end] = new
+        self._resize(end)
+        return self.keys, self.values
+
+    def get_seq_length(self) -> int:
+        return self.length
+
+    def keep(self, path: Path) -> None:
+        if path.branch:
+            for buffer in self.buffers:
+                buffer[:, :, path.shared : path.length] = buffer[:, :, path.branch]
+        self._resize(path.length)
+
+    def copy_from(self, slot: int) -> list[torch.Tensor]:
+        return [buffer[:, :, slot : self.length].clone() for buffer in self.buffers]
+
+    def _resize(self, length: int) -> None:
+        self.length = length
+        self.keys, self.values = (buffer[:, :, :length] for buffer in self.buffers)
+
+
+class InPlaceCache(DynamicCache):
+    """Built without a config, so sliding-window layers keep every key and any rollback is safe."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer_class_to_replicate = _InPlaceLayer
+
+    @property
+    def filled_layers(self) -> list[_InPlaceLayer]:
+        return [layer for layer in self.layers if layer.buffers]
+
+    @property
+    def bytes_per_token(self) -> int:
+        return sum(buffer[:, :, 0].nbytes for layer in self.filled_layers for buffer in layer.buffers)
+
+    def keep(self, path: Path) -> None:
+        for layer in self.filled_layers:
+            layer.keep(path)
+
+    @contextmanager
+    def showing_only(self, path: Path) -> Iterator[None]:
+        """Hide the other branches for a pass. What the pass adds ends up after all the existing slots."""
+        hidden = [layer.copy_from(path.shared) for layer in self.filled_layers]
+        self.keep(path)
+        yield
+        for layer, entries in zip(self.filled_layers, hidden, strict=True):
+            added = layer.copy_from(path.length)
+            layer.keep(Path(path.shared, []))
+            layer.update(*entries)
+            layer.update(*added)

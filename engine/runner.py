@@ -1,0 +1,79 @@
+"""A language model with a cache that can branch and roll back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ..sim.trace import UNLIMITED
+from .tree import Path, TokenTree
+
+FEATURE_LAYERS = 4
+
+
+class Output(NamedTuple):
+    logits: torch.Tensor  # [outputs, vocab], float32 or wider
+    features: torch.Tensor | None  # [outputs, the last FEATURE_LAYERS hidden states side by side]
+
+
+class Runner(ABC):
+    backend: str
+    kv_bytes_per_token: int
+    # A tree of up to this many slots runs in one pass. A larger one runs token by token.
+    tree_span: int
+
+    def __init__(self, model: Any) -> None:
+        self.tree = TokenTree()
+        self.embedding: torch.Tensor = model.get_input_embeddings().weight
+        self.context_limit = _context_limit(model.config.get_text_config())
+
+    def __len__(self) -> int:
+        return len(self.tree)
+
+    def forward(
+        self,
+        tokens: Sequence[int],
+        parents: Sequence[int] | None = None,
+        outputs: int = 1,
+        features: bool = False,
+    ) -> Output:
+        """Read `tokens` into new slots, and return the outputs of the last few.
+
+        `parents` holds the slot that each token continues. By default each continues the slot before it.
+        """
+        first = len(self)
+        self.tree.append(range(first - 1, first + len(tokens) - 1) if parents is None else parents)
+        # The other model's table may be longer. A stand-in only makes the next proposal a poor one.
+        known = [token if token < len(self.embedding) else 0 for token in tokens]
+        return self._forward(known, first, outputs, features)
+
+    def truncate(self, length: int) -> None:
+        """Roll back to the first `length` slots."""
+        self._keep(Path(min(length, len(self)), []))
+        self.tree.truncate(length)
+
+    def keep_path(self, slot: int) -> None:
+        """Keep only the sequence that ends at `slot`. Only the entries past the shared prefix move."""
+        path = self.tree.path(slot)
+        self._keep(path)
+        self.tree.truncate(path.shared)
+        self.tree.append(range(path.shared - 1, path.length - 1))
+
+    @abstractmethod
+    def _forward(self, tokens: list[int], first: int, outputs: int, features: bool) -> Output:
+        """Run the tokens that the tree holds from slot `first` on."""
+
+    @abstractmethod
+    def _keep(self, path: Path) -> None:
+        """Make the cache hold just the slots of `path`, in order."""
+
+
+def _context_limit(config: Any) -> int:
+    names = ("max_position_embeddings", "max_seq_len")
+    limit = next((value for name in names if (value := getattr(config, name, None) or 0) > 0), UNLIMITED)
+    rope = getattr(config, "rope_parameters", None) or {}
+    # A config may stretch its rotary positions and still list the length that it was trained on.
+    if rope.get("rope_type") in ("linear", "dynamic", "yarn") and rope.get("factor"):
+        limit = max(limit, int(rope["factor"] * rope.get("original_max_position_embeddings", limit)))
+    return min(limit, UNLIMITED)

@@ -1,0 +1,48 @@
+"""Where a model comes from: a hub name, `name@revision`, or a folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..sim.errors import InputError
+
+
+class Source(NamedTuple):
+    location: str
+    revision: str | None
+    trust_remote_code: bool
+
+    @classmethod
+    def parse(cls, name: str | Path, trust_remote_code: bool = False) -> "Source":
+        folder = Path(name).expanduser()
+        if str(name) and folder.is_dir():
+            return cls(str(folder.resolve()), None, trust_remote_code)
+        if isinstance(name, Path) or not name or name.startswith(("/", ".", "~")):
+            raise InputError(f"There is no model folder {str(name)!r}. Give a folder or a hub name.")
+        location, _, revision = name.partition("@")
+        return cls(location, revision or None, trust_remote_code)
+
+    @property
+    def name(self) -> str:
+        return f"{self.location}@{self.revision}" if self.revision else self.location
+
+    def load(self, auto_class: Any, **options: Any) -> Any:
+        with self._explained():
+            return auto_class.from_pretrained(
+                self.location, revision=self.revision, trust_remote_code=self.trust_remote_code, **options
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each file format and the hub client have their own error types
+            if "trust_remote_code" in str(error):
+                raise InputError(
+                    f"{self.name} needs to run code from its repository. If you trust it, add --trust-remote-code."
+                ) from None
+            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+            raise InputError(
+                f"Cannot load {self.name}: {cause} Check the name or folder, and your access to it."
+            ) from error

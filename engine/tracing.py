@@ -1,0 +1,205 @@
+"""Record acceptance traces: both models read every position, and the verification rule picks its token.
+
+No schedule is involved, so replaying a trace is an independent check of the round loop. Several
+prompts share each pass, as separate roots of one token tree.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..sim.schedule import MAX_LANES
+from ..sim.settings import Sampling
+from ..sim.trace import Trace
+from .decoding import Request
+from .distributions import distributions, propose
+from .drafter import Drafter
+from .models import Models
+from .runner import Runner
+from .tree import ROOT
+from .verification import Distribution, Key, Proposal, Role, accepts, correction, draw
+from .verifier import Verifier
+from .workers import finish
+
+_BATCH_REQUESTS = 6
+_BATCH_TOKENS = 4096
+
+
+class Recording(NamedTuple):
+    trace: Trace
+    features: np.ndarray  # [positions, size]: H-RAD's inputs in float16, if they were asked for
+
+
+class _Choice(NamedTuple):
+    proposal: Proposal
+    q: Distribution
+    ranking: list[int]
+
+
+@dataclass
+class _Sequence:
+    request: Request
+    budget: int
+    room: int
+    target_tip: int = ROOT
+    draft_tip: int = ROOT
+    tokens: list[int] = field(default_factory=list)
+    entries: list[tuple[int, float, float]] = field(default_factory=list)  # rank, confidence, entropy
+    readings: list[Any] = field(default_factory=list)  # H-RAD's input or its signal, by position
+
+    @property
+    def key(self) -> Key:
+        return Key(self.request.seed, len(self.tokens))
+
+    def emit(self, p: Distribution, choice: _Choice | None) -> None:
+        if choice is None:
+            token = draw(p, self.key, Role.DIRECT_DRAW)
+            self.entries.append((MAX_LANES if self.tokens else 0, 1.0, 0.0))
+        else:
+            proposal, q, ranking = choice
+            token = proposal.token if accepts(p, proposal, self.key) else correction(p, q, self.key)
+            rank = ranking.index(token) if token in ranking else MAX_LANES
+            self.entries.append((rank, proposal.confidence, proposal.entropy))
+        self.tokens.append(token)
+
+
+def batches(models: Models, requests: Sequence[Request]) -> Iterator[list[Request]]:
+    """Groups of requests that both models can hold in one tree."""
+    span = min(_BATCH_TOKENS, models.target_info.tree_span, models.draft_info.tree_span)
+    batch: list[Request] = []
+    for request in requests:
+        slots = sum(len(one.prompt) + one.max_new_tokens for one in (*batch, request))
+        if batch and (slots > span or len(batch) == _BATCH_REQUESTS):
+            yield batch
+            batch = []
+        batch.append(request)
+    if batch:
+        yield batch
+
+
+def record(models: Models, batch: Sequence[Request], features: bool = False) -> list[Recording]:
+    """Traces for requests with one sampling: with H-RAD's inputs if `features`, or else with its signals."""
+    sequences = [
+        _Sequence(request, models.budget(request.prompt, request.max_new_tokens), models.room(request.prompt))
+        for request in batch
+    ]
+    read_hrad: Any = _hrad_inputs if features else Verifier.signals if models.has_hrad else None
+    with models.guarded():
+        active = sequences
+        _prefill(models, active)
+        while active:
+            if read_hrad:
+                readings = models.target.submit(read_hrad, [one.tokens[-1] for one in active]).result()
+                for sequence, reading in zip(active, readings, strict=True):
+                    sequence.readings.append(reading)
+            end_tokens = models.target_info.end_tokens
+            active = [one for one in active if one.tokens[-1] not in end_tokens and len(one.tokens) < one.budget]
+            if active:
+                _step(models, active)
+    return [_recording(sequence, features) for sequence in sequences]
+
+
+def _prefill(models: Models, sequences: list[_Sequence]) -> None:
+    drafting = [sequence for sequence in sequences if sequence.room > 1]
+    prompts = [sequence.request.prompt for sequence in sequences]
+    target = models.target.submit(_target_prefill, prompts, sequences[0].request.sampling)
+    draft = models.draft.submit(_draft_prefill, [sequence.request.prompt for sequence in drafting])
+    finish(target, draft)
+    for sequence, tip in zip(drafting, draft.value, strict=True):
+        sequence.draft_tip = tip
+    for sequence, (tip, p) in zip(sequences, target.value, strict=True):
+        sequence.target_tip = tip
+        sequence.emit(p, None)
+
+
+def _step(models: Models, sequences: list[_Sequence]) -> None:
+    sampling = sequences[0].request.sampling
+    drafting = [sequence for sequence in sequences if len(sequence.tokens) < sequence.room]
+    target = models.target.submit(_target_step, [(one.tokens[-1], one.target_tip) for one in sequences], sampling)
+    draft = models.draft.submit(
+        _draft_step,
+        [(one.tokens[-1], one.draft_tip, one.key) for one in drafting],
+        sampling,
+        models.target_info.vocab_size,
+    )
+    finish(target, draft)
+    choices = iter(draft.value)
+    for sequence, (tip, p) in zip(sequences, target.value, strict=True):
+        sequence.target_tip, choice = tip, None
+        if len(sequence.tokens) < sequence.room:
+            sequence.draft_tip, choice = next(choices)
+        sequence.emit(p, choice)
+
+
+def _recording(sequence: _Sequence, features: bool) -> Recording:
+    rank, confidence, entropy = (list(column) for column in zip(*sequence.entries, strict=True))
+    trace = Trace(
+        prompt_tokens=len(sequence.request.prompt),
+        rank=rank,
+        confidence=confidence,
+        entropy=entropy,
+        signal=None if features else sequence.readings or None,
+        room=sequence.room,
+    )
+    return Recording(trace, np.array(sequence.readings if features else [], np.float16))
+
+
+# The functions below run in the workers.
+
+
+def _as_new_root(runner: Runner, prompt: list[int]) -> list[int]:
+    return [ROOT, *range(len(runner), len(runner) + len(prompt) - 1)]
+
+
+def _newest_slots(runner: Runner, count: int) -> range:
+    return range(len(runner) - count, len(runner))
+
+
+def _target_prefill(
+    verifier: Verifier, prompts: list[list[int]], sampling: Sampling
+) -> list[tuple[int, Distribution]]:
+    runner, results, states = verifier.runner, [], []
+    runner.truncate(0)
+    for prompt in prompts:
+        logits, features = runner.forward(prompt, _as_new_root(runner, prompt), features=True)
+        assert features is not None
+        results.append((len(runner) - 1, distributions(logits, sampling)[0]))
+        states.append(features)
+    verifier.features = torch.cat(states)
+    return results
+
+
+def _draft_prefill(drafter: Drafter, prompts: list[list[int]]) -> list[int]:
+    runner, tips = drafter.runner, []
+    runner.truncate(0)
+    for prompt in prompts:
+        runner.forward(prompt, _as_new_root(runner, prompt))
+        tips.append(len(runner) - 1)
+    return tips
+
+
+def _target_step(
+    verifier: Verifier, rows: list[tuple[int, int]], sampling: Sampling
+) -> list[tuple[int, Distribution]]:
+    tokens, tips = zip(*rows, strict=True)
+    logits, verifier.features = verifier.runner.forward(tokens, tips, len(rows), features=True)
+    return list(zip(_newest_slots(verifier.runner, len(rows)), distributions(logits, sampling), strict=True))
+
+
+def _draft_step(
+    drafter: Drafter, rows: list[tuple[int, int, Key]], sampling: Sampling, target_vocab_size: int
+) -> list[tuple[int, _Choice]]:
+    if not rows:
+        return []
+    tokens, tips, keys = zip(*rows, strict=True)
+    drafted = propose(drafter.runner.forward(tokens, tips, len(rows)).logits, target_vocab_size, sampling, keys)
+    choices = [_Choice(one.proposal, one.q, one.ranking()) for one in drafted]
+    return list(zip(_newest_slots(drafter.runner, len(rows)), choices, strict=True))
+
+
+def _hrad_inputs(verifier: Verifier, tokens: list[int]) -> np.ndarray:
+    largest = torch.finfo(torch.float16).max
+    return verifier.hrad_inputs(tokens).clamp(-largest, largest).half().cpu().numpy()

@@ -1,0 +1,1 @@
+"""A faster CPU path for Llama-shaped models with bfloat16 weights."""

@@ -1,0 +1,61 @@
+"""The target's side of a round. It lives in the target's worker."""
+
+from typing import NamedTuple
+
+import torch
+
+from ..sim.settings import Sampling
+from .distributions import distributions, logit_gaps
+from .hrad import Hrad
+from .loading import ModelSpec, load_runner
+from .verification import Distribution, Key, Proposal, accepts
+
+
+class Verdict(NamedTuple):
+    agreed: int  # leading trunk tokens that were accepted
+    p: Distribution  # at the position after them
+    logit_gaps: list[float]  # at each of those positions, and at the one after them
+
+
+class Verifier:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.runner, self.info = load_runner(spec)
+        self.hrad: Hrad | None = None
+        self.features: torch.Tensor | None = None  # [sequences, size], where the newest tokens were produced
+
+    def set_hrad(self, weights: bytes | None) -> None:
+        self.hrad = None
+        if weights is not None:
+            self.hrad = Hrad.from_bytes(weights, self.info.feature_size).to(self.runner.embedding.device)
+
+    def begin(self, prompt: list[int], sampling: Sampling, seed: int, uses_hrad: bool) -> Verdict:
+        """Prefill. The verdict holds the distribution of the request's first token."""
+        self.text, self.sampling, self.uses_hrad = list(prompt), sampling, uses_hrad
+        self.key = Key(seed, 0)
+        self.runner.truncate(0)
+        return self._judge(prompt, [])
+
+    def verify(self, committed: list[int], trunk: list[Proposal]) -> Verdict:
+        """Take in what the last round committed, roll back the rest, and test the trunk in one pass."""
+        self.text += committed
+        self.key = self.key.ahead(len(committed))
+        self.runner.truncate(len(self.text) - 1)
+        return self._judge([self.text[-1], *(proposal.token for proposal in trunk)], trunk)
+
+    def hrad_inputs(self, tokens: list[int]) -> torch.Tensor:
+        assert self.features is not None
+        return torch.cat([self.features, self.runner.embedding[tokens].float()], dim=-1)
+
+    def signals(self, tokens: list[int]) -> list[int]:
+        """H-RAD's signal for each sequence, now that it has committed this token."""
+        assert self.hrad is not None
+        return self.hrad(self.hrad_inputs(tokens)).argmax(dim=-1).tolist()
+
+    def _judge(self, tokens: list[int], trunk: list[Proposal]) -> Verdict:
+        logits, features = self.runner.forward(tokens, outputs=len(trunk) + 1, features=self.uses_hrad)
+        p = distributions(logits, self.sampling)
+        agreed = 0
+        while agreed < len(trunk) and accepts(p[agreed], trunk[agreed], self.key.ahead(agreed)):
+            agreed += 1
+        self.features = None if features is None else features[agreed : agreed + 1]
+        return Verdict(agreed, p[agreed], logit_gaps(logits[: agreed + 1]))

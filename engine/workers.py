@@ -1,0 +1,170 @@
+"""Workers: each keeps one model, in its own process or thread, and runs the functions that it is sent."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import torch
+
+from ..sim.errors import EngineError, InputError
+from ..sim.rounds import IDLE, Span
+from .devices import Device
+from .loading import ModelSpec
+
+Host = TypeVar("Host")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+# A pass that takes this long is a hung worker. Loading has no limit, because it may be a download.
+CALL_TIMEOUT_S = 1800.0
+_STDERR = 2
+
+
+@dataclass
+class Call(Generic[Result]):
+    """A call in flight. After `finish` it holds the result, and the time that the worker spent on it."""
+
+    worker: "Worker[Any]"
+    value: Result = None  # type: ignore[assignment]
+    span: Span = IDLE  # on time.perf_counter, which all processes share
+
+    @property
+    def ready(self) -> bool:
+        return self.worker.connection.poll()
+
+    def result(self) -> Result:
+        finish(self)
+        return self.value
+
+
+class Worker(Generic[Host]):
+    def __init__(self, name: str, host: Callable[[ModelSpec], Host], spec: ModelSpec, in_process: bool) -> None:
+        self.name = name
+        self.connection, far_end = Pipe()
+        self.process: subprocess.Popen[bytes] | None = None
+        self.busy = False
+        if in_process:
+            threading.Thread(target=serve, args=(far_end,), name=f"specbranch {name}", daemon=True).start()
+        else:
+            with far_end:
+                self.process = _start_process(far_end, spec.device)
+        self.loading = self._send((host, spec))
+
+    def submit(
+        self,
+        function: Callable[Concatenate[Host, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Call[Result]:
+        """Start `function(host, ...)` in the worker, and return at once."""
+        return self._send((function, args, kwargs))
+
+    def close(self) -> None:
+        self.connection.close()
+        if self.process is not None:
+            # A worker holds nothing that needs saving, and may be deep in a long pass.
+            with self.process:
+                self.process.kill()
+
+    def receive(self) -> tuple[Any, Span]:
+        try:
+            failure, value, span = self.connection.recv()
+        except (EOFError, OSError):
+            raise self._death() from None
+        self.busy = False
+        if failure is not None:
+            raise failure
+        return value, span
+
+    def _send(self, message: Any) -> Call[Any]:
+        if self.connection.closed:
+            raise EngineError("This engine is closed. Open a new Engine.")
+        self.busy = True
+        try:
+            self.connection.send(message)
+        except OSError:
+            raise self._death() from None
+        return Call(self)
+
+    def _death(self) -> EngineError:
+        status = ""
+        if self.process is not None:
+            with suppress(subprocess.TimeoutExpired):
+                status = f" with status {self.process.wait(timeout=2)}"
+        return EngineError(
+            f"The {self.name} worker stopped{status}. If nobody killed it, the machine may be out of memory."
+        )
+
+
+def finish(*calls: Call[Any] | None, patient: bool = False) -> None:
+    """The barrier: wait for all the calls, and raise as soon as any worker fails or dies."""
+    pending = {call.worker.connection: call for call in calls if call is not None}
+    while pending:
+        ready = wait(list(pending), None if patient else CALL_TIMEOUT_S)
+        if not ready:
+            names = " and ".join(call.worker.name for call in pending.values())
+            raise EngineError(f"The {names} worker gave no answer in {CALL_TIMEOUT_S:g} s.")
+        for connection in [connection for connection in pending if connection in ready]:
+            call = pending.pop(connection)
+            call.value, call.span = call.worker.receive()
+
+
+def serve(connection: Connection) -> None:
+    """The worker's loop: load the model, then answer calls until the connection closes."""
+    with connection, suppress(EOFError, OSError), torch.inference_mode(), ExitStack() as stack:
+        host_class, spec = connection.recv()
+        host = None
+
+        def load() -> Any:
+            nonlocal host
+            if spec.device.torch_name.startswith("cuda"):
+                # A stream of its own lets two models overlap on one GPU.
+                stack.enter_context(torch.cuda.stream(torch.cuda.Stream(spec.device.torch_name)))
+            host = host_class(spec)
+            return host.info
+
+        connection.send(_timed(load))
+        while True:
+            function, args, kwargs = connection.recv()
+            connection.send(_timed(function, host, *args, **kwargs))
+
+
+def _timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Exception | None, Any, Span]:
+    start = time.perf_counter()
+    try:
+        return None, function(*args, **kwargs), Span(start, time.perf_counter())
+    except InputError as error:
+        return InputError(str(error)), None, IDLE
+    except Exception as error:
+        failure = EngineError(f"A model failed with {type(error).__name__}: {error}")
+        failure.add_note(traceback.format_exc())
+        return failure, None, IDLE
+
+
+def _start_process(connection: Connection, device: Device) -> subprocess.Popen[bytes]:
+    """Not multiprocessing's spawn, which fails without a main guard, on stdin and under Streamlit."""
+    environment = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"} | dict(os.environ)
+    if device.cores:
+        libraries = ("OMP", "MKL", "OPENBLAS", "NUMBA")
+        environment |= {f"{library}_NUM_THREADS": str(len(device.cores)) for library in libraries}
+    process = subprocess.Popen(
+        # -P keeps this folder off the path, where its modules would shadow others.
+        [sys.executable, "-P", Path(__file__).with_name("worker_main.py"), str(connection.fileno())],
+        stdin=subprocess.PIPE,
+        stdout=_STDERR,  # a library's stray print must not corrupt --json output
+        pass_fds=[connection.fileno()],
+        env=environment,
+        start_new_session=True,  # Ctrl-C reaches the parent alone, which then stops the workers
+    )
+    if device.cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(process.pid, device.cores)
+    return process

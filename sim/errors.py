@@ -1,0 +1,52 @@
+"""Errors meant for the user, and the validated record type that raises them."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+
+class InputError(ValueError):
+    """Something the user supplied cannot be used. The message names the cause and the remedy."""
+
+
+class EngineError(RuntimeError):
+    """A model worker failed or died."""
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed. The message names the command that installs it."""
+
+
+class Record(BaseModel):
+    """An immutable, validated value."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
+
+    @classmethod
+    def checked(cls, **fields: Any) -> Self:
+        """Build from user input, with an `InputError` for a bad value."""
+        try:
+            return cls(**fields)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    """The first problem in one line: the field, the rule and the value."""
+    problem = error.errors()[0]
+    field = ".".join(str(part) for part in problem["loc"])
+    rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not field:
+        return rule
+    if isinstance(problem["input"], dict | list):
+        return f"{field}: {rule}"
+    return f"{field} {rule}, but is {problem['input']!r:.60}"
+
+
+def require_whole(name: str, value: int, low: int, high: int) -> None:
+    if not isinstance(value, int) or not low <= value <= high:
+        raise InputError(f"{name} should be a whole number from {low:,} to {high:,}, but is {value!r}")
+
+
+def require_seed(seed: int) -> None:
+    require_whole("seed", seed, 0, 2**64 - 1)

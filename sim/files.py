@@ -1,0 +1,92 @@
+"""Stored files: versioned JSON, written atomically."""
+
+import json
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import TypeVar
+
+from platformdirs import user_data_path
+from pydantic import ValidationError
+
+from .errors import InputError, Record, explain
+
+FORMAT_VERSION = 1
+
+
+class Stored(Record):
+    """A record that users keep in a file."""
+
+    format_version: int = FORMAT_VERSION
+
+
+StoredT = TypeVar("StoredT", bound=Stored)
+
+
+def home() -> Path:
+    """Where the user's profiles and reports live."""
+    return Path(os.environ.get("SPECBRANCH_HOME") or user_data_path("specbranch")).expanduser()
+
+
+def slug(text: str) -> str:
+    """`text` as part of a file name."""
+    return re.sub(r"[^a-z0-9._]+", "-", text.lower()).strip("-.")[:80] or "unnamed"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a kill or a full disk leaves the old file whole."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Free some space, or set SPECBRANCH_HOME to another folder."
+        ) from error
+
+
+def save(record: Stored, path: Path) -> None:
+    write_atomically(path, record.model_dump_json().encode() + b"\n")
+
+
+def load(kind: type[StoredT], path: Path, description: str) -> StoredT:
+    """Read a stored record, with an `InputError` that names the file if it is not one."""
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a {description}: it is not valid JSON ({error}).") from None
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not a {description}: it has no format_version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade specbranch to open it."
+        )
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged or is not a {description} ({explain(error)}).") from None
+
+
+def load_folders(
+    kind: type[StoredT], folders: list[Path], description: str
+) -> tuple[dict[Path, StoredT], list[str]]:
+    """Every readable record in the folders, and a message for each file that is not one."""
+    records, problems = {}, []
+    for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
+        try:
+            records[path] = load(kind, path, description)
+        except InputError as error:
+            problems.append(str(error))
+    return records, problems

@@ -1,0 +1,120 @@
+"""The pair profile: all that the simulator knows about a draft and a target on one machine."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from .costs import Costs
+from .errors import InputError, Record
+from .files import Stored
+from .settings import Choices, Sampling, Settings
+from .trace import Trace
+
+
+class Setup(Record):
+    """Where and with what something was measured."""
+
+    target: str
+    draft: str
+    target_device: str
+    draft_device: str
+    target_dtype: str
+    draft_dtype: str
+    target_backend: str
+    draft_backend: str
+    workers: str
+    hardware: str
+    versions: dict[str, str]
+
+    def differences(self, other: "Setup") -> list[str]:
+        """How `other` differs in what decides costs, as "what: this, not that"."""
+        mine, theirs = (setup.model_dump(exclude={"versions"}) | setup.versions for setup in (self, other))
+        return [
+            f"{name.replace('_', ' ')} {value}, not {theirs.get(name)}"
+            for name, value in mine.items()
+            if value != theirs.get(name)
+        ]
+
+    def describe(self) -> str:
+        dtypes = " and ".join(dict.fromkeys((self.target_dtype, self.draft_dtype)))
+        return f"{self.hardware}; target on {self.target_device}, draft on {self.draft_device}; {dtypes}"
+
+
+class Workload(Record):
+    """Traces for one set of prompts, decoded in one way."""
+
+    task: str
+    source_digest: str  # of all the prompts in the file, so that a changed file is profiled again
+    sampling: Sampling
+    raw: bool
+    max_new_tokens: int = Field(ge=1)
+    prompt_digests: list[str]
+    traces: list[Trace] = Field(min_length=1)
+
+    @property
+    def mean_context(self) -> int:
+        return round(sum(trace.prompt_tokens + len(trace) / 2 for trace in self.traces) / len(self.traces))
+
+
+class HradSummary(Record):
+    """A trained H-RAD. The accuracies are on the profile's traces, which training never saw."""
+
+    weights_file: str = Field(pattern=r"^[\w.-]+$")  # beside the profile
+    gamma: int = Field(ge=1)
+    prompt_digests: list[str]
+    positions: int
+    accuracy: float  # of the likeliest class, before the thresholds are tuned for speed
+    majority_accuracy: float
+    confusion: list[list[int]]  # [label][signal], as used in decoding
+
+
+class PairProfile(Stored):
+    name: str
+    created: str
+    command: str
+    setup: Setup
+    costs: Costs
+    costs_sampling: Sampling  # the passes were timed with this sampling
+    workloads: list[Workload] = Field(min_length=1)
+    hrad: HradSummary | None
+
+    @property
+    def seen_prompts(self) -> set[str]:
+        """Digests of the prompts that a validation must not use."""
+        seen = {digest for workload in self.workloads for digest in workload.prompt_digests}
+        return seen.union(self.hrad.prompt_digests if self.hrad else ())
+
+    def workload(self, task: str | None = None, sampling: Sampling | None = None) -> Workload:
+        """The newest workload of a task (by default the first task), with this sampling if there is one."""
+        task = task or self.workloads[0].task
+        found = [workload for workload in reversed(self.workloads) if workload.task == task]
+        if not found:
+            tasks = ", ".join(dict.fromkeys(workload.task for workload in self.workloads))
+            raise InputError(f"The pair {self.name} has no traces for the task {task!r}. It has: {tasks}.")
+        wanted = (sampling or found[-1].sampling).describe()
+        return next((workload for workload in found if workload.sampling.describe() == wanted), found[0])
+
+    def choices_for(self, method: str, choices: Choices) -> Choices:
+        """`choices`, with γ fixed to the one that H-RAD was trained for where H-RAD will run."""
+        if method == "specbranch" and choices.hrad and choices.gamma is None and self.hrad:
+            return choices.model_copy(update={"gamma": self.hrad.gamma})
+        return choices
+
+    def hrad_caveats(self, settings: Settings) -> list[str]:
+        if settings.hrad and self.hrad and settings.gamma != self.hrad.gamma:
+            return [f"H-RAD was trained for γ={self.hrad.gamma}, so it suits γ={settings.gamma} less well."]
+        return []
+
+
+def extrapolations(costs: Costs, settings: Sequence[Settings], longest_context: int) -> list[str]:
+    """Where a prediction from measured costs reaches past what was measured."""
+    reach = (
+        ("Contexts", longest_context, costs.target.contexts[-1]),
+        ("Passes", max((one.gamma or 0) + (one.method == "sps") for one in settings), costs.target.sizes[-1]),
+        ("Lanes", max(one.k_max or 0 for one in settings), costs.draft.sizes[-1]),
+    )
+    return [
+        f"{what} reach {needed} tokens but were profiled up to {profiled}, so their cost is extrapolated."
+        for what, needed, profiled in reach
+        if needed > profiled
+    ]
