@@ -1,0 +1,1 @@
+"""The Streamlit app and the command line. Both only present what `analysis` computes."""

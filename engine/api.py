@@ -12,10 +12,11 @@ from ..sim.acceptance import AlphaModel
 from ..sim.costs import Costs
 from ..sim.errors import InputError, require_seed
 from ..sim.optimize import best_settings
+from ..sim.pair import NO_HRAD
 from ..sim.pair_store import StoredPair, find_pair, load_pair
 from ..sim.rounds import Run
 from ..sim.schedule import AR
-from ..sim.settings import Choices, Sampling, Settings, parse_methods, settings_of
+from ..sim.settings import Choices, Sampling, Settings, parse_method, settings_of
 from .decoding import Decoding, Request
 from .devices import Device, place
 from .loading import ModelSpec, parse_dtype
@@ -77,7 +78,7 @@ class Engine:
         if stored:
             setup = stored.profile.setup
             target, draft = target or setup.target, draft or setup.draft
-            dtypes = dtypes if dtype else [setup.target_dtype, setup.draft_dtype]
+            dtypes = dtypes if dtype else list(setup.dtypes)
         if target is None or draft is None:
             raise InputError("The engine needs two models. Give --target and --draft, or --pair.")
         sources = [Source.parse(name, trust_remote_code) for name in (target, draft)]
@@ -87,7 +88,9 @@ class Engine:
                 "Leave out --pair, or leave out --target and --draft."
             )
         in_process, devices = _arrange(workers, *place(target_device, draft_device))
-        target_spec, draft_spec = (ModelSpec(*spec, stock) for spec in zip(sources, devices, dtypes, strict=True))
+        target_spec, draft_spec = (
+            ModelSpec(*spec, stock) for spec in zip(sources, devices, dtypes, strict=True)
+        )
         self.models = Models(target_spec, draft_spec, in_process)
         self._chosen: dict[tuple[str, Choices, Sampling], Settings] = {}
         try:
@@ -137,7 +140,7 @@ class Engine:
         sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
         choices = Choices.checked(gamma=gamma, k_max=k_max, epsilon=epsilon, hrad=hrad)
         request = Request(self.models.encode(prompt, raw), max_new_tokens, sampling, seed)
-        settings = self._choose(method, choices, sampling)
+        settings = self._choose(parse_method(method), choices, sampling)
         generation = self.decode(request, settings, on_text)
         generation.notes.extend(self._settings_notes(settings, choices))
         return generation
@@ -153,12 +156,11 @@ class Engine:
         if stream:
             stream.update(decoding.tokens, final=True)
 
-        notes = []
-        if unapplied := models.target_info.unapplied:
-            listed = ", ".join(f"{name}={value}" for name, value in unapplied.items())
-            notes.append(f"The target's generation_config sets {listed}, which is not applied.")
+        notes = models.notes
         if settings.method != "ar" and decoding.schedule.method == AR:
-            notes.append(f"Near the context limit of {models.context_limit:,} tokens, the target went on alone.")
+            notes.append(
+                f"Near the context limit of {models.context_limit:,} tokens, the target went on alone."
+            )
         finish_reason = "end_token" if decoding.ended else "max_new_tokens"
         if not decoding.ended and len(decoding.tokens) < request.max_new_tokens:
             finish_reason = "context_limit"
@@ -175,9 +177,6 @@ class Engine:
         )
 
     def _choose(self, method: str, choices: Choices, sampling: Sampling) -> Settings:
-        method, *others = parse_methods(method)
-        if others:
-            raise InputError("Generating takes one method at a time. Use validate to compare methods.")
         if self.pair:
             choices = self.pair.profile.choices_for(method, choices)
         choices = choices.model_copy(update={"hrad": choices.hrad and self.models.has_hrad})
@@ -201,12 +200,9 @@ class Engine:
         return measure_costs(self.models, [_PROBE_CONTEXT], Sampling(), PROBE)
 
     def _settings_notes(self, settings: Settings, choices: Choices) -> list[str]:
-        notes = self.pair.profile.hrad_caveats(settings) if self.pair else []
-        if settings.method == "specbranch" and choices.hrad and not settings.hrad:
-            notes.append(
-                "This pair has no trained H-RAD, so specbranch ran on confidence alone (s = 1). "
-                "`specbranch profile` trains one."
-            )
+        if self.pair is None:
+            return [NO_HRAD] if settings.method == "specbranch" and choices.hrad else []
+        notes = self.pair.profile.hrad_caveats(settings, choices)
         if settings.method != "ar" and self._setup_differences:
             notes.append(
                 f"The pair was profiled on another set-up ({'; '.join(self._setup_differences)}), "

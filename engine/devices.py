@@ -62,7 +62,9 @@ def place(target: str, draft: str) -> tuple[Device, Device]:
         share = max(1, len(spare) // 4) if target_device == Device("cpu") else len(spare)
         draft_device = Device("cpu", tuple(spare[-share:]))
     if target_device == Device("cpu"):
-        target_device = Device("cpu", tuple([core for core in cores if core not in draft_device.cores] or cores))
+        target_device = Device(
+            "cpu", tuple([core for core in cores if core not in draft_device.cores] or cores)
+        )
     return target_device, draft_device
 
 

@@ -36,7 +36,9 @@ def distributions(logits: torch.Tensor, sampling: Sampling) -> list[Distribution
     """One distribution per row, after temperature, top-k and top-p, in that order."""
     largest, likeliest = logits.max(dim=-1, keepdim=True)  # [rows, 1]
     if not largest.isfinite().all():
-        raise InputError("A model gave NaN or infinite logits. Use a wider dtype, such as bfloat16 or float32.")
+        raise InputError(
+            "A model gave NaN or infinite logits. Use a wider dtype, such as bfloat16 or float32."
+        )
     if sampling.greedy:
         return likeliest.flatten().tolist()
     weights = ((logits - largest) / sampling.temperature).exp()  # [rows, vocab]

@@ -57,6 +57,11 @@ class Models:
         """The longest text that both models can hold."""
         return min(self.target_info.context_limit, self.draft_info.context_limit)
 
+    @property
+    def notes(self) -> list[str]:
+        listed = ", ".join(f"{name}={value}" for name, value in self.target_info.unapplied.items())
+        return [f"The target's generation_config sets {listed}, which is not applied."] if listed else []
+
     def room(self, prompt: list[int]) -> int:
         """How many output tokens both models can hold after `prompt`."""
         return UNLIMITED if self.context_limit == UNLIMITED else self.context_limit - len(prompt)

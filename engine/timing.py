@@ -44,7 +44,9 @@ def measure_costs(
     widths = [width for width in grid.widths if 2 * width <= models.context_limit]
     longest = models.context_limit - max(*widths, _BACKGROUND_WIDTH, _STEPS + 1)
     if longest < 2:
-        raise InputError(f"A context of {models.context_limit} tokens is too short to time. Use other models.")
+        raise InputError(
+            f"A context of {models.context_limit} tokens is too short to time. Use other models."
+        )
     contexts = sorted({max(2, min(context, longest)) for context in contexts}, reverse=True)
     bench = _Bench(models, sampling)
     with models.guarded():
@@ -101,7 +103,9 @@ class _Bench:
             [[cell(context, size, together) for size in sizes] for context in contexts]
             for together in (False, True)
         )
-        return LatencyTable(contexts=list(contexts), sizes=list(sizes), alone=alone, side_by_side=side_by_side)
+        return LatencyTable(
+            contexts=list(contexts), sizes=list(sizes), alone=alone, side_by_side=side_by_side
+        )
 
     def _time(
         self,

@@ -79,7 +79,9 @@ def _load(source: Source) -> Any:
 def _require_same_ids(ours: dict[str, int], theirs: dict[str, int], target: Source, draft: Source) -> None:
     """One tokenizer may have extra tokens, but no id may mean two things."""
     spelling = {token_id: token for token, token_id in theirs.items()}
-    clashes = [(token_id, token) for token, token_id in ours.items() if spelling.get(token_id, token) != token]
+    clashes = [
+        (token_id, token) for token, token_id in ours.items() if spelling.get(token_id, token) != token
+    ]
     if clashes:
         token_id, token = min(clashes)
         raise InputError(

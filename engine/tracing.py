@@ -96,7 +96,9 @@ def record(models: Models, batch: Sequence[Request], features: bool = False) -> 
                 for sequence, reading in zip(active, readings, strict=True):
                     sequence.readings.append(reading)
             end_tokens = models.target_info.end_tokens
-            active = [one for one in active if one.tokens[-1] not in end_tokens and len(one.tokens) < one.budget]
+            active = [
+                one for one in active if one.tokens[-1] not in end_tokens and len(one.tokens) < one.budget
+            ]
             if active:
                 _step(models, active)
     return [_recording(sequence, features) for sequence in sequences]
@@ -118,7 +120,9 @@ def _prefill(models: Models, sequences: list[_Sequence]) -> None:
 def _step(models: Models, sequences: list[_Sequence]) -> None:
     sampling = sequences[0].request.sampling
     drafting = [sequence for sequence in sequences if len(sequence.tokens) < sequence.room]
-    target = models.target.submit(_target_step, [(one.tokens[-1], one.target_tip) for one in sequences], sampling)
+    target = models.target.submit(
+        _target_step, [(one.tokens[-1], one.target_tip) for one in sequences], sampling
+    )
     draft = models.draft.submit(
         _draft_step,
         [(one.tokens[-1], one.draft_tip, one.key) for one in drafting],
@@ -195,7 +199,9 @@ def _draft_step(
     if not rows:
         return []
     tokens, tips, keys = zip(*rows, strict=True)
-    drafted = propose(drafter.runner.forward(tokens, tips, len(rows)).logits, target_vocab_size, sampling, keys)
+    drafted = propose(
+        drafter.runner.forward(tokens, tips, len(rows)).logits, target_vocab_size, sampling, keys
+    )
     choices = [_Choice(one.proposal, one.q, one.ranking()) for one in drafted]
     return list(zip(_newest_slots(drafter.runner, len(rows)), choices, strict=True))
 

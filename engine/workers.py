@@ -47,7 +47,9 @@ class Call(Generic[Result]):
 
 
 class Worker(Generic[Host]):
-    def __init__(self, name: str, host: Callable[[ModelSpec], Host], spec: ModelSpec, in_process: bool) -> None:
+    def __init__(
+        self, name: str, host: Callable[[ModelSpec], Host], spec: ModelSpec, in_process: bool
+    ) -> None:
         self.name = name
         self.connection, far_end = Pipe()
         self.process: subprocess.Popen[bytes] | None = None

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,9 +30,13 @@ def home() -> Path:
     return Path(os.environ.get("SPECBRANCH_HOME") or user_data_path("specbranch")).expanduser()
 
 
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 def slug(text: str) -> str:
     """`text` as part of a file name."""
-    return re.sub(r"[^a-z0-9._]+", "-", text.lower()).strip("-.")[:80] or "unnamed"
+    return re.sub(r"[^a-z0-9._-]+", "-", text.lower()).strip("-.")[:100] or "unnamed"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,5 +1,6 @@
 """The pair profile: all that the simulator knows about a draft and a target on one machine."""
 
+import hashlib
 from collections.abc import Sequence
 
 from pydantic import Field
@@ -9,6 +10,8 @@ from .errors import InputError, Record
 from .files import Stored
 from .settings import Choices, Sampling, Settings
 from .trace import Trace
+
+NO_HRAD = "This pair has no trained H-RAD, so specbranch uses confidence alone (s = 1). `specbranch profile` trains one."
 
 
 class Setup(Record):
@@ -35,37 +38,52 @@ class Setup(Record):
             if value != theirs.get(name)
         ]
 
+    @property
+    def dtypes(self) -> tuple[str, str]:
+        return self.target_dtype, self.draft_dtype
+
     def describe(self) -> str:
-        dtypes = " and ".join(dict.fromkeys((self.target_dtype, self.draft_dtype)))
+        dtypes = " and ".join(dict.fromkeys(self.dtypes))
         return f"{self.hardware}; target on {self.target_device}, draft on {self.draft_device}; {dtypes}"
 
 
-class Workload(Record):
-    """Traces for one set of prompts, decoded in one way."""
+def prompt_digest(prompt: str) -> str:
+    """Stored files name prompts by digest, and never hold their text."""
+    return hashlib.sha256(prompt.encode(errors="backslashreplace")).hexdigest()[:16]
 
-    task: str
+
+class Task(Record):
+    """A file of prompts, and how they are decoded."""
+
+    name: str
     source_digest: str  # of all the prompts in the file, so that a changed file is profiled again
     sampling: Sampling
     raw: bool
-    max_new_tokens: int = Field(ge=1)
+    max_new_tokens: int = Field(ge=2, le=100_000)
+
+    def covers(self, other: "Task") -> bool:
+        """Whether traces of this task can forecast `other`."""
+        same = (self.source_digest, self.raw, self.sampling.describe())
+        wanted = (other.source_digest, other.raw, other.sampling.describe())
+        return same == wanted and self.max_new_tokens >= other.max_new_tokens
+
+
+class Workload(Record):
+    task: Task
     prompt_digests: list[str]
     traces: list[Trace] = Field(min_length=1)
 
-    @property
-    def mean_context(self) -> int:
-        return round(sum(trace.prompt_tokens + len(trace) / 2 for trace in self.traces) / len(self.traces))
-
 
 class HradSummary(Record):
-    """A trained H-RAD. The accuracies are on the profile's traces, which training never saw."""
+    """A trained H-RAD."""
 
     weights_file: str = Field(pattern=r"^[\w.-]+$")  # beside the profile
     gamma: int = Field(ge=1)
     prompt_digests: list[str]
     positions: int
-    accuracy: float  # of the likeliest class, before the thresholds are tuned for speed
+    accuracy: float  # of the likeliest class on held-out requests, before thresholds are tuned for speed
     majority_accuracy: float
-    confusion: list[list[int]]  # [label][signal], as used in decoding
+    confusion: list[list[int]]  # [label][signal] as used in decoding, on the first workload's traces
 
 
 class PairProfile(Stored):
@@ -73,8 +91,7 @@ class PairProfile(Stored):
     created: str
     command: str
     setup: Setup
-    costs: Costs
-    costs_sampling: Sampling  # the passes were timed with this sampling
+    costs: Costs  # timed with the first workload's sampling
     workloads: list[Workload] = Field(min_length=1)
     hrad: HradSummary | None
 
@@ -86,13 +103,13 @@ class PairProfile(Stored):
 
     def workload(self, task: str | None = None, sampling: Sampling | None = None) -> Workload:
         """The newest workload of a task (by default the first task), with this sampling if there is one."""
-        task = task or self.workloads[0].task
-        found = [workload for workload in reversed(self.workloads) if workload.task == task]
+        task = task or self.workloads[0].task.name
+        found = [workload for workload in reversed(self.workloads) if workload.task.name == task]
         if not found:
-            tasks = ", ".join(dict.fromkeys(workload.task for workload in self.workloads))
+            tasks = ", ".join(dict.fromkeys(workload.task.name for workload in self.workloads))
             raise InputError(f"The pair {self.name} has no traces for the task {task!r}. It has: {tasks}.")
-        wanted = (sampling or found[-1].sampling).describe()
-        return next((workload for workload in found if workload.sampling.describe() == wanted), found[0])
+        wanted = (sampling or found[-1].task.sampling).describe()
+        return next((one for one in found if one.task.sampling.describe() == wanted), found[0])
 
     def choices_for(self, method: str, choices: Choices) -> Choices:
         """`choices`, with γ fixed to the one that H-RAD was trained for where H-RAD will run."""
@@ -100,7 +117,9 @@ class PairProfile(Stored):
             return choices.model_copy(update={"gamma": self.hrad.gamma})
         return choices
 
-    def hrad_caveats(self, settings: Settings) -> list[str]:
+    def hrad_caveats(self, settings: Settings, choices: Choices) -> list[str]:
+        if settings.method == "specbranch" and choices.hrad and not settings.hrad:
+            return [NO_HRAD]
         if settings.hrad and self.hrad and settings.gamma != self.hrad.gamma:
             return [f"H-RAD was trained for γ={self.hrad.gamma}, so it suits γ={settings.gamma} less well."]
         return []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..data import SHIPPED
 from .errors import InputError
-from .files import home, load, load_folders, slug
+from .files import home, load, load_folders, save, write_atomically
 from .pair import PairProfile, Setup
 
 _DESCRIPTION = "pair profile"
@@ -42,12 +42,20 @@ def list_pairs(shipped: bool = True) -> tuple[list[StoredPair], list[str]]:
 
 def load_pair(pair: str | Path) -> StoredPair:
     """A profile by path or by name."""
-    named = [folder / f"{slug(str(pair))}.json" for folder in (pair_folder(), SHIPPED / "pairs")]
+    named = [folder / f"{pair}.json" for folder in (pair_folder(), SHIPPED / "pairs")]
     for path in (Path(pair).expanduser(), *named):
         if path.is_file():
             return StoredPair(load(PairProfile, path, _DESCRIPTION), path)
     names = ", ".join(dict.fromkeys(found.path.stem for found in list_pairs()[0]))
     raise InputError(f"There is no pair {str(pair)!r}. Give a profile's path, or one of: {names}.")
+
+
+def save_pair(profile: PairProfile, hrad_weights: bytes | None, path: Path) -> StoredPair:
+    # The weights go first, so that a saved profile always finds them.
+    if profile.hrad and hrad_weights:
+        write_atomically(path.with_name(profile.hrad.weights_file), hrad_weights)
+    save(profile, path)
+    return StoredPair(profile, path)
 
 
 def find_pair(setup: Setup, shipped: bool = True) -> StoredPair | None:
@@ -58,7 +66,11 @@ def find_pair(setup: Setup, shipped: bool = True) -> StoredPair | None:
         if (found.profile.setup.target, found.profile.setup.draft) == (setup.target, setup.draft)
     ]
     same_models.sort(key=lambda found: found.profile.created, reverse=True)
-    return min(same_models, key=lambda found: len(found.profile.setup.differences(setup)), default=None)
+
+    def distance(found: StoredPair) -> tuple[bool, int]:
+        return found.profile.setup.dtypes != setup.dtypes, len(found.profile.setup.differences(setup))
+
+    return min(same_models, key=distance, default=None)
 
 
 def unused_name(stem: str, folder: Path) -> str:

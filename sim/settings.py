@@ -88,3 +88,10 @@ def parse_methods(methods: str | Sequence[str] | None) -> list[str]:
         if name not in METHODS:
             raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
     return names
+
+
+def parse_method(method: str) -> str:
+    name, *others = parse_methods(method)
+    if others:
+        raise InputError("Generating takes one method at a time. Use validate to compare methods.")
+    return name

@@ -59,6 +59,14 @@ def trace_alpha(traces: Sequence[Trace]) -> float:
     return ranks.count(0) / len(ranks) if ranks else 0.0
 
 
+def mean_context(traces: Sequence[Trace]) -> int:
+    return round(sum(trace.prompt_tokens + len(trace) / 2 for trace in traces) / max(1, len(traces)))
+
+
+def longest_context(traces: Sequence[Trace]) -> int:
+    return max(trace.prompt_tokens + len(trace) for trace in traces)
+
+
 def hrad_labels(ranks: Sequence[int], gamma: int) -> list[int]:
     """For each position, whether none, some or all of the next γ − 1 draft tokens get accepted."""
     labels = []

@@ -8,6 +8,8 @@ Each output is summed in the same order whatever the number of tokens, so verify
 pass gives the very logits that `ar` gets.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -17,7 +19,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .compiled import compiled
+from .jit import jit
 
 _VECTOR = 8  # floats in an AVX2 register; LLVM maps this to other instruction sets
 _PANEL = 2 * _VECTOR  # outputs computed together: one load of bfloat16 weights
@@ -29,25 +31,32 @@ _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _WORDS = ir.VectorType(_F32, _VECTOR), ir.VectorType(_I32, _VECTOR)
 
 
-class PackedLinear:
-    """`inputs @ weight.T`, for an even number of inputs."""
+def pack(matrices: Sequence[Sequence[torch.Tensor]]) -> np.ndarray:
+    """[matrix, panel, input, 16]: weights in the order that `multiply` reads them.
 
-    def __init__(self, weight: torch.Tensor, threaded: bool) -> None:
-        self.outputs, depth = weight.shape
-        padded = torch.nn.functional.pad(weight, (0, 0, 0, -self.outputs % _PANEL))
+    Each matrix comes as parts, [outputs, inputs] each, that are stacked. Inputs must be even in number.
+    """
+    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
+    shape = (len(matrices), -(-outputs // _PANEL), depth, _PANEL)
+    # One large numpy block gets huge pages. It is aligned so that no load straddles two cache lines.
+    block = np.zeros(2 * math.prod(shape) + _CACHE_LINE, np.uint8)
+    packed = block[-block.ctypes.data % _CACHE_LINE :][: 2 * math.prod(shape)].view(np.int16).reshape(shape)
+    for panels, parts in zip(packed, matrices, strict=True):
+        first_output = 0
+        for part in parts:
+            _interleave(part.detach().contiguous().view(torch.int16).numpy(), first_output, panels)
+            first_output += len(part)
+    return packed
+
+
+@jit
+def _interleave(weight: np.ndarray, first_output: int, panels: np.ndarray) -> None:
+    for row in range(len(weight)):
+        panel, output = divmod(first_output + row, _PANEL)
         # Word j of a panel holds output j in its low half and output j + 8 in its high half.
-        paired = padded.view(torch.int16).view(-1, 2, _VECTOR, depth).permute(0, 3, 2, 1)
-        self.panels = np.empty(paired.shape, np.int16)  # numpy asks for huge pages, and torch does not
-        torch.from_numpy(self.panels).copy_(paired)
-        self.kernel = compiled(_multiply, threaded)
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        # The kernel reads raw memory, so a wrong shape must not reach it.
-        if inputs.shape[1] != self.panels.shape[1]:
-            raise ValueError(f"expected {self.panels.shape[1]} inputs, got {inputs.shape[1]}")
-        result = np.empty((len(inputs), len(self.panels) * _PANEL), np.float32)
-        self.kernel(np.ascontiguousarray(inputs, np.float32), self.panels, result)
-        return np.ascontiguousarray(result[:, : self.outputs])
+        column = 2 * (output % _VECTOR) + output // _VECTOR
+        for index in range(weight.shape[1]):
+            panels[panel, index, column] = weight[row, index]
 
 
 def _emit_tile(builder: Any, rows: int, *arguments: Any) -> None:
@@ -112,8 +121,12 @@ def _tile(
     return numba.void(*[numba.int64] * 8), generate
 
 
-def _multiply(inputs: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
+def multiply(inputs: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """A kernel for `inputs @ weight.T`, with the outputs padded to whole panels. `inputs` is contiguous."""
     rows, depth = inputs.shape
+    if depth != panels.shape[1]:  # the tiles read raw memory
+        raise ValueError("the inputs do not fit the weights")
+    result = np.empty((rows, len(panels) * _PANEL), np.float32)
     panel_bytes = panels.strides[0]
     tiles = -(-rows // _TILE_ROWS)
     for index in numba.prange(len(panels)):
@@ -134,3 +147,4 @@ def _multiply(inputs: np.ndarray, panels: np.ndarray, result: np.ndarray) -> Non
                 -(-_CACHE_LINE // tiles),
             )
             row += count
+    return result

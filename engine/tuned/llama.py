@@ -8,9 +8,8 @@ import torch
 from ...sim.trace import UNLIMITED
 from ..runner import FEATURE_LAYERS, Output, Runner
 from ..tree import Path
-from . import kernels
-from .compiled import compiled
-from .linear import PackedLinear
+from .decoder import Rows, Shape, Weights, compile_decoder
+from .linear import pack
 
 # A long prompt goes through in chunks, so that its activations stay in the processor's cache.
 _CHUNK_ROWS = 48
@@ -37,94 +36,83 @@ def covers(model: Any) -> bool:
     )
 
 
-class _Layer:
-    """One decoder layer's weights, with the projections that share an input fused."""
-
-    def __init__(self, layer: Any, threaded: bool) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        projections = (attention.q_proj, attention.k_proj, attention.v_proj)
-        self.attention_norm = _floats(layer.input_layernorm.weight)
-        self.qkv = PackedLinear(torch.cat([projection.weight for projection in projections]), threaded)
-        self.qkv_bias = None
-        if attention.q_proj.bias is not None:
-            self.qkv_bias = _floats(torch.cat([projection.bias for projection in projections]))
-        self.attention_out = PackedLinear(attention.o_proj.weight, threaded)
-        self.mlp_norm = _floats(layer.post_attention_layernorm.weight)
-        self.gate_and_up = PackedLinear(torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]), threaded)
-        self.down = PackedLinear(mlp.down_proj.weight, threaded)
-
-
 class TunedLlama(Runner):
     backend = "tuned"
     tree_span = UNLIMITED
 
     def __init__(self, model: Any, threaded: bool) -> None:
         super().__init__(model)
+        config, layers = model.config, model.model.layers
         self.embedding = self.embedding.clone()  # lets go of the mapped weights file
-        self.config = config = model.config
         self.rotary = model.model.rotary_emb
-        self.head_size = model.model.layers[0].self_attn.head_dim
-        self.layers = [_Layer(layer, threaded) for layer in model.model.layers]
-        self.final_norm = _floats(model.model.norm.weight)
-        self.head = PackedLinear(model.lm_head.weight, threaded)
+        self.weights = _weights(model)
+        self.head = pack([[model.lm_head.weight]])[0]
+        self.vocab_size = len(model.lm_head.weight)
+        self.state_count = min(FEATURE_LAYERS, len(layers) + 1)
+        heads, head_size = (
+            (config.num_attention_heads, config.num_key_value_heads),
+            layers[0].self_attn.head_dim,
+        )
+        shape = Shape(*heads, head_size, config.intermediate_size, config.rms_norm_eps)
+        self.decode, self.linear = compile_decoder(shape, threaded)
         # [layer, keys or values, kv head, slot, head size]
-        self.cache = np.empty((len(self.layers), 2, config.num_key_value_heads, 1, self.head_size), np.float32)
+        self.cache = np.empty((len(layers), 2, shape.kv_heads, 1, head_size), np.float32)
         self.kv_bytes_per_token = self.cache.nbytes
-        self.rms_norm = compiled(kernels.rms_norm, False)
-        self.rotate_and_cache = compiled(kernels.rotate_and_cache, False)
-        self.gated_silu = compiled(kernels.gated_silu, threaded)
-        self.attend = compiled(kernels.attend, threaded)
 
     def _forward(self, tokens: list[int], first: int, outputs: int, features: bool) -> Output:
         self._reserve(first)
         visible = self.tree.visibility(first)
-        states = np.empty((min(FEATURE_LAYERS, len(self.layers) + 1), 0, self.config.hidden_size), np.float32)
+        states = np.empty((self.state_count, 0, self.embedding.shape[1]), np.float32)
         for start in range(0, len(tokens), _CHUNK_ROWS):
             rows = slice(start, start + _CHUNK_ROWS)
             chunk = self._last_hidden_states(tokens[rows], first + start, visible[rows])
             states = np.concatenate([states, chunk], axis=1)[:, -outputs:]
-        logits = torch.from_numpy(self.head(states[-1]))
-        return Output(logits, torch.from_numpy(np.concatenate(states, axis=-1)) if features else None)
+        logits = self.linear(np.ascontiguousarray(states[-1]), self.head)[:, : self.vocab_size]
+        joined = torch.from_numpy(np.concatenate(states, axis=-1)) if features else None
+        return Output(torch.from_numpy(logits), joined)
 
     def _keep(self, path: Path) -> None:
         if path.branch:
             self.cache[:, :, :, path.shared : path.length] = self.cache[:, :, :, path.branch]
 
     def _reserve(self, filled: int) -> None:
-        if len(self) > self.cache.shape[3]:
-            larger = np.empty((*self.cache.shape[:3], 2 * len(self) + 256, self.head_size), np.float32)
+        *leading, capacity, head_size = self.cache.shape
+        if len(self) > capacity:
+            larger = np.empty((*leading, 2 * len(self) + 256, head_size), np.float32)
             larger[:, :, :, :filled] = self.cache[:, :, :, :filled]
             self.cache = larger
 
-    def _last_hidden_states(self, tokens: list[int], first: int, visible: np.ndarray) -> list[np.ndarray]:
-        rows = len(tokens)
-        embedded = self.embedding[tokens].float()
-        positions = torch.tensor([self.tree.positions[first : first + rows]])
-        cos, sin = (np.ascontiguousarray(table[0].numpy()) for table in self.rotary(embedded, positions))
-        slots = visible.nonzero()[1].astype(np.uint32)
+    def _last_hidden_states(self, tokens: list[int], first: int, visible: np.ndarray) -> np.ndarray:
+        hidden = self.embedding[tokens].float()
+        positions = torch.tensor([self.tree.positions[first : first + len(tokens)]])
+        cos, sin = (np.ascontiguousarray(table[0].numpy()) for table in self.rotary(hidden, positions))
         row_starts = np.concatenate([[0], visible.sum(axis=1).cumsum()])
-
-        hidden, states = embedded.numpy(), []
-        for layer, cache in zip(self.layers, self.cache, strict=True):
-            states = [*states[2 - FEATURE_LAYERS :], hidden]
-            projected = layer.qkv(self._normed(hidden, layer.attention_norm))
-            if layer.qkv_bias is not None:
-                projected += layer.qkv_bias
-            heads = projected.reshape(rows, -1, self.head_size)
-            self.rotate_and_cache(heads, cos, sin, cache, first)
-            attended = np.zeros((rows, self.config.num_attention_heads, self.head_size), np.float32)
-            self.attend(heads, cache, slots, row_starts, attended)
-            hidden = hidden + layer.attention_out(attended.reshape(rows, -1))
-            gated = np.empty((rows, self.config.intermediate_size), np.float32)
-            self.gated_silu(layer.gate_and_up(self._normed(hidden, layer.mlp_norm)), gated)
-            hidden += layer.down(gated)
-        return [*states, self._normed(hidden, self.final_norm)]
-
-    def _normed(self, hidden: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        result = np.empty_like(hidden)
-        self.rms_norm(hidden, weight, self.config.rms_norm_eps, result)
-        return result
+        rows = Rows(first, cos, sin, visible.nonzero()[1].astype(np.uint32), row_starts)
+        states = np.zeros((self.state_count, *hidden.shape), np.float32)
+        self.decode(hidden.numpy(), self.weights, self.cache, rows, states)
+        return states
 
 
-def _floats(weight: torch.Tensor) -> np.ndarray:
-    return weight.detach().float().numpy()
+def _weights(model: Any) -> Weights:
+    layers = model.model.layers
+
+    def gather(*names: str) -> list[list[torch.Tensor]]:
+        return [[layer.get_parameter(name) for name in names] for layer in layers]
+
+    def floats(*names: str) -> np.ndarray:
+        return np.stack([torch.cat(parts).float().numpy() for parts in gather(*names)])
+
+    qkv = [f"self_attn.{part}_proj" for part in "qkv"]
+    has_bias = layers[0].self_attn.q_proj.bias is not None
+    return Weights(
+        attention_norm=floats("input_layernorm.weight"),
+        qkv=pack(gather(*(f"{name}.weight" for name in qkv))),
+        qkv_bias=floats(*(f"{name}.bias" for name in qkv))
+        if has_bias
+        else np.zeros((len(layers), 0), np.float32),
+        attention_out=pack(gather("self_attn.o_proj.weight")),
+        mlp_norm=floats("post_attention_layernorm.weight"),
+        gate_and_up=pack(gather("mlp.gate_proj.weight", "mlp.up_proj.weight")),
+        down=pack(gather("mlp.down_proj.weight")),
+        final_norm=model.model.norm.weight.float().numpy(),
+    )

@@ -1,0 +1,111 @@
+"""Set theory, forecast and replay beside a measurement. No prediction reads the timed runs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..sim.errors import InputError
+from ..sim.metrics import measure, token_rate
+from ..sim.pair import extrapolations
+from ..sim.rounds import Run
+from ..sim.segments import overlap_share
+from ..sim.settings import Settings
+from ..sim.simulation import Simulation, simulate
+from ..sim.trace import longest_context, mean_context, trace_alpha
+from .bootstrap import speedup_interval, speedup_of
+from .closed_forms import Theory
+from .report import AR_AGAIN, Measurement, MethodResult, ValidationReport
+from .verdict import Verdict
+
+
+def compare(measurement: Measurement) -> ValidationReport:
+    """The report for a measurement. It needs neither torch nor the models."""
+    alpha = trace_alpha(measurement.profile_traces)
+    c = measurement.costs.latency_ratio(mean_context(measurement.profile_traces))
+    results = {one: _result(measurement, one, Theory.of(one, alpha, c)) for one in measurement.settings}
+    verdict = Verdict.of({one: result.measured_speedup for one, result in results.items()}, "measured")
+    forecast = Verdict.of({one: result.forecast_speedup for one, result in results.items()}, "forecast")
+    noise = _paired(measurement.runs(AR_AGAIN), measurement.runs("ar"))
+
+    notes = measurement.notes + extrapolations(
+        measurement.costs, measurement.settings, longest_context(measurement.traces)
+    )
+    for result in results.values():
+        if result.divergences:
+            gap = max(divergence.logit_gap for divergence in result.divergences)
+            notes.append(
+                f"{result.method} differs from ar on {len(result.divergences)} prompts. Where it first does, "
+                f"ar's two best logits are at most {gap:.3g} apart; a small gap is a tie decided by rounding."
+            )
+    if not measurement.task.sampling.greedy:
+        notes.append("Sampled text is not compared with ar's, and the replay of sps follows another sample.")
+    if len(measurement.traces) < 5:
+        notes.append("With fewer than 5 prompts the intervals are too narrow to trust.")
+    return ValidationReport(
+        verdict=verdict.sentence,
+        recommended=verdict.recommended,
+        forecast_recommended=forecast.recommended,
+        alpha=alpha,
+        latency_ratio=c,
+        noise_floor=float(speedup_of(noise)),
+        noise_floor_interval=speedup_interval(noise),
+        results=list(results.values()),
+        notes=notes,
+        measurement=measurement,
+    )
+
+
+def replay_of(measurement: Measurement, settings: Settings) -> Simulation:
+    """The simulator on the validation prompts' own traces."""
+    return simulate(settings, measurement.costs, measurement.traces, seed=measurement.seed)
+
+
+def _result(measurement: Measurement, settings: Settings, theory: Theory) -> MethodResult:
+    method, costs = settings.method, measurement.costs
+    forecast = simulate(settings, costs, measurement.profile_traces, seed=measurement.seed)
+    replay = replay_of(measurement, settings)
+    # The baseline is both `ar` runs of a prompt. They bracket the other methods, so steady drift cancels.
+    baselines = [measurement.runs("ar"), measurement.runs(AR_AGAIN)]
+    timed = baselines if method == "ar" else [measurement.runs(method)]
+    pooled = [run for runs in timed for run in runs]
+    measured = measure(pooled, token_rate([run for runs in baselines for run in runs]), costs)
+    totals = np.hstack([sum(map(_totals, timed)), sum(map(_totals, baselines))])
+    if not (totals > 0).all(axis=1).any():
+        raise InputError(f"No prompt got more than one token from both ar and {method}. Use other prompts.")
+
+    own = [by_method[method] for by_method in measurement.timed]
+    checked = [by_method[AR_AGAIN] for by_method in measurement.timed] if method == "ar" else own
+    divergences = [one.divergence for one in checked if one.divergence]
+    return MethodResult(
+        **dict(settings),
+        **dict(theory),
+        forecast_speedup=forecast.speedup,
+        forecast_interval=speedup_interval(_simulated(forecast), new_prompts=len(measurement.traces)),
+        replay_speedup=replay.speedup,
+        replay_interval=speedup_interval(_simulated(replay)),
+        measured_speedup=measured.speedup,
+        measured_interval=speedup_interval(totals),
+        tokens_per_second=token_rate(pooled),
+        ttft_s=float(np.mean([one.ttft_s for one in own])),
+        round_count=sum(len(one.run.rounds) for one in own),
+        replay_round_count=sum(len(run.rounds) for run in replay.runs),
+        overlap=overlap_share(pooled),
+        identical_to_ar=len(own) - len(divergences) if measurement.task.sampling.greedy else None,
+        divergences=divergences,
+        forecast=forecast.metrics,
+        replay=replay.metrics,
+        measured=measured,
+    )
+
+
+def _totals(runs: Sequence[Run]) -> np.ndarray:
+    return np.array([(run.tokens, run.duration) for run in runs])
+
+
+def _paired(runs: Sequence[Run], baseline: Sequence[Run]) -> np.ndarray:
+    return np.hstack([_totals(runs), _totals(baseline)])
+
+
+def _simulated(simulation: Simulation) -> np.ndarray:
+    totals = _totals(simulation.runs)
+    return np.column_stack([totals, totals[:, 0], simulation.ar_durations])

@@ -1,0 +1,52 @@
+"""`generate`: decode one prompt with a pair."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..sim.errors import require_seed, require_whole
+from ..sim.progress import Progress, silent
+from ..sim.settings import Choices, Sampling, parse_method
+from ..sim.trace import UNLIMITED
+from .opening import open_engine
+
+if TYPE_CHECKING:
+    from ..engine import Generation
+    from ..engine.tokenizer import Prompt
+
+
+def generate(
+    prompt: "Prompt",
+    *,
+    method: str = "specbranch",
+    max_new_tokens: int = 128,
+    gamma: int | None = None,
+    k_max: int | None = None,
+    epsilon: float | None = None,
+    hrad: bool = True,
+    temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int = 0,
+    raw: bool = False,
+    on_text: Callable[[str], None] | None = None,
+    progress: Progress = silent,
+    **engine_options: Any,
+) -> "Generation":
+    """Load a pair, decode once and unload it. `engine_options` go to `Engine`, which serves many prompts."""
+    # Loading can take minutes, so bad values are refused first.
+    method = parse_method(method)
+    choices = Choices.checked(gamma=gamma, k_max=k_max, epsilon=epsilon, hrad=hrad)
+    sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
+    require_whole("max_new_tokens", max_new_tokens, 1, UNLIMITED)
+    require_seed(seed)
+    with open_engine(engine_options, progress) as engine:
+        return engine.generate(
+            prompt,
+            method,
+            max_new_tokens,
+            **dict(choices),
+            **dict(sampling),
+            seed=seed,
+            raw=raw,
+            on_text=on_text,
+        )

@@ -1,0 +1,39 @@
+"""Open an engine for a command. This is where analysis first loads torch."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..sim.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from ..engine import Engine
+
+# Small enough to download and validate in a few minutes on a laptop.
+DEFAULT_MODELS = {"target": "openai-community/gpt2", "draft": "distilbert/distilgpt2"}
+
+
+def open_engine(options: Mapping[str, Any], progress: Progress = silent) -> "Engine":
+    """An engine for these options, or for the default pair if they name no model."""
+    progress("Loading the models", 0, 1)
+    from ..engine import Engine
+
+    names_models = any(options.get(name) is not None for name in ("target", "draft", "pair"))
+    engine = Engine(**(options if names_models else {**options, **DEFAULT_MODELS}))
+    progress("Loading the models", 1, 1)
+    return engine
+
+
+def command_line(command: str, options: Mapping[str, Any]) -> str:
+    """The command that repeats a measurement. A prompt file goes by its name, so that reports can be shared."""
+    words = ["specbranch", command]
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if name == "hrad":
+            words += [] if value else ["--no-hrad"]
+        elif value is True:
+            words.append(flag)
+        elif value is not None and value is not False and value != "auto":
+            words += [flag, Path(value).name if name == "prompts" else str(value)]
+    return shlex.join(words)

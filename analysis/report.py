@@ -1,0 +1,110 @@
+"""The validation report: a raw measurement, and the comparison made from it."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from ..data import SHIPPED
+from ..sim.costs import Costs
+from ..sim.errors import Record
+from ..sim.files import Stored, home, load, load_folders
+from ..sim.metrics import Metrics
+from ..sim.pair import Setup, Task
+from ..sim.rounds import Run
+from ..sim.settings import Settings
+from ..sim.trace import Trace
+from .closed_forms import Theory
+
+# A 90% bootstrap interval over prompts.
+Interval = tuple[float, float]
+# The second `ar` run of each prompt, which gives the noise floor.
+AR_AGAIN = "ar_again"
+_DESCRIPTION = "validation report"
+
+
+class Divergence(Record):
+    """Where a greedy answer first differs from `ar`'s."""
+
+    position: int
+    logit_gap: float  # between `ar`'s two best tokens there; near 0 means a tie that rounding decided
+
+
+class TimedRun(Record):
+    run: Run
+    ttft_s: float
+    divergence: Divergence | None
+
+
+class Measurement(Record):
+    """All that was measured. The comparison can be made again from this alone, on any machine."""
+
+    created: str
+    command: str
+    pair: str
+    setup: Setup
+    task: Task
+    seed: int
+    settings: list[Settings] = Field(min_length=1)
+    costs: Costs
+    profile_traces: list[Trace] = Field(min_length=1)
+    prompt_digests: list[str]
+    traces: list[Trace] = Field(min_length=1)  # of the validation prompts, recorded apart from the timed runs
+    timed: list[dict[str, TimedRun]]  # for each prompt, by method
+    notes: list[str]
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        methods = {"ar", AR_AGAIN, *(settings.method for settings in self.settings)}
+        if [set(by_method) for by_method in self.timed] != [methods] * len(self.traces):
+            raise ValueError("each prompt should have a trace and a timed run of each method")
+        return self
+
+    def runs(self, method: str) -> list[Run]:
+        return [by_method[method].run for by_method in self.timed]
+
+
+class MethodResult(Theory, Settings):
+    forecast_speedup: float  # simulated from the profile, which never saw these prompts
+    forecast_interval: Interval
+    replay_speedup: float  # simulated from these prompts' own traces
+    replay_interval: Interval
+    measured_speedup: float
+    measured_interval: Interval
+    tokens_per_second: float
+    ttft_s: float
+    round_count: int
+    replay_round_count: int
+    overlap: float  # share of the decode time in which both models ran
+    identical_to_ar: int | None  # prompts; None when sampling, where the methods draw differently
+    divergences: list[Divergence]
+    forecast: Metrics
+    replay: Metrics
+    measured: Metrics
+
+
+class ValidationReport(Stored):
+    verdict: str
+    recommended: str  # by measurement
+    forecast_recommended: str
+    alpha: float  # of the profile's traces
+    latency_ratio: float
+    noise_floor: float  # `ar`'s speedup over itself
+    noise_floor_interval: Interval
+    results: list[MethodResult] = Field(min_length=1)
+    notes: list[str]
+    measurement: Measurement = Field(repr=False)
+    path: Path | None = Field(None, exclude=True)  # where `validate` saved it
+
+
+def report_folder() -> Path:
+    return home() / "reports"
+
+
+def load_report(path: str | Path) -> ValidationReport:
+    return load(ValidationReport, Path(path).expanduser(), _DESCRIPTION)
+
+
+def list_reports() -> tuple[dict[Path, ValidationReport], list[str]]:
+    """The user's reports, then the shipped ones, and a message for each file that cannot be read."""
+    return load_folders(ValidationReport, [report_folder(), SHIPPED / "reports"], _DESCRIPTION)

@@ -1,0 +1,109 @@
+"""Results as rows of text and as sentences, for the command line and the app alike."""
+
+from ..sim.metrics import Metrics
+from ..sim.pair import HradSummary
+from .prediction import Prediction
+from .report import Interval, MethodResult, ValidationReport
+
+Row = dict[str, str]
+ABSENT = "–"
+
+
+def prediction_table(prediction: Prediction) -> list[Row]:
+    return [
+        {
+            "method": result.method,
+            "settings": result.describe() or ABSENT,
+            "speedup, simulated": f"{result.speedup:.2f}× ± {result.speedup_stderr:.2f}",
+            "closed form": _format(result.theory_speedup, "{:.2f}×"),
+            "Theorem 1": _format(result.theorem1_speedup, "{:.2f}×"),
+            **_metric_cells(result),
+        }
+        for result in prediction.results
+    ]
+
+
+def comparison_table(report: ValidationReport) -> list[Row]:
+    prompts = len(report.measurement.traces)
+    return [
+        {
+            "method": result.method,
+            "settings": result.describe() or ABSENT,
+            "closed form": _format(result.theory_speedup, "{:.2f}×"),
+            "Theorem 1": _format(result.theorem1_speedup, "{:.2f}×"),
+            "forecast": _with_interval(result.forecast_speedup, result.forecast_interval),
+            "replay": _with_interval(result.replay_speedup, result.replay_interval),
+            "measured": _with_interval(result.measured_speedup, result.measured_interval),
+            "forecast error": _error(result, result.forecast_speedup),
+            "replay error": _error(result, result.replay_speedup),
+            "tokens/s": f"{result.tokens_per_second:.1f}",
+            "same text as ar": _format(result.identical_to_ar, f"{{}} of {prompts}"),
+        }
+        for result in report.results
+    ]
+
+
+def metrics_table(result: MethodResult) -> list[Row]:
+    """One method's metrics: a row for each, and a column for each source."""
+    sources = {"forecast": result.forecast, "replay": result.replay, "measured": result.measured}
+    cells = {source: _metric_cells(metrics) for source, metrics in sources.items()}
+    rows = [
+        {"metric": name} | {source: cells[source][name] for source in sources} for name in cells["replay"]
+    ]
+    rounds = {
+        "forecast": ABSENT,
+        "replay": str(result.replay_round_count),
+        "measured": str(result.round_count),
+    }
+    return [*rows, {"metric": "rounds"} | rounds]
+
+
+def conditions_sentence(report: ValidationReport) -> str:
+    measurement = report.measurement
+    task = measurement.task
+    return (
+        f"{len(measurement.traces)} prompts of {task.name}, up to {task.max_new_tokens} tokens each, "
+        f"{task.sampling.describe()}, on {measurement.setup.describe()}. "
+        f"The profile has α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}."
+    )
+
+
+def noise_sentence(report: ValidationReport) -> str:
+    floor = _with_interval(report.noise_floor, report.noise_floor_interval)
+    return f"Noise floor, ar against itself: {floor}. Brackets hold 90% bootstrap intervals over prompts."
+
+
+def hrad_sentence(hrad: HradSummary) -> str:
+    return (
+        f"H-RAD learned from {hrad.positions:,} positions for γ={hrad.gamma}. Its held-out accuracy is "
+        f"{hrad.accuracy:.2f}, against {hrad.majority_accuracy:.2f} for the majority class."
+    )
+
+
+def _metric_cells(metrics: Metrics) -> Row:
+    kv_mib = None if metrics.peak_kv_bytes is None else metrics.peak_kv_bytes / 2**20
+    return {
+        "speedup per device": f"{metrics.speedup_per_device:.2f}×",
+        "α": _format(metrics.alpha, "{:.3f}"),
+        "draft acceptance rate": _format(metrics.draft_acceptance_rate, "{:.3f}"),
+        "tokens per round": f"{metrics.tokens_per_round:.2f}",
+        "mean accepted length": _format(metrics.mean_accepted_length, "{:.2f}"),
+        "rollback rate": _format(metrics.rollback_rate, "{:.0%}"),
+        "target utilization": f"{metrics.target_utilization:.0%}",
+        "draft utilization": f"{metrics.draft_utilization:.0%}",
+        "peak KV cache": _format(kv_mib, "{:.1f} MiB"),
+        "energy per token, modelled": _format(metrics.joules_per_token, "{:.3g} J"),
+    }
+
+
+def _format(value: float | None, pattern: str) -> str:
+    return ABSENT if value is None else pattern.format(value)
+
+
+def _with_interval(value: float, interval: Interval) -> str:
+    low, high = (f"{bound:.2f}" for bound in interval)
+    return f"{value:.2f}×" if low == high else f"{value:.2f}× ({low}–{high})"
+
+
+def _error(result: MethodResult, predicted: float) -> str:
+    return ABSENT if result.method == "ar" else f"{predicted / result.measured_speedup - 1:+.1%}"

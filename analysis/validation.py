@@ -1,0 +1,204 @@
+"""`validate`: profile a pair if need be, predict, then time each method against `ar`."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..sim.errors import require_seed, require_whole
+from ..sim.files import now, save, slug
+from ..sim.optimize import best_settings
+from ..sim.pair import PairProfile, Workload, prompt_digest
+from ..sim.pair_store import StoredPair, find_pair, unused_name
+from ..sim.progress import Progress, silent
+from ..sim.settings import Choices, Sampling, Settings, parse_methods
+from .comparison import compare
+from .opening import command_line, open_engine
+from .profiling import DEFAULT_NEW_TOKENS, DEFAULT_PROFILE_PROMPTS, MAX_PROMPTS, fitting, measure_profile
+from .prompt_pool import PromptPool
+from .report import AR_AGAIN, Divergence, Measurement, TimedRun, ValidationReport, report_folder
+
+if TYPE_CHECKING:
+    from ..engine import Engine, Generation
+    from ..engine.decoding import Request
+
+DEFAULT_VALIDATION_PROMPTS = 8
+_FEWEST_PROFILE_PROMPTS = 4
+_WARM_UP_TOKENS = 8
+
+
+def validate(
+    *,
+    prompts: str | Path | None = None,
+    limit: int = DEFAULT_VALIDATION_PROMPTS,
+    profile_limit: int = DEFAULT_PROFILE_PROMPTS,
+    max_new_tokens: int = DEFAULT_NEW_TOKENS,
+    method: str | Sequence[str] | None = None,
+    gamma: int | None = None,
+    k_max: int | None = None,
+    epsilon: float | None = None,
+    hrad: bool = True,
+    temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int = 0,
+    raw: bool = False,
+    progress: Progress = silent,
+    **engine_options: Any,
+) -> ValidationReport:
+    """Time `limit` prompts that the profile never saw, and save the report. The same call resumes a stopped one.
+
+    A profile that is missing, or has no traces for these prompts, is measured first on up to
+    `profile_limit` other prompts. `engine_options` go to `Engine`; without models, a small pair is used.
+    """
+    methods = parse_methods(method)
+    choices = Choices.checked(gamma=gamma, k_max=k_max, epsilon=epsilon, hrad=hrad)
+    sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
+    require_whole("limit", limit, 1, MAX_PROMPTS)
+    require_whole("profile_limit", profile_limit, 1, MAX_PROMPTS)
+    require_seed(seed)
+    pool = PromptPool.read(prompts, sampling, raw, max_new_tokens)
+    options = {"prompts": prompts, "limit": limit, "profile_limit": profile_limit, "raw": raw, "seed": seed}
+    options |= {"max_new_tokens": max_new_tokens, "method": None if method is None else ",".join(methods)}
+    command = command_line("validate", engine_options | options | dict(choices) | dict(sampling))
+
+    with open_engine(engine_options, progress) as engine:
+        from ..engine.checkpoint import Checkpoint
+        from ..engine.profiling import Job
+
+        setup = engine.models.setup
+        pair = engine.pair if engine_options.get("pair") is not None else _own_profile(engine)
+        chosen = pool.for_validation(limit, pair.profile.seen_prompts if pair else (), fitting(engine, pool))
+        if len(chosen) < limit:
+            pool.notes.append(f"Only {len(chosen)} prompts were left to validate on, not {limit}.")
+        digests = list(map(prompt_digest, chosen))
+
+        excluded = {*digests, *(pair.profile.hrad.prompt_digests if pair and pair.profile.hrad else ())}
+        source = _profile_pool(engine, pair, pool, excluded)
+        if pair is None or _workload(pair.profile, source) is None:
+            pair = measure_profile(
+                engine, pair, source, profile_limit, excluded, choices, seed, command, progress
+            )
+        engine.use_pair(pair)
+        profile, workload = pair.profile, _workload(pair.profile, source)
+        assert workload is not None
+
+        checkpoint = Checkpoint("validate", setup, pool.task, digests, profile, methods, choices, seed)
+        job = Job(engine.models, pool.task, seed, checkpoint, progress)
+        costs = profile.costs
+        if differences := _cost_differences(profile, engine, sampling):
+            pool.notes.append(
+                f"The profile was measured with {'; '.join(differences)}, so costs were timed anew."
+            )
+            costs = job.costs(chosen)
+
+        profile_traces = [trace.first(max_new_tokens) for trace in workload.traces]
+        settings = [
+            best_settings(name, profile.choices_for(name, choices), costs, profile_traces, seed)
+            for name in methods
+        ]
+        traces = [recording.trace for recording in job.record("Recording the prompts' own traces", chosen)]
+        timed = _time_prompts(engine, job.requests(chosen), settings, checkpoint.step, progress)
+        notes = [
+            note for one in settings for note in profile.hrad_caveats(one, choices)
+        ] + engine.models.notes
+
+    measurement = Measurement(
+        created=now(),
+        command=command,
+        pair=profile.name,
+        setup=setup,
+        task=pool.task,
+        seed=seed,
+        settings=settings,
+        costs=costs,
+        profile_traces=profile_traces,
+        prompt_digests=digests,
+        traces=traces,
+        timed=timed,
+        notes=list(dict.fromkeys(pool.notes + notes)),
+    )
+    report = compare(measurement)
+    path = report_folder() / f"{unused_name(slug(f'{profile.name}--{pool.task.name}'), report_folder())}.json"
+    save(report, path)
+    checkpoint.discard()
+    return report.model_copy(update={"path": path})
+
+
+def _own_profile(engine: "Engine") -> StoredPair | None:
+    """The user's profile of these models at these dtypes. Traces do not carry over to another dtype."""
+    setup = engine.models.setup
+    found = find_pair(setup, shipped=False)
+    return found if found and found.profile.setup.dtypes == setup.dtypes else None
+
+
+def _workload(profile: PairProfile, pool: PromptPool) -> Workload | None:
+    return next((one for one in reversed(profile.workloads) if one.task.covers(pool.task)), None)
+
+
+def _profile_pool(
+    engine: "Engine", pair: StoredPair | None, pool: PromptPool, excluded: set[str]
+) -> PromptPool:
+    """The prompts that the forecast rests on: the rest of the user's file, unless too little of it is left."""
+    if pair and _workload(pair.profile, pool):
+        return pool
+    if (
+        len(pool.for_profile(_FEWEST_PROFILE_PROMPTS, excluded, fitting(engine, pool)))
+        == _FEWEST_PROFILE_PROMPTS
+    ):
+        return pool
+    task = pool.task
+    pool.notes.append(
+        f"{task.name} has too few other prompts to profile on, so the forecast rests on the default prompts."
+    )
+    return PromptPool.read(None, task.sampling, task.raw, task.max_new_tokens)
+
+
+def _cost_differences(profile: PairProfile, engine: "Engine", sampling: Sampling) -> list[str]:
+    differences = profile.setup.differences(engine.models.setup)
+    timed_with = profile.workloads[0].task.sampling.describe()
+    if timed_with != sampling.describe():
+        differences.append(f"{timed_with} decoding, not {sampling.describe()}")
+    return differences
+
+
+def _time_prompts(
+    engine: "Engine", requests: list["Request"], settings: list[Settings], step: Any, progress: Progress
+) -> list[dict[str, TimedRun]]:
+    speculative = [one for one in settings if one.method != "ar"]
+    for one in speculative:
+        engine.decode(requests[0]._replace(max_new_tokens=_WARM_UP_TOKENS), one)
+    timed = []
+    for index, request in enumerate(requests):
+        progress("Timing the methods", index, len(requests))
+        # Rotating the order keeps any one method from always running next to `ar`.
+        turn = index % max(1, len(speculative))
+        order = speculative[turn:] + speculative[:turn]
+        timed.append(
+            step(f"timed-{index}", dict[str, TimedRun], partial(_time_prompt, engine, request, order))
+        )
+    progress("Timing the methods", len(requests), len(requests))
+    return timed
+
+
+def _time_prompt(engine: "Engine", request: "Request", order: list[Settings]) -> dict[str, TimedRun]:
+    ar = Settings(method="ar")
+    names = ["ar", *(one.method for one in order), AR_AGAIN]
+    generations = [engine.decode(request, one) for one in (ar, *order, ar)]
+    return {
+        name: TimedRun(
+            run=generation.run,
+            ttft_s=generation.ttft_s,
+            divergence=first_divergence(generations[0], generation) if request.sampling.greedy else None,
+        )
+        for name, generation in zip(names, generations, strict=True)
+    }
+
+
+def first_divergence(ar: "Generation", other: "Generation") -> Divergence | None:
+    """Where `other` first differs from `ar`, if it does."""
+    if other.token_ids == ar.token_ids:
+        return None
+    shared = min(len(ar.token_ids), len(other.token_ids))
+    position = next((at for at in range(shared) if ar.token_ids[at] != other.token_ids[at]), shared)
+    return Divergence(position=position, logit_gap=ar.logit_gaps[min(position, len(ar.token_ids) - 1)])

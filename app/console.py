@@ -1,0 +1,131 @@
+"""What the commands print. Results go to stdout; progress and notes go to stderr."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from ..analysis import tables
+from ..analysis.prediction import Prediction
+from ..analysis.profiling import Profiled
+from ..analysis.report import ValidationReport
+from ..sim.trace import mean_context, trace_alpha
+
+if TYPE_CHECKING:
+    from ..engine import Generation
+
+
+class Bars:
+    def __init__(self) -> None:
+        self.display = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            disable=not sys.stderr.isatty(),
+            redirect_stdout=False,
+            refresh_per_second=1,  # drawing shares the cores that are being timed
+        )
+        self.stages: dict[str, progress.TaskID] = {}
+
+    def update(self, stage: str, done: int, total: int) -> None:
+        if stage not in self.stages:
+            self.stages[stage] = self.display.add_task(stage)
+        self.display.update(self.stages[stage], completed=done, total=total, refresh=True)
+        if self.display.disable:
+            print(f"{stage}: {done}/{total}", file=sys.stderr, flush=True)
+
+    def stream(self, text: str) -> None:
+        self.stop()
+        print(text, end="", flush=True)
+
+    def stop(self) -> None:
+        if self.display.live.is_started:
+            self.display.stop()
+
+
+@contextmanager
+def progress_bars() -> Iterator[Bars]:
+    bars = Bars()
+    bars.display.start()
+    try:
+        yield bars
+    finally:
+        bars.stop()
+
+
+def show_prediction(prediction: Prediction, as_json: bool) -> None:
+    if as_json:
+        _print_json(prediction.model_dump(mode="json"))
+    else:
+        print(prediction.verdict)
+        _print_table(tables.prediction_table(prediction))
+        print(f"α = {prediction.alpha:.3g}, c = {prediction.latency_ratio:.3g}. {prediction.basis}")
+    _print_notes(prediction.notes)
+
+
+def show_generation(generation: "Generation", as_json: bool) -> None:
+    if as_json:
+        names = ("text", "token_ids", "round_count", "ttft_s", "tokens_per_second", "finish_reason", "notes")
+        _print_json({name: getattr(generation, name) for name in names} | dict(generation.settings))
+    else:
+        settings = generation.settings
+        print(flush=True)
+        print(
+            f"{settings.method} {settings.describe()}".strip()
+            + f": {len(generation.token_ids)} tokens in {generation.round_count} rounds, "
+            f"{generation.tokens_per_second:.1f} tokens/s, first token after {generation.ttft_s:.2f} s",
+            file=sys.stderr,
+        )
+    _print_notes(generation.notes)
+
+
+def show_profile(profiled: Profiled, as_json: bool) -> None:
+    profile, path, notes = profiled
+    traces = profile.workloads[0].traces
+    alpha, c = trace_alpha(traces), profile.costs.latency_ratio(mean_context(traces))
+    if as_json:
+        hrad = profile.hrad.model_dump(exclude={"prompt_digests"}) if profile.hrad else None
+        summary = {"pair": profile.name, "path": str(path), "alpha": alpha, "latency_ratio": c, "hrad": hrad}
+        _print_json(summary | {"notes": notes})
+    else:
+        print(f"Measured α = {alpha:.3f} and c = {c:.2f} on {profile.setup.describe()}.")
+        if profile.hrad:
+            print(tables.hrad_sentence(profile.hrad))
+        print(f"Saved {path}\nNext: specbranch predict --pair {profile.name}")
+    _print_notes(notes)
+
+
+def show_report(report: ValidationReport, as_json: bool) -> None:
+    if as_json:
+        summary = report.model_dump(mode="json", exclude={"measurement"})
+        _print_json(summary | {"pair": report.measurement.pair, "report": str(report.path)})
+    else:
+        print(report.verdict)
+        _print_table(tables.comparison_table(report))
+        print(f"{tables.conditions_sentence(report)}\n{tables.noise_sentence(report)}\nSaved {report.path}")
+    _print_notes(report.notes)
+
+
+def _print_json(fields: dict[str, Any]) -> None:
+    print(json.dumps(fields, allow_nan=False))
+
+
+def _print_table(rows: list[tables.Row]) -> None:
+    """Methods go across, because there are few of them and many figures."""
+    table = Table("", *(row["method"] for row in rows), box=box.SIMPLE_HEAD)
+    for name in list(rows[0])[1:]:
+        if any(row[name] != tables.ABSENT for row in rows):
+            table.add_row(name, *(row[name] for row in rows))
+    Console(markup=False, highlight=False).print(table)
+
+
+def _print_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        print(f"Warning: {note}", file=sys.stderr)

@@ -1,0 +1,38 @@
+"""Command-line options, each declared once."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ..sim.schedule import METHODS
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else there.")]
+Seed = Annotated[int, Option(help="Seed of every random draw.")]
+
+Methods = Annotated[str | None, Option(help=f"A comma list of {', '.join(METHODS)}. Default: all.")]
+Gamma = Annotated[int | None, Option(help="γ: draft tokens per round, at most. Default: optimized.")]
+KMax = Annotated[
+    int | None, Option(help="specbranch's lanes at a branch point, at most. Default: optimized.")
+]
+Epsilon = Annotated[float | None, Option(help="ε: confidence at which a trunk ends. Default: optimized.")]
+Hrad = Annotated[bool, Option("--hrad/--no-hrad", help="Let H-RAD set specbranch's trunk.")]
+
+Pair = Annotated[
+    str | None, Option(help="A profile's name or path. It supplies models, costs, traces and H-RAD.")
+]
+Target = Annotated[str | None, Option(help="The target model: a hub name, name@revision or a folder.")]
+Draft = Annotated[str | None, Option(help="The draft model: a hub name, name@revision or a folder.")]
+Device = Annotated[str, Option(help="auto, a torch device such as cuda:1, or CPU cores such as cpu:0-3.")]
+Dtype = Annotated[str | None, Option(help="bfloat16, float16, float32 or float64. Default: the model's own.")]
+Stock = Annotated[bool, Option("--stock", help="Run transformers' own code, without the tuned CPU path.")]
+TrustRemoteCode = Annotated[bool, Option("--trust-remote-code", help="Allow code from a model's repository.")]
+
+Temperature = Annotated[float, Option(help="Sampling temperature; 0 is greedy.")]
+TopK = Annotated[int | None, Option(help="Sample from the k likeliest tokens.")]
+TopP = Annotated[float | None, Option(help="Sample from the likeliest tokens that hold this probability.")]
+MaxNewTokens = Annotated[int, Option(help="Tokens in an answer, at most.")]
+Raw = Annotated[bool, Option("--raw", help="Skip the chat template.")]
+Prompts = Annotated[
+    Path | None, Option(help="A JSON Lines, CSV or text file. Default: the built-in prompts.")
+]

@@ -1,0 +1,36 @@
+"""Finished steps of a long measurement, kept on disk so that the same command resumes after a stop."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from ..sim.files import FORMAT_VERSION, home, write_atomically
+
+Value = TypeVar("Value")
+_BINARY = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Checkpoint:
+    def __init__(self, kind: str, *inputs: object) -> None:
+        """`inputs` is everything that the measurement depends on. Other inputs start afresh."""
+        digest = hashlib.sha256(to_json([FORMAT_VERSION, inputs])).hexdigest()[:16]
+        self.folder = home() / "unfinished" / f"{kind}-{digest}"
+
+    def step(self, name: str, kind: type[Value], compute: Callable[[], Value]) -> Value:
+        """The saved result of this step, or else a new one, saved before it is returned."""
+        adapter = TypeAdapter(list[kind], config=_BINARY)  # type: ignore[valid-type]
+        path = self.folder / f"{name}.json"
+        try:
+            return adapter.validate_json(path.read_bytes())[0]
+        except (OSError, ValidationError):
+            pass
+        value = compute()
+        write_atomically(path, adapter.dump_json([value]))
+        return value
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

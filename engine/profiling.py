@@ -1,0 +1,144 @@
+"""Profile a pair: time its passes, train H-RAD, record traces, and save the result."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..sim.acceptance import confusion_counts
+from ..sim.costs import Costs
+from ..sim.errors import InputError
+from ..sim.files import now, slug
+from ..sim.pair import HradSummary, PairProfile, Task, Workload, prompt_digest
+from ..sim.pair_store import StoredPair, pair_folder, save_pair, unused_name
+from ..sim.progress import Progress
+from ..sim.settings import Choices
+from ..sim.trace import Trace
+from .checkpoint import Checkpoint
+from .decoding import Request
+from .hrad import Hrad
+from .hrad_training import Trained, train_hrad
+from .models import Models
+from .timing import FULL, measure_costs
+from .tracing import Recording, batches, record
+
+_TRACED_EVERY = 3  # one prompt in three gives the profile's traces, and the others train H-RAD
+_MAX_TRACED = 48
+
+
+class Job(NamedTuple):
+    """What every step of a measurement shares."""
+
+    models: Models
+    task: Task
+    seed: int
+    checkpoint: Checkpoint
+    progress: Progress
+
+    def requests(self, prompts: Sequence[str]) -> list[Request]:
+        task = self.task
+        # Draws are keyed by position, so prompts that shared a seed would share their luck.
+        seeds = [self.seed ^ int(prompt_digest(prompt), 16) for prompt in prompts]
+        return [
+            Request(self.models.encode(prompt, task.raw), task.max_new_tokens, task.sampling, seed)
+            for prompt, seed in zip(prompts, seeds, strict=True)
+        ]
+
+    def record(self, stage: str, prompts: Sequence[str], features: bool = False) -> list[Recording]:
+        recordings: list[Recording] = []
+        for batch in batches(self.models, self.requests(prompts)):
+            self.progress(stage, len(recordings), len(prompts))
+
+            def record_batch(batch: list[Request] = batch) -> list[tuple[Trace, bytes]]:
+                return [(trace, rows.tobytes()) for trace, rows in record(self.models, batch, features)]
+
+            step = f"{slug(stage)}-{len(recordings)}"
+            for trace, rows in self.checkpoint.step(step, list[tuple[Trace, bytes]], record_batch):
+                recordings.append(
+                    Recording(trace, np.frombuffer(bytearray(rows), np.float16).reshape(len(trace), -1))
+                )
+        self.progress(stage, len(prompts), len(prompts))
+        return recordings
+
+    def costs(self, prompts: Sequence[str]) -> Costs:
+        """Costs over the range of contexts that these prompts reach."""
+        lengths = [len(request.prompt) for request in self.requests(prompts)]
+        contexts = [min(lengths), max(lengths) + self.task.max_new_tokens]
+        return self.checkpoint.step(
+            "costs",
+            Costs,
+            lambda: measure_costs(self.models, contexts, self.task.sampling, FULL, self.progress),
+        )
+
+    def workload(self, prompts: Sequence[str]) -> Workload:
+        traces = [recording.trace for recording in self.record("Recording traces", prompts)]
+        if all(len(trace) < 2 for trace in traces):
+            raise InputError("Every answer ended at its first token. Use other prompts, or more new tokens.")
+        return Workload(task=self.task, prompt_digests=list(map(prompt_digest, prompts)), traces=traces)
+
+
+def profile_pair(job: Job, prompts: Sequence[str], choices: Choices, command: str) -> StoredPair:
+    """Measure and save a new profile. Too few prompts to hold some out leave it without H-RAD."""
+    models = job.models
+    traced = list(prompts[::_TRACED_EVERY][:_MAX_TRACED] if choices.hrad else prompts)
+    training = [prompt for prompt in prompts if prompt not in traced]
+    recordings = job.record("Recording H-RAD's examples", training, features=True) if training else []
+    recordings = [recording for recording in recordings if len(recording.trace) > 1]
+    trains = len(recordings) >= 2
+
+    # H-RAD's time does not depend on its weights, and its training needs the costs.
+    models.set_hrad(_untrained_hrad(models) if trains else None)
+    costs = job.costs(prompts)
+    trained = None
+    if trains:
+        job.progress("Training H-RAD", 0, 1)
+        trained = job.checkpoint.step(
+            "hrad", Trained, lambda: train_hrad(recordings, costs, choices, job.seed)
+        )
+        job.progress("Training H-RAD", 1, 1)
+        models.set_hrad(trained.weights)
+    workload = job.workload(traced)
+
+    setup = models.setup
+    stem = "--".join(slug(name.rsplit("/", 1)[-1]) for name in (setup.draft, setup.target))
+    name = unused_name(stem, pair_folder())
+    profile = PairProfile(
+        name=name,
+        created=now(),
+        command=command,
+        setup=setup,
+        costs=costs,
+        workloads=[workload],
+        hrad=_summary(trained, stem, training, workload.traces) if trained else None,
+    )
+    return save_pair(profile, trained.weights if trained else None, pair_folder() / f"{name}.json")
+
+
+def add_workload(job: Job, pair: StoredPair, prompts: Sequence[str]) -> StoredPair:
+    """Add traces for another task. A profile from elsewhere is left as it is, and a copy is saved."""
+    changes: dict[str, object] = {"workloads": [*pair.profile.workloads, job.workload(prompts[:_MAX_TRACED])]}
+    path = pair.path
+    if path.parent.resolve() != pair_folder().resolve():
+        changes["name"] = unused_name(slug(pair.profile.name), pair_folder())
+        path = pair_folder() / f"{changes['name']}.json"
+    return save_pair(pair.profile.model_copy(update=changes), pair.hrad_weights(), path)
+
+
+def _untrained_hrad(models: Models) -> bytes:
+    with torch.random.fork_rng(devices=[]):
+        return Hrad(models.target_info.feature_size).to_bytes()
+
+
+def _summary(trained: Trained, stem: str, prompts: Sequence[str], traces: Sequence[Trace]) -> HradSummary:
+    return HradSummary(
+        # Named by content, so that a profile can never meet another training's weights.
+        weights_file=f"{stem}.{hashlib.sha256(trained.weights).hexdigest()[:8]}.safetensors",
+        gamma=trained.gamma,
+        prompt_digests=list(map(prompt_digest, prompts)),
+        positions=trained.positions,
+        accuracy=trained.accuracy,
+        majority_accuracy=trained.majority_accuracy,
+        confusion=confusion_counts(traces, trained.gamma).tolist(),
+    )
