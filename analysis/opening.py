@@ -26,7 +26,7 @@ def open_engine(options: Mapping[str, Any], progress: Progress = silent) -> "Eng
 
 
 def command_line(command: str, options: Mapping[str, Any]) -> str:
-    """The command that repeats a measurement. A prompt file goes by its name, so that reports can be shared."""
+    """The command that repeats a measurement. It leaves out the prompt file's folder."""
     words = ["specbranch", command]
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"

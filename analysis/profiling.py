@@ -41,9 +41,10 @@ def profile(
     progress: Progress = silent,
     **engine_options: Any,
 ) -> Profiled:
-    """Profile a pair on up to `limit` prompts, and save it under a new name. The same call resumes a stopped one.
+    """Profile a pair on up to `limit` prompts, and save it under a new name.
 
-    `gamma` fixes the γ that H-RAD is trained for, and `engine_options` go to `Engine`.
+    `gamma` fixes the γ that H-RAD is trained for, and `engine_options` go to `Engine`. The same call
+    resumes a stopped one.
     """
     choices = Choices.checked(gamma=gamma, hrad=hrad)
     sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)

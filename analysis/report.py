@@ -94,7 +94,7 @@ class ValidationReport(Stored):
     results: list[MethodResult] = Field(min_length=1)
     notes: list[str]
     measurement: Measurement = Field(repr=False)
-    path: Path | None = Field(None, exclude=True)  # where `validate` saved it
+    path: Path | None = Field(default=None, exclude=True)  # where `validate` saved it
 
 
 def report_folder() -> Path:

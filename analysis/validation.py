@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..engine import Engine, Generation
     from ..engine.decoding import Request
 
-DEFAULT_VALIDATION_PROMPTS = 8
+DEFAULT_VALIDATION_PROMPTS = 6
 _FEWEST_PROFILE_PROMPTS = 4
 _WARM_UP_TOKENS = 8
 
@@ -46,10 +46,11 @@ def validate(
     progress: Progress = silent,
     **engine_options: Any,
 ) -> ValidationReport:
-    """Time `limit` prompts that the profile never saw, and save the report. The same call resumes a stopped one.
+    """Time `limit` prompts that the profile never saw, and save the report.
 
     A profile that is missing, or has no traces for these prompts, is measured first on up to
     `profile_limit` other prompts. `engine_options` go to `Engine`; without models, a small pair is used.
+    The same call resumes a stopped one.
     """
     methods = parse_methods(method)
     choices = Choices.checked(gamma=gamma, k_max=k_max, epsilon=epsilon, hrad=hrad)
@@ -139,7 +140,7 @@ def _workload(profile: PairProfile, pool: PromptPool) -> Workload | None:
 def _profile_pool(
     engine: "Engine", pair: StoredPair | None, pool: PromptPool, excluded: set[str]
 ) -> PromptPool:
-    """The prompts that the forecast rests on: the rest of the user's file, unless too little of it is left."""
+    """The prompts that the forecast rests on: the rest of the user's file, if enough is left."""
     if pair and _workload(pair.profile, pool):
         return pool
     if (

@@ -10,7 +10,7 @@ import torch
 
 from ..sim.errors import InputError
 
-# Assumed watts, busy and idle, for modelled energy: a server core's share of its socket, and a data-centre GPU.
+# Assumed watts, busy and idle: a server core's share of its socket, and a data-centre GPU.
 _CORE_WATTS = (5.0, 1.0)
 _ACCELERATOR_WATTS = (300.0, 60.0)
 
@@ -94,7 +94,8 @@ def _parse_cores(name: str) -> tuple[int, ...]:
         span = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1) if bounds else range(0)
         if not span or not set(span).issubset(allowed):
             raise InputError(
-                f"Cannot run on {name!r}. Name cores like cpu:0 or cpu:0-3,6, from {','.join(map(str, allowed))}."
+                f"Cannot run on {name!r}. Name cores like cpu:0 or cpu:0-3,6, "
+                f"from {','.join(map(str, allowed))}."
             )
         cores.update(span)
     return tuple(sorted(cores))

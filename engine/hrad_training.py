@@ -113,5 +113,5 @@ def _tune_thresholds(
         return simulate(settings, costs, traces, seed=seed).speedup
 
     best = max((shift_of(*pair) for pair in product(_SHIFTS, repeat=2)), key=speedup)
-    hrad.classes.bias += best
+    hrad.classes.bias.add_(best)
     return speedup(best)

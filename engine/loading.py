@@ -74,7 +74,7 @@ def load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
     runner.truncate(0)
     assert features is not None
     generation = model.generation_config
-    end_tokens = [] if generation.eos_token_id is None else torch.tensor(generation.eos_token_id).flatten()
+    end_tokens = generation.eos_token_id
     return runner, ModelInfo(
         dtype=parse_dtype(model.dtype),
         backend=runner.backend,
@@ -83,7 +83,7 @@ def load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
         context_limit=runner.context_limit,
         tree_span=runner.tree_span,
         kv_bytes_per_token=runner.kv_bytes_per_token,
-        end_tokens=frozenset(map(int, end_tokens)),
+        end_tokens=frozenset([end_tokens] if isinstance(end_tokens, int) else end_tokens or ()),
         unapplied={
             name: value
             for name, neutral in _UNAPPLIED.items()
@@ -104,6 +104,8 @@ def _runner_for(model: Any, spec: ModelSpec) -> Runner:
 def _require_rollback(config: Any, name: str) -> None:
     if config.is_encoder_decoder:
         raise InputError(f"{name} is an encoder-decoder. The engine runs decoder-only models.")
+    if type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        raise InputError(f"{name} is an encoder. The engine runs decoder-only models.")
     model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
     layer_types = set(getattr(config.get_text_config(), "layer_types", None) or ())
     if getattr(model_class, "_is_stateful", False) or layer_types - _ROLLBACK_LAYERS:

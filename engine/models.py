@@ -76,8 +76,8 @@ class Models:
         limit, vocab_size = self.target_info.context_limit, self.target_info.vocab_size
         if not 0 < len(token_ids) < limit:
             raise InputError(
-                f"The prompt has {len(token_ids):,} tokens, and the target's context of {limit:,} must hold it "
-                f"and an answer. Use a prompt of 1 to {limit - 1:,} tokens."
+                f"The prompt has {len(token_ids):,} tokens, and the target's context of {limit:,} must "
+                f"hold it and an answer. Use a prompt of 1 to {limit - 1:,} tokens."
             )
         if unknown := [token for token in token_ids if not 0 <= token < vocab_size]:
             raise InputError(f"The prompt has token id {unknown[0]}. The target's are 0 to {vocab_size - 1}.")

@@ -21,7 +21,7 @@ from .decoding import Request
 from .hrad import Hrad
 from .hrad_training import Trained, train_hrad
 from .models import Models
-from .timing import FULL, measure_costs
+from .timing import full_grid, measure_costs
 from .tracing import Recording, batches, record
 
 _TRACED_EVERY = 3  # one prompt in three gives the profile's traces, and the others train H-RAD
@@ -69,7 +69,9 @@ class Job(NamedTuple):
         return self.checkpoint.step(
             "costs",
             Costs,
-            lambda: measure_costs(self.models, contexts, self.task.sampling, FULL, self.progress),
+            lambda: measure_costs(
+                self.models, contexts, self.task.sampling, full_grid(len(prompts)), self.progress
+            ),
         )
 
     def workload(self, prompts: Sequence[str]) -> Workload:

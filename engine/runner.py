@@ -60,6 +60,12 @@ class Runner(ABC):
         self.tree.truncate(path.shared)
         self.tree.append(range(path.shared - 1, path.length - 1))
 
+    def resize_for_timing(self, length: int) -> None:
+        """Become a sequence of any length held before. Its entries may be stale, which costs the same."""
+        self._keep(Path(length, []))
+        self.tree.truncate(0)
+        self.tree.append(range(-1, length - 1))
+
     @abstractmethod
     def _forward(self, tokens: list[int], first: int, outputs: int, features: bool) -> Output:
         """Run the tokens that the tree holds from slot `first` on."""

@@ -40,7 +40,8 @@ class Source(NamedTuple):
         except Exception as error:  # each file format and the hub client have their own error types
             if "trust_remote_code" in str(error):
                 raise InputError(
-                    f"{self.name} needs to run code from its repository. If you trust it, add --trust-remote-code."
+                    f"{self.name} needs to run code from its repository. "
+                    "If you trust it, add --trust-remote-code."
                 ) from None
             cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
             raise InputError(

@@ -33,8 +33,13 @@ class Grid(NamedTuple):
     side_by_side: bool
 
 
-FULL = Grid((1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16), (1, 2, 3, 4, 6, 8), repeats=10, side_by_side=True)
 PROBE = Grid((1, 4, 8), (1, 4), repeats=2, side_by_side=False)
+
+
+def full_grid(prompts: int) -> Grid:
+    """A profile on more prompts also times each cell more often, so that both halves gain precision."""
+    widths, lanes = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16), (1, 2, 3, 4, 6, 8)
+    return Grid(widths, lanes, repeats=min(max(4, prompts // 10), 12), side_by_side=True)
 
 
 def measure_costs(
@@ -47,19 +52,19 @@ def measure_costs(
         raise InputError(
             f"A context of {models.context_limit} tokens is too short to time. Use other models."
         )
-    contexts = sorted({max(2, min(context, longest)) for context in contexts}, reverse=True)
+    contexts = sorted({max(2, min(context, longest)) for context in contexts})
     bench = _Bench(models, sampling)
     with models.guarded():
-        for index, context in enumerate(contexts):
-            bench.prefill(context)
-            # Every repeat visits every cell, so that drift in machine speed touches them all alike.
-            for repeat in range(grid.repeats):
-                progress("Timing passes", index * grid.repeats + repeat, len(contexts) * grid.repeats)
-                bench.sweep(widths, grid.lanes, grid.side_by_side)
-    progress("Timing passes", len(contexts) * grid.repeats, len(contexts) * grid.repeats)
+        bench.prefill(contexts[-1])
+        # Every repeat visits every cell, so that drift in machine speed touches them all alike.
+        for repeat in range(grid.repeats):
+            progress("Timing passes", repeat, grid.repeats)
+            for context in contexts:
+                bench.sweep(context, widths, grid.lanes, grid.side_by_side)
+    progress("Timing passes", grid.repeats, grid.repeats)
     return Costs(
-        target=bench.table("target", contexts[::-1], widths),
-        draft=bench.table("draft", contexts[::-1], grid.lanes),
+        target=bench.table("target", contexts, widths),
+        draft=bench.table("draft", contexts, grid.lanes),
         handoff=_typical(bench.samples["handoff"]),
         hrad=_typical(bench.samples["hrad"] or [0.0]),
         rollback=_typical(bench.samples["rollback"]),
@@ -79,7 +84,7 @@ class _Bench:
         self.rng = np.random.default_rng(0)
 
     def prefill(self, context: int) -> None:
-        models, prompt, self.context = self.models, self._tokens(context), context
+        models, prompt = self.models, self._tokens(context)
         finish(
             models.target.submit(Verifier.begin, prompt, self.sampling, 0, models.has_hrad),
             models.draft.submit(Drafter.begin, prompt, self.sampling, 0, models.target_info.vocab_size),
@@ -87,7 +92,12 @@ class _Bench:
         self._rewind_draft()
         finish(self._pass(_BACKGROUND_WIDTH), self._lanes(2))  # the first calls warm caches and allocators
 
-    def sweep(self, widths: Sequence[int], lane_counts: Sequence[int], side_by_side: bool) -> None:
+    def sweep(
+        self, context: int, widths: Sequence[int], lane_counts: Sequence[int], side_by_side: bool
+    ) -> None:
+        self.context, text = context, self._tokens(context)
+        finish(self.models.target.submit(_set_text, text), self.models.draft.submit(_set_text, text))
+        self._rewind_draft()
         for width in widths:
             self._time("target", width, self._pass, self._lanes if side_by_side else None)
         for lanes in lane_counts:
@@ -152,6 +162,12 @@ class _Bench:
 
     def _tokens(self, count: int) -> list[int]:
         return self.rng.integers(self.vocab_size, size=count).tolist()
+
+
+def _set_text(host: Verifier | Drafter, text: list[int]) -> None:
+    """Runs in a worker: move to another context length without paying for a prefill."""
+    host.text = text
+    host.runner.resize_for_timing(len(text))
 
 
 def _typical(samples: Sequence[float]) -> float:

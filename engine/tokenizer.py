@@ -85,6 +85,7 @@ def _require_same_ids(ours: dict[str, int], theirs: dict[str, int], target: Sour
     if clashes:
         token_id, token = min(clashes)
         raise InputError(
-            f"The tokenizers of {target.name} and {draft.name} differ: id {token_id} is {token!r} in the first "
-            f"and {spelling[token_id]!r} in the second. Use a draft that shares the target's tokenizer."
+            f"The tokenizers of {target.name} and {draft.name} differ: id {token_id} is {token!r} "
+            f"in the first and {spelling[token_id]!r} in the second. "
+            "Use a draft that shares the target's tokenizer."
         )

@@ -10,9 +10,9 @@ from .pair import PairProfile
 from .pair_store import load_pair
 from .rounds import Round, Run
 from .schedule import METHODS
+from .segments import Segment, timeline
 from .settings import Choices, Sampling, Settings
 from .simulation import Simulation, simulate
-from .segments import Segment, timeline
 from .trace import Trace
 
 __all__ = [

@@ -81,7 +81,7 @@ class Costs(Record):
     handoff: NonNegativeFloat = 0.0  # each time work goes out to the models and comes back
     hrad: NonNegativeFloat = 0.0
     rollback: NonNegativeFloat = 0.0  # the draft's bookkeeping at the start of every speculative round
-    devices: int = Field(2, ge=1, le=2)  # 1 if the draft runs on the target's device
+    devices: int = Field(default=2, ge=1, le=2)  # 1 if the draft runs on the target's device
     take_turns: bool = False  # a shared device runs one job at a time, instead of both more slowly
     target_footprint: Footprint | None = None
     draft_footprint: Footprint | None = None

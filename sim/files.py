@@ -54,7 +54,8 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
-            f"Cannot write {path}: {error.strerror}. Free some space, or set SPECBRANCH_HOME to another folder."
+            f"Cannot write {path}: {error.strerror}. "
+            "Free some space, or set SPECBRANCH_HOME to another folder."
         ) from error
 
 

@@ -11,7 +11,10 @@ from .files import Stored
 from .settings import Choices, Sampling, Settings
 from .trace import Trace
 
-NO_HRAD = "This pair has no trained H-RAD, so specbranch uses confidence alone (s = 1). `specbranch profile` trains one."
+NO_HRAD = (
+    "This pair has no trained H-RAD, so specbranch uses confidence alone (s = 1). "
+    "`specbranch profile` trains one."
+)
 
 
 class Setup(Record):

@@ -16,9 +16,9 @@ _GREEDY_TEMPERATURE = 1e-6
 class Choices(Record):
     """Settings that the user fixed. Those left as None are optimized."""
 
-    gamma: int | None = Field(None, ge=1, le=MAX_GAMMA)
-    k_max: int | None = Field(None, ge=1, le=MAX_LANES)
-    epsilon: float | None = Field(None, ge=0, le=1)
+    gamma: int | None = Field(default=None, ge=1, le=MAX_GAMMA)
+    k_max: int | None = Field(default=None, ge=1, le=MAX_LANES)
+    epsilon: float | None = Field(default=None, ge=0, le=1)
     hrad: bool = True
 
 
@@ -58,9 +58,9 @@ class Settings(Choices):
 class Sampling(Record):
     """How logits become a distribution. The default is greedy."""
 
-    temperature: float = Field(0.0, ge=0)
-    top_k: int | None = Field(None, ge=1)
-    top_p: float | None = Field(None, gt=0, le=1)
+    temperature: float = Field(default=0.0, ge=0)
+    top_k: int | None = Field(default=None, ge=1)
+    top_p: float | None = Field(default=None, gt=0, le=1)
 
     @property
     def greedy(self) -> bool:

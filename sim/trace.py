@@ -21,7 +21,7 @@ class Trace(Record):
     t + 1 onward. The draft cannot see past `room` output tokens; ranks there are MAX_LANES.
     """
 
-    prompt_tokens: int = Field(0, ge=0)
+    prompt_tokens: int = Field(default=0, ge=0)
     rank: list[Annotated[int, Field(ge=0, le=MAX_LANES)]] = Field(min_length=1)
     confidence: list[Annotated[float, Field(gt=0, le=1)]]
     entropy: list[Annotated[float, Field(ge=0)]]
@@ -30,8 +30,8 @@ class Trace(Record):
 
     @model_validator(mode="after")
     def _has_equal_columns(self) -> Self:
-        columns = [self.confidence, self.entropy, self.rank if self.signal is None else self.signal]
-        if any(len(column) != len(self.rank) for column in columns):
+        signals = self.rank if self.signal is None else self.signal
+        if {len(self.confidence), len(self.entropy), len(signals)} != {len(self.rank)}:
             raise ValueError("a trace's rank, confidence, entropy and signal should be equally long")
         return self
 

@@ -1,0 +1,227 @@
+"""Plotly figures for predictions and validation reports."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from ..sim.costs import Costs
+from ..sim.metrics import accepted_lengths
+from ..sim.rounds import Run
+from ..sim.segments import timeline
+from ..sim.theory import accepted_length_distribution, closed_form_speedup, theorem1_speedup
+from .prediction import Prediction
+from .report import Interval, ValidationReport
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart, on light and dark backgrounds.
+METHOD_COLOURS = {"ar": "#8C8C8C", "sps": "#E69F00", "pearl": "#CC79A7", "specbranch": "#0072B2"}
+_GREY = METHOD_COLOURS["ar"]
+_ACTIVITY_COLOURS = {
+    "verify": "#56B4E9",
+    "draft": "#009E73",
+    "rolled back": "#D55E00",
+    "bubble": "rgba(140, 140, 140, 0.22)",
+    "H-RAD": "#F0E442",
+    "cache upkeep": _GREY,
+}
+_SPEEDUP_AXIS = "speedup over ar (×)"
+
+
+class _Bar(NamedTuple):
+    source: str
+    speedup: float | None
+    opacity: float
+    interval: Interval | None = None
+
+
+def comparison_figure(report: ValidationReport) -> go.Figure:
+    """Theory, simulation and measurement side by side for each method."""
+    return _speedup_bars(
+        {
+            result.method: [
+                _Bar("Theorem 1", result.theorem1_speedup, 0.2),
+                _Bar("closed form", result.theory_speedup, 0.35),
+                _Bar("forecast", result.forecast_speedup, 0.6, result.forecast_interval),
+                _Bar("replay", result.replay_speedup, 0.6, result.replay_interval),
+                _Bar("measured", result.measured_speedup, 1.0, result.measured_interval),
+            ]
+            for result in report.results
+        }
+    )
+
+
+def prediction_figure(prediction: Prediction) -> go.Figure:
+    return _speedup_bars(
+        {
+            result.method: [
+                _Bar("Theorem 1", result.theorem1_speedup, 0.2),
+                _Bar("closed form", result.theory_speedup, 0.35),
+                _Bar("simulated", result.speedup, 0.8),
+            ]
+            for result in prediction.results
+        }
+    )
+
+
+def gamma_figure(alpha: float, latency_ratio: float, gamma: int, longest: int) -> go.Figure:
+    """The closed forms against γ, with a line at `gamma`."""
+    figure = _figure("γ (draft tokens per round)", _SPEEDUP_AXIS)
+    gammas = list(range(1, longest + 1))
+    for method, name in (("sps", "sps"), ("pearl", "pearl"), ("specbranch", "specbranch, one lane")):
+        speedups = [closed_form_speedup(method, alpha, one, latency_ratio) for one in gammas]
+        figure.add_scatter(x=gammas, y=speedups, name=name, mode="lines", line_color=METHOD_COLOURS[method])
+    paper = [theorem1_speedup(alpha, one, latency_ratio) for one in gammas]
+    figure.add_scatter(
+        x=gammas, y=paper, name="Theorem 1", mode="lines", line={"color": _GREY, "dash": "dash"}
+    )
+    figure.add_vline(gamma, line={"color": _GREY, "width": 1})
+    return _with_ar_line(figure).update_layout(hovermode="x unified").update_yaxes(hoverformat=".2f")
+
+
+def accepted_length_shares(runs: Sequence[Run], alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """The share of rounds that accepted each number of draft tokens, and the truncated geometric's.
+
+    Each round's geometric is truncated at the number of tokens that the round tested.
+    """
+    counts = accepted_lengths(runs)
+    observed, expected = np.zeros((2, max(tested for tested, _ in counts) + 1))
+    for (tested, accepted), rounds in counts.items():
+        observed[accepted] += rounds
+        expected[: tested + 1] += rounds * np.array(accepted_length_distribution(alpha, tested))
+    return observed / counts.total(), expected / counts.total()
+
+
+def accepted_length_figure(runs: Sequence[Run], method: str, alpha: float) -> go.Figure:
+    observed, expected = accepted_length_shares(runs, alpha)
+    figure = _figure("draft tokens accepted in a round", "share of rounds")
+    figure.add_bar(y=observed, name="measured", marker_color=METHOD_COLOURS[method])
+    figure.add_scatter(
+        y=expected,
+        name=f"truncated geometric, α = {alpha:.2f}",
+        mode="lines+markers",
+        line={"color": _GREY, "dash": "dot"},
+        marker={"size": 10, "line": {"color": "white", "width": 1}},
+    )
+    return figure.update_xaxes(dtick=1).update_yaxes(tickformat=".0%", hoverformat=".1%")
+
+
+def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figure:
+    """The first `rounds` rounds of each run, one above the other on the same clock."""
+    figure = make_subplots(len(runs), 1, shared_xaxes=True, subplot_titles=list(runs), vertical_spacing=0.16)
+    in_legend = set()
+    for row, run in enumerate(runs.values(), 1):
+        # One round more is needed to know what became of the last lane.
+        segments = [
+            one for one in timeline(run._replace(rounds=run.rounds[: rounds + 1])) if one.round_index < rounds
+        ]
+        for rank, (activity, colour) in enumerate(_ACTIVITY_COLOURS.items()):
+            shown = [segment for segment in segments if segment.activity == activity]
+            if not shown:
+                continue
+            bars = go.Bar(
+                name=activity,
+                orientation="h",
+                y=[segment.model for segment in shown],
+                base=[segment.start for segment in shown],
+                x=[segment.end - segment.start for segment in shown],
+                customdata=[(_round_label(run, one.round_index), one.end - one.start) for one in shown],
+                hovertemplate=f"%{{customdata[1]:.3g}} {unit}<br>%{{customdata[0]}}",
+                marker={"color": colour, "line": {"width": 0}},
+                legendgroup=activity,
+                legendrank=rank,
+                showlegend=activity not in in_legend,
+            )
+            figure.add_trace(bars, row, 1)
+            in_legend.add(activity)
+        barriers = [round_.times.whole.end for round_ in run.rounds[:rounds]]
+        ticks = go.Scatter(
+            x=[x for barrier in barriers for x in (barrier, barrier, None)],
+            y=["draft", "target", None] * len(barriers),
+            mode="lines+markers",
+            line={"color": "#555555", "width": 1},
+            marker={"symbol": "line-ns", "size": 26, "line": {"color": "#555555", "width": 1}},
+            name="end of round",
+            hoverinfo="skip",
+            legendgroup="end of round",
+            showlegend=row == 1,
+        )
+        figure.add_trace(ticks, row, 1)
+    figure.update_xaxes(title=f"time since the first token ({unit})", row=len(runs))
+    figure.update_yaxes(categoryorder="array", categoryarray=["draft", "target"], range=[-0.5, 1.5])
+    return figure.update_layout(
+        barmode="overlay",
+        height=130 + 120 * len(runs),
+        margin={"t": 70, "b": 10},
+        legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top"},
+    )
+
+
+def cost_figure(costs: Costs) -> go.Figure:
+    """The measured latency tables, at the shortest context."""
+    figure = _figure(
+        "tokens in the pass (the target's width, or the draft's lanes)", "time for one pass (ms)"
+    )
+    for model, table, activity in (("target", costs.target, "verify"), ("draft", costs.draft, "draft")):
+        for name, cells, dash in (
+            ("alone", table.alone, "solid"),
+            ("side by side", table.side_by_side, "dot"),
+        ):
+            line = {"color": _ACTIVITY_COLOURS[activity], "dash": dash}
+            figure.add_scatter(x=table.sizes, y=1000 * np.array(cells[0]), name=f"{model}, {name}", line=line)
+    return figure
+
+
+def _round_label(run: Run, index: int) -> str:
+    plan, outcome, _ = run.rounds[index]
+    result = "hit" if outcome.hit else "miss" if outcome.missed else "no rejection"
+    return (
+        f"round {index + 1}: trunk {plan.trunk}, lanes {plan.lanes}, {result}, {outcome.committed} committed"
+    )
+
+
+def _speedup_bars(methods: Mapping[str, list[_Bar]]) -> go.Figure:
+    figure = _figure(None, _SPEEDUP_AXIS)
+    rows = [(method, bar, bar.speedup) for method in methods if method != "ar" for bar in methods[method]]
+    shown = [(method, bar, speedup) for method, bar, speedup in rows if speedup is not None]
+    # Plain positions keep each method's bars in the order given, with a gap between methods.
+    order = list(dict.fromkeys(method for method, _, _ in shown))
+    positions = [index + 0.7 * order.index(method) for index, (method, _, _) in enumerate(shown)]
+    for position, (method, bar, speedup) in zip(positions, shown, strict=True):
+        low, high = bar.interval or (speedup, speedup)
+        whiskers = {
+            "array": [high - speedup],
+            "arrayminus": [speedup - low],
+            "color": _GREY,
+            "thickness": 1.5,
+        }
+        figure.add_bar(
+            x=[position],
+            y=[speedup],
+            width=0.85,
+            name=method,
+            showlegend=bar is methods[method][-1],
+            legendgroup=method,
+            marker={"color": METHOD_COLOURS[method], "opacity": bar.opacity},
+            error_y=whiskers if bar.interval else None,
+            hovertemplate=f"{method}, {bar.source}: %{{y:.2f}}×<extra></extra>",
+        )
+        figure.add_annotation(x=position, y=high, text=f"{speedup:.2f}×", showarrow=False, yanchor="bottom")
+    figure.update_xaxes(tickvals=positions, ticktext=[bar.source for _, bar, _ in shown])
+    return _with_ar_line(figure).update_layout(barmode="overlay")
+
+
+def _with_ar_line(figure: go.Figure) -> go.Figure:
+    line = {"color": _GREY, "dash": "dot", "width": 1}
+    return figure.add_hline(1, line=line, annotation_text="ar", annotation_position="right")
+
+
+def _figure(x_title: str | None, y_title: str) -> go.Figure:
+    return go.Figure().update_layout(
+        xaxis_title=x_title,
+        yaxis={"title": y_title, "rangemode": "tozero"},
+        height=340,
+        margin={"t": 30, "b": 10, "r": 30},
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+    )

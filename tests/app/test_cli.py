@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from specbranch.app.cli import main
+from specbranch.engine import api, profiling, timing
+from specbranch.sim import Metrics
+from tests.tiny_models import build, reference
+
+WITHOUT_TORCH = """
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+from specbranch.app.cli import main
+main()
+"""
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def models(tiny, monkeypatch):
+    """Flags for a tiny pair. Its workers are threads, and its passes are timed once."""
+    arrange = api._arrange
+    monkeypatch.setattr(api, "_arrange", lambda workers, *devices: arrange("threads", *devices))
+    monkeypatch.setattr(profiling, "full_grid", lambda prompts: timing.Grid((1, 4), (1, 3), 1, True))
+    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in tiny.saved_pair().items())
+
+
+def test_predict_prints_one_json_object(run):
+    command = (
+        "predict --alpha 0.8 --latency-ratio 0.5 --method sps,specbranch --gamma 3 --k-max 2 --epsilon 0.1"
+    )
+    status, out, err = run(f"{command} --no-hrad --tokens 500 --json")
+    sps, specbranch = json.loads(out)["results"]
+    assert status == 0
+    assert {*Metrics.model_fields, "speedup_stderr", "theory_speedup"} <= sps.keys()
+    assert [specbranch[name] for name in ("method", "gamma", "k_max", "epsilon", "hrad")] == [
+        "specbranch",
+        3,
+        2,
+        0.1,
+        False,
+    ]
+    assert "slower than the target" in err
+
+
+def test_predict_opens_with_its_answer(run):
+    _, out, _ = run("predict --alpha 1 --latency-ratio 4 --method sps --gamma 4 --tokens 500")
+    assert out.startswith("Speculation pays: sps (γ=4) is 2.50× as fast as ar (simulated).")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("predict --alpha 1.5 --latency-ratio 4", "alpha"),
+        ("predict --alpha x", "--alpha"),
+        ("predict --pair nonesuch", "no pair"),
+        ("generate --prompt hi --top-p 3", "top_p"),
+        ("generate --prompt hi --target only/one", "needs two models"),
+        ("profile --prompts missing.jsonl", "Cannot read missing.jsonl"),
+        ("validate --limit 0", "limit"),
+        ("validate --max-new-tokens 1", "max_new_tokens"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_message(run, command, message):
+    status, out, err = run(command)
+    assert (status, out, err.count("Error:")) == (2, "", 1)
+    assert message in err
+
+
+def test_generate_streams_text_or_prints_json(run, models):
+    command = f"generate {models} --prompt w5 --raw --max-new-tokens 6 --method pearl --gamma 2"
+    result = json.loads(run(f"{command} --json")[1])
+    assert result["token_ids"] == reference(build(), [5], 6)
+    assert min(result["round_count"], result["ttft_s"], result["tokens_per_second"]) > 0
+    assert run(command)[1] == result["text"] + "\n"
+
+
+def test_profile_then_predict_and_validate_the_pair(run, models):
+    status, out, err = run(f"profile {models} --limit 6 --max-new-tokens 10 --gamma 3 --json")
+    pair = json.loads(out)["pair"]
+    assert "Training H-RAD: 1/1" in err
+    assert json.loads(run(f"predict --pair {pair} --method specbranch --json")[1])["results"][0]["gamma"] == 3
+    command = f"validate --pair {pair} --limit 2 --max-new-tokens 10 --method pearl --gamma 2"
+    (result,) = json.loads(run(f"{command} --json")[1])["results"]
+    assert min(result[f"{source}_speedup"] for source in ("theory", "forecast", "replay", "measured")) > 0
+    status, out, _ = run(command)
+    assert status == 0
+    assert "Noise floor" in out
+
+
+def test_without_torch_predict_works_and_generate_names_the_extra(tmp_path):
+    for name in ("sim", "app", "analysis"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the user has a file of this name')")
+
+    def run(command):
+        return subprocess.run(
+            [sys.executable, "-c", WITHOUT_TORCH, *command.split()],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+
+    assert "Speculation" in run("predict --pair distilgpt2--gpt2 --method sps").stdout
+    refused = run("generate --prompt hi")
+    assert refused.returncode == 2
+    assert "pip install '.[engine]'" in refused.stderr

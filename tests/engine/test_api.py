@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+from tokenizers import ByteLevelBPETokenizer
+from transformers import PreTrainedTokenizerFast
+
+from specbranch.engine import Engine
+from specbranch.engine.hrad import Hrad
+from specbranch.engine.hrad_training import train_hrad
+from specbranch.engine.sources import Source
+from specbranch.engine.tokenizer import TextStream, Tokenizer
+from specbranch.engine.tracing import Recording
+from specbranch.sim import AlphaModel, Choices, Costs, InputError, Settings, simulate
+from specbranch.sim.trace import hrad_labels
+from tests.tiny_models import SETTINGS, build, reference
+
+
+@pytest.fixture(scope="module")
+def engine(tiny):
+    with Engine(**tiny.saved_pair(), workers="threads") as engine:
+        yield engine
+
+
+@pytest.mark.parametrize(
+    ("prompt", "raw", "ids"),
+    [
+        ("w5 w6", False, [1, 5, 6, 2]),
+        ("w5 w6", True, [5, 6]),
+        ([{"role": "system", "content": "w4"}, {"role": "user", "content": "w5"}], False, [1, 4, 5, 2]),
+        (np.array([5, 6]), False, [5, 6]),
+    ],
+)
+def test_prompts_and_chat_templates(engine, prompt, raw, ids):
+    assert engine.generate(prompt, "sps", 8, gamma=2, raw=raw).token_ids == reference(build(), ids, 8)
+
+
+def test_streamed_pieces_make_up_the_text(engine):
+    pieces = []
+    result = engine.generate("w5", "specbranch", 20, on_text=pieces.append, **SETTINGS)
+    assert "".join(pieces) == result.text == " ".join(f"w{token}" for token in result.token_ids)
+    assert len(pieces) == result.round_count + 1
+
+
+def test_streaming_never_splits_a_character(tmp_path):
+    by_byte = ByteLevelBPETokenizer()
+    by_byte.train_from_iterator([""], show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=by_byte._tokenizer).save_pretrained(tmp_path)
+    source = Source.parse(tmp_path)
+    tokenizer, pieces = Tokenizer(source, source), []
+    stream, ids = TextStream(tokenizer, pieces.append), tokenizer.encode("é日", raw=True)
+    for count in range(1, len(ids) + 1):
+        stream.update(ids[:count])
+    assert (len(ids), pieces) == (5, ["é", "日"])
+
+
+def test_a_pair_with_no_profile_decodes_at_once_and_says_so(engine):
+    result = engine.generate([5, 6], max_new_tokens=12)
+    assert result.token_ids == reference(build(), [5, 6], 12)
+    assert {plan.signal for plan, _, _ in result.run.rounds} == {1}
+    assert "s = 1" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prompt": ""}, "empty"),
+        ({"prompt": [64]}, "token id 64"),
+        ({"prompt": [[1, 2]]}, "flat list"),
+        ({"method": "medusa"}, "no method 'medusa'"),
+        ({"method": "sps,pearl"}, "one method"),
+        ({"max_new_tokens": 0}, "max_new_tokens"),
+        ({"gamma": 0}, "gamma"),
+        ({"temperature": float("nan")}, "temperature"),
+        ({"top_p": 0}, "top_p"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_bad_input_is_refused_and_the_engine_lives_on(engine, options, message):
+    with pytest.raises(InputError, match=message):
+        engine.generate(**{"prompt": [5], "method": "ar"} | options)
+    assert len(engine.generate([5], "ar", 2).token_ids) == 2
+
+
+def test_hrad_learns_a_signal_that_is_in_its_features():
+    rng = np.random.default_rng(0)
+
+    def recording(tokens):
+        trace = AlphaModel(alpha=0.7).draw(tokens, 4, rng)
+        features = rng.normal(size=(len(trace), 16))
+        features[:, :3] += 4 * np.eye(3)[hrad_labels(trace.rank, 4)]
+        return Recording(trace, (100 * features).astype(np.float16))
+
+    trained = train_hrad([recording(150) for _ in range(12)], Costs.unit(4), Choices(gamma=4), seed=0)
+    assert trained.accuracy > 0.9 > 0.5 > trained.majority_accuracy
+    trace, features = recording(2000)
+    signals = Hrad.from_bytes(trained.weights, 16)(torch.from_numpy(features).float()).argmax(dim=-1).tolist()
+    without, with_hrad = (
+        simulate(
+            Settings(method="specbranch", **SETTINGS, hrad=hrad), Costs.unit(4), [trace.with_signal(signals)]
+        )
+        for hrad in (False, True)
+    )
+    assert with_hrad.speedup > 1.05 * without.speedup
+    with pytest.raises(InputError, match="another target"):
+        Hrad.from_bytes(trained.weights, 32)

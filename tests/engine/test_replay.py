@@ -1,0 +1,107 @@
+"""The engine and the simulator play the same rounds."""
+
+import pytest
+
+from specbranch.engine.decoding import Request
+from specbranch.engine.hrad import Hrad
+from specbranch.engine.tracing import record
+from specbranch.engine.verifier import Verifier
+from specbranch.sim import Costs, Sampling, Settings, simulate
+from specbranch.sim.metrics import cached_tokens
+from tests.tiny_models import PROMPT, build, perturbed
+
+CASES = [
+    Settings(method="ar"),
+    Settings(method="sps", gamma=1),
+    Settings(method="sps", gamma=4),
+    Settings(method="pearl", gamma=4),
+    Settings(method="specbranch", gamma=1, k_max=4, epsilon=0.3),
+    Settings(method="specbranch", gamma=5, k_max=6, epsilon=0.25),
+    Settings(method="specbranch", gamma=4, k_max=4, epsilon=0.3, hrad=True),
+]
+
+
+def requests(sampling=None):
+    prompts = [PROMPT, PROMPT[:2], [40, 41, 42]]
+    return [Request(prompt, 40, sampling or Sampling(), seed) for seed, prompt in enumerate(prompts)]
+
+
+def commits(run):
+    return [(plan.position, plan.signal, outcome) for plan, outcome, _ in run.rounds]
+
+
+# Functions reach a worker by name, so these two cannot be closures.
+SCRIPT = []
+
+
+def scripted_signals(verifier, tokens):
+    return [SCRIPT.pop(0)]
+
+
+def cache_length(host):
+    return len(host.runner)
+
+
+@pytest.fixture(scope="module")
+def engine(tiny):
+    target = build(eos_token_id=13)
+    with tiny.engine(target, perturbed(target)) as engine:
+        hrad = Hrad(engine.models.target_info.feature_size)
+        hrad.classes.bias.data.zero_()
+        engine.models.set_hrad(hrad.to_bytes())
+        yield engine
+
+
+@pytest.mark.parametrize("settings", CASES, ids=lambda settings: f"{settings.method} {settings.describe()}")
+def test_a_greedy_replay_gives_the_engines_rounds(engine, settings):
+    traces = [recording.trace for recording in record(engine.models, requests())]
+    replayed = simulate(settings, Costs.unit(5), traces).runs
+    decoded = [engine.decode(request, settings).run for request in requests()]
+    assert list(map(commits, replayed)) == list(map(commits, decoded))
+    assert sum(len(run.rounds) for run in decoded) > 15
+
+
+def test_a_sampled_replay_does_too_for_the_parallel_methods(engine):
+    sampled = requests(Sampling(temperature=0.8, top_p=0.95))
+    traces = [recording.trace for recording in record(engine.models, sampled)]
+    for settings in CASES[3:]:
+        replayed = simulate(settings, Costs.unit(5), traces).runs
+        assert list(map(commits, replayed)) == [commits(engine.decode(one, settings).run) for one in sampled]
+
+
+def test_a_replay_follows_the_engine_past_the_drafts_context(tiny):
+    target = build()
+    with tiny.engine(target, perturbed(build(context=24))) as engine:
+        request = requests()[0]
+        trace = record(engine.models, [request])[0].trace
+        for settings in CASES[:-1]:
+            (replayed,) = simulate(settings, Costs.unit(5), [trace]).runs
+            assert commits(replayed) == commits(engine.decode(request, settings).run)
+
+
+def test_specbranch_with_pearls_signals_is_pearl_round_for_round(tiny, monkeypatch):
+    target = build()
+    with tiny.engine(target, perturbed(target)) as engine:
+        request = requests()[0]
+        pearl = engine.decode(request, Settings(method="pearl", gamma=4))
+        SCRIPT[:] = [0] + [2 if outcome.hit else 0 for _, outcome, _ in pearl.run.rounds]
+        monkeypatch.setattr(Verifier, "signals", scripted_signals)
+        specbranch = engine.decode(
+            request, Settings(method="specbranch", gamma=4, k_max=1, epsilon=0.5, hrad=True)
+        )
+
+    def work(run):
+        return [(plan._replace(signal=1), outcome) for plan, outcome, _ in run.rounds]
+
+    assert work(specbranch.run) == work(pearl.run)
+    assert {outcome.hit for _, outcome, _ in pearl.run.rounds} == {True, False}
+
+
+@pytest.mark.parametrize("settings", CASES[2:], ids=lambda settings: settings.method)
+def test_the_caches_hold_what_the_metrics_say(engine, settings):
+    """Lanes add their own tokens to the draft's cache, and no copy of the prefix."""
+    models = engine.models
+    for tokens in range(2, 12):
+        run = engine.decode(Request(PROMPT, tokens, Sampling(), 0), settings).run
+        held = tuple(worker.submit(cache_length).result() for worker in (models.target, models.draft))
+        assert held == cached_tokens(run.rounds[-1].plan, len(PROMPT))

@@ -1,0 +1,137 @@
+"""Every runner against the plain model, on lanes and after rollbacks."""
+
+import pytest
+import torch
+
+from specbranch.analysis.validation import first_divergence
+from specbranch.engine.stock import StockRunner
+from specbranch.engine.tuned.llama import TunedLlama, covers
+from tests.tiny_models import PROMPT, SETTINGS, SPECULATIVE, build, perturbed
+
+STOCK = {
+    "llama": ("llama", {}, True),
+    "gpt2": ("gpt2", {}, True),
+    "sliding": ("mistral", {"sliding_window": 4}, True),
+    "mixed windows": (
+        "qwen2",
+        {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
+        True,
+    ),
+    "local by slot": ("gpt_neo", {"window_size": 4, "attention_types": [[["global", "local"], 1]]}, False),
+    "alibi": ("bloom", {}, False),
+}
+
+
+def check_lanes_and_rollback(runner, oracle, tolerance, prefix=PROMPT):
+    def expect(logits, *sequences):
+        plain = torch.stack([oracle(torch.tensor([sequence])).logits[0, -1] for sequence in sequences])
+        torch.testing.assert_close(logits, plain.to(logits.dtype), atol=tolerance, rtol=0)
+
+    expect(runner.forward(prefix).logits, prefix)
+    lanes, tips = [list(prefix) for _ in range(3)], [len(prefix) - 1] * 3
+    for depth in range(5):
+        tokens = [10 + depth, 20 + depth, 30 + depth]
+        lanes = [[*lane, token] for lane, token in zip(lanes, tokens, strict=True)]
+        expect(runner.forward(tokens, tips, outputs=3).logits, *lanes)
+        tips = list(range(len(runner) - 3, len(runner)))
+    assert len(runner) == len(prefix) + 15
+    runner.keep_path(tips[1])
+    expect(runner.forward([1, 2], outputs=2).logits, [*lanes[1], 1], [*lanes[1], 1, 2])
+    runner.truncate(3)
+    expect(runner.forward([4]).logits, [*prefix[:3], 4])
+
+
+@pytest.mark.parametrize("case", STOCK)
+def test_stock_lanes_equal_separate_passes(case):
+    family, options, one_pass = STOCK[case]
+    model = build(family, **options)
+    runner = StockRunner(model, case)
+    assert (runner.tree_span > 21) == one_pass
+    check_lanes_and_rollback(runner, model, 1e-4)
+
+
+def test_a_pass_and_a_rollback_leave_the_prefix_where_it_is():
+    runner = StockRunner(build(), "llama")
+    runner.forward(PROMPT)
+    address = runner.cache.layers[0].keys.data_ptr()
+    runner.forward([1, 2], [5, 5], outputs=2)
+    runner.keep_path(7)
+    assert runner.cache.layers[0].keys.data_ptr() == address
+
+
+def in_bfloat16(model):
+    """Round the weights alone: loading a checkpoint leaves the rotary frequencies in float32."""
+    for weight in model.parameters():
+        weight.data = (weight + 0.05 * torch.randn_like(weight)).bfloat16()  # biases and norms matter too
+    return model
+
+
+def widened(model):
+    for weight in model.parameters():
+        weight.data = weight.double()
+    return model
+
+
+@pytest.mark.parametrize(
+    ("family", "layers", "threaded"), [("llama", 2, False), ("qwen2", 5, False), ("llama", 2, True)]
+)
+def test_the_tuned_path_equals_the_stock_model(family, layers, threaded):
+    model = in_bfloat16(build(family, vocab_size=70, num_hidden_layers=layers))
+    assert covers(model)
+    tuned = TunedLlama(model, threaded)
+    oracle = widened(model)
+    long_prompt = [token % 70 for token in range(5, 105)]  # more than one chunk
+    check_lanes_and_rollback(tuned, oracle, 2e-3, long_prompt)
+    tuned.truncate(0)
+    features = [
+        runner.forward(PROMPT, outputs=2, features=True).features
+        for runner in (tuned, StockRunner(oracle, family))
+    ]
+    torch.testing.assert_close(*features, atol=2e-3, rtol=1e-4)
+
+
+def test_the_tuned_path_gives_the_same_bits_at_any_width():
+    runner = TunedLlama(in_bfloat16(build()), threaded=False)
+    tokens = list(range(300))  # enough to outgrow the cache
+    singly = torch.cat([runner.forward([token]).logits for token in tokens])
+    for width in (2, 3, 4, 5, 6, 7, 13):
+        runner.truncate(280)
+        assert torch.equal(
+            runner.forward(tokens[280 : 280 + width], outputs=width).logits, singly[280 : 280 + width]
+        )
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("gpt2", {}),
+        ("mistral", {"sliding_window": 8}),
+        ("llama", {"mlp_bias": True}),
+        ("llama", {"hidden_act": "gelu"}),
+    ],
+)
+def test_the_tuned_path_leaves_other_models_to_the_stock_one(family, options):
+    assert not covers(build(family, **options).bfloat16())
+
+
+@pytest.mark.parametrize("stock", [True, False])
+def test_greedy_in_bfloat16_equals_ar_up_to_near_ties(tiny, stock):
+    target = build()
+    with tiny.engine(target, perturbed(target), dtype="bf16", stock=stock) as engine:
+        assert engine.models.setup.target_backend == ("stock" if stock else "tuned")
+        ar = engine.generate(PROMPT, "ar", 60)
+        for method in SPECULATIVE:
+            divergence = first_divergence(ar, engine.generate(PROMPT, method, 60, **SETTINGS))
+            # A logit near 4 has steps of 1/32 in bfloat16.
+            assert divergence is None or (stock and divergence.logit_gap <= 4 / 32)
+
+
+def test_a_divergence_reports_the_logit_gap(tiny):
+    target = build()
+    with tiny.engine(target, target) as engine:
+        ar, sampled = (engine.generate(PROMPT, "ar", 30, temperature=temperature) for temperature in (0, 0.3))
+    divergence = first_divergence(ar, sampled)
+    position = divergence.position
+    assert ar.token_ids[:position] == sampled.token_ids[:position]
+    best, second = target(torch.tensor([PROMPT + ar.token_ids[:position]])).logits[0, -1].topk(2).values
+    assert divergence.logit_gap == pytest.approx(float(best - second), abs=1e-5)

@@ -1,0 +1,163 @@
+"""Sampled output has exactly the target's distribution."""
+
+from collections import Counter
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+from specbranch.engine import decoding
+from specbranch.engine.distributions import distributions, propose
+from specbranch.engine.drafter import Fork
+from specbranch.engine.verification import Key, Proposal, Role, accepts, correction, draw
+from specbranch.sim import Sampling
+from tests.tiny_models import METHODS, PROMPT, SETTINGS, SPECULATIVE, build, constant, perturbed, reference
+
+VOCAB, LENGTH, SAMPLES = 3, 4, 600
+SIGNIFICANCE = 0.001
+
+
+def warped(logits, temperature=1.0, top_k=None, top_p=None):
+    """The distribution that transformers would sample from."""
+    warpers = [TemperatureLogitsWarper(temperature)]
+    warpers += [TopKLogitsWarper(top_k)] if top_k else []
+    warpers += [TopPLogitsWarper(top_p)] if top_p else []
+    for warper in warpers:
+        logits = warper(None, logits)
+    return logits.softmax(dim=-1).numpy()
+
+
+def joint_p_value(engine, target, method, samples=SAMPLES, **sampling):
+    """Chi-square of whole answers against their exact probabilities under the target."""
+    answers = list(product(range(VOCAB), repeat=LENGTH))
+    logits = target(torch.tensor([[1, *answer] for answer in answers])).logits
+    expected = np.array(
+        [
+            samples * warped(rows, **sampling)[range(LENGTH), answer].prod()
+            for rows, answer in zip(logits, answers, strict=True)
+        ]
+    )
+    settings = {"gamma": 2, "k_max": 6, "epsilon": 0.45}
+    results = (
+        engine.generate([1], method, LENGTH, seed=seed, **settings, **sampling) for seed in range(samples)
+    )
+    counts = Counter(tuple(result.token_ids) for result in results)
+    observed = np.array([counts[answer] for answer in answers])
+    if observed[expected == 0].any():
+        return 0.0
+    # Rare answers share one cell, because the test needs about 5 expected in each.
+    rare = expected < 5
+    cells = [np.append(column[~rare], column[rare].sum()) for column in (observed, expected)]
+    return chisquare(*(column[cells[1] > 0] for column in cells)).pvalue
+
+
+@pytest.fixture(scope="module")
+def small(tiny):
+    target = build("gpt2", vocab_size=VOCAB, num_hidden_layers=1, initializer_range=0.12)
+    with tiny.engine(target, perturbed(target, noise=0.08)) as engine:
+        yield engine, target
+
+
+@pytest.fixture
+def biased_branch_rule(monkeypatch):
+    """At a branch point, emit the head that the target likes most."""
+    finish, emit, heads = decoding.finish, decoding.Decoding._emit, []
+
+    def finish_and_note_heads(*calls):
+        finish(*calls)
+        heads.extend(call.value.heads for call in calls if call and isinstance(call.value, Fork))
+
+    def emit_likeliest_head(self, verdict, tested, trunk):
+        if verdict.agreed == trunk and len(heads[-1]) > 1:
+            return max(heads[-1], key=lambda head: verdict.p[head])
+        return emit(self, verdict, tested, trunk)
+
+    monkeypatch.setattr(decoding, "finish", finish_and_note_heads)
+    monkeypatch.setattr(decoding.Decoding, "_emit", emit_likeliest_head)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_joint_of_several_tokens(small, method):
+    assert joint_p_value(*small, method, temperature=1.0) > SIGNIFICANCE
+
+
+def test_joint_with_temperature_top_k_and_top_p(small):
+    assert joint_p_value(*small, "specbranch", temperature=1.4, top_k=2, top_p=0.7) > SIGNIFICANCE
+
+
+def test_the_joint_test_fails_for_the_biased_branch_rule(small, biased_branch_rule):
+    assert joint_p_value(*small, "specbranch", temperature=1.0) < 1e-9
+
+
+def test_two_branches_at_51_to_49_stay_51_to_49(tiny):
+    model = constant([0.51, 0.49])
+    with tiny.engine(model, model) as engine:
+        result = engine.generate([0], "specbranch", 1000, gamma=1, k_max=5, epsilon=0, temperature=1)
+    assert {plan.lanes for plan, _, _ in result.run.rounds} == {2}
+    assert chisquare(np.bincount(result.token_ids), [510, 490]).pvalue > SIGNIFICANCE
+
+
+@pytest.mark.parametrize("method", SPECULATIVE)
+def test_the_residual_draw_has_its_own_noise(tiny, method):
+    with tiny.engine(constant([0.1, 0.6, 0.3]), constant([0.8, 0.1, 0.1])) as engine:
+        result = engine.generate([0], method, 600, gamma=1, k_max=8, epsilon=0, temperature=1, seed=5)
+    assert chisquare(np.bincount(result.token_ids), [60, 360, 180]).pvalue > SIGNIFICANCE
+
+
+def test_parallel_methods_emit_the_same_text_for_a_seed(tiny):
+    target = build()
+    with tiny.engine(target, perturbed(target)) as engine:
+
+        def text(method, seed, **settings):
+            sampling = {"temperature": 0.9, "top_k": 20, "top_p": 0.9, "seed": seed}
+            return engine.generate(PROMPT, method, 40, **sampling, **(SETTINGS | settings)).token_ids
+
+        state = torch.get_rng_state()
+        assert text("pearl", 1) == text("specbranch", 1) == text("specbranch", 1, gamma=2, k_max=8)
+        assert text("pearl", 1) != text("pearl", 2)
+        assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    "options", [{"top_k": 7}, {"top_p": 0.3}, {"top_p": 0.99}, {"top_k": 40, "top_p": 0.8}]
+)
+def test_filters_match_transformers(options):
+    logits = 2 * torch.randn(4, 1000, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    ours = distributions(logits, Sampling(temperature=0.7, **options))
+    np.testing.assert_allclose(ours, warped(logits, 0.7, **options), atol=1e-12)
+
+
+def test_the_verifier_uses_exactly_the_q_that_was_sampled_from():
+    logits = torch.randn(1, 12, generator=torch.Generator().manual_seed(0)).bfloat16().float()
+    sampling = Sampling(temperature=0.8, top_k=5, top_p=0.8)
+    drafted = [propose(logits, 12, sampling, [Key(0, position)])[0] for position in range(1500)]
+    q = drafted[0].q
+    np.testing.assert_allclose(q, warped(logits, 0.8, 5, 0.8)[0], atol=1e-6)
+    assert all(one.proposal.probability == q[one.proposal.token] > 0 for one in drafted)
+    counts = np.bincount([one.proposal.token for one in drafted], minlength=12)
+    assert chisquare(counts[q > 0], 1500 * q[q > 0]).pvalue > SIGNIFICANCE
+    assert {one.proposal.confidence for one in drafted} == {round(logits.softmax(dim=-1).max().item(), 4)}
+
+
+def test_equal_distributions_leave_no_nan():
+    p = np.array([0.0, 1.0, 0.0])
+    assert correction(p, p, Key(0, 1)) == 1
+
+
+def test_a_uniform_of_zero_never_picks_an_impossible_token(monkeypatch):
+    monkeypatch.setattr(Key, "uniform", lambda key, role: 0.0)
+    p = np.array([0.0, 1.0])
+    assert not accepts(p, Proposal(0, 0.5, 0.5, 0.0), Key(0, 1))
+    assert draw(p, Key(0, 1), Role.DIRECT_DRAW) == 1
+
+
+@pytest.mark.parametrize("temperature", [1e-8, 1e-5])
+def test_a_tiny_temperature_is_greedy(tiny, temperature):
+    target = build()
+    with tiny.engine(target, target) as engine:
+        for method in METHODS:
+            result = engine.generate(PROMPT, method, 20, temperature=temperature, **SETTINGS)
+            assert result.token_ids == reference(target, PROMPT, 20)

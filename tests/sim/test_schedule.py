@@ -1,0 +1,101 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specbranch.sim import METHODS, AlphaModel, Costs, Settings, simulate, timeline
+from specbranch.sim.schedule import lane_count
+from tests.sim.scripted import play, scripted
+
+
+def rounds(simulation):
+    """(trunk, steps alone, lanes, lane steps, committed, hit) for each round."""
+    return [
+        (plan.trunk, plan.alone_steps, plan.lanes, plan.lane_steps, outcome.committed, outcome.hit)
+        for plan, outcome, _ in simulation.runs[0].rounds
+    ]
+
+
+def test_sps_commits_the_accepted_tokens_and_one_more():
+    simulation = play(scripted([0, 0, 0, 5, 0, 1, 0]), method="sps", gamma=3)
+    assert rounds(simulation) == [(3, 3, 0, 0, 4, False), (3, 3, 0, 0, 2, False), (3, 3, 0, 0, 1, False)]
+
+
+def test_pearl_alternates_between_pre_verify_and_post_verify():
+    simulation = play(scripted([0, 0, 0, 0, 0, 1, 1]), method="pearl", gamma=3)
+    assert rounds(simulation) == [
+        (0, 0, 1, 3, 1, True),
+        (2, 0, 1, 3, 3, True),
+        (2, 0, 1, 3, 2, False),
+        (0, 0, 1, 3, 1, False),
+    ]
+
+
+def test_specbranch_branches_at_low_confidence_and_survives_on_another_head():
+    trace = scripted([0, 0, 2, 0, 0, 0, 3], [0.9, 0.9, 0.25, 0.9, 0.9, 0.9, 0.4])
+    simulation = play(trace, method="specbranch", gamma=4, k_max=4, epsilon=0.3)
+    # A stop after 2 tokens takes 3 steps and knows the branch point. An uncut lane needs a step to find it.
+    assert rounds(simulation) == [(2, 3, 3, 3, 3, True), (3, 0, 2, 4, 4, False)]
+
+
+def test_hrad_signals_set_the_trunk():
+    trace = scripted([0] * 6, [0.1] * 6, signal=[0, 2, 1, 1, 1, 0, 1])
+    simulation = play(trace, method="specbranch", gamma=4, k_max=1, epsilon=0.5, hrad=True)
+    assert rounds(simulation) == [(0, 0, 1, 4, 1, True), (3, 0, 1, 4, 4, True), (0, 0, 1, 3, 1, True)]
+
+
+@pytest.mark.parametrize(("confidence", "lanes"), [(1.0, 1), (0.7, 1), (0.6, 2), (0.2, 4), (0.0001, 4)])
+def test_lane_count_follows_confidence(confidence, lanes):
+    assert (
+        lane_count(Settings(method="specbranch", gamma=4, k_max=5, epsilon=0).schedule, confidence) == lanes
+    )
+
+
+def test_the_target_goes_on_alone_when_a_round_no_longer_fits():
+    simulation = play(scripted([0] * 8, room=7), method="sps", gamma=3)
+    assert [trunk for trunk, *_ in rounds(simulation)] == [3, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("gamma", [1, 2, 5])
+def test_specbranch_with_pearls_signals_is_pearl_round_for_round(gamma):
+    trace = AlphaModel(alpha=0.7).draw(500, gamma, np.random.default_rng(0))
+    trace = trace.with_signal([0] + [2 if rank == 0 else 0 for rank in trace.rank[1:]])
+    pearl = play(trace, method="pearl", gamma=gamma)
+    specbranch = play(trace, method="specbranch", gamma=gamma, k_max=1, epsilon=0.4, hrad=True)
+    assert rounds(specbranch) == rounds(pearl)
+    assert specbranch.metrics == pearl.metrics
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    method=st.sampled_from(METHODS),
+    gamma=st.integers(1, 8),
+    k_max=st.integers(1, 6),
+    epsilon=st.floats(0, 1),
+    alpha=st.floats(0, 1),
+    c=st.floats(0.5, 12),
+    shared=st.booleans(),
+    tokens=st.integers(1, 80),
+)
+def test_tokens_are_conserved_and_no_device_is_busy_twice(
+    method, gamma, k_max, epsilon, alpha, c, shared, tokens
+):
+    chosen = Settings(method=method, gamma=gamma, k_max=k_max, epsilon=epsilon, hrad=method == "specbranch")
+    inputs = (chosen, Costs.unit(c, shared_device=shared), AlphaModel(alpha=alpha), tokens)
+    simulation = simulate(*inputs, seed=3)
+    (run,) = simulation.runs
+    assert run.tokens == tokens
+    assert simulate(*inputs, seed=3).runs == [run]
+    assert 0 <= (simulation.metrics.rollback_rate or 0) <= 1
+    segments = timeline(run)
+    for model in ("target", "draft"):
+        assert sum(one.end - one.start for one in segments if one.model == model) == pytest.approx(
+            run.duration
+        )
+    for device in [{"target", "draft"}] if shared else [{"target"}, {"draft"}]:
+        busy = sorted(
+            (one.start, one.end) for one in segments if one.model in device and one.activity != "bubble"
+        )
+        assert all(end <= start + 1e-9 for (_, end), (start, _) in pairwise(busy))
