@@ -130,7 +130,8 @@ def _own_profile(engine: "Engine") -> StoredPair | None:
     """The user's profile of these models at these dtypes. Traces do not carry over to another dtype."""
     setup = engine.models.setup
     found = find_pair(setup, shipped=False)
-    return found if found and found.profile.setup.dtypes == setup.dtypes else None
+    usable = engine.pair is not None  # the engine sets a profile aside if its H-RAD does not load
+    return found if found and usable and found.profile.setup.dtypes == setup.dtypes else None
 
 
 def _workload(profile: PairProfile, pool: PromptPool) -> Workload | None:

@@ -93,8 +93,16 @@ class Engine:
         )
         self.models = Models(target_spec, draft_spec, in_process)
         self._chosen: dict[tuple[str, Choices, Sampling], Settings] = {}
+        self._notes: list[str] = []
         try:
             self.use_pair(stored or find_pair(self.models.setup))
+        except InputError as error:
+            if stored:
+                self.close()
+                raise
+            # A profile that nobody asked for must not block the models, or a new profile of them.
+            self._notes.append(f"A saved profile of these models was not used. {error}")
+            self.use_pair(None)
         except BaseException:
             self.close()
             raise
@@ -142,7 +150,7 @@ class Engine:
         request = Request(self.models.encode(prompt, raw), max_new_tokens, sampling, seed)
         settings = self._choose(parse_method(method), choices, sampling)
         generation = self.decode(request, settings, on_text)
-        generation.notes.extend(self._settings_notes(settings, choices))
+        generation.notes.extend(self._notes + self._settings_notes(settings, choices))
         return generation
 
     def decode(

@@ -22,7 +22,9 @@ _MAX_EPOCHS = 20
 _PATIENCE = 3
 _BATCH = 128
 # Shifts tried on the logits of the two hard signals. The last one all but turns a signal off.
-_SHIFTS = (0.0, 0.5, -0.5, 1.0, -1.0, -2.0, -8.0)
+_SHIFTS = (0.0, 0.5, -0.5, 1.0, -1.0, -1.5, -2.0, -8.0)
+# Speedups this close are equal on a few held-out requests, and the smaller shift wins.
+_NOISE = 0.005
 
 
 class Trained(NamedTuple):
@@ -112,6 +114,8 @@ def _tune_thresholds(
         ]
         return simulate(settings, costs, traces, seed=seed).speedup
 
-    best = max((shift_of(*pair) for pair in product(_SHIFTS, repeat=2)), key=speedup)
-    hrad.classes.bias.add_(best)
-    return speedup(best)
+    speedups = {shifts: speedup(shift_of(*shifts)) for shifts in product(_SHIFTS, repeat=2)}
+    good = [shifts for shifts in speedups if speedups[shifts] >= (1 - _NOISE) * max(speedups.values())]
+    smallest = min(good, key=lambda shifts: sum(map(abs, shifts)))
+    hrad.classes.bias.add_(shift_of(*smallest))
+    return speedups[smallest]

@@ -17,9 +17,10 @@ _CANDIDATES: dict[str, Sequence[float]] = {
     "epsilon": (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
 }
 _START = {"gamma": 4, "k_max": 4, "epsilon": 0.3}
+_EPSILON_STARTS = (0.1, 0.5)
 _SEARCH_TOKENS = 4_000
-# The speedup has one broad peak in each setting, so a scan ends after this many steps without gain.
-_PATIENCE = 4
+# Measured costs are a little noisy, so a climb looks past this many steps without gain.
+_PATIENCE = 3
 
 
 def best_settings(
@@ -51,20 +52,27 @@ def best_settings(
     def speedup(settings: Settings) -> float:
         return simulate(settings, costs, acceptance, tokens, seed, like).speedup
 
-    for name in free * 2:
-        best = _scan(best, name, speedup)
-    return best
+    # A short γ without a confidence stop and a long γ with one are two peaks, so the search starts at both.
+    starts = [_with(best, "epsilon", epsilon) for epsilon in _EPSILON_STARTS] if "epsilon" in free else [best]
+    best = max((_climb(start, free, speedup) for start in starts), key=speedup)
+    return _climb(best, free, speedup)
 
 
-def _scan(settings: Settings, name: str, speedup: Callable[[Settings], float]) -> Settings:
-    best, fastest, stale = settings, 0.0, 0
-    for value in _CANDIDATES[name]:
-        candidate = _with(settings, name, value)
-        if speedup(candidate) > fastest * (1 + 1e-9):
-            best, fastest, stale = candidate, speedup(candidate), 0
-        elif (stale := stale + 1) == _PATIENCE:
-            break
-    return best if fastest >= speedup(settings) else settings
+def _climb(settings: Settings, names: list[str], speedup: Callable[[Settings], float]) -> Settings:
+    """Move each setting in turn, downwards and then upwards, while that gains."""
+    for name in names:
+        values, start = _CANDIDATES[name], getattr(settings, name)
+        for direction in (values[: values.index(start)][::-1], values[values.index(start) + 1 :]):
+            stale = 0
+            for value in direction:
+                candidate = _with(settings, name, value)
+                # A tie goes to the smaller value, which does less work.
+                margin = -1e-9 if value < getattr(settings, name) else 1e-9
+                if speedup(candidate) > speedup(settings) * (1 + margin):
+                    settings, stale = candidate, 0
+                elif (stale := stale + 1) == _PATIENCE:
+                    break
+    return settings
 
 
 def _with(settings: Settings, name: str, value: Any) -> Settings:

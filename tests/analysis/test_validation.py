@@ -134,3 +134,12 @@ def test_prompts_that_the_profile_saw_are_never_timed(options, tmp_path):
     analysis.profile(**seen, hrad=False)
     with pytest.raises(InputError, match="used by the pair's profile"):
         analysis.validate(**seen)
+
+
+def test_damaged_hrad_weights_stop_only_those_who_ask_for_that_pair(options, tiny):
+    profiled = analysis.profile(**options, gamma=3, limit=4)
+    profiled.path.with_name(profiled.profile.hrad.weights_file).write_bytes(b"damaged")
+    with pytest.raises(InputError, match="H-RAD weights are damaged"):
+        Engine(pair=profiled.path, workers="threads")
+    with Engine(**tiny.saved_pair(), workers="threads") as engine:
+        assert "was not used" in engine.generate("w5", "ar", 2).notes[0]
