@@ -62,7 +62,7 @@ def conditions_sentence(report: ValidationReport) -> str:
     measurement = report.measurement
     task = measurement.task
     return (
-        f"{len(measurement.traces)} prompts of {task.name}, up to {task.max_new_tokens} tokens each, "
+        f"{len(measurement.traces)} prompts ({task.name}), up to {task.max_new_tokens} tokens each, "
         f"{task.sampling.describe()}, on {measurement.setup.describe()}. "
         f"The profile has α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}."
     )
@@ -70,7 +70,7 @@ def conditions_sentence(report: ValidationReport) -> str:
 
 def noise_sentence(report: ValidationReport) -> str:
     floor = _with_interval(report.noise_floor, report.noise_floor_interval)
-    return f"Noise floor, ar against itself: {floor}. Brackets hold 90% bootstrap intervals over prompts."
+    return f"Noise floor, ar against itself: {floor}. Ranges are 90% bootstrap intervals over prompts."
 
 
 def hrad_sentence(hrad: HradSummary) -> str:

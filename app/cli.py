@@ -1,5 +1,6 @@
 """The `specbranch` command. Each subcommand passes its options to the function of the same name."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -174,6 +175,8 @@ def _arguments(context: typer.Context) -> dict[str, Any]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale cannot show γ or a model's text
     try:
         commands(arguments, prog_name="specbranch")
     except (InputError, MissingExtraError, EngineError) as error:

@@ -66,7 +66,14 @@ def load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
         config = spec.source.load(transformers.AutoConfig)
         _require_rollback(config, spec.source.name)
         dtype = "auto" if spec.dtype == "auto" else getattr(torch, spec.dtype)
-        model = spec.source.load(transformers.AutoModelForCausalLM, dtype=dtype)
+        model, loaded = spec.source.load(
+            transformers.AutoModelForCausalLM, dtype=dtype, output_loading_info=True
+        )
+    if loaded["missing_keys"]:
+        raise InputError(
+            f"{spec.source.name} has no weights for {min(loaded['missing_keys'])}, which would be random. "
+            "Use a complete checkpoint of a language model."
+        )
     model = model.to(spec.device.torch_name).eval().requires_grad_(False)
     runner = _runner_for(model, spec)
     # This pass also compiles the tuned kernels, so that no request pays for it.

@@ -26,6 +26,7 @@ Arguments = ParamSpec("Arguments")
 
 # A pass that takes this long is a hung worker. Loading has no limit, because it may be a download.
 CALL_TIMEOUT_S = 1800.0
+_THREAD_EXIT_S = 5.0
 _STDERR = 2
 
 
@@ -53,9 +54,11 @@ class Worker(Generic[Host]):
         self.name = name
         self.connection, far_end = Pipe()
         self.process: subprocess.Popen[bytes] | None = None
+        self.thread: threading.Thread | None = None
         self.busy = False
         if in_process:
-            threading.Thread(target=serve, args=(far_end,), name=f"specbranch {name}", daemon=True).start()
+            self.thread = threading.Thread(target=serve, args=(far_end,), name=name, daemon=True)
+            self.thread.start()
         else:
             with far_end:
                 self.process = _start_process(far_end, spec.device)
@@ -76,6 +79,9 @@ class Worker(Generic[Host]):
             # A worker holds nothing that needs saving, and may be deep in a long pass.
             with self.process:
                 self.process.kill()
+        elif self.thread is not None and self.thread is not threading.current_thread():
+            # torch aborts the interpreter if it exits while a thread is inside a pass.
+            self.thread.join(_THREAD_EXIT_S)
 
     def receive(self) -> tuple[Any, Span]:
         try:

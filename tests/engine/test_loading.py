@@ -53,6 +53,11 @@ def test_a_model_without_a_cache_is_refused(tiny):
         tiny.engine(build("openai-gpt"), build())
 
 
+def test_a_checkpoint_without_its_head_is_refused(tiny):
+    with pytest.raises(InputError, match=r"no weights for lm_head\.weight"):
+        tiny.engine(build().model, build())
+
+
 def test_a_repetition_penalty_is_reported_as_not_applied(tiny):
     target = build()
     expected = reference(target, PROMPT, 20)
