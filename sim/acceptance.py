@@ -19,11 +19,12 @@ class AlphaModel(Record):
     The defaults are `AlphaModel.fit` on the shipped SmolLM2 traces.
     """
 
-    alpha: float = Field(default=0.8, ge=0, le=1)
-    concentration: float = Field(default=2.0, gt=0)  # the Beta's a + b; low means that confidence says much
-    runner_up: float = Field(default=0.5, gt=0, le=1)  # parameter of a rejected position's geometric rank
-    entropy_slope: float = Field(default=2.5, ge=0)  # entropy = slope × −ln(confidence)
-    hrad_confusion: Confusion = ((0.3, 0.5, 0.2), (0.2, 0.5, 0.3), (0.1, 0.3, 0.6))  # [label][signal]
+    alpha: float = Field(default=0.81, ge=0, le=1)
+    concentration: float = Field(default=2.25, gt=0)  # the Beta's a + b; low means that confidence says much
+    runner_up: float = Field(default=0.51, gt=0, le=1)  # parameter of a rejected position's geometric rank
+    entropy_slope: float = Field(default=2.12, ge=0)  # entropy = slope × −ln(confidence)
+    # The chance of each signal (columns) for each true label (rows).
+    hrad_confusion: Confusion = ((0.052, 0.901, 0.047), (0.005, 0.906, 0.089), (0.008, 0.787, 0.205))
 
     def draw(self, tokens: int, gamma: int, rng: np.random.Generator, prompt_tokens: int = 0) -> Trace:
         """A request of `tokens` tokens after the prefill's. Only the signals depend on `gamma`."""
