@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ..sim.errors import InputError
+
 _RESAMPLES = 4_000
 _TAILS = (0.05, 0.95)
 
@@ -19,6 +21,8 @@ def speedup_interval(totals: np.ndarray, new_prompts: int | None = None) -> tupl
     variation to the uncertainty of the sample.
     """
     totals = totals[(totals > 0).all(axis=1)]  # an answer of one token has no decode time
+    if not len(totals):
+        raise InputError("No prompt got more than one token from every method. Use other prompts.")
     rng = np.random.default_rng(0)
     picks = rng.integers(len(totals), size=(_RESAMPLES, len(totals)))
     if new_prompts is not None:

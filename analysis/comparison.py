@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..sim.errors import InputError
 from ..sim.metrics import measure, token_rate
 from ..sim.pair import extrapolations
 from ..sim.rounds import Run
@@ -42,7 +41,7 @@ def compare(measurement: Measurement) -> ValidationReport:
     if len(measurement.traces) < 5:
         notes.append("With fewer than 5 prompts the intervals are too narrow to trust.")
     return ValidationReport(
-        verdict=verdict.sentence,
+        verdict=verdict.sentence + _ties(measurement, verdict.recommended),
         recommended=verdict.recommended,
         forecast_recommended=forecast.recommended,
         alpha=alpha,
@@ -60,6 +59,17 @@ def replay_of(measurement: Measurement, settings: Settings) -> Simulation:
     return simulate(settings, measurement.costs, measurement.traces, seed=measurement.seed)
 
 
+def _ties(measurement: Measurement, best: str) -> str:
+    """A sentence that names the methods which these runs cannot tell from the best, if there are any."""
+    tied = []
+    for method in (settings.method for settings in measurement.settings):
+        if method != best:
+            _, highest = speedup_interval(_paired(measurement.runs(method), measurement.runs(best)))
+            if highest >= 1:
+                tied.append(method)
+    return f" Within noise of {best}: {', '.join(tied)}." if tied else ""
+
+
 def _result(measurement: Measurement, settings: Settings, theory: Theory) -> MethodResult:
     method, costs = settings.method, measurement.costs
     forecast = simulate(settings, costs, measurement.profile_traces, seed=measurement.seed)
@@ -70,8 +80,6 @@ def _result(measurement: Measurement, settings: Settings, theory: Theory) -> Met
     pooled = [run for runs in timed for run in runs]
     measured = measure(pooled, token_rate([run for runs in baselines for run in runs]), costs)
     totals = np.hstack([sum(map(_totals, timed)), sum(map(_totals, baselines))])
-    if not (totals > 0).all(axis=1).any():
-        raise InputError(f"No prompt got more than one token from both ar and {method}. Use other prompts.")
 
     own = [by_method[method] for by_method in measurement.timed]
     checked = [by_method[AR_AGAIN] for by_method in measurement.timed] if method == "ar" else own

@@ -35,3 +35,10 @@ def test_the_default_acceptance_model_is_the_fit_to_the_shipped_traces():
     fitted = AlphaModel.fit(profile.workloads[0].traces, profile.hrad.gamma)
     for name, default in AlphaModel():
         assert np.array(default) == pytest.approx(np.array(getattr(fitted, name)), abs=0.01), name
+
+
+def test_the_verdict_names_a_tie_and_only_a_tie():
+    measurement = load_report(REPORTS[0]).measurement
+    ar_as_sps = [runs | {"sps": runs["ar_again"]} for runs in measurement.timed]
+    assert "noise" not in compare(measurement).verdict
+    assert compare(measurement.model_copy(update={"timed": ar_as_sps})).verdict.endswith("noise of ar: sps.")
