@@ -9,7 +9,7 @@ run: install
 	$(BIN)/specbranch app
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

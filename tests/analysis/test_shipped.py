@@ -42,3 +42,9 @@ def test_the_verdict_names_a_tie_and_only_a_tie():
     ar_as_sps = [runs | {"sps": runs["ar_again"]} for runs in measurement.timed]
     assert "noise" not in compare(measurement).verdict
     assert compare(measurement.model_copy(update={"timed": ar_as_sps})).verdict.endswith("noise of ar: sps.")
+
+
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: path.stem)
+def test_the_records_show_overlap_for_the_parallel_methods_alone(path):
+    results = compare(load_report(path).measurement).results
+    assert [result.method for result in results if result.overlap > 0] == ["pearl", "specbranch"]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from specbranch.engine import Engine, decoding
-from specbranch.engine.drafter import Fork
+from specbranch.engine import Engine
 from specbranch.sim import InputError
 from tests.tiny_models import (
     METHODS,
@@ -51,20 +50,13 @@ def test_an_end_token_inside_an_accepted_run_stops_right_there(tiny):
                 assert result.run.tokens == index
 
 
-def test_an_end_token_in_a_lost_lane_goes_on(tiny, monkeypatch):
+def test_an_end_token_in_a_lost_lane_goes_on(tiny, forks):
     target = constant([0.9, 0.06, 0.04])
     target.generation_config.eos_token_id = 1
-    finish, heads = decoding.finish, []
-
-    def finish_and_note_heads(*calls):
-        finish(*calls)
-        heads.extend(call.value.heads for call in calls if call and isinstance(call.value, Fork))
-
-    monkeypatch.setattr(decoding, "finish", finish_and_note_heads)
     with tiny.engine(target, constant([0.35, 0.4, 0.25])) as engine:
         for method in SPECULATIVE:
             assert engine.generate([0], method, 12, gamma=3, k_max=4, epsilon=0.5).token_ids == [0] * 12
-    assert [1, 0] in heads
+    assert [1, 0] in [heads for heads, _ in forks]
 
 
 def test_every_end_token_of_the_generation_config_counts(tiny):

@@ -11,7 +11,6 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from specbranch.engine import decoding
 from specbranch.engine.distributions import distributions, propose
-from specbranch.engine.drafter import Fork
 from specbranch.engine.verification import Key, Proposal, Role, accepts, correction, draw
 from specbranch.sim import Sampling
 from tests.tiny_models import METHODS, PROMPT, SETTINGS, SPECULATIVE, build, constant, perturbed, reference
@@ -62,20 +61,16 @@ def small(tiny):
 
 
 @pytest.fixture
-def biased_branch_rule(monkeypatch):
+def biased_branch_rule(monkeypatch, forks):
     """At a branch point, emit the head that the target likes most."""
-    finish, emit, heads = decoding.finish, decoding.Decoding._emit, []
-
-    def finish_and_note_heads(*calls):
-        finish(*calls)
-        heads.extend(call.value.heads for call in calls if call and isinstance(call.value, Fork))
+    emit = decoding.Decoding._emit
 
     def emit_likeliest_head(self, verdict, tested, trunk):
-        if verdict.agreed == trunk and len(heads[-1]) > 1:
-            return max(heads[-1], key=lambda head: verdict.p[head])
+        heads, _ = forks[-1]
+        if verdict.agreed == trunk and len(heads) > 1:
+            return max(heads, key=lambda head: verdict.p[head])
         return emit(self, verdict, tested, trunk)
 
-    monkeypatch.setattr(decoding, "finish", finish_and_note_heads)
     monkeypatch.setattr(decoding.Decoding, "_emit", emit_likeliest_head)
 
 

@@ -63,13 +63,13 @@ def test_a_worker_killed_while_loading(tiny, victim):
 
 
 @pytest.mark.parametrize(("victim", "survivor"), [("target", "draft"), ("draft", "target")])
-def test_workers_overlap_and_one_killed_mid_round_stops_both(tiny, victim, survivor):
+def test_workers_overlap_and_one_killed_mid_round_stops_both(tiny, forks, victim, survivor):
     with Engine(**tiny.saved_pair()) as engine:
         pids = {name: getattr(engine.models, name).process.pid for name in (victim, survivor)}
         if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1:
             assert os.sched_getaffinity(pids[victim]).isdisjoint(os.sched_getaffinity(pids[survivor]))
-        times = [round_.times for round_ in engine.generate(PROMPT, "specbranch", 100, **SETTINGS).run.rounds]
-        assert any(one.lanes.start < one.target.end and one.target.start < one.lanes.end for one in times)
+        result = engine.generate(PROMPT, "specbranch", 20, **SETTINGS)
+        assert [working for _, working in forks] == [{"target", "draft"}] * result.round_count
 
         # Stopping both leaves the request in flight, so the error cannot wait for the survivor.
         def stop_then_kill(text):

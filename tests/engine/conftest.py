@@ -1,0 +1,18 @@
+import pytest
+
+from specbranch.engine import decoding
+from specbranch.engine.drafter import Fork
+
+
+@pytest.fixture
+def forks(monkeypatch):
+    """Each round's lane heads, and the workers that had been given work when its barrier was reached."""
+    finish, seen = decoding.finish, []
+
+    def finish_and_watch(*calls):
+        working = {call.worker.name for call in calls if call and call.worker.busy}
+        finish(*calls)
+        seen.extend((call.value.heads, working) for call in calls if call and isinstance(call.value, Fork))
+
+    monkeypatch.setattr(decoding, "finish", finish_and_watch)
+    return seen
