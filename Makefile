@@ -8,8 +8,9 @@ PACKAGES := sim engine analysis app data
 run: install
 	$(BIN)/specbranch app
 
+# One thread each, or the two test processes fight over two cores.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """A worker process's entry point. It is run by path, so that it watches its parent before torch loads."""
 
+import gc
 import os
 import sys
 import threading
@@ -14,8 +15,12 @@ def _exit_with_parent() -> None:
 
 def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Walking torch's objects is slow: it would delay the start, and later stall a timed pass.
+    gc.disable()
     from specbranch.engine.workers import serve
 
+    gc.freeze()
+    gc.enable()
     serve(Connection(int(sys.argv[1])))
     os._exit(0)
 

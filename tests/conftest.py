@@ -1,4 +1,9 @@
+import gc
+
 import pytest
+
+# With torch loaded, a full collection is slow, and the default threshold starts dozens of them.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)
