@@ -95,14 +95,10 @@ class Engine:
         self._chosen: dict[tuple[str, Choices, Sampling], Settings] = {}
         self._notes: list[str] = []
         try:
-            self.use_pair(stored or find_pair(self.models.setup))
-        except InputError as error:
             if stored:
-                self.close()
-                raise
-            # A profile that nobody asked for must not block the models, or a new profile of them.
-            self._notes.append(f"A saved profile of these models was not used. {error}")
-            self.use_pair(None)
+                self.use_pair(stored)
+            else:
+                self._use_saved_pair()
         except BaseException:
             self.close()
             raise
@@ -183,6 +179,14 @@ class Engine:
             logit_gaps=decoding.logit_gaps,
             notes=notes,
         )
+
+    def _use_saved_pair(self) -> None:
+        """A profile that nobody asked for must not block the models, or a new profile of them."""
+        try:
+            self.use_pair(find_pair(self.models.setup))
+        except InputError as error:
+            self._notes.append(f"A saved profile of these models was not used. {error}")
+            self.use_pair(None)
 
     def _choose(self, method: str, choices: Choices, sampling: Sampling) -> Settings:
         if self.pair:

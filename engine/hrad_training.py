@@ -115,7 +115,8 @@ def _tune_thresholds(
         return simulate(settings, costs, traces, seed=seed).speedup
 
     speedups = {shifts: speedup(shift_of(*shifts)) for shifts in product(_SHIFTS, repeat=2)}
-    good = [shifts for shifts in speedups if speedups[shifts] >= (1 - _NOISE) * max(speedups.values())]
+    good_enough = (1 - _NOISE) * max(speedups.values())
+    good = [shifts for shifts in speedups if speedups[shifts] >= good_enough]
     smallest = min(good, key=lambda shifts: sum(map(abs, shifts)))
     hrad.classes.bias.add_(shift_of(*smallest))
     return speedups[smallest]
