@@ -15,7 +15,7 @@ import torch
 import transformers
 
 from specbranch.engine import Engine
-from specbranch.engine.decoding.round_loop import Request
+from specbranch.engine.decoding.sequence import Request
 from specbranch.sim import Costs, LatencyTable, Sampling, Settings
 from specbranch.sim.methods.base import RankOdds
 

@@ -52,7 +52,7 @@ def static_pass(family: str, lean: bool, width: int, layers: int = _LAYERS, **ch
     with torch.inference_mode():
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
         runner = LeanRunner(model, {"": "cpu"}) if lean else StockRunner(model, family)
-        runner._make_static(_SPAN)
+        runner.store.hold(_SPAN)
         inputs, visible = torch.arange(width).repeat(3, 1), torch.ones(width, _SPAN, dtype=torch.bool)
         with Work() as work:
             runner._static_pass(inputs, visible)

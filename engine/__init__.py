@@ -1,8 +1,9 @@
 """Real speculative decoding on torch and transformers.
 
-- `api`: `Engine`
+- `api`, `generation`: `Engine`, and what it gives back
+- `starting`, `service`, `racing`: how it starts, serves other threads, and races methods
 - `choosing`: the settings, and for "auto" the method, that it picks by simulation
-- `decoding/`, `drafters/`, `hrad/`: a request's rounds, who proposes its tokens, and H-RAD
+- `decoding/`, `drafters/`, `hrad/`: a batch's rounds, who proposes their tokens, and H-RAD
 - `workers/`, `runners/`, `loading/`: where a model lives, what computes it, and how it gets there
 - `measure/`: costs, traces, energy and losslessness
 """
@@ -15,6 +16,7 @@ if missing := [name for name in ("torch", "transformers", "pynvml") if find_spec
 
     raise MissingExtraError(f"Running models needs {', '.join(missing)}. Run: {install_command('engine')}")
 
-from .api import Engine, Generation
+from .api import Engine
+from .generation import Generation
 
 __all__ = ["Engine", "Generation"]

@@ -1,7 +1,9 @@
 """The engine that users hold: a loaded pair that generates text by any method."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,51 +13,24 @@ from ..sim.acceptance.alpha_model import rank_odds
 from ..sim.methods.base import RankOdds
 from ..sim.methods.keywords import choices_for, only_settings, takes_settings
 from ..sim.methods.lookup import MethodLike, parse_decoder, parse_decoders
-from ..sim.methods.rules import is_biased
-from ..sim.methods.settings import Choices, Settings
+from ..sim.methods.settings import Settings
 from ..sim.profiles.store import StoredPair, find_pair, load_pair
-from ..sim.records.rounds import Run
 from ..sim.sampling import Sampling
+from ..sim.serving.deployment import OnMiss
 from ..sim.support.errors import InputError
-from ..sim.support.validated import require_seed
+from ..sim.support.validated import require_seed, require_whole
 from .choosing import Choice, Chooser
-from .decoding.round_loop import Decoding, Request
-from .loading.devices import Device, place
-from .loading.loader import ModelSpec, bytes_of, parse_dtype
-from .loading.sources import ModelSource
-from .loading.spreading import gpus_needed
-from .loading.tokenizer import Prompt, TextStream
-from .measure.turns import Contender, contender_of, share_prompt, take_turns
+from .decoding import sequence as sequences
+from .decoding.batch import Batch, Batching
+from .decoding.sequence import Request
+from .generation import Client, Generation, Stop, advance, generation_of, stop_strings
+from .loading.tokenizer import Prompt
+from .racing import race
+from .service import Service
+from .starting import start_workers
 from .workers.exclusive import Exclusive
-from .workers.pair import WorkerPair
 
-_WORKERS = ("auto", "processes", "threads")
-
-
-@dataclass(frozen=True)
-class Generation:
-    text: str
-    token_ids: list[int]  # the new tokens, with the end token if there was one
-    finish_reason: str  # "end_token", "max_new_tokens" or "context_limit"
-    settings: Settings
-    ttft_s: float
-    run: Run
-    logit_gaps: list[float]  # at each new token, the lead of the target's best logit over its second
-    notes: list[str]
-    pass_seconds: float  # of the decode time, inside the model passes that the rounds waited for
-    joules: float | None  # while decoding, where each device in use has an energy counter
-    peak_memory_bytes: int | None  # on GPUs, weights included
-    on_all_cores: bool = False  # whether the models took turns on both models' CPU cores
-    choice: str | None = None  # with method="auto": what it chose, and on what evidence
-
-    @property
-    def round_count(self) -> int:
-        return len(self.run.rounds)
-
-    @property
-    def tokens_per_second(self) -> float:
-        """Decode speed. The prefill and its token are left out, so a one-token answer gives 0."""
-        return self.run.tokens / self.run.duration if self.run.rounds else 0.0
+DEFAULT_BATCH, DEFAULT_STEP_TOKENS, DEFAULT_QUEUE = 16, 512, 256
 
 
 class Engine:
@@ -67,8 +42,12 @@ class Engine:
     the dtype; without it, a saved profile of the same two models is used if there is one. Devices are
     "auto", torch devices, CPU cores such as "cpu:0-3", or GPUs to spread over such as "cuda:0-1". `workers`
     is "processes", "threads" or "auto", which takes threads only for two models on one accelerator. `stock`
-    turns the faster runners off. Without a draft, only `ar` and `lookahead` run. `random_weights` builds both
-    models from their configs or from the catalog, which is good for timing and nothing else.
+    turns the faster runners off. `random_weights` builds both models from their configs or from the catalog,
+    which is good for timing and nothing else.
+
+    `drafter` is "model", "ngram", which looks tokens up in the request's own text and needs no draft, or
+    "ngram+model", which looks first. With neither a draft nor "ngram", only `ar` and `lookahead` run.
+    `draft_dtype` is the draft's own, and may be "int8" on a CPU.
     """
 
     def __init__(
@@ -84,37 +63,28 @@ class Engine:
         stock: bool = False,
         random_weights: bool = False,
         trust_remote_code: bool = False,
+        drafter: str = "model",
+        draft_dtype: str | torch.dtype | None = None,
     ) -> None:
         stored = None if pair is None else load_pair(pair)
-        dtypes = [parse_dtype(dtype or "auto")] * 2
-        if stored:
-            setup = stored.profile.setup
-            target, draft = target or setup.target, draft or setup.draft
-            dtypes = dtypes if dtype else list(setup.dtypes)
-        if target is None:
-            raise InputError("The engine needs a target model. Give --target and --draft, or --pair.")
-        parse = ModelSource.of_config if random_weights else ModelSource.parse
-        sources = [parse(name, trust_remote_code) for name in (target, draft) if name is not None]
-        if stored and [source.name for source in sources] != [setup.target, setup.draft]:
-            raise InputError(
-                f"The pair {stored.profile.name} is {setup.draft} → {setup.target}. "
-                "Leave out --pair, or leave out --target and --draft."
-            )
-        placed = place(
-            target_device,
-            draft_device,
-            draft is not None,
-            lambda: gpus_needed(bytes_of(sources[0], dtypes[0])),
+        self.models = start_workers(
+            (target, draft),
+            stored,
+            (target_device, draft_device),
+            (dtype, draft_dtype),
+            drafter=drafter,
+            workers=workers,
+            stock=stock,
+            random_weights=random_weights,
+            trust_remote_code=trust_remote_code,
         )
-        in_process, devices = _arrange(workers, *placed)
-        specs = [
-            ModelSpec(*spec, stock, random_weights) for spec in zip(sources, devices, dtypes, strict=False)
-        ]
-        self.models = WorkerPair(_as_target(*specs), specs[1] if draft is not None else None, in_process)
         self._exclusive = Exclusive()
         self._notes: list[str] = []
         try:
-            if stored:
+            if drafter == "ngram":
+                self._notes += ["The drafter is ngram, so the draft was not loaded."] * bool(draft or stored)
+                self.use_pair(None)
+            elif stored:
                 self.use_pair(stored)
             elif random_weights:  # the traces and H-RAD of real weights say nothing about these
                 self.use_pair(None)
@@ -153,6 +123,8 @@ class Engine:
         seed: int = 0,
         raw: bool = False,
         on_text: Callable[[str], None] | None = None,
+        stop: Stop = None,
+        cancel: threading.Event | None = None,
         **keywords: Any,
     ) -> Generation:
         """Decode one prompt: text, chat messages or token ids.
@@ -160,18 +132,100 @@ class Engine:
         `method` is a name, or the class or file of your own. Settings left out are chosen by simulation.
         "auto" also chooses the method, and whether it runs on all the CPU cores, for the most speed.
         `raw` skips the chat template, and `on_text` gets the text piece by piece as it is committed.
+        The answer ends before the first of the `stop` strings, or after the round in which `cancel` is set.
         """
         require_seed(seed)
         self._require_real_weights()
         sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
-        name, candidates = parse_decoder(method)
-        choices = choices_for(only_settings(keywords, candidates), candidates)
+        stops = stop_strings(stop, self.models.tokenizer)
         with self._exclusive.call("generate"):
             request = Request(self.models.encode(prompt, raw), max_new_tokens, sampling, seed)
-            choice = self._chooser.choose(name, choices, sampling)
-            generation = self._decode(request, choice, on_text)
-            generation.notes.extend(self._notes + self._chooser.notes(choice.settings, choices))
-        return generation
+            choice = self._choose(method, keywords, sampling)
+            return self._decode([(request, on_text, cancel)], choice, Batching(), stops)[0]
+
+    @takes_settings()
+    def generate_many(
+        self,
+        prompts: Sequence[Prompt],
+        method: MethodLike = "specbranch",
+        max_new_tokens: int | Sequence[int] = 128,
+        *,
+        max_batch: int = DEFAULT_BATCH,
+        max_step_tokens: int = DEFAULT_STEP_TOKENS,
+        kv_cache_tokens: int | None = None,
+        on_miss: OnMiss = "skip",
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | Sequence[int] = 0,
+        raw: bool = False,
+        on_text: Callable[[int, str], None] | None = None,
+        stop: Stop = None,
+        cancel: threading.Event | Sequence[threading.Event | None] | None = None,
+        **keywords: Any,
+    ) -> list[Generation]:
+        """Decode prompts in a continuous batch. Each gets the text that `generate` would give it, in order.
+
+        `max_new_tokens`, `seed` and `cancel` are one for all the prompts, or a list with one for each. Equal
+        prompts get equal samples unless their seeds differ. `on_text` gets a prompt's index and its new text.
+        A step reads up to `max_step_tokens` tokens, and a longer prompt goes in chunks. When the requests
+        outgrow `kv_cache_tokens`, the youngest waits and is prefilled again. After a miss above batch 1,
+        `on_miss` is "skip" to go on with an empty trunk, or "redraft" to have the batch wait for a new one.
+        """
+        if isinstance(prompts, str):
+            raise InputError("generate_many takes a list of prompts. For one, use generate.")
+        self._require_real_weights()
+        prompts, sampling = list(prompts), Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
+        lengths, seeds = (
+            _each(*named, len(prompts)) for named in (("max_new_tokens", max_new_tokens), ("seed", seed))
+        )
+        for one in seeds:
+            require_seed(one)
+        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss)
+        stops, cancels = stop_strings(stop, self.models.tokenizer), _each("cancel", cancel, len(prompts))
+        with self._exclusive.call("generate_many"):
+            requests = []
+            for index, prompt in enumerate(prompts):
+                try:
+                    request = Request(self.models.encode(prompt, raw), lengths[index], sampling, seeds[index])
+                except InputError as error:
+                    raise InputError(f"prompts[{index}]: {error}") from None
+                requests.append((request, partial(on_text, index) if on_text else None, cancels[index]))
+            return self._decode(requests, self._choose(method, keywords, sampling), batching, stops)
+
+    @contextmanager
+    def serving(
+        self,
+        method: MethodLike = "auto",
+        *,
+        max_batch: int = DEFAULT_BATCH,
+        max_step_tokens: int = DEFAULT_STEP_TOKENS,
+        kv_cache_tokens: int | None = None,
+        on_miss: OnMiss = "skip",
+        max_queue: int = DEFAULT_QUEUE,
+        **keywords: Any,
+    ) -> Iterator[Service]:
+        """A batch that any thread may `submit` to inside the block. The arguments are as for `generate_many`.
+
+        Open settings are chosen once, for greedy decoding. Up to `max_queue` requests wait for a place.
+        """
+        self._require_real_weights()
+        require_whole("max_queue", max_queue, 0, 1_000_000)
+        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss)
+        with self._exclusive.call("serving"):
+            choice = self._choose(method, keywords, Sampling())
+            if choice.settings.schedule.uses_draft:
+                self.models.prepare_for(type(choice.settings.schedule))
+            with self.models.on_all_cores(choice.on_all_cores):
+                # The first pass on these cores may compile, which no client should wait for.
+                self._decode(
+                    [(Request([0], 2, Sampling(), 0), None, None)], Choice(choice.settings), batching
+                )
+                service = Service(self.models, choice, self._odds(choice, Sampling()), batching, max_queue)
+                try:
+                    yield service
+                finally:
+                    service.close()
 
     def race(
         self,
@@ -195,8 +249,8 @@ class Engine:
         sampling, names = Sampling.checked(temperature=temperature), parse_decoders(methods)
         with self._exclusive.call("race"):
             request = Request(self.models.encode(prompt, False), max_new_tokens, sampling, seed)
-            chosen = {name: self._chooser.choose(name, Choices(), sampling, all_cores) for name in names}
-            return self._race(request, chosen, on_text)
+            chosen = {name: self._choose(name, {}, sampling, all_cores) for name in names}
+            return race(self.models, request, chosen, rank_odds(self._chooser.acceptance(sampling)), on_text)
 
     def decode(
         self,
@@ -207,97 +261,55 @@ class Engine:
     ) -> Generation:
         """Decode token ids with settings that are already decided. `odds` replaces the pair's, for hedged."""
         with self._exclusive.call("decode"):
-            return self._decode(request, Choice(settings), on_text, odds)
+            return self._decode([(request, on_text, None)], Choice(settings), Batching(), odds=odds)[0]
+
+    def _choose(
+        self, method: MethodLike, keywords: dict[str, Any], sampling: Sampling, all_cores: bool = False
+    ) -> Choice:
+        name, candidates = parse_decoder(method)
+        choices = choices_for(only_settings(keywords, candidates), candidates)
+        choice = self._chooser.choose(name, choices, sampling, all_cores)
+        return choice._replace(
+            notes=(*choice.notes, *self._notes, *self._chooser.notes(choice.settings, choices))
+        )
+
+    def _odds(self, choice: Choice, sampling: Sampling) -> RankOdds:
+        return rank_odds(self._chooser.acceptance(sampling)) if choice.settings.schedule.reads_odds() else ()
+
+    def _batching(
+        self, max_batch: int, max_step_tokens: int, kv_cache_tokens: int | None, on_miss: str
+    ) -> Batching:
+        tokens = self.models.affordable_cache_tokens() if kv_cache_tokens is None else kv_cache_tokens
+        return Batching.checked(
+            max_batch=max_batch, max_step_tokens=max_step_tokens, kv_cache_tokens=tokens, on_miss=on_miss
+        )
 
     def _decode(
         self,
-        request: Request,
+        requests: Sequence[tuple[Request, Callable[[str], None] | None, threading.Event | None]],
         choice: Choice,
-        on_text: Callable[[str], None] | None,
+        batching: Batching,
+        stop: tuple[str, ...] = (),
         odds: RankOdds | None = None,
-    ) -> Generation:
-        models, schedule = self.models, choice.settings.schedule
-        if odds is None:
-            odds = rank_odds(self._chooser.acceptance(request.sampling)) if schedule.reads_odds() else ()
-        decoding = Decoding(models, request, schedule, odds)
-        stream = TextStream(models.tokenizer, on_text) if on_text else None
-        with models.on_all_cores(choice.on_all_cores):
-            decoding.decode(stream.update if stream else lambda tokens: None)
-        if stream:
-            stream.update(decoding.tokens, final=True)
-        return self._generation(decoding, choice)
-
-    def _race(
-        self,
-        request: Request,
-        chosen: dict[str, Choice],
-        on_text: Callable[[str, str, int, float], None] | None,
-    ) -> dict[str, Generation]:
-        models, odds = self.models, rank_odds(self._chooser.acceptance(request.sampling))
-        decodings = {
-            method: Decoding(models, request, one.settings.schedule, odds) for method, one in chosen.items()
-        }
-        prefill = share_prompt(models, request.prompt)
-
-        def shown(method: str, decoding: Decoding) -> Contender:
-            steps, turn = contender_of(decoding, prefill, request.max_new_tokens, chosen[method].on_all_cores)
-
-            def by_the_clock() -> Iterator[float]:
-                for _ in steps:
-                    run, tokens = decoding.run, decoding.tokens
-                    if on_text:
-                        speed = run.tokens / run.duration if run.rounds else 0.0
-                        on_text(method, models.tokenizer.decode(tokens), len(tokens), speed)
-                    yield run.duration
-
-            return Contender(by_the_clock(), turn)
-
-        take_turns(models, prefill, {method: shown(method, one) for method, one in decodings.items()})
-        found = {}
-        for method, decoding in decodings.items():
-            decoding.ttft_s += prefill.seconds_for(decoding)
-            settings, found[method] = chosen[method].settings, self._generation(decoding, chosen[method])
-            found[method].notes.extend(self._notes + self._chooser.notes(settings, Choices()))
-            if settings.schedule.has_lanes and models.devices == 2 and not models.all_cores:
-                found[method].notes.append(
-                    f"{settings.method} needs a second device for the draft, and ar does not."
-                )
-        return found
+    ) -> list[Generation]:
+        if not requests:
+            return []
+        models, schedule, batch = self.models, choice.settings.schedule, Batch(self.models, batching)
+        odds = self._odds(choice, requests[0][0].sampling) if odds is None else odds
+        clients = {}
+        for request, on_text, cancel in requests:
+            sequence = sequences.Sequence(models, request, schedule, odds, stop=stop)
+            clients[sequence] = Client.of(sequence, on_text, cancel)
+            batch.add(sequence)
+        in_order = list(clients)
+        with models.on_all_cores(choice.on_all_cores), batch.running():
+            while clients:
+                advance(batch, clients)
+        return [generation_of(one, choice, batch if len(in_order) == 1 else None) for one in in_order]
 
     def _require_real_weights(self) -> None:
         if self.models.target_spec.random_weights:
             raise InputError("Random weights can be profiled, but they cannot write. Load the real ones.")
-
-    def _generation(self, decoding: Decoding, choice: Choice) -> Generation:
-        models, request, settings = self.models, decoding.request, choice.settings
-        notes = models.notes
-        if decoding.schedule.name != settings.method:
-            limit = decoding.room + len(request.prompt)
-            notes.append(f"Near the context limit of {limit:,} tokens, the target went on alone.")
-        if not request.sampling.greedy and any(is_biased(one.plan) for one in decoding.run.rounds):
-            notes.append(
-                f"{settings.method} dropped tokens after reading later ones, so this sample is biased. "
-                "When sampling, a trunk without lanes may leave out only the newest drafted token."
-            )
-        finish_reason = "end_token" if decoding.ended else "max_new_tokens"
-        if not decoding.ended and len(decoding.tokens) < request.max_new_tokens:
-            finish_reason = "context_limit"
-            notes.append("The answer stops early, because the target's context is full.")
-        return Generation(
-            text=models.tokenizer.decode(decoding.tokens),
-            token_ids=decoding.tokens,
-            finish_reason=finish_reason,
-            settings=settings,
-            ttft_s=decoding.ttft_s,
-            run=decoding.run,
-            logit_gaps=decoding.logit_gaps,
-            notes=notes,
-            pass_seconds=decoding.pass_seconds,
-            joules=decoding.joules,
-            peak_memory_bytes=decoding.peak_memory_bytes,
-            on_all_cores=choice.on_all_cores,
-            choice=choice.reason,
-        )
 
     def _use_saved_pair(self) -> None:
         """A profile that nobody asked for must not block the models, or a new profile of them."""
@@ -308,21 +320,11 @@ class Engine:
             self.use_pair(None)
 
 
-def _as_target(target: ModelSpec, draft: ModelSpec | None = None) -> ModelSpec:
-    """Every round waits for the target, so it goes first. If it is spread, it leaves room for the draft."""
-    if draft and target.device.more_gpus and target.device.shares_with(draft.device):
-        gpus = draft.device.torch_names
-        share = bytes_of(draft.source, draft.dtype) // len(gpus)
-        target = target._replace(taken=tuple((gpu, share) for gpu in gpus))
-    return target._replace(urgent=True)
-
-
-def _arrange(workers: str, target: Device, draft: Device) -> tuple[bool, list[Device]]:
-    """Whether the workers are threads of this process, and the devices that they then really have."""
-    if workers not in _WORKERS:
-        raise InputError(f"workers should be one of {', '.join(_WORKERS)}, but is {workers!r}")
-    # Two processes would take turns on one GPU, where two streams of one process overlap.
-    in_process = workers == "threads" or (
-        workers == "auto" and target.shares_with(draft) and not target.is_cpu
-    )
-    return in_process, [device._replace(cores=()) if in_process else device for device in (target, draft)]
+def _each(name: str, given: Any, count: int) -> list[Any]:
+    """One value for all the prompts, or one for each."""
+    values = list(given) if isinstance(given, Sequence) else [given] * count
+    if len(values) != count:
+        raise InputError(
+            f"There are {count} prompts, and {name} has {len(values)} values. Give one, or one for each."
+        )
+    return values

@@ -7,7 +7,8 @@ from ..sim.acceptance.statistics import mean_context, recorded_passes
 from ..sim.costs.tables import Costs
 from ..sim.methods.base import Method
 from ..sim.methods.lookup import AUTO, method_named
-from ..sim.methods.settings import Choices, Settings
+from ..sim.methods.settings import Choices, Settings, in_order
+from ..sim.methods.sps import Sps
 from ..sim.methods.table import METHODS
 from ..sim.pipeline.search import SEARCH_TOKENS, best_settings
 from ..sim.pipeline.simulation import compile_notes, simulate
@@ -28,6 +29,7 @@ class Choice(NamedTuple):
     settings: Settings
     on_all_cores: bool = False
     reason: str | None = None  # for "auto": what was chosen, and on what evidence
+    notes: tuple[str, ...] = ()
 
 
 class Chooser:
@@ -41,6 +43,8 @@ class Chooser:
 
     def choose(self, method: str, choices: Choices, sampling: Sampling, all_cores: bool = False) -> Choice:
         """With `all_cores`, a method without lanes gets the draft's cores and the target's alike."""
+        if self.models.drafter == "ngram" and (method == AUTO or method_named(method).uses_draft):
+            return _for_look_up(method, choices)
         if method == AUTO:
             if (choices, sampling) not in self._fastest:
                 self._fastest[choices, sampling] = self._find_fastest(choices, sampling)
@@ -54,6 +58,8 @@ class Chooser:
         return AlphaModel()
 
     def notes(self, settings: Settings, choices: Choices) -> list[str]:
+        if self.models.drafter == "ngram":
+            return []
         given = choices.for_method(settings.method)
         notes = compile_notes([settings]) if None in given.values() else []  # only the search simulates
         if self.profile is None:
@@ -143,3 +149,16 @@ class Chooser:
                 self.models, [_PROBE_CONTEXT], sampling, grid, meter_power=False
             )
         return self._probed[sampling, grid]
+
+
+def _for_look_up(method: str, choices: Choices) -> Choice:
+    """No recording could simulate it, so open settings take the values that a search starts at."""
+    is_serial = method != AUTO and not method_named(method).has_lanes
+    found = method_named(method) if is_serial else Sps
+    given = choices.model_copy(update={"hrad": False}).for_method(found.name)
+    starts = {name: one.starts[0] for name, one in found.settings.items() if given[name] is None}
+    settings = Settings(method=found.name, **in_order(found.settings, given | starts, given))
+    reason = f"A look-up takes no time, so lanes have nothing to hide: it runs as {found.name}."
+    if method == AUTO:
+        return Choice(settings, reason=reason)
+    return Choice(settings, notes=() if is_serial else (reason,))

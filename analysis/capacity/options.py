@@ -14,7 +14,8 @@ from ...sim.methods.lookup import parse_methods
 from ...sim.methods.table import ABLATIONS, BUILT_IN, METHODS
 from ...sim.profiles.store import load_pair
 from ...sim.serving import Deployment
-from ...sim.serving.deployment import BLOCK_TOKENS, OnMiss
+from ...sim.serving.admission import BLOCK_TOKENS
+from ...sim.serving.deployment import OnMiss
 from ...sim.support.errors import InputError
 from ...sim.support.validated import require_once
 from ..readers.evidence import LOOK_UP, Evidence, model_key, same_model

@@ -19,7 +19,7 @@ from .measurement import SCRIPTED
 from .profiling import Profiler
 
 if TYPE_CHECKING:
-    from ...engine.decoding.round_loop import Request
+    from ...engine.decoding.sequence import Request
 
 DEFAULT_PROMPT_TOKENS = 128
 # A few hundred draws can miss α by 0.03, which would move a speedup by more than the errors under test.
@@ -74,7 +74,7 @@ def prepare(
     profiler: Profiler, scripting: Scripting, methods: Sequence[str], limit: int, profile_limit: int
 ) -> Scripted:
     """Find or measure the costs, choose the settings, and draw the scripts."""
-    from ...engine.decoding.round_loop import Request
+    from ...engine.decoding.sequence import Request
     from ...engine.measure.profiling import untrained_hrad
 
     models, seed, task = profiler.engine.models, profiler.seed, scripting.task

@@ -12,8 +12,8 @@ from ...sim.profiles.profile import widest_pass, widest_step
 from .measurement import AR_AGAIN, Divergence, TimedRun, all_cores_name
 
 if TYPE_CHECKING:
-    from ...engine.decoding.round_loop import Request
     from ...engine.decoding.script import Script
+    from ...engine.decoding.sequence import Request
     from ...engine.measure.profiling import Job
     from ...engine.workers.pair import WorkerPair
 
@@ -80,11 +80,12 @@ def _warm_up(
     odds: RankOdds,
     script: "Script | None",
 ) -> None:
-    from ...engine.decoding.round_loop import Decoding
+    from ...engine.decoding import sequence
+    from ...engine.decoding.batch import Batch
 
     for settings, on_all_cores in entrants.values():
         with models.on_all_cores(on_all_cores):
-            Decoding(models, request, settings.schedule, odds, script).decode(lambda tokens: None)
+            Batch.of(sequence.Sequence(models, request, settings.schedule, odds, script)).run_to_end()
 
 
 def _time_prompt(
@@ -95,41 +96,46 @@ def _time_prompt(
     odds: RankOdds,
     script: "Script | None",
 ) -> TimedPrompt:
-    from ...engine.decoding.round_loop import Decoding
+    from ...engine.decoding import sequence
+    from ...engine.decoding.batch import Batch
     from ...engine.measure.timing import Bench, contexts_of_answer, grid_up_to
-    from ...engine.measure.turns import Contender, contender_of, share_prompt, take_turns
+    from ...engine.measure.turns import Contender, contender_of, lone_steps, share_prompt, take_turns
 
-    prefill = share_prompt(models, request.prompt)
-    decodings = {
-        name: Decoding(models, request, one.settings.schedule, odds, script) for name, one in entrants.items()
-    }
-    contenders = {
-        name: contender_of(decoding, prefill, tokens, entrants[name].on_all_cores)
-        for name, decoding in decodings.items()
-    }
     chosen = [one.settings for one in entrants.values()]
     grid = grid_up_to(
         widest_pass(chosen), widest_step(chosen), min(max(1, tokens // _TOKENS_PER_SWEEP), _MOST_SWEEPS)
     )
     bench = Bench(models, contexts_of_answer(models, len(request.prompt), tokens), request.sampling, grid)
+    sequences = {
+        name: sequence.Sequence(models, request, one.settings.schedule, odds, script)
+        for name, one in entrants.items()
+    }
+    # Where the prompt all but fills the context, the bench needs a shorter text of its own.
+    shares_prompt = bench.contexts[0] >= len(request.prompt)
+    prefill = share_prompt(models, sequences.values(), *[bench.cache] * shares_prompt)
+    batches = {name: Batch.of(one) for name, one in sequences.items()}
+    contenders = {
+        name: contender_of(batch, lone_steps(batch, tokens), entrants[name].on_all_cores)
+        for name, batch in batches.items()
+    }
     past_the_text = widest_pass(chosen) * (widest_step(chosen) + 1)
-    models.reserve(prefill.tokens, max(len(request.prompt) + tokens + past_the_text, bench.most_slots))
-    if bench.contexts[0] > prefill.tokens:
-        take_turns(models, prefill, contenders | {_BENCH: Contender(bench.steps(prefill.tokens))})
-    else:  # the prompt all but fills the context, so the bench needs a shorter text of its own
-        take_turns(models, prefill, contenders)
-        take_turns(models, prefill, {_BENCH: Contender(bench.steps())})
+    models.reserve(
+        len(request.prompt) - 1, max(len(request.prompt) + tokens + past_the_text, bench.most_slots)
+    )
+    timing = {_BENCH: Contender(bench.steps(), [bench.cache])}
+    for together in [contenders | timing] if shares_prompt else [contenders, timing]:
+        take_turns(models, together)
 
-    ar, compares_text = decodings["ar"], request.sampling.greedy and script is None
+    ar, compares_text = sequences["ar"], request.sampling.greedy and script is None
     runs = {
         name: TimedRun(
-            run=decoding.run,
-            ttft_s=prefill.seconds_for(decoding) + decoding.ttft_s,
-            joules=decoding.joules,
-            peak_memory_bytes=decoding.peak_memory_bytes,
-            divergence=first_divergence(ar.tokens, ar.logit_gaps, decoding.tokens) if compares_text else None,
+            run=one.run,
+            ttft_s=prefill.ttft_s(one),
+            joules=batches[name].joules,
+            peak_memory_bytes=batches[name].peak_memory_bytes,
+            divergence=first_divergence(ar.tokens, ar.logit_gaps, one.tokens) if compares_text else None,
         )
-        for name, decoding in decodings.items()
+        for name, one in sequences.items()
     }
     return TimedPrompt(runs, bench.costs(models.footprints), bench.all_cores_costs())
 

@@ -40,7 +40,7 @@ from .timed_runs import time_prompts
 
 if TYPE_CHECKING:
     from ...engine import Engine
-    from ...engine.decoding.round_loop import Request
+    from ...engine.decoding.sequence import Request
     from ...engine.measure.profiling import Job
 
 DEFAULT_VALIDATION_PROMPTS = 6

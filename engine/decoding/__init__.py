@@ -1,6 +1,8 @@
-"""One request's rounds on real models.
+"""Rounds on real models. This all runs in the caller's process, but for what the workers import.
 
-- `round_loop`: the loop, which runs in the caller's process
+- `sequence`: one request's state
+- `batch`: who runs in each step, and the clock
+- `round_loop`: one step
 - `verification`: the one rule that accepts or replaces a token, and its keyed randomness
 - `sampling`: from logits to distributions and proposals
 - `jacobi`, `lookahead_pass`: lookahead's window and pool, and its pass

@@ -1,38 +1,44 @@
-"""One pass of lookahead decoding. It runs in the target's worker."""
+"""One pass of lookahead. Every token is drawn from p, and a guess only saves the pass for the next."""
 
-from typing import NamedTuple
-
-from ...sim.methods.lookahead import LookaheadShape
-from ..workers.target import Target
+from ...sim.methods.lookahead import LookaheadShape, plan_lookahead
+from ...sim.methods.rules import settle
+from ...sim.records.rounds import Outcome, RoundPlan
+from ..workers.target import Check, Verdict
 from .jacobi import JacobiWindow
-from .sampling import score
+from .sequence import Sequence
 
 
-class Followed(NamedTuple):
-    """What a lookahead pass found."""
+class LookaheadPass:
+    def __init__(self, sequence: Sequence) -> None:
+        shape = LookaheadShape(*(getattr(sequence.schedule, name) for name in LookaheadShape._fields))
+        self.window = sequence.lookahead = sequence.lookahead or JacobiWindow(shape, sequence.request.prompt)
+        self.sequence, self.layout = sequence, self.window.layout(sequence.text[-1])
 
-    tokens: list[int]  # the guessed tokens that were accepted, and one more
-    guessed: int  # the length of the guesses, or 0 if the pool had none
-    width: int
-    logit_gaps: list[float]
+    @property
+    def check(self) -> Check:
+        sequence, layout = self.sequence, self.layout
+        first, depths = len(sequence.text) - 1, [0]
+        for parent in layout.parents[1 : 1 + len(layout.guess_rows)]:
+            depths.append(depths[parent] + 1)
+        return Check(
+            sequence.reading(first, layout.tokens),
+            sequence.request.sampling,
+            keys=list(map(sequence.key.ahead, depths)),
+            parents=[first + row for row in layout.parents],
+            frontier=layout.frontier,
+            followed=sequence.followed,
+        )
 
-
-def look_ahead(target: Target, committed: list[int], shape: LookaheadShape) -> Followed:
-    """One lookahead pass. Every token is drawn from p, and a guess only saves the pass for the next."""
-    target.lookahead = target.lookahead or JacobiWindow(shape, target.text)
-    target.take_in(committed)
-    first, layout = len(target.runner), target.lookahead.layout(target.text[-1])
-    width = len(layout.tokens)
-    logits = target.runner.forward(layout.tokens, [first + row for row in layout.parents], width).logits
-    positions = target.runner.tree.positions[first : first + 1 + len(layout.guess_rows)]
-    keys = [target.key.ahead(position - positions[0]) for position in positions]
-    _, drawn, _, gaps = score(logits[: len(keys)], target.sampling, keys)
-    target.lookahead.step(logits[layout.frontier].argmax(dim=-1).tolist())
-
-    rows, tokens = [0], [drawn[0]]
-    while (rows[-1], tokens[-1]) in layout.guess_rows:
-        rows.append(layout.guess_rows[rows[-1], tokens[-1]])
-        tokens.append(drawn[rows[-1]])
-    target.followed_slot = first + rows[-1]
-    guessed = shape.ngram - 1 if layout.guess_rows else 0
-    return Followed(tokens, guessed, width, [gaps[row] for row in rows])
+    def commit(self, verdict: Verdict) -> tuple[RoundPlan, Outcome]:
+        sequence, layout = self.sequence, self.layout
+        self.window.step(verdict.likeliest)
+        rows, tokens = [0], [verdict.tokens[0]]
+        while (rows[-1], tokens[-1]) in layout.guess_rows:
+            rows.append(layout.guess_rows[rows[-1], tokens[-1]])
+            tokens.append(verdict.tokens[rows[-1]])
+        guessed = self.window.shape.ngram - 1 if layout.guess_rows else 0
+        plan = plan_lookahead(sequence.position, guessed, len(layout.tokens) - 1 - guessed)
+        outcome = settle(plan, len(tokens) - 1, False, False, sequence.remaining(tokens))
+        sequence.followed = len(sequence.text) - 1 + rows[-1]
+        sequence.commit(tokens[: outcome.committed], [verdict.logit_gaps[row] for row in rows])
+        return plan, outcome

@@ -1,203 +1,174 @@
-"""The round loop: one request, decoded by the same schedule functions that the simulator calls."""
+"""One step of a batch: a round for each decoding sequence, by the same functions that the simulator calls."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ...sim.methods.ar import Autoregressive
-from ...sim.methods.base import KEEP_DRAFTING, USE_CONFIDENCE, Method, RankOdds
-from ...sim.methods.lookahead import LookaheadShape, plan_lookahead
-from ...sim.methods.rules import fits, plan_round, settle
-from ...sim.records.rounds import IDLE, Outcome, Round, Run, Span, Times
-from ...sim.sampling import Sampling
-from ..drafters.model import Drafter, Head, trunk_length
+from ...sim.methods.base import KEEP_DRAFTING
+from ...sim.methods.rules import plan_round, settle
+from ...sim.records.rounds import Outcome, RoundPlan
+from ..drafters.base import Drafter
 from ..hrad.inference import signals
-from ..measure.energy import joules_since, joules_used
+from ..workers import mailbox
+from ..workers.draft import Head, trunk_length
+from ..workers.loaded_model import Reading
 from ..workers.pair import WorkerPair
-from ..workers.target import Target, Verified
+from ..workers.target import Check, Rejection, Target, Verdict
 from ..workers.worker import Call, finish
-from .lookahead_pass import look_ahead
-from .script import Script
-from .verification import Key, Proposal
+from .lookahead_pass import LookaheadPass
+from .sampling import certainties
+from .sequence import Request as Request  # `Engine.decode` takes one, which programs import from here
+from .sequence import Sequence, Turn
+from .verification import Proposal, accepted_run, accepts
 
 
-class Request(NamedTuple):
-    prompt: list[int]
-    max_new_tokens: int
-    sampling: Sampling
-    seed: int
+class Calls(NamedTuple):
+    """What a step had the models do, in the order of `Times`."""
 
-
-class Decoding:
-    """One request in progress."""
-
-    def __init__(
-        self,
-        models: WorkerPair,
-        request: Request,
-        schedule: Method,
-        odds: RankOdds,
-        script: Script | None = None,
-    ) -> None:
-        self.models, self.request, self.odds, self.script = models, request, odds, script
-        self.budget = models.budget(request.prompt, request.max_new_tokens)
-        self.room = models.room(request.prompt, schedule.uses_draft)
-        self.schedule = schedule if fits(schedule, 1, self.room) else Autoregressive()
-        models.teach(type(schedule))
-        self.tokens: list[int] = []
-        self.logit_gaps: list[float] = []
-        self.run = Run(len(request.prompt), [])
-        self.ttft_s = 0.0
-        self.pass_seconds = 0.0  # inside the passes that the rounds waited for
-        self.joules: float | None = 0.0
-        self.peak_memory_bytes: int | None = None
-        # What the last round left for the next one.
-        self.committed: list[int] = []
-        self.surviving_lane: int | None = None
-        self.ahead: list[Proposal] = []
+    hrad: Call[Any] | None
+    rollback: Call[Any] | None
+    alone: Call[Any] | None
+    lanes: Call[Any] | None
+    target: Call[Any]
 
     @property
-    def ended(self) -> bool:
-        return self.tokens[-1] in self.models.target_info.end_tokens
+    def pass_seconds(self) -> float:
+        """Inside the passes that the step waited for."""
+        last = self.lanes if self.lanes and self.lanes.span.end > self.target.span.end else self.target
+        return last.pass_seconds + (self.alone.pass_seconds if self.alone else 0.0)
 
-    @property
-    def finished(self) -> bool:
-        return self.ended or len(self.tokens) >= self.budget
 
-    def decode(self, on_tokens: Callable[[list[int]], None]) -> None:
-        """Run to the end, and show `on_tokens` the output after the prefill and after each round."""
-        with self.models.guarded(), self.metered():
-            self.prefill()
-            on_tokens(self.tokens)
-            while not self.finished:
-                self.play_round()
-                on_tokens(self.tokens)
+def play_step(
+    models: WorkerPair, drafter: Drafter, turns: list[Turn], chunks: list[tuple[Sequence, Reading]]
+) -> tuple[dict[Sequence, tuple[RoundPlan, Outcome]], Calls]:
+    """Play the turns' rounds, and read chunks of other sequences' prompts in the same passes."""
+    guessing = [LookaheadPass(turn.sequence) for turn in turns if turn.schedule.replays_passes]
+    turns = [turn for turn in turns if not turn.schedule.replays_passes]
+    drafting = [turn for turn in turns if turn.schedule.uses_draft]
 
-    @contextmanager
-    def metered(self) -> Iterator[None]:
-        """The request's clock, energy and memory are counted only in here."""
-        self.models.take_peak_memory()
-        self._start_meters()
-        yield
-        joules = joules_since(self._counter, self._gpus)
-        self.joules = None if joules is None or self.joules is None else self.joules + joules
-        self.peak_memory_bytes = max(self.peak_memory_bytes or 0, self.models.take_peak_memory() or 0) or None
+    # Roll the draft back, while H-RAD reads the target's fresh features.
+    asking = [turn for turn in turns if turn.asks_hrad]
+    hrad = models.target.submit(signals, [turn.sequence.newest for turn in asking]) if asking else None
+    rollback = drafter.roll_back(drafting) if drafting else None
+    finish(hrad, rollback)
+    for turn, signal in zip(asking, hrad.value if hrad else (), strict=True):
+        script = turn.sequence.script
+        turn.signal = script.signal(turn.sequence.position - 1) if script else signal
 
-    def prefill(self, cached: int = 0) -> None:
-        """Get the first token. The models hold the first `cached` tokens of the prompt already."""
-        models, (prompt, _, sampling, seed) = self.models, self.request
-        start = time.perf_counter()
-        begin = prompt, sampling, seed
-        target = models.target.submit(Target.begin, *begin, self.schedule.hrad, cached, self.script)
-        draft = None
-        if self.schedule.uses_draft:
-            vocab_size = models.target_info.vocab_size
-            draft = models.draft.submit(Drafter.begin, *begin, vocab_size, self.odds, cached, self.script)
-        finish(target, draft)
-        assert target.value.token is not None
-        self.committed = [target.value.token]
-        self.tokens += self.committed
-        self.logit_gaps += target.value.logit_gaps
-        self.ttft_s = time.perf_counter() - start
-        self._start_meters()  # decoding starts here
+    # A surviving lane is cut to the next trunk. Without one, the draft may have to work alone.
+    for turn in drafting:
+        turn.trunk = trunk_length(turn.schedule, turn.signal, turn.sequence.ahead)
+    unready = [turn for turn in drafting if turn.trunk == KEEP_DRAFTING]
+    alone = drafter.draft(unready) if unready else None
 
-    def play_round(self) -> None:
-        if not fits(self.schedule, len(self.tokens), self.room):
-            self.schedule = Autoregressive()
-        play = self._lookahead_round if self.schedule.replays_passes else self._round
-        self.run.rounds.append(play())
+    # The target verifies the trunks while the draft grows lanes.
+    forking = [turn for turn in drafting if turn.schedule.has_lanes]
+    draft_chunks = [chunk for chunk in chunks if chunk[0].schedule.uses_draft]
+    lanes = drafter.branch(forking, draft_chunks) if forking or draft_chunks else None
+    if not forking and models.shares_cores:
+        finish(lanes)  # two pools of threads on the same cores would take longer than one after the other
+    checks = [*map(_trunk_check, turns), *(one.check for one in guessing), *map(_chunk_check, chunks)]
+    sequences = [*(turn.sequence for turn in turns), *(sequence for sequence, _ in chunks)]
+    features = any(one.schedule.hrad or one.is_recorded for one in sequences)
+    verify = models.target.submit(Target.verify, checks, features)
+    finish(verify, lanes if forking or not models.shares_cores else None)
+    for turn, fork in zip(forking, lanes.value if lanes else (), strict=True):
+        turn.fork = fork
 
-    def _start_meters(self) -> None:
-        self._gpus = self.models.gpu_uuids(self.schedule.uses_draft)
-        self._counter = joules_used(self._gpus)
-        self.origin = time.perf_counter() - self.run.duration
+    verdicts = iter(verify.value)
+    own = [_as_scripted(turn.sequence, next(verdicts), _trunk(turn)) for turn in turns]
+    played = {
+        turn.sequence: _commit(turn, head, verdict)
+        for turn, head, verdict in zip(turns, _emit(models, drafter, turns, own), own, strict=True)
+    }
+    played |= {one.sequence: one.commit(next(verdicts)) for one in guessing}
+    for (sequence, _), verdict in zip(chunks, verdicts, strict=True):
+        if verdict.tokens:
+            sequence.commit([_as_scripted(sequence, verdict, []).tokens[0]], verdict.logit_gaps)
+    return played, Calls(hrad, rollback, alone, lanes, verify)
 
-    def _round(self) -> Round:
-        schedule, models = self.schedule, self.models
 
-        # Roll the draft back, while H-RAD reads the target's fresh features.
-        hrad = models.target.submit(signals, self.tokens[-1:]) if schedule.hrad else None
-        rollback = None
-        if schedule.uses_draft:
-            rollback = models.draft.submit(Drafter.commit, self.committed, self.surviving_lane)
-        finish(hrad, rollback)
-        signal = hrad.value[0] if hrad else USE_CONFIDENCE
-        if hrad and self.script:
-            signal = self.script.signal(len(self.tokens) - 1)
+def _trunk(turn: Turn) -> list[Proposal]:
+    return turn.sequence.ahead[: turn.trunk]
 
-        # A surviving lane is cut to the next trunk. Without one, the draft may have to work alone.
-        carried, alone = len(self.ahead), None
-        while (trunk := trunk_length(schedule, signal, self.ahead)) == KEEP_DRAFTING:
-            alone = models.draft.submit(Drafter.draft_trunk, schedule, signal)
-            self.ahead = alone.result()
 
-        # The target verifies the trunk while the draft grows lanes.
-        lanes = models.draft.submit(Drafter.branch, schedule, trunk) if schedule.has_lanes else None
-        verify = models.target.submit(Target.verify, self.committed, self.ahead[:trunk])
-        finish(verify, lanes)
+def _trunk_check(turn: Turn) -> Check:
+    sequence, tested = turn.sequence, [proposal.token for proposal in _trunk(turn)]
+    reading = sequence.reading(len(sequence.text) - 1, [sequence.text[-1], *tested])
+    # A sequence that was looking ahead may have come to the context's end, and go on by `ar`.
+    followed, sequence.followed = sequence.followed, None
+    keys = [sequence.key.ahead(turn.trunk)]
+    return Check(reading, sequence.request.sampling, tested, keys, followed=followed)
 
-        verified, heads = verify.value, lanes.value.heads if lanes else []
-        tested = self.ahead[:trunk] + ([lanes.value.proposal] if lanes else [])
-        emitted = Head(verified.agreed, self._emit(verified, tested, trunk))
-        decided = [*(proposal.token for proposal in tested[: verified.agreed]), emitted.token]
-        is_own_sample = decided == [proposal.token for proposal in tested]
-        plan = plan_round(schedule, len(self.tokens), signal, carried, len(self.ahead), trunk, len(heads))
-        outcome = settle(plan, verified.agreed, is_own_sample, emitted in heads, self._remaining(decided))
 
-        self._commit(outcome, decided, verified.logit_gaps)
-        self.surviving_lane, self.ahead = None, []
-        if lanes and outcome.hit:
-            self.surviving_lane = heads.index(emitted)
-            self.ahead = lanes.value.lanes[self.surviving_lane]
-        return Round(plan, outcome, self._times(verify, hrad, rollback, alone, lanes))
+def _chunk_check(chunk: tuple[Sequence, Reading]) -> Check:
+    sequence, reading = chunk
+    draws = reading.kept + len(reading.tokens) == len(sequence.text)
+    return Check(reading, sequence.request.sampling, keys=[sequence.key] * draws)
 
-    def _lookahead_round(self) -> Round:
-        shape = LookaheadShape(*(getattr(self.schedule, name) for name in LookaheadShape._fields))
-        verify = self.models.target.submit(look_ahead, self.committed, shape)
-        tokens, guessed, width, logit_gaps = verify.result()
-        plan = plan_lookahead(len(self.tokens), guessed, width - 1 - guessed)
-        outcome = settle(plan, len(tokens) - 1, False, False, self._remaining(tokens))
-        self._commit(outcome, tokens, logit_gaps)
-        return Round(plan, outcome, self._times(verify))
 
-    def _commit(self, outcome: Outcome, decided: list[int], logit_gaps: list[float]) -> None:
-        self.committed = decided[: outcome.committed]
-        self.tokens += self.committed
-        self.logit_gaps += logit_gaps[: outcome.committed]
+def _as_scripted(sequence: Sequence, verdict: Verdict, trunk: list[Proposal]) -> Verdict:
+    if sequence.script is None:
+        return verdict
+    tokens = {row: sequence.script.answer(sequence.position + row) for row in range(len(trunk) + 1)}
+    return verdict._replace(tokens=tokens, chances=certainties(tokens, [one.token for one in trunk]))
 
-    def _emit(self, verified: Verified, tested: list[Proposal], trunk: int) -> int:
-        """The token after the accepted part of the trunk, by the one verification rule."""
-        agreed = verified.agreed
-        key = Key(self.request.seed, len(self.tokens) + agreed)
-        if agreed == len(tested) or self.request.sampling.greedy:
-            assert verified.token is not None
-            return verified.token
-        # A token within the trunk has had its test, and failed it.
-        return self.models.decide(agreed, agreed, tested[agreed] if agreed == trunk else None, key)
 
-    def _remaining(self, decided: list[int]) -> int:
-        """How many more tokens the request takes, given that `decided` come next."""
-        end_tokens = self.models.target_info.end_tokens
-        through_end = [count for count, token in enumerate(decided, 1) if token in end_tokens]
-        return min([self.budget - len(self.tokens), *through_end])
+def _emit(models: WorkerPair, drafter: Drafter, turns: list[Turn], verdicts: list[Verdict]) -> list[Head]:
+    """For each turn, the accepted part of its trunk and the token after it, by the one verification rule."""
+    agreed, tokens = {}, {}
+    untested: dict[Turn, Proposal] = {}  # sampled branch points, which the pass did not know yet
+    for turn, verdict in zip(turns, verdicts, strict=True):
+        agreed[turn] = accepted_run(verdict.chances, _trunk(turn), turn.sequence.key)
+        if turn.sequence.request.sampling.greedy or (agreed[turn] == turn.trunk and not turn.fork):
+            tokens[turn] = verdict.tokens[agreed[turn]]
+        elif turn.fork and agreed[turn] == turn.trunk:
+            untested[turn] = turn.fork.proposal
 
-    def _times(
-        self,
-        verify: Call[Any],
-        hrad: Call[Any] | None = None,
-        rollback: Call[Any] | None = None,
-        alone: Call[Any] | None = None,
-        lanes: Call[Any] | None = None,
-    ) -> Times:
-        """Close the round that made these calls."""
-        last = lanes if lanes and lanes.span.end > verify.span.end else verify
-        self.pass_seconds += last.pass_seconds + (alone.pass_seconds if alone else 0.0)
-        whole = Span(self.run.duration, self._since_origin(time.perf_counter()))
-        return Times(whole, *map(self._span, (hrad, rollback, alone, lanes, verify)))
+    asked = [(turn.sequence.cache, turn.trunk, proposal.token) for turn, proposal in untested.items()]
+    chances = models.target.submit(Target.chances, asked).result() if asked else []
+    for (turn, proposal), chance in zip(untested.items(), chances, strict=True):
+        key, script = turn.sequence.key.ahead(turn.trunk), turn.sequence.script
+        if accepts(float(proposal.token == script.answer(key.position)) if script else chance, proposal, key):
+            tokens[turn] = proposal.token
 
-    def _span(self, call: Call[Any] | None) -> Span:
-        return Span(*map(self._since_origin, call.span)) if call else IDLE
+    rejected = [turn for turn in turns if turn not in tokens]
+    rejections = [_rejection(turn, agreed[turn]) for turn in rejected]
+    for turn, rejection, token in zip(
+        rejected, rejections, resample(models, drafter, rejections), strict=True
+    ):
+        script = turn.sequence.script
+        tokens[turn] = script.answer(rejection.key.position) if script else token
+    return [Head(agreed[turn], tokens[turn]) for turn in turns]
 
-    def _since_origin(self, moment: float) -> float:
-        return round(moment - self.origin, 6)
+
+def _rejection(turn: Turn, row: int) -> Rejection:
+    sequence = turn.sequence
+    certain = sequence.ahead[row].token if turn.looked_up else None
+    return Rejection(sequence.cache, row, sequence.key.ahead(row), certain)
+
+
+def resample(models: WorkerPair, drafter: Drafter, rejections: list[Rejection]) -> list[int]:
+    tokens = []
+    for first in range(0, len(rejections), mailbox.ROWS):
+        some = rejections[first : first + mailbox.ROWS]
+        if sampled := [(one.cache, one.row) for one in some if one.certain is None]:
+            drafter.post(sampled)
+        tokens += models.target.submit(Target.resample, some).result()
+    return tokens
+
+
+def _commit(turn: Turn, emitted: Head, verdict: Verdict) -> tuple[RoundPlan, Outcome]:
+    sequence, fork = turn.sequence, turn.fork
+    heads = fork.heads if fork else []
+    tested = [proposal.token for proposal in (*_trunk(turn), *([fork.proposal] if fork else []))]
+    decided = [*tested[: emitted.agreed], emitted.token]
+    drafted = len(sequence.ahead)
+    plan = plan_round(
+        turn.schedule, sequence.position, turn.signal, turn.carried, drafted, turn.trunk, len(heads)
+    )
+    outcome = settle(plan, emitted.agreed, decided == tested, emitted in heads, sequence.remaining(decided))
+    sequence.surviving_lane, sequence.ahead = None, []
+    if fork and outcome.hit:
+        sequence.surviving_lane = heads.index(emitted)
+        sequence.ahead = fork.lanes[sequence.surviving_lane]
+    sequence.commit(decided[: outcome.committed], verdict.logit_gaps, fork)
+    return plan, outcome

@@ -26,6 +26,10 @@ class Step(NamedTuple):
     tokens: torch.Tensor  # [lanes]
     proposals: torch.Tensor  # [lanes, 4]: the fields of `Proposal`
 
+    def rows(self, first: int, end: int) -> "Step":
+        q = None if self.q is None else self.q[first:end]
+        return Step(self.logits[first:end], q, self.tokens[first:end], self.proposals[first:end])
+
 
 class Drafted(NamedTuple):
     """All that the draft knows about one position."""

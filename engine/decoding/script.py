@@ -22,10 +22,6 @@ class Script(NamedTuple):
         """The token that the target emits."""
         return self._choice(position, self.trace.rank[self._entry(position)])
 
-    def ranking(self, position: int) -> list[int]:
-        """The draft's own sample, and then its other choices."""
-        return [self._choice(position, rank) for rank in range(MAX_LANES)]
-
     def proposal(self, position: int) -> Proposal:
         entry = self._entry(position)
         return Proposal(
@@ -42,3 +38,8 @@ class Script(NamedTuple):
     def _entry(self, position: int) -> int:
         """The draft runs on past the answer's end, where the trace starts again."""
         return position % len(self.trace)
+
+
+def scripted_ranking(proposal: Proposal, vocab_size: int) -> list[int]:
+    """The draft's own sample, and then its other choices."""
+    return [(proposal.token + rank) % vocab_size for rank in range(MAX_LANES)]

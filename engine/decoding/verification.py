@@ -66,8 +66,10 @@ def accepted_run(chances: Sequence[float], trunk: Sequence[Proposal], key: Key) 
     )
 
 
-def correction(p: torch.Tensor, q: torch.Tensor, key: Key) -> int:
-    """The token that replaces a rejected one, drawn from max(p − q, 0)."""
+def correction(p: torch.Tensor, q: torch.Tensor | int, key: Key) -> int:
+    """The token that replaces a rejected one, drawn from max(p − q, 0). An id is a q all on that token."""
+    if not isinstance(q, torch.Tensor):
+        q = torch.arange(len(p), device=p.device).eq(q).to(p.dtype)
     residual = (p - q).clamp(min=0)
     # Rounding can reject a token although p = q, which leaves no residual.
     return int(draw(torch.where(residual.any(), residual, p)[None], [key], Role.RESIDUAL_DRAW))

@@ -1,5 +1,8 @@
 """H-RAD at work. These functions run in the target's worker, where its hidden states are."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -7,22 +10,32 @@ from ..workers.target import Target
 from .network import Hrad
 
 
+class Newest(NamedTuple):
+    """A sequence's newest token, and the row of its cache's last pass that produced it."""
+
+    cache: int
+    row: int
+    token: int
+
+
 def load_hrad(target: Target, weights: bytes | None) -> None:
     hrad = None if weights is None else Hrad.from_bytes(weights, target.info.feature_size)
     target.hrad = None if hrad is None else hrad.to(target.runner.embedding.device)
 
 
-def hrad_inputs(target: Target, tokens: list[int]) -> torch.Tensor:
+def hrad_inputs(target: Target, newest: Sequence[Newest]) -> torch.Tensor:
     """In float16, as they are stored, so that a recording gives the very signals that decoding gets."""
-    assert target.features is not None
+    rows = []
+    for cache, row, token in newest:
+        features = target.outputs[cache].features
+        assert features is not None
+        rows.append(torch.cat([features[row], target.runner.embedding[token].float()]))
     largest = torch.finfo(torch.float16).max
-    joined = torch.cat([target.features, target.runner.embedding[tokens].float()], dim=-1)
-    return joined.clamp(-largest, largest).half()
+    return torch.stack(rows).clamp(-largest, largest).half()
 
 
-def signals(target: Target, tokens: list[int]) -> list[int]:
-    """H-RAD's signal for each sequence, now that it has committed this token."""
-    return signals_for(target, hrad_inputs(target, tokens))
+def signals(target: Target, newest: Sequence[Newest]) -> list[int]:
+    return signals_for(target, hrad_inputs(target, newest))
 
 
 def signals_for(target: Target, inputs: torch.Tensor | np.ndarray) -> list[int]:

@@ -49,6 +49,12 @@ class Device(NamedTuple):
         pinned_apart = self.cores and other.cores and set(self.cores).isdisjoint(other.cores)
         return not set(self.torch_names).isdisjoint(other.torch_names) and not pinned_apart
 
+    def free_bytes(self) -> int:
+        """On a CPU, half of all the memory: what is free there depends on the files that were last read."""
+        if self.torch_name.startswith("cuda"):
+            return sum(torch.cuda.mem_get_info(name)[0] for name in self.torch_names)
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
     def hardware(self) -> str:
         if self.torch_name.startswith("cuda"):
             return torch.cuda.get_device_name(self.torch_name)

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from ...sim.support.errors import InputError
-from ..runners.base import Runner
+from ..runners.base import Feed, Runner
 from ..runners.cuda import graphs
 from ..runners.cuda.calls import gpu_uuid, on_default_streams, release_cached_memory
 from ..runners.lean import runner as lean
@@ -18,6 +18,7 @@ from .spreading import DeviceMap, spread, weight_bytes
 from .weights import pretrained, with_random_weights, without_weights
 
 DTYPES = ("auto", "bfloat16", "float16", "float32", "float64")
+INT8 = "int8"
 _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _LEAN_DEVICE_TYPES = ("cpu", "cuda")
 _ROLLBACK_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
@@ -47,6 +48,7 @@ class ModelSpec(NamedTuple):
     dtype: str
     stock: bool
     random_weights: bool = False
+    int8: bool = False  # its weights are rounded to 8 bits, after they are loaded in `dtype`
     urgent: bool = False  # its kernels go first on a GPU that it shares
     taken: tuple[tuple[str, int], ...] = ()  # the bytes that the other model needs on each of its GPUs
 
@@ -57,7 +59,6 @@ class ModelInfo(NamedTuple):
     vocab_size: int
     feature_size: int  # of H-RAD's input
     context_limit: int
-    tree_span: int
     kv_bytes_per_token: int
     end_tokens: frozenset[int]
     unapplied: dict[str, Any]  # generation_config settings that the engine does not apply
@@ -96,12 +97,13 @@ def _load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
         stays_mapped = spec.device.is_cpu or _is_lean(config, spec)
         with on_default_streams(spec.device.torch_names):
             model = pretrained(source, spec.dtype, None if stays_mapped else devices)
-    dtype = parse_dtype(model.dtype)
+    dtype = INT8 if spec.int8 else parse_dtype(model.dtype)
     runner = _runner_for(model.eval().requires_grad_(False), spec, devices)
     release_cached_memory()
     # This pass also compiles the tuned kernels or captures the graphs, so that no request pays for it.
-    logits, features = runner.forward([0], features=True)
-    runner.truncate(0)
+    cache = runner.open()
+    logits, features = runner.forward([Feed(cache, [0])], features=True)
+    cache.truncate(0)
     assert features is not None
     generation = model.generation_config
     end_tokens = None if spec.random_weights else generation.eos_token_id
@@ -111,7 +113,6 @@ def _load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
         vocab_size=logits.shape[-1],
         feature_size=features.shape[-1] + runner.embedding.shape[-1],
         context_limit=runner.context_limit,
-        tree_span=runner.tree_span,
         kv_bytes_per_token=runner.kv_bytes_per_token,
         end_tokens=frozenset([end_tokens] if isinstance(end_tokens, int) else end_tokens or ()),
         unapplied={
@@ -129,8 +130,14 @@ def _runner_for(model: Any, spec: ModelSpec, devices: DeviceMap) -> Runner:
     if not spec.stock and device.is_cpu and model.dtype == torch.bfloat16:
         from ..runners.cpu import llama  # numba is slow to import, and most set-ups never need it
 
-        if llama.covers(model):
-            return llama.TunedLlama(model, threads=len(device.cores))
+        if llama.covers(model, spec.int8):
+            return llama.TunedLlama(model, len(device.cores), spec.int8)
+    if spec.int8:
+        from ..runners.cpu.int8 import round_to_int8
+
+        round_to_int8(model)
+        _choose_expert_kernel(model)
+        return stock_runner(model, name)
     # A graph cannot span GPUs. A model that large takes longer to read its weights than to launch kernels.
     has_graphs = torch.device(device.torch_name).type in graphs.DEVICE_TYPES and not device.more_gpus
     if _is_lean(model.config, spec):

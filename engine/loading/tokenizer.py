@@ -1,7 +1,7 @@
 """Text in and out: the pair's shared tokenizer, chat templates and streaming."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -33,6 +33,14 @@ class Tokenizer:
         draft_tokenizer = _load(draft) if draft and draft != target else None
         if draft and self._tokenizer is not None and draft_tokenizer is not None:
             _require_same_ids(self._tokenizer.get_vocab(), draft_tokenizer.get_vocab(), target, draft)
+
+    @property
+    def writes_text(self) -> bool:
+        return self._tokenizer is not None
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self.writes_text and bool(self._tokenizer.chat_template)
 
     def encode(self, prompt: Prompt, raw: bool) -> list[int]:
         """Text becomes a user's message in the chat template, unless `raw` or the model has none."""
@@ -100,20 +108,32 @@ class Tokenizer:
 
 
 class TextStream:
-    """Passes on text as tokens arrive, holding back a character whose bytes are still incomplete."""
+    """Passes on text as tokens arrive. It holds back incomplete bytes, and what may begin a stop string."""
 
-    def __init__(self, tokenizer: Tokenizer, on_text: Callable[[str], None]) -> None:
-        self.tokenizer = tokenizer
-        self.on_text = on_text
+    def __init__(
+        self, tokenizer: Tokenizer, on_text: Callable[[str], None], stop: Collection[str] = ()
+    ) -> None:
+        self.tokenizer, self.on_text, self.stop = tokenizer, on_text, stop
         self.sent = 0
 
     def update(self, token_ids: list[int], final: bool = False) -> None:
         text = self.tokenizer.decode(token_ids)
-        if not final:
+        if final:
+            text = before_stop(text, self.stop)
+        else:
             text = text.rstrip(_REPLACEMENT)
+            first = max(self.sent, len(text) - max(map(len, self.stop), default=0))
+            held = (
+                at for at in range(first, len(text)) if any(one.startswith(text[at:]) for one in self.stop)
+            )
+            text = text[: next(held, None)]
         if len(text) > self.sent:
             self.on_text(text[self.sent :])
             self.sent = len(text)
+
+
+def before_stop(text: str, stop: Collection[str]) -> str:
+    return text[: min((text.index(one) for one in stop if one in text), default=None)]
 
 
 def _load(source: ModelSource) -> Any:

@@ -1,6 +1,7 @@
 """Measuring a loaded pair.
 
-- `timing`: the costs of its passes
+- `timing`, `batch_timing`: the costs of its passes, for one request and for many
+- `stand_ins`: what those are timed on
 - `recording`, `recording_store`: its acceptance traces, and their cache on disk
 - `profiling`: both, with H-RAD, as a profile
 - `turns`: several methods timed in turns

@@ -19,7 +19,7 @@ from ...sim.methods.settings import Settings
 from ...sim.sampling import Sampling
 from ...sim.support.progress import Progress
 from ..api import Engine
-from ..decoding.round_loop import Request
+from ..decoding.sequence import Request
 from ..hrad.network import Hrad
 
 _PROMPTS, _ANSWER = ([5, 9, 3, 17], [7], [40, 2, 2]), 40

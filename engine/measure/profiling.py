@@ -17,7 +17,7 @@ from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
 from ...sim.support.files import now, slug
 from ...sim.support.progress import Progress
-from ..decoding.round_loop import Request
+from ..decoding.sequence import Request
 from ..hrad.network import Hrad
 from ..hrad.training import Trained, train_hrad
 from ..workers.pair import WorkerPair

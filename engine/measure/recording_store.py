@@ -4,7 +4,7 @@ A greedy answer and lookahead's passes depend on the target alone, so they serve
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,12 @@ from ...sim.acceptance.recorded import Trace
 from ...sim.methods.lookahead import LookaheadShape
 from ...sim.methods.settings import Settings
 from ...sim.support.files import write_atomically
-from ..decoding.round_loop import Decoding, Request
+from ..decoding import sequence
+from ..decoding.batch import Batch
+from ..decoding.sequence import Request
 from ..workers.pair import WorkerPair
 from .checkpoint import Checkpoint, digest
-from .recording import Answer, Recording, batches, record, with_signals
+from .recording import Answer, Recording, record_each, record_known, with_signals
 
 
 class Recorder:
@@ -30,22 +32,20 @@ class Recorder:
         self._pair = *self._target, setup.draft, setup.draft_dtype, setup.draft_backend
 
     def record(self, requests: Sequence[Request], report: Callable[[int], None]) -> None:
-        """Make the recordings that are missing, and `report` how many there are before each batch."""
-        unanswered: list[Request] = []
-        answered: list[Request] = []
-        for request in requests:
-            if self._answer(request) is None:
+        """Make the recordings that are missing, and `report` how many there are as they come."""
+        missing = [one for one in requests if self._answer(one) is None or self._trace(one) is None]
+        done, unanswered = len(requests) - len(missing), []
+        report(done)
+        for request in missing:
+            if request.sampling.greedy and (answer := self._answer(request)):
+                self._save(request, record_known(self.models, request, answer))
+                report(done := done + 1)
+            else:
                 unanswered.append(request)
-            elif self._trace(request) is None:
-                (answered if request.sampling.greedy else unanswered).append(request)
-        done = len(requests) - len(unanswered) - len(answered)
-        for group in (unanswered, answered):
-            for batch in batches(self.models, group):
-                report(done)
-                known = [answer for one in batch if group is answered and (answer := self._answer(one))]
-                for request, recording in zip(batch, record(self.models, batch, known), strict=True):
-                    self._save(request, recording)
-                done += len(batch)
+        with closing(record_each(self.models, unanswered)) as recordings:
+            for index, recording in recordings:
+                self._save(unanswered[index], recording)
+                report(done := done + 1)
 
     def recording(self, request: Request) -> Recording:
         """The recording of a request, with the signals of the H-RAD that is loaded now."""
@@ -58,9 +58,9 @@ class Recorder:
     def passes(self, request: Request, shape: LookaheadShape) -> Passes:
         def decode() -> Passes:
             schedule = Settings(method="lookahead", **shape._asdict()).schedule
-            decoding = Decoding(self.models, request, schedule, ())
-            decoding.decode(lambda tokens: None)
-            return Passes.of(decoding.run, shape)
+            decoded = sequence.Sequence(self.models, request, schedule)
+            Batch.of(decoded).run_to_end()
+            return Passes.of(decoded.run, shape)
 
         return Checkpoint(self.folder).step(f"passes-{digest(self._target, request, shape)}", Passes, decode)
 

@@ -11,24 +11,21 @@ import numpy as np
 
 from ...sim.costs.padding import WIDTHS, step_end
 from ...sim.costs.tables import Costs, Footprint, LatencyTable
-from ...sim.methods.base import USE_CONFIDENCE
-from ...sim.methods.pearl import Pearl
-from ...sim.methods.sps import Sps
 from ...sim.profiles.profile import Timings
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
 from ...sim.support.progress import Progress, silent
-from ..decoding.verification import Key, Proposal
-from ..drafters.model import Drafter
-from ..hrad.inference import signals
+from ..decoding.round_loop import resample
+from ..decoding.verification import Key
+from ..drafters.model import ModelDrafter
+from ..hrad.inference import Newest, signals
+from ..workers.draft import Draft
 from ..workers.pair import WorkerPair
-from ..workers.target import Target
+from ..workers.target import Check, Rejection, Target
 from ..workers.worker import Call, finish
 from .energy import joules_since, joules_used
+from .stand_ins import DRAFT_STEPS, StandIns
 
-_STEPS = 3  # draft steps in one timed call
-_LANES = Pearl(gamma=_STEPS + 1)
-_ONE_STEP = Sps(gamma=1)
 _BACKGROUND_WIDTH = 4
 _KEY = Key(0, 0)
 # A serial method's draft step reads one token, or two after a bonus token.
@@ -92,10 +89,13 @@ def measure_costs(
 ) -> Timings:
     """Latency tables for these contexts, as far as both models can hold them."""
     bench = Bench(models, contexts, sampling, grid)
-    with models.guarded():
-        for share in bench.steps():
-            progress("Timing passes", int(share * grid.repeats), grid.repeats)
-        footprints = bench.footprints() if grid.side_by_side and meter_power else models.footprints
+    try:
+        with models.guarded():
+            for share in bench.steps():
+                progress("Timing passes", int(share * grid.repeats), grid.repeats)
+            footprints = bench.footprints() if grid.side_by_side and meter_power else models.footprints
+    finally:
+        models.release([bench.cache])
     sweeps = [bench.costs(footprints, [sweep]) for sweep in bench.sweeps]
     on_all_cores = [costs for sweep in bench.sweeps if (costs := bench.all_cores_costs([sweep]))]
     return Timings(bench.costs(footprints), sweeps, bench.all_cores_costs(), on_all_cores)
@@ -108,7 +108,7 @@ class Bench:
         self, models: WorkerPair, contexts: Sequence[int], sampling: Sampling, grid: TimingGrid
     ) -> None:
         widths = [width for width in grid.widths if 2 * width <= models.context_limit]
-        longest = models.context_limit - max(*widths, _BACKGROUND_WIDTH, _STEPS + 1)
+        longest = models.context_limit - max(*widths, _BACKGROUND_WIDTH, DRAFT_STEPS + 1)
         if longest < 2:
             raise InputError(
                 f"A context of {models.context_limit} tokens is too short to time. Use other models."
@@ -121,14 +121,14 @@ class Bench:
             all_cores=grid.all_cores and bool(models.all_cores),
         )
         self.models, self.sampling = models, sampling
-        self.most_slots = self.contexts[-1] + _STEPS * max(self.grid.lanes)
+        self.most_slots = self.contexts[-1] + DRAFT_STEPS * max(self.grid.lanes)
         self.sweeps: list[Samples] = []
-        self.vocab_size = min(models.target_info.vocab_size, models.draft_info.vocab_size)
-        self.rng = np.random.default_rng(0)
+        self.stand_ins = StandIns(models, sampling)
+        (self.cache,) = self.stand_ins.caches
 
-    def steps(self, cached: int = 0) -> Iterator[float]:
-        """Time a few cells at each step, and yield the share that is done. `cached` slots need no prefill."""
-        self._prefill(cached)
+    def steps(self) -> Iterator[float]:
+        """Time a few cells at each step, and yield the share that is done."""
+        self._warm_up()
         yield 0.0
         grid, done = self.grid, 0
         total = grid.repeats * len(self.contexts) * max(len(grid.widths), len(grid.lanes))
@@ -181,7 +181,7 @@ class Bench:
         rows = defaultdict(list)  # contexts that are padded alike share a row
         for context in self.contexts:
             rows[step_end(context, self.min_spans[model])].append(context)
-        name, steps = model + placement, _STEPS if model == "draft" else 1
+        name, steps = model + placement, DRAFT_STEPS if model == "draft" else 1
         alone, side_by_side = (
             [
                 [typical(*((name, context, size, together) for context in row)) / steps for size in sizes]
@@ -206,27 +206,23 @@ class Bench:
             _metered(draft, models.draft_info.gpu_uuids, self._lanes),
         )
 
-    def _prefill(self, cached: int) -> None:
-        models, sampling, text = self.models, self.sampling, self._tokens(self.contexts[-1])
-        vocab_size = models.target_info.vocab_size
-        finish(
-            models.target.submit(Target.begin, text, sampling, 0, models.has_hrad, cached),
-            models.draft.submit(Drafter.begin, text, sampling, 0, vocab_size, (), cached),
-        )
+    def _warm_up(self) -> None:
+        """The first calls warm caches and allocators."""
+        models = self.models
         models.reserve(self.contexts[0] - 1, self.most_slots)
-        self._rewind_draft()
-        finish(self._pass(_BACKGROUND_WIDTH), self._lanes(2))  # the first calls warm caches and allocators
-        if not sampling.greedy:
-            models.resample(0, 0, _KEY)
+        self.stand_ins.move_to(self.contexts[-1])
+        with_features = models.target.submit(Target.verify, self.stand_ins.checks(_BACKGROUND_WIDTH), True)
+        finish(with_features, self._lanes(2))
+        if not self.sampling.greedy:
+            self._resample()
         if self.grid.all_cores:
             with models.on_all_cores():  # which may compile the kernels for several threads
                 finish(self._pass(_BACKGROUND_WIDTH))
                 finish(self._lanes(2))
 
     def _sweep(self, context: int) -> Iterator[None]:
-        self.context, text, side_by_side = context, self._tokens(context), self.grid.side_by_side
-        finish(self.models.target.submit(_set_text, text), self.models.draft.submit(_set_text, text))
-        self._rewind_draft()
+        self.context, side_by_side = context, self.grid.side_by_side
+        self.stand_ins.move_to(context)
         for index, (width, lanes) in enumerate(zip_longest(self.grid.widths, self.grid.lanes)):
             # In a round each model starts after the other has run, from rest and with cold caches.
             if lanes:
@@ -280,34 +276,28 @@ class Bench:
         """What a round does besides its passes, with the cold caches that follow them."""
         if not self.sampling.greedy:
             start = time.perf_counter()
-            self.models.target.submit(Target.accepts, 0, Proposal(0, 1.0, 1.0, 0.0), _KEY).result()
+            self.models.target.submit(Target.chances, [(self.cache, 0, 0)]).result()
             tested = time.perf_counter()
-            self.models.resample(0, 0, _KEY)
+            self._resample()
             self.samples["accept test"].append(tested - start)
             self.samples["resample"].append(time.perf_counter() - tested)
         if self.models.has_hrad:
-            hrad = self.models.target.submit(signals, self._tokens(1))
+            hrad = self.models.target.submit(signals, [Newest(self.cache, 0, 0)])
             finish(hrad)
             self.samples["hrad"].append(hrad.span.duration)
-        rollback = self.models.draft.submit(Drafter.commit, [], -1)
+        rollback = self.models.draft.submit(Draft.roll_back, [(self.cache, self.context, -1)])
         finish(rollback)
         self.samples["rollback"].append(rollback.span.duration)
-        self._rewind_draft()
+        self.stand_ins.rewind_draft()
 
-    def _rewind_draft(self) -> None:
-        """Leave the draft at a known branch point, so that a timed call is lane steps alone."""
-        self.models.draft.submit(Drafter.commit, [], None).result()
-        self.models.draft.submit(Drafter.draft_trunk, _ONE_STEP, USE_CONFIDENCE).result()
+    def _resample(self) -> None:
+        resample(self.models, ModelDrafter(self.models), [Rejection(self.cache, 0, _KEY, None)])
 
     def _pass(self, width: int = _BACKGROUND_WIDTH) -> Call[Any]:
-        trunk = [Proposal(token, 1.0, 1.0, 0.0) for token in self._tokens(width - 1)]
-        return self.models.target.submit(_verify, trunk)
+        return self.models.target.submit(_verify, self.stand_ins.checks(width))
 
     def _lanes(self, lanes: int = 1) -> Call[Any]:
-        return self.models.draft.submit(Drafter.branch, _LANES, 0, lanes)
-
-    def _tokens(self, count: int) -> list[int]:
-        return self.rng.integers(self.vocab_size, size=count).tolist()
+        return self.stand_ins.lanes(lanes)
 
 
 def _with_steps(sizes: Sequence[int]) -> list[int]:
@@ -330,17 +320,12 @@ def _metered(footprint: Footprint, gpus: Sequence[str | None], work: Callable[[]
     return footprint.model_copy(update={"busy_watts": busy, "idle_watts": idle, "watts_source": "measured"})
 
 
-def _set_text(model: Target | Drafter, text: list[int]) -> None:
-    """Runs in a worker: move to another context length without paying for a prefill."""
-    model.text = text
-    model.runner.resize_for_timing(len(text))
-
-
-def _verify(target: Target, trunk: list[Proposal]) -> None:
-    """Runs in a worker: a pass without hidden states, as `ar` makes it. The prefill's stay, for H-RAD."""
-    features, target.uses_hrad = target.features, False
-    target.verify([], trunk)
-    target.features = features
+def _verify(target: Target, checks: list[Check]) -> None:
+    """Runs in a worker: a pass without hidden states, as `ar` makes it. The earlier ones stay, for H-RAD."""
+    cache = checks[0].reading.cache
+    features = target.outputs[cache].features
+    target.verify(checks, False)
+    target.outputs[cache] = target.outputs[cache]._replace(features=features)
 
 
 def _typical_of(sweeps: Sequence[Samples], *keys: Any) -> float:

@@ -1,143 +1,156 @@
-"""A language model with a cache that can branch and roll back."""
+"""A language model that reads a batch of sequences, each with a cache that can branch and roll back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ...sim.acceptance.recorded import UNLIMITED
 from .cuda.calls import Stopwatch, send
+from .paging import Cache, Store, TensorStore
 from .rotary import rope_settings
-from .tree import Path, TokenTree
 
 FEATURE_LAYERS = 4
 # Rotary embeddings whose frequencies do not change with the length of the text.
 FIXED_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 
 
-class Output(NamedTuple):
-    logits: torch.Tensor  # [outputs, vocab], float32 or wider
-    features: torch.Tensor | None  # [outputs, the last FEATURE_LAYERS hidden states side by side]
+class Feed(NamedTuple):
+    """One sequence's part in a pass."""
+
+    cache: Cache
+    tokens: Sequence[int] | torch.Tensor
+    parents: Sequence[int] | None = None  # the slot that each token continues; by default, the one before
+    outputs: int = 1  # of the last tokens
 
 
-class SetAside(NamedTuple):
-    """The slots of a request that is waiting for its turn."""
+class Rows(NamedTuple):
+    """A feed once its tokens have slots."""
 
+    cache: Cache
     first: int
-    parents: list[int]
-    entries: Any
+    end: int
+    outputs: int
+
+    @property
+    def size(self) -> int:
+        return self.end - self.first
+
+    @property
+    def positions(self) -> list[int]:
+        return self.cache.tree.positions[self.first : self.end]
+
+    @property
+    def places(self) -> np.ndarray:
+        return self.cache.places(self.first, self.end)
+
+    @property
+    def visible(self) -> np.ndarray:
+        """[rows, slots up to `end`]"""
+        return self.cache.tree.visibility(self.first, self.end)
+
+
+class Output(NamedTuple):
+    logits: torch.Tensor  # [every feed's outputs, vocab], float32 or wider
+    features: torch.Tensor | None  # [the same, the last FEATURE_LAYERS hidden states side by side]
+
+    @classmethod
+    def joined(cls, outputs: Sequence["Output"]) -> "Output":
+        if len(outputs) == 1:
+            return outputs[0]
+        features = [one.features for one in outputs if one.features is not None]
+        return cls(torch.cat([one.logits for one in outputs]), torch.cat(features) if features else None)
 
 
 class Runner(ABC):
     backend: str
     kv_bytes_per_token: int
-    # A tree of up to this many slots runs in one pass. A larger one runs token by token.
-    tree_span: int
+    store: Store
     min_span = 0  # of its padded passes, if it pads them
 
     def __init__(self, model: Any) -> None:
-        self.tree = TokenTree()
         self.embedding: torch.Tensor = model.get_input_embeddings().weight
         self.context_limit = _context_limit(model.config.get_text_config())
         self.stopwatch = Stopwatch(self.embedding.device)
 
-    def __len__(self) -> int:
-        return len(self.tree)
+    def open(self, prompt_tokens: int = 0) -> Cache:
+        """An empty cache. Some models rotate a prompt by its whole length, even if it comes in chunks."""
+        return Cache(self.store, prompt_tokens)
 
-    def forward(
-        self,
-        tokens: Sequence[int] | torch.Tensor,
-        parents: Sequence[int] | None = None,
-        outputs: int = 1,
-        features: bool = False,
-    ) -> Output:
-        """Read `tokens` into new slots, and return the outputs of the last few.
-
-        `parents` holds the slot that each token continues. By default each continues the slot before it.
-        """
-        first = len(self)
-        self.tree.append(range(first - 1, first + len(tokens) - 1) if parents is None else parents)
+    def forward(self, feeds: Sequence[Feed], features: bool = False) -> Output:
+        """Read each feed's tokens into new slots of its cache, in one pass where the model allows."""
+        batch, device = [], self.embedding.device
+        for cache, tokens, parents, outputs in feeds:
+            first = len(cache)
+            cache.append(range(first - 1, first + len(tokens) - 1) if parents is None else parents)
+            batch.append(Rows(cache, first, len(cache), outputs))
+        if any(isinstance(feed.tokens, torch.Tensor) for feed in feeds):
+            joined = torch.cat([send(feed.tokens, device) for feed in feeds])
+        else:
+            joined = send(list(chain.from_iterable(feed.tokens for feed in feeds)), device)
         # The other model's table may be longer. A stand-in only makes the next proposal a poor one.
-        known = send(tokens, self.embedding.device).clamp(max=len(self.embedding) - 1)
+        known = joined.clamp(max=len(self.embedding) - 1)
         with self.stopwatch.lap():
-            return self._forward(known, first, outputs, features)
-
-    def read_prefix(self, prefix: Sequence[int]) -> None:
-        """Start anew with all of a prompt but its last token, for several requests to share."""
-        self.truncate(0)
-        if prefix:
-            self.forward(prefix)
-
-    def truncate(self, length: int) -> None:
-        """Roll back to the first `length` slots."""
-        self._keep(Path(min(length, len(self)), []))
-        self.tree.truncate(length)
-
-    def keep_path(self, slot: int) -> None:
-        """Keep only the sequence that ends at `slot`. Only the entries past the shared prefix move."""
-        path = self.tree.path(slot)
-        self._keep(path)
-        self.tree.truncate(path.shared)
-        self.tree.append(range(path.shared - 1, path.length - 1))
-
-    def set_aside(self, first: int) -> SetAside:
-        """A copy of the slots from `first` on, in the host's memory."""
-        return SetAside(first, self.tree.parents[first:], self._copy(first))
-
-    def put_back(self, slots: SetAside) -> None:
-        """Replace whatever follows the shared slots with those that were set aside."""
-        self.truncate(slots.first)
-        self.tree.append(slots.parents)
-        self._paste(slots.first, slots.entries)
-
-    def resize_for_timing(self, length: int) -> None:
-        """Become a sequence of any length held before. Its entries may be stale, which costs the same."""
-        self._keep(Path(length, []))
-        self.tree.truncate(0)
-        self.tree.append(range(-1, length - 1))
+            return self._forward(known, batch, features)
 
     def use_threads(self, count: int) -> None:  # noqa: B027
         """Follow a change in the worker's cores. A runner on torch's threads has nothing to do."""
 
-    def reserve(self, shortest: int, longest: int) -> None:  # noqa: B027
-        """Get ready for passes after this many slots. It may spoil the entries past the first `shortest`."""
+    def reserve(self, shortest: int, longest: int) -> None:
+        """Get ready for passes with this many slots in the store, so that none of them waits for memory."""
+        self.store.hold(longest)
 
     def close(self) -> None:  # noqa: B027
         """Release what must not be left to the garbage collector."""
 
     @abstractmethod
-    def _forward(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
-        """Run the tokens that the tree holds from slot `first` on."""
-
-    @abstractmethod
-    def _keep(self, path: Path) -> None:
-        """Make the cache hold just the slots of `path`, in order."""
-
-    @abstractmethod
-    def _copy(self, first: int) -> Any:
-        """The cache's entries from slot `first` on."""
-
-    @abstractmethod
-    def _paste(self, first: int, entries: Any) -> None:
-        """Write them back, to a cache that ends at `first`."""
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+        """`tokens` are those of all the rows, end to end."""
 
 
 class StaticRunner(Runner):
     """A runner that can also make a pass of fixed shape, as a CUDA graph needs."""
 
-    @property
-    @abstractmethod
-    def _capacity(self) -> int:
-        """The slots that the cache can hold without moving."""
+    store: TensorStore
+    # One mask may span this many places. A larger tree runs token by token.
+    tree_span: int = UNLIMITED
 
-    @abstractmethod
-    def _make_static(self, capacity: int) -> None:
-        """Move the cache to a block of this many slots."""
+    def _store_grew(self) -> None:
+        """Its tensors have moved."""
 
     @abstractmethod
     def _static_pass(self, inputs: torch.Tensor, visible: torch.Tensor) -> Output:
-        """Every row's outputs, for `inputs` of tokens, positions and slots. It reads nothing on the host."""
+        """Every row's outputs, for `inputs` of tokens, positions and places. It reads nothing on the host."""
+
+
+def in_chunks(batch: Sequence[Rows], most: int) -> Iterator[list[Rows]]:
+    """The same rows in order, in nearly equal passes of at most this many."""
+    total = sum(rows.size for rows in batch)
+    size = -(-total // -(-total // most))
+    chunk: list[Rows] = []
+    room = size
+    for cache, first, end, outputs in batch:
+        while first < end:
+            cut = min(end, first + room)
+            chunk.append(Rows(cache, first, cut, max(0, cut - max(first, end - outputs))))
+            first, room = cut, room - (cut - first)
+            if not room:
+                yield chunk
+                chunk, room = [], size
+    if chunk:
+        yield chunk
+
+
+def output_rows(batch: Sequence[Rows]) -> np.ndarray:
+    """Which of a pass's rows are its outputs."""
+    wanted, end = list[int](), 0
+    for rows in batch:
+        end += rows.size
+        wanted += range(end - rows.outputs, end)
+    return np.array(wanted, np.int64)
 
 
 def has_plain_attention(config: Any) -> bool:

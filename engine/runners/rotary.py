@@ -46,11 +46,11 @@ class Rotary:
         ]
 
     @contextmanager
-    def assuming(self, length: int | None) -> Iterator[None]:
-        """Rotate as in a text of this length. With None, each token is the last of its own text."""
+    def assuming(self, length: int, grows: bool = False) -> Iterator[None]:
+        """Rotate as in a text of this length. If it `grows`, each later token is the last of its own text."""
         forwards = [module.forward for module in self.modules]
         for module, forward in zip(self.modules, forwards, strict=True):
-            module.forward = partial(self._angles, forward, length)
+            module.forward = partial(self._angles, forward, length, grows)
         try:
             yield
         finally:
@@ -60,7 +60,8 @@ class Rotary:
     def _angles(
         self,
         forward: Callable[..., Angles],
-        length: int | None,
+        length: int,
+        grows: bool,
         x: torch.Tensor,
         position_ids: torch.Tensor,
         *args: Any,
@@ -72,9 +73,9 @@ class Rotary:
             with_end = torch.cat([positions.clamp(max=length - 1), start + length - 1], dim=-1)
             return _each(lambda table: table[..., :-1, :], forward(x, with_end, *args, **kwargs))
 
-        if length is not None:
+        if not grows:
             return in_text_of(length, position_ids)
-        own = (position_ids.flatten(0, -2)[0] + 1).clamp(min=self.switch).tolist()
+        own = (position_ids.flatten(0, -2)[0] + 1).clamp(min=max(length, self.switch)).tolist()
         lengths, counts = zip(*((one, len(list(run))) for one, run in groupby(own)), strict=True)
         parts = map(in_text_of, lengths, position_ids.split(list(counts), dim=-1))
         return _each(lambda *tables: torch.cat(tables, dim=-2), *parts)

@@ -1,15 +1,15 @@
 """Stock models whose rotary angles change with the length of the text, run as `generate` runs them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from .base import Output, Runner, SetAside
+from .base import Output, Rows, Runner
 from .cuda.calls import send
+from .paging import Cache, TensorStore
 from .rotary import Rotary, switch_length
 from .stock import StockRunner
-from .tree import ROOT, Path, TokenTree
 
 # Their `generate` drops its cache at the switch, if the config names that length at its top level.
 _REREADING_FAMILIES = ("phi3", "phi4_multimodal", "phimoe")
@@ -33,36 +33,58 @@ class ScaledRopeRunner(StockRunner):
     """A prompt is rotated for its whole length, and each later token for the text that it ends."""
 
     def __init__(self, model: Any, name: str, rotary: Rotary) -> None:
-        self.rotary, self.unread = rotary, 0  # tokens of the prompt that a later pass will read
+        self.rotary = rotary
         super().__init__(model, name)
 
-    def read_prefix(self, prefix: Sequence[int]) -> None:
-        self.unread = 1
-        try:
-            super().read_prefix(prefix)
-        finally:
-            self.unread = 0
+    def _groups(self, batch: Sequence[Rows]) -> list[list[Rows]]:
+        return [[rows] for rows in batch]  # a pass has one set of angles
 
-    def _forward(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
-        is_prompt = self.tree.parents[first] == ROOT
-        with self.rotary.assuming(len(tokens) + self.unread if is_prompt else None):
-            return super()._forward(tokens, first, outputs, features)
+    def _run_group(self, tokens: torch.Tensor, group: Sequence[Rows], features: bool) -> Output:
+        with self.rotary.assuming(group[0].cache.prompt_tokens, grows=True):
+            return super()._run_group(tokens, group, features)
 
 
-class _Side(StockRunner):
-    """The first slots of another runner's tree, all rotated for one side of the switch."""
+class _TwoSidedCache(Cache):
+    """A tree with its tokens. Each side holds the tree's first slots, rotated for one side of the switch."""
 
-    def __init__(self, model: Any, name: str, rotary: Rotary, length: int) -> None:
-        super().__init__(model, name)
-        self.rotary, self.length = rotary, length
-        self.most_slots = 0
+    sides: list[Cache]
+    tokens: torch.Tensor  # by slot
 
-    def catch_up(self, tree: TokenTree, tokens: torch.Tensor, outputs: int, features: bool) -> Output:
-        first = len(self)
-        self.tree.append(tree.parents[first:])
-        self.most_slots = max(self.most_slots, len(self))
-        with self.rotary.assuming(self.length):
-            return self._forward(tokens[first:], first, outputs, features)
+    def truncate(self, length: int) -> None:
+        super().truncate(length)
+        self.tokens = self.tokens[:length]
+        for side in self.sides:
+            side.truncate(length)
+
+    def keep_path(self, slot: int) -> None:
+        path = self.tree.path(slot)
+        self.tokens = torch.cat([self.tokens[: path.shared], self.tokens[path.branch]])
+        for side in self.sides:
+            if held := [slot for slot in path.branch if slot < len(side)]:
+                side.keep_path(held[-1])
+            else:
+                side.truncate(path.shared)
+        super().keep_path(slot)
+
+    def fork(self) -> Self:
+        copy = super().fork()
+        copy.sides, copy.tokens = [side.fork() for side in self.sides], self.tokens
+        return copy
+
+    def set_aside(self) -> None:
+        for side in self.sides:
+            side.set_aside()
+
+    def put_back(self) -> None:
+        super().put_back()
+        for side in self.sides:
+            side.put_back()
+
+    def resize_for_timing(self, length: int) -> None:
+        super().resize_for_timing(length)
+        self.tokens = torch.cat([self.tokens, self.tokens.new_zeros(length)])[:length]
+        for side in self.sides:  # or else a timed pass would read the text
+            side.resize_for_timing(length)
 
 
 class RereadingRunner(Runner):
@@ -76,65 +98,39 @@ class RereadingRunner(Runner):
 
     def __init__(self, model: Any, name: str, rotary: Rotary) -> None:
         super().__init__(model)
-        self.switch = rotary.switch
-        self.sides = [_Side(model, name, rotary, length) for length in (self.switch, self.context_limit)]
-        self.kv_bytes_per_token, self.tree_span = self.sides[0].kv_bytes_per_token, self.sides[0].tree_span
-        self.tokens = torch.zeros(0, dtype=torch.int64, device=self.embedding.device)  # by slot
-        self.shared = 0  # slots that serve several requests
+        self.rotary, self.sides = rotary, [StockRunner(model, name) for _ in range(2)]
+        self.kv_bytes_per_token = self.sides[0].kv_bytes_per_token
+        self.store = TensorStore()  # which only counts blocks: the sides have the entries
 
-    def read_prefix(self, prefix: Sequence[int]) -> None:
-        super().read_prefix(prefix)
-        self.shared = len(prefix)
+    def open(self, prompt_tokens: int = 0) -> Cache:
+        cache = _TwoSidedCache(self.store, prompt_tokens)
+        cache.sides = [side.open() for side in self.sides]
+        cache.tokens = torch.zeros(0, dtype=torch.int64, device=self.embedding.device)
+        return cache
 
-    def resize_for_timing(self, length: int) -> None:
-        self.tokens = torch.cat([self.tokens, self.tokens.new_zeros(length)])[:length]
-        self.tree.truncate(0)
-        self.tree.append(range(-1, length - 1))
-        for side in self.sides:
-            if length <= side.most_slots:
-                side.resize_for_timing(length)
-            else:
-                side.truncate(min(side.tree.spine, length - 1))
-        for timed in map(self._side_for, (length, length + 1)):
-            if len(timed) < length:  # or else a timed pass would read the text
-                timed.catch_up(self.tree, self.tokens, 1, False)
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+        parts = zip(tokens.split([rows.size for rows in batch]), batch, strict=True)
+        return Output.joined([self._read(own, rows, features) for own, rows in parts])
 
-    def _forward(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
-        self.tokens = torch.cat([self.tokens, tokens])
-        is_long = [position >= self.switch for position in self.tree.positions[-outputs:]]
-        found = [
-            self.sides[side].catch_up(self.tree, self.tokens, outputs, features)
-            for side in sorted(set(is_long))
-        ]
+    def _read(self, tokens: torch.Tensor, rows: Rows, features: bool) -> Output:
+        cache = rows.cache
+        assert isinstance(cache, _TwoSidedCache)
+        cache.tokens = torch.cat([cache.tokens, tokens])
+        lengths = [max(position + 1, cache.prompt_tokens) for position in rows.positions[-rows.outputs :]]
+        is_long = [length > self.rotary.switch for length in lengths]
+        found = [self._catch_up(cache, side, rows.outputs, features) for side in sorted(set(is_long))]
         if len(found) == 1:
             return found[0]
-        (short, long), rows = found, send(is_long, tokens.device)[:, None]
-        logits = torch.where(rows, long.logits, short.logits)
+        (short, long), which = found, send(is_long, tokens.device)[:, None]
+        logits = torch.where(which, long.logits, short.logits)
         if long.features is None or short.features is None:
             return Output(logits, None)
-        return Output(logits, torch.where(rows, long.features, short.features))
+        return Output(logits, torch.where(which, long.features, short.features))
 
-    def _keep(self, path: Path) -> None:
-        self.tokens = torch.cat([self.tokens[: path.shared], self.tokens[path.branch]])
-        self.shared = min(self.shared, path.length)
-        for side in self.sides:
-            if held := [slot for slot in path.branch if slot < len(side)]:
-                side.keep_path(held[-1])
-            else:
-                # Requests that take turns must each pay for reading the prompt again.
-                side.truncate(self._shared_on(side) if path.length == self.shared else path.shared)
-
-    def _copy(self, first: int) -> tuple[torch.Tensor, list[SetAside]]:
-        return self.tokens[first:].cpu(), [side.set_aside(self._shared_on(side)) for side in self.sides]
-
-    def _paste(self, first: int, entries: tuple[torch.Tensor, list[SetAside]]) -> None:
-        tokens, by_side = entries
-        self.tokens = torch.cat([self.tokens, tokens.to(self.tokens.device)])
-        for side, slots in zip(self.sides, by_side, strict=True):
-            side.put_back(slots)
-
-    def _side_for(self, length: int) -> _Side:
-        return self.sides[length > self.switch]
-
-    def _shared_on(self, side: _Side) -> int:
-        return self.shared if side is self._side_for(self.shared) else 0
+    def _catch_up(self, cache: _TwoSidedCache, is_long: bool, outputs: int, features: bool) -> Output:
+        side = cache.sides[is_long]
+        first = len(side)
+        side.append(cache.tree.parents[first:])
+        with self.rotary.assuming(self.context_limit if is_long else self.rotary.switch):
+            rows = Rows(side, first, len(side), outputs)
+            return self.sides[is_long]._forward(cache.tokens[first:], [rows], features)

@@ -1,16 +1,21 @@
 """Run any decoder-only transformers model as it is. This is the fallback, and the oracle for tuned paths."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from ...sim.support.errors import InputError
-from .base import FEATURE_LAYERS, Output, StaticRunner
+from .base import FEATURE_LAYERS, Feed, Output, Rows, StaticRunner, output_rows
 from .cuda.calls import send
-from .kv_cache import InPlaceCache
-from .tree import ROOT, Path
+from .kv_cache import PagedCache, View
+from .paging import TensorStore
+from .tree import ROOT
+
+# Sequences in one pass also multiply with each other's keys, in vain. This bounds that waste.
+_GROUP_SLOTS = 4096
 
 
 class StockRunner(StaticRunner):
@@ -20,103 +25,139 @@ class StockRunner(StaticRunner):
         super().__init__(model)
         self.model = model
         self.config = model.config.get_text_config()
-        self.cache = InPlaceCache()
+        self.store = TensorStore(self._store_grew)
+        self.cache = PagedCache(self.store)
         self.arguments = inspect.signature(model.forward).parameters
         # The argument was renamed within transformers 5, and older releases swallow the new name silently.
         self.cache_argument = "cache" if "cache" in self.arguments else "past_key_values"
-        self.forward([0, 1])
-        if self.cache.get_seq_length() != len(self):
+        self._probe([0, 1])
+        if self.cache.get_seq_length() != 2:
             raise InputError(
                 f"{name} does not keep a key-value cache, so a rejected token cannot be rolled back. "
                 "Use a decoder-only transformer."
             )
-        self.kv_bytes_per_token = self.cache.bytes_per_token
+        self.kv_bytes_per_token = sum(tensor[:, :, 0].nbytes for tensor in self.store.tensors)
         # These local attention patterns go by slot, which is not the position once lanes are interleaved.
         windows = [getattr(self.config, name, None) for name in ("window_size", "attention_chunk_size")]
         self.tree_span = min([self.context_limit, *filter(None, windows)])
         if not self._follows_tree_masks():
             self.tree_span = 0
-        self.truncate(0)
 
-    def _forward(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
-        if self.tree.is_sequence:
-            return self._run(tokens, outputs, features)
-        if len(self) <= self.tree_span:
-            return self._run(tokens, outputs, features, **self._tree_arguments(first))
-        singles = []
-        for slot, token in enumerate(tokens.split(1), first):
-            with self.cache.showing_only(self.tree.path(self.tree.parents[slot])):
-                singles.append(self._run(token, 1, features))
-        logits, states = zip(*singles[-outputs:], strict=True)
-        return Output(torch.cat(logits), torch.cat(states) if features else None)
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+        groups = self._groups(batch)
+        parts = zip(tokens.split([sum(rows.size for rows in group) for group in groups]), groups, strict=True)
+        return Output.joined([self._run_group(own, group, features) for own, group in parts])
+
+    def _groups(self, batch: Sequence[Rows]) -> list[list[Rows]]:
+        """Sequences that can share a pass, as the roots of one tree."""
+        groups: list[list[Rows]] = []
+        room = 0
+        for rows in batch:
+            if rows.end > room:
+                groups.append([])
+                room = min(self.tree_span, _GROUP_SLOTS)
+            groups[-1].append(rows)
+            room -= rows.end
+        return groups
+
+    def _run_group(self, tokens: torch.Tensor, group: Sequence[Rows], features: bool) -> Output:
+        (cache, _, end, outputs), device = group[0], tokens.device
+        written = np.concatenate([rows.places for rows in group])
+        if len(group) == 1 and not cache.tree.is_sequence and end > self.tree_span:
+            return self._token_by_token(tokens, group[0], features)
+        shown: slice | torch.Tensor
+        if len(group) == 1 and (start := cache.start) is not None:
+            shown = slice(start, start + end)
+        else:
+            # The new tokens come last, where a model's own causal mask expects them.
+            shown = send(
+                np.concatenate([*(one.cache.places(0, one.first) for one in group), written]), device
+            )
+        view = View(send(written, device), shown, sum(rows.first for rows in group))
+        if len(group) > 1:
+            return self._run(tokens, view, send(output_rows(group), device), features, **self._masks(group))
+        return self._run(
+            tokens, view, outputs, features, **({} if cache.tree.is_sequence else self._masks(group))
+        )
+
+    def _token_by_token(self, tokens: torch.Tensor, rows: Rows, features: bool) -> Output:
+        """Each token is shown its own text alone, so it needs no mask."""
+        places, singles = rows.cache.places(), []
+        for token, visible in zip(tokens.split(1), rows.visible, strict=True):
+            shown = send(places[visible], tokens.device)
+            singles.append(self._run(token, View(shown[-1:], shown, len(shown) - 1), 1, features))
+        return Output.joined(singles[-rows.outputs :])
 
     def _static_pass(self, inputs: torch.Tensor, visible: torch.Tensor) -> Output:
-        tokens, positions, slots = inputs
-        mask = self._additive(visible)
-        with self.cache.writing_to(slots, visible.shape[1]):
-            return self._run(tokens, len(tokens), True, attention_mask=mask, position_ids=positions[None])
+        tokens, positions, places = inputs
+        view, mask = View(places, slice(visible.shape[1]), 0), self._additive(visible)
+        return self._run(tokens, view, len(tokens), True, attention_mask=mask, position_ids=positions[None])
 
-    def _make_static(self, capacity: int) -> None:
-        self.cache.make_static(capacity)
-
-    @property
-    def _capacity(self) -> int:
-        return 0 if self.cache.block is None else self.cache.block.shape[-2]
-
-    def _keep(self, path: Path) -> None:
-        self.cache.keep(path)
-
-    def _copy(self, first: int) -> list[list[torch.Tensor]]:
-        return [[entry.cpu() for entry in layer.copy_from(first)] for layer in self.cache.filled_layers]
-
-    def _paste(self, first: int, entries: list[list[torch.Tensor]]) -> None:
-        for layer, pair in zip(self.cache.filled_layers, entries, strict=True):
-            layer.update(*(entry.to(layer.device) for entry in pair))
-
-    def _run(self, tokens: torch.Tensor, outputs: int, features: bool, **arguments: Any) -> Output:
+    def _run(
+        self, tokens: torch.Tensor, view: View, outputs: int | torch.Tensor, features: bool, **arguments: Any
+    ) -> Output:
+        """`outputs` is a number of last rows, or which rows."""
         arguments[self.cache_argument] = self.cache
         if "logits_to_keep" in self.arguments:
             arguments["logits_to_keep"] = outputs
+        self.cache.show(view)
         result = self.model(
             input_ids=tokens[None], use_cache=True, output_hidden_states=features, **arguments
         )
-        logits = result.logits[0, -outputs:]
-        logits = logits.to(tokens.device, torch.promote_types(logits.dtype, torch.float32))
+        self.cache.hide()
+
+        def wanted(rows: torch.Tensor) -> torch.Tensor:
+            if isinstance(outputs, int):
+                return rows[0, -outputs:].to(tokens.device)
+            rows = rows[0].to(tokens.device)
+            return rows if len(rows) == len(outputs) else rows[outputs]
+
+        logits = wanted(result.logits)
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if not features:
             return Output(logits, None)
-        states = [state[0, -outputs:].to(tokens.device) for state in result.hidden_states[-FEATURE_LAYERS:]]
-        return Output(logits, torch.cat(states, dim=-1).float())
+        return Output(
+            logits, torch.cat(list(map(wanted, result.hidden_states[-FEATURE_LAYERS:])), -1).float()
+        )
 
-    def _tree_arguments(self, first: int) -> dict[str, Any]:
-        visible, device = self.tree.visibility(first), self.embedding.device
-        positions = np.array(self.tree.positions)
+    def _masks(self, group: Sequence[Rows]) -> dict[str, Any]:
+        device, past = self.embedding.device, sum(rows.first for rows in group)
+        own = np.concatenate([rows.positions for rows in group])
+        positions = np.array([*(at for one in group for at in one.cache.tree.positions[: one.first]), *own])
+        visible, row, column = np.zeros((len(own), len(positions)), bool), 0, 0
+        for rows in group:
+            part, seen = visible[row : row + rows.size], rows.visible
+            part[:, column : column + rows.first] = seen[:, : rows.first]
+            part[:, past + row : past + row + rows.size] = seen[:, rows.first :]
+            row, column = row + rows.size, column + rows.first
         mask: Any = self._additive(send(visible, device))
         # A mask that is passed in bypasses the model's sliding window, so the window goes into the mask.
         if window := getattr(self.config, "sliding_window", None):
-            sliding = self._additive(send(visible & (positions[first:, None] - positions < window), device))
+            sliding = self._additive(send(visible & (own[:, None] - positions < window), device))
             by_layer_type = getattr(self.config, "layer_types", None)
             mask = {"full_attention": mask, "sliding_attention": sliding} if by_layer_type else sliding
-        return {"attention_mask": mask, "position_ids": send(positions[None, first:], device)}
+        return {"attention_mask": mask, "position_ids": send(own[None], device)}
 
     def _additive(self, visible: torch.Tensor) -> torch.Tensor:
         hidden = ~visible[None, None]  # [1, 1, tokens, slots]
         dtype = self.embedding.dtype
         return torch.zeros_like(hidden, dtype=dtype).masked_fill(hidden, torch.finfo(dtype).min)
 
+    def _probe(self, tokens: list[int], parents: list[int] | None = None) -> torch.Tensor:
+        cache = self.open()
+        try:
+            return self.forward([Feed(cache, tokens, parents)]).logits[0]
+        finally:
+            cache.truncate(0)
+
     def _follows_tree_masks(self) -> bool:
         """Whether two lanes in one pass give what they give one after the other."""
         # ALiBi measures distance in slots, whatever the positions are.
         if "position_ids" not in self.arguments or getattr(self.config, "alibi", False):
             return False
-        apart = []
-        for token in (2, 3):
-            self.truncate(0)
-            apart.append(self.forward([1, token]).logits[0])
-        self.truncate(0)
+        apart = [self._probe([1, token]) for token in (2, 3)]
         try:
-            together = self.forward([1, 2, 3], [ROOT, 0, 0]).logits[0]
+            together = self._probe([1, 2, 3], [ROOT, 0, 0])
         except (RuntimeError, ValueError, TypeError, IndexError, AttributeError):
-            self.tree.truncate(0)
-            self.cache = InPlaceCache()
             return False
         return bool((together - apart[1]).norm() <= 0.1 * (apart[0] - apart[1]).norm())

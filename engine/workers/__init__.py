@@ -4,6 +4,6 @@
 - `pair`: both workers, and what is known about them
 - `exclusive`: one call at a time
 - `loaded_model`: what the target's and the draft's worker have in common
-- `target`: the target's side of a round
+- `target`, `draft`: each one's side of a step
 - `mailbox`: how a distribution gets from the draft to the target
 """

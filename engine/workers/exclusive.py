@@ -1,4 +1,4 @@
-"""The workers hold one request's caches, so calls to an engine run one at a time."""
+"""A batch has the workers to itself, so calls to an engine run one at a time."""
 
 import threading
 from collections.abc import Iterator

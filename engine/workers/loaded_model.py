@@ -1,18 +1,29 @@
-"""What the target's and the draft's workers have in common: a model, and requests that take turns on it."""
+"""What both workers have: a model, and numbered caches. They hold no request."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from ..loading.loader import ModelSpec, load_runner
-from ..runners.base import SetAside
+from ..runners.base import Feed
+from ..runners.paging import Cache
 from .mailbox import Mailbox
 
 
-class LoadedModel:
-    """A subclass keeps its request in attributes, and binds them all anew when a request begins."""
+class Reading(NamedTuple):
+    """Tokens for a cache to read. The first reading opens it."""
 
+    cache: int
+    prompt_tokens: int
+    kept: int  # the slots that stay before them
+    tokens: list[int]
+
+
+class LoadedModel:
     def __init__(self, spec: ModelSpec) -> None:
         self.runner, self.info = load_runner(spec)
-        self._waiting: dict[str, tuple[dict[str, Any], SetAside]] = {}
+        self.caches: dict[int, Cache] = {}
+        # By cache, the outputs of its newest passes that a later call may need. They stay on the device.
+        self.outputs: dict[int, Any] = {}
 
     def open_mailbox(self, path: str, vocab_size: int, in_process: bool) -> None:
         self.mailbox = Mailbox(path, vocab_size, in_process)
@@ -20,16 +31,33 @@ class LoadedModel:
     def reserve(self, shortest: int, longest: int) -> None:
         self.runner.reserve(shortest, longest)
 
-    def read_prefix(self, prefix: list[int]) -> None:
-        """Prefill all but the last token of the prompt that the coming requests share."""
-        self._waiting.clear()
-        self.runner.read_prefix(prefix)
+    def set_budget(self, slots: int) -> None:
+        self.runner.store.budget = slots
 
-    def switch(self, leaving: str | None, entering: str, shared: int) -> None:
-        """Set one request aside and take up another. The first `shared` cache slots serve both."""
-        if leaving is not None:
-            self._waiting[leaving] = dict(vars(self)), self.runner.set_aside(shared)
-        if entering in self._waiting:
-            attributes, slots = self._waiting.pop(entering)
-            vars(self).update(attributes)
-            self.runner.put_back(slots)
+    def feed(self, reading: Reading) -> Feed:
+        if reading.cache not in self.caches:
+            self.caches[reading.cache] = self.runner.open(reading.prompt_tokens)
+        cache = self.caches[reading.cache]
+        cache.truncate(reading.kept)
+        return Feed(cache, reading.tokens)
+
+    def release(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.outputs.pop(number, None)
+            if number in self.caches:
+                self.caches.pop(number).truncate(0)
+
+    def share_prefix(self, prompt: list[int], numbers: Iterable[int]) -> None:
+        """Read all but a prompt's last token once, into each of these caches. They are left set aside."""
+        prefix = self.runner.open(len(prompt))
+        if len(prompt) > 1:
+            self.runner.forward([Feed(prefix, prompt[:-1])])
+        self.caches |= {number: prefix.fork() for number in numbers}
+        prefix.truncate(0)
+
+    def switch(self, leaving: Iterable[int], entering: Iterable[int]) -> None:
+        """Set some caches aside and take up others, so that those run as if they were alone."""
+        for number in self.caches.keys() & leaving:
+            self.caches[number].set_aside()
+        for number in sorted(self.caches.keys() & entering):
+            self.caches[number].put_back()

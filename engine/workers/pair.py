@@ -3,10 +3,12 @@
 import pickle
 import sys
 import weakref
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import version
+from itertools import count
 from tempfile import NamedTemporaryFile
 from typing import Any
 
@@ -23,21 +25,25 @@ from ...sim.methods.table import BUILT_IN
 from ...sim.profiles.profile import NO_DRAFT, Setup
 from ...sim.support.errors import InputError
 from ...sim.support.validated import require_whole
-from ..decoding.verification import Key, Proposal
-from ..drafters.model import Drafter
 from ..hrad.inference import load_hrad
 from ..loading.devices import pin
 from ..loading.loader import ModelInfo, ModelSpec
 from ..loading.tokenizer import Prompt, Tokenizer
 from ..runners.cuda.calls import take_peak_memory
+from . import mailbox
+from .draft import Draft
 from .loaded_model import LoadedModel
 from .target import Target
-from .worker import Worker, finish
+from .worker import Call, Worker, finish
 
 
 class WorkerPair:
-    def __init__(self, target: ModelSpec, draft: ModelSpec | None, in_process: bool) -> None:
+    def __init__(
+        self, target: ModelSpec, draft: ModelSpec | None, in_process: bool, drafter: str = "model"
+    ) -> None:
         self.target_spec, self._draft_spec, self.in_process = target, draft, in_process
+        self.drafter, self.new_cache = drafter, count().__next__
+        self._budget, self._is_on_all_cores = UNLIMITED, False
         self.workers: list[Worker[Any]] = []
         # Also runs when the object is dropped or the interpreter exits.
         self.close = weakref.finalize(self, _close_all, self.workers)
@@ -45,7 +51,7 @@ class WorkerPair:
             self.target = Worker("target", Target, target, in_process)
             self.workers.append(self.target)
             if draft:
-                self.workers.append(Worker("draft", Drafter, draft, in_process))
+                self.workers.append(Worker("draft", Draft, draft, in_process))
             finish(*(worker.loading for worker in self.workers), patient=True)
             self.target_info: ModelInfo = self.target.loading.value
             if draft:
@@ -69,7 +75,7 @@ class WorkerPair:
         return self._draft_spec
 
     @property
-    def draft(self) -> Worker[Drafter]:
+    def draft(self) -> Worker[Draft]:
         if not self.has_draft:
             raise InputError(NO_DRAFT)
         return self.workers[1]
@@ -81,6 +87,13 @@ class WorkerPair:
     @property
     def devices(self) -> int:
         return 1 if self.target_spec.device.shares_with(self.draft_spec.device) else 2
+
+    @property
+    def shares_cores(self) -> bool:
+        """Whether both models now have threads on the same CPU cores."""
+        return self._is_on_all_cores or (
+            self.has_draft and self.devices == 1 and self.target_spec.device.is_cpu
+        )
 
     @property
     def spread(self) -> tuple[int, int]:
@@ -123,7 +136,7 @@ class WorkerPair:
     @property
     def context_limit(self) -> int:
         """The longest text that both models can hold."""
-        return min(self.target_info.context_limit, self.draft_info.context_limit)
+        return min(worker.loading.value.context_limit for worker in self.workers)
 
     @property
     def notes(self) -> list[str]:
@@ -173,14 +186,11 @@ class WorkerPair:
             raise InputError(f"The prompt has token id {unknown[0]}. The target's are 0 to {vocab_size - 1}.")
         return token_ids
 
-    def decide(self, row: int, offset: int, untested: Proposal | None, key: Key) -> int:
-        """A sampled position's token: the draft's if it passes its test, and else a resampled one."""
-        if untested and self.target.submit(Target.accepts, row, untested, key).result():
-            return untested.token
-        return self.resample(row, offset, key)
-
-    def teach(self, method: type[Method]) -> None:
+    def prepare_for(self, method: type[Method]) -> None:
         """Send the draft's process a user's own method, once. From then on a schedule goes by its name."""
+        if self.drafter == "ngram" and not method.has_lanes:
+            return
+        draft = self.draft
         if (
             method.name not in BUILT_IN
             and not self.in_process
@@ -191,18 +201,43 @@ class WorkerPair:
             except (TypeError, pickle.PicklingError) as error:
                 raise InputError(f"{method.name} cannot be sent to the draft's process: {error}.") from None
             with self.guarded():
-                self.draft.submit(_learn, pickled, sys.path).result()
+                draft.submit(_learn, pickled, sys.path).result()
             self._taught[method.name] = method
-
-    def resample(self, row: int, offset: int, key: Key) -> int:
-        """What replaces a rejected token, from a row of the target's pass and the draft's position."""
-        self.draft.submit(Drafter.post, offset).result()
-        return self.target.submit(Target.resample, row, key).result()
 
     def reserve(self, shortest: int, longest: int) -> None:
         """Capture the graphs for texts of these lengths now, so that no timed pass waits for one."""
+        self.call_both(LoadedModel.reserve, shortest, longest)
+
+    def affordable_cache_tokens(self) -> int:
+        """What half of the free memory holds, which leaves room for the cache to grow and for the passes."""
+        specs = [spec for spec in (self.target_spec, self._draft_spec) if spec]
+        needs = Counter[str]()  # bytes a token, by where they lie
+        for spec, worker in zip(specs, self.workers, strict=True):
+            needs[spec.device.torch_name] += worker.loading.value.kv_bytes_per_token
+        free = {spec.device.torch_name: spec.device.free_bytes() for spec in specs}
+        return min(UNLIMITED, *(free[name] // 2 // need for name, need in needs.items()))
+
+    def set_budget(self, slots: int) -> None:
+        if slots != self._budget:
+            self.call_both(LoadedModel.set_budget, slots)
+            self._budget = slots
+
+    def release(self, caches: list[int]) -> None:
+        """Closed workers hold none."""
+        if self.close.alive:
+            self.call_both(LoadedModel.release, caches)
+
+    def call_both(self, function: Callable[..., Any], *arguments: Any) -> list[Call[Any]]:
+        """Or the target alone, if there is no draft."""
         with self.guarded():
-            finish(*(worker.submit(LoadedModel.reserve, shortest, longest) for worker in self.workers))
+            calls = [worker.submit(function, *arguments) for worker in self.workers]
+            finish(*calls)
+        return calls
+
+    def check(self) -> None:
+        """Raise if a worker has died, even one that nothing is waiting for."""
+        for worker in self.workers:
+            worker.check()
 
     def set_hrad(self, weights: bytes | None) -> None:
         """Weights that are refused leave the old ones in place."""
@@ -222,10 +257,12 @@ class WorkerPair:
             yield
             return
         self._move_to(self.all_cores, self.all_cores)
+        self._is_on_all_cores = True
         try:
             with self.guarded():
                 yield
         finally:
+            self._is_on_all_cores = False
             if self.close.alive:
                 self._move_to(self.target_spec.device.cores, self.draft_spec.device.cores)
 
@@ -246,8 +283,7 @@ class WorkerPair:
         """The file is gone once both workers have mapped it, so nothing outlives them."""
         vocab_size = self.target_info.vocab_size
         with NamedTemporaryFile() as file:
-            file.write(bytes(vocab_size * torch.float64.itemsize))
-            file.flush()
+            file.truncate(mailbox.ROWS * vocab_size * torch.float64.itemsize)
             finish(
                 *(
                     one.submit(LoadedModel.open_mailbox, file.name, vocab_size, self.in_process)
@@ -261,7 +297,7 @@ def _close_all(workers: list[Worker[Any]]) -> None:
         worker.close()
 
 
-def _learn(drafter: Drafter, pickled: bytes, import_path: list[str]) -> None:
+def _learn(draft: Draft, pickled: bytes, import_path: list[str]) -> None:
     sys.path += [folder for folder in import_path if folder not in sys.path]  # for the user's other modules
     register(pickle.loads(pickled))
 

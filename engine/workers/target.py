@@ -1,88 +1,95 @@
-"""The target's side of a round. It lives in the target's worker."""
+"""The target's side of a step. It lives in the target's worker."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
 from ...sim.sampling import Sampling
-from ..decoding.jacobi import JacobiWindow
-from ..decoding.sampling import Scored, certainties, score
-from ..decoding.script import Script
-from ..decoding.verification import Key, Proposal, accepted_run, accepts, correction
+from ..decoding.sampling import score
+from ..decoding.verification import Key, correction
 from ..hrad.network import Hrad
 from ..loading.loader import ModelSpec
-from .loaded_model import LoadedModel
+from .loaded_model import LoadedModel, Reading
 
 
-class Verified(NamedTuple):
-    agreed: int  # leading trunk tokens that were accepted
-    token: int | None  # a direct draw at the position after them; None where a sampled one was rejected
-    logit_gaps: list[float]  # at each of those positions, and at the one after them
+class Check(NamedTuple):
+    """One sequence's part in a pass. Its first outputs test tokens, and the next ones draw."""
+
+    reading: Reading
+    sampling: Sampling
+    tested: Sequence[int] = ()
+    keys: Sequence[Key] = ()  # of the draws. A chunk that ends no prompt has none
+    # Lookahead's pass is a tree, with more outputs.
+    parents: Sequence[int] | None = None
+    frontier: Sequence[int] = ()  # the rows whose likeliest token is wanted
+    followed: int | None = None  # the last slot of the branch that its previous pass accepted
+
+
+class Verdict(NamedTuple):
+    """The little that the host reads of a pass. The first three are as in `Scored`."""
+
+    tokens: dict[int, int]
+    chances: list[float]
+    logit_gaps: list[float]
+    likeliest: list[int]
+
+
+class Rejection(NamedTuple):
+    cache: int
+    row: int
+    key: Key
+    certain: int | None  # the token, if q was all on it. Otherwise the draft has posted q
+
+
+class Kept(NamedTuple):
+    p: torch.Tensor | None  # [outputs, vocab]
+    features: torch.Tensor | None  # [outputs, size]
 
 
 class Target(LoadedModel):
+    outputs: dict[int, Kept]
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.hrad: Hrad | None = None
-        self.script: Script | None = None
-        self.scored: Scored  # the newest pass
-        self.features: torch.Tensor | None = None  # [sequences, size], where the newest tokens were produced
 
-    def begin(
-        self,
-        prompt: list[int],
-        sampling: Sampling,
-        seed: int,
-        uses_hrad: bool,
-        cached: int = 0,
-        script: Script | None = None,
-    ) -> Verified:
-        """Prefill, past the `cached` tokens. The verified holds the first new token."""
-        self.text, self.sampling, self.uses_hrad = list(prompt), sampling, uses_hrad
-        self.key, self.script = Key(seed, 0), script
-        self.lookahead: JacobiWindow | None = None
-        self.followed_slot: int | None = None  # the end of the branch that a lookahead pass accepted
-        self.runner.truncate(cached)
-        return self._judge(prompt[cached:], [])
+    def verify(self, checks: Sequence[Check], features: bool) -> list[Verdict]:
+        """Roll each cache back, and read all the trunks and chunks in one pass."""
+        feeds = []
+        for check in checks:
+            if check.followed is not None:
+                self.caches[check.reading.cache].keep_path(check.followed)
+            outputs = len(check.parents) if check.parents else len(check.tested) + 1
+            feeds.append(self.feed(check.reading)._replace(parents=check.parents, outputs=outputs))
+        output, counts = self.runner.forward(feeds, features), [feed.outputs for feed in feeds]
+        states = [None] * len(feeds) if output.features is None else output.features.split(counts)
+        return list(map(self._judge, checks, output.logits.split(counts), states))
 
-    def verify(self, committed: list[int], trunk: list[Proposal]) -> Verified:
-        """Take in what the last round committed, roll back the rest, and test the trunk in one pass."""
-        self.take_in(committed)
-        return self._judge([self.text[-1], *(proposal.token for proposal in trunk)], trunk)
+    def chances(self, tested: Sequence[tuple[int, int, int]]) -> list[float]:
+        """p of each token at a row of a cache's newest pass, which began before that token was known."""
+        return torch.stack([self._p(cache)[row, token] for cache, row, token in tested]).tolist()
 
-    def accepts(self, row: int, proposal: Proposal, key: Key) -> bool:
-        """Test a sampled token against a row of the newest pass, which began before that token was known."""
-        chance = float(self._p[row, proposal.token])
-        if self.script:
-            chance = float(proposal.token == self.script.answer(key.position))
-        return accepts(chance, proposal, key)
+    def resample(self, rejections: Sequence[Rejection]) -> list[int]:
+        """The tokens that replace rejected ones."""
+        posted = iter(self.mailbox.collect() if any(one.certain is None for one in rejections) else ())
+        tokens = []
+        for cache, row, key, certain in rejections:
+            p = self._p(cache)[row]
+            tokens.append(correction(p, next(posted).to(p.device) if certain is None else certain, key))
+        return tokens
 
-    def resample(self, row: int, key: Key) -> int:
-        """The token that replaces one rejected at this row. The draft has posted its q."""
-        token = correction(self._p[row], self.mailbox.collect(self._p.device), key)
-        return self.script.answer(key.position) if self.script else token
+    def _p(self, cache: int) -> torch.Tensor:
+        p = self.outputs[cache].p
+        assert p is not None
+        return p
 
-    @property
-    def _p(self) -> torch.Tensor:
-        assert self.scored.p is not None
-        return self.scored.p
-
-    def take_in(self, committed: list[int]) -> None:
-        self.text += committed
-        self.key = self.key.ahead(len(committed))
-        if self.followed_slot is not None:
-            self.runner.keep_path(self.followed_slot)
-            self.followed_slot = None
-        self.runner.truncate(len(self.text) - 1)
-
-    def _judge(self, tokens: list[int], trunk: list[Proposal]) -> Verified:
-        logits, features = self.runner.forward(tokens, outputs=len(trunk) + 1, features=self.uses_hrad)
-        tested = [proposal.token for proposal in trunk]
-        self.scored = score(logits, self.sampling, [self.key.ahead(len(trunk))], tested)
-        _, drawn, chances, gaps = self.scored
-        if self.script:
-            drawn = {row: self.script.answer(self.key.position + row) for row in range(len(logits))}
-            chances = certainties(drawn, tested)
-        agreed = accepted_run(chances, trunk, self.key)
-        self.features = None if features is None else features[agreed : agreed + 1]
-        return Verified(agreed, drawn.get(agreed), gaps[: agreed + 1])
+    def _judge(self, check: Check, logits: torch.Tensor, features: torch.Tensor | None) -> Verdict:
+        if not check.keys:
+            self.outputs[check.reading.cache] = Kept(None, features)
+            return Verdict({}, [], [], [])
+        rows = len(check.tested) + len(check.keys)
+        p, tokens, chances, gaps = score(logits[:rows], check.sampling, check.keys, check.tested)
+        self.outputs[check.reading.cache] = Kept(p, features)
+        likeliest = logits[list(check.frontier)].argmax(dim=-1).tolist() if check.frontier else []
+        return Verdict(tokens, chances, gaps, likeliest)

@@ -35,14 +35,14 @@ _STDERR = 2
 class Call(Generic[Result]):
     """A call in flight. After `finish` it holds the result, and the time that the worker spent on it."""
 
-    worker: "Worker[Any]"
+    worker: "Worker[Any] | None"  # None for work that the caller has done itself
     value: Result = None  # type: ignore[assignment]
     span: Span = IDLE  # on time.perf_counter, which all processes share
     pass_seconds: float = 0.0  # the part of it inside the model's passes
 
     @property
     def ready(self) -> bool:
-        return self.worker.connection.poll()
+        return self.worker is None or self.worker.connection.poll()
 
     def result(self) -> Result:
         finish(self)
@@ -74,6 +74,11 @@ class Worker(Generic[Model]):
     ) -> Call[Result]:
         """Start `function(model, ...)` in the worker, and return at once."""
         return self._send((function, args, kwargs))
+
+    def check(self) -> None:
+        """Raise if it has died since its last answer. An idle worker never writes."""
+        if self.connection.closed or (not self.busy and self.connection.poll()):
+            raise self._death()
 
     def close(self) -> None:
         self.connection.close()
@@ -117,15 +122,15 @@ class Worker(Generic[Model]):
 
 def finish(*calls: Call[Any] | None, patient: bool = False) -> None:
     """The barrier: wait for all the calls, and raise as soon as any worker fails or dies."""
-    pending = {call.worker.connection: call for call in calls if call is not None}
+    pending = {call.worker.connection: (call, call.worker) for call in calls if call and call.worker}
     while pending:
         ready = wait(list(pending), None if patient else CALL_TIMEOUT_S)
         if not ready:
-            names = " and ".join(call.worker.name for call in pending.values())
+            names = " and ".join(worker.name for _, worker in pending.values())
             raise EngineError(f"The {names} worker gave no answer in {CALL_TIMEOUT_S:g} s.")
         for connection in [connection for connection in pending if connection in ready]:
-            call = pending.pop(connection)
-            call.value, call.span, call.pass_seconds = call.worker.receive()
+            call, worker = pending.pop(connection)
+            call.value, call.span, call.pass_seconds = worker.receive()
 
 
 def serve(connection: Connection) -> None:

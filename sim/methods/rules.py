@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..records.rounds import Outcome, RoundPlan
 from ..support.errors import InputError
-from .base import KEEP_DRAFTING, Method
+from .base import ALL_REJECT, KEEP_DRAFTING, USE_CONFIDENCE, Method
 
 _BAD_TRUNK = "A method's trunk_length should return KEEP_DRAFTING, or 0 to the number of drafted tokens."
 
@@ -16,6 +16,11 @@ _BAD_TRUNK = "A method's trunk_length should return KEEP_DRAFTING, or 0 to the n
 def fits(schedule: Method, position: int, room: int) -> bool:
     """Whether the models can hold the round at output `position`. Once they cannot, `ar` goes on."""
     return position + schedule.reach <= room
+
+
+def batch_signal(carried: int) -> int:
+    """What stands in for H-RAD in a batch that never waits for one request's draft."""
+    return USE_CONFIDENCE if carried else ALL_REJECT
 
 
 def cut_trunk(schedule: Method, signal: int, confidences: Sequence[float], entropies: Sequence[float]) -> int:

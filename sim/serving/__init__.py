@@ -1,6 +1,7 @@
 """The serving simulator: many requests, in batches, on replicas behind a router.
 
 - `deployment`, `traffic`, `position_acceptance`: what serves, its requests, and their acceptance
+- `admission`: who runs in a step, for the engine too
 - `batching`: the event loop
 - `draws`, `step_work`: a request's next round, and the work of a step
 - `service`: `serve`, and its metrics

@@ -1,8 +1,6 @@
 """The event loop: a router, and replicas that batch continuously, as vLLM's V1 scheduler does.
 
-An event is a request being sent or a replica ending a step. A step gives its token budget to the running
-requests, oldest first, and then admits waiting ones while the cache has room. When the cache is full, the
-youngest request is preempted, and is later prefilled again.
+An event is a request being sent or a replica ending a step. `admission` decides who runs in a step.
 
 Answers of many thousand tokens would take too long round by round. With a `stride`, the requests of a step
 that only decodes are held: each repeats its round for that many steps, and is brought up to date after them.
@@ -13,12 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..costs.placement import CacheShape, held_slots
 from ..costs.steps import StepCosts
 from ..methods.base import Method
 from ..pipeline.replay import carried_over
 from ..support.jit import compile_cached
-from .deployment import BLOCK_TOKENS
+from .admission import NOBODY, REPLICA_FIELDS, REQUEST_FIELDS, Room, enqueue, free, take_chunk, takes_place
 from .draws import Draws, draw_round
 from .step_work import (
     CACHED,
@@ -33,17 +30,14 @@ from .step_work import (
     tokens_in,
 )
 
-NOBODY = -1
 REQUEST = np.dtype(
     [(name, np.float64) for name in ("arrival", "sent", "first_token", "finished")]
-    + [(name, np.int64) for name in ("input_tokens", "output_tokens", "emitted", "emitting", "carried")]
-    + [("cached_tokens", np.int64), ("shared_tokens", np.int64)]
-    + [("unread", np.int64), ("slots", np.int64), ("behind", np.int64)]  # `behind` is the next in its queue
+    + [(name, np.int64) for name in (*REQUEST_FIELDS, "emitting", "cached_tokens")]
 )
 REPLICA = np.dtype(
     [(name, np.float64) for name in ("step_start", "busy", "target_busy", "draft_busy", "slot_seconds")]
-    + [(name, np.int64) for name in ("running", "first_waiting", "last_waiting", "unanswered", "slots")]
-    + [(name, np.int64) for name in ("steps", "rounds", "round_tokens", "preemptions")]
+    + [(name, np.int64) for name in (*REPLICA_FIELDS, "unanswered")]
+    + [(name, np.int64) for name in ("steps", "rounds", "round_tokens")]
     + [(name, np.int64) for name in ("peak_slots", "peak_batch", "peak_tokens")]
     + [("work_done", np.float64, 3), ("step_work", np.float64, 3)]  # tokens, cached tokens and requests
     # The step under way, and how many equal ones in a row it stands for.
@@ -60,10 +54,7 @@ class Server(NamedTuple):
     alone: Method  # at batch 1
     batched: Method
     costs: StepCosts
-    kv_slots: int
-    cache_shape: CacheShape
-    reserved_slots: int
-    max_step_tokens: int
+    room: Room
     max_concurrency: int
     round_robin: bool
     schedules_ahead: bool
@@ -120,13 +111,9 @@ def _route(server: Server, state: State, number: int, now: float) -> None:
     for other in range(0 if server.round_robin else len(replicas)):
         index = other if replicas[other]["unanswered"] < replicas[index]["unanswered"] else index
     replica, request = replicas[index], state.requests[number]
-    request["sent"], request["behind"] = now, NOBODY
+    request["sent"] = now
     request["unread"] = request["input_tokens"] - request["cached_tokens"]
-    if replica["first_waiting"] == NOBODY:
-        replica["first_waiting"] = number
-    else:
-        state.requests[replica["last_waiting"]]["behind"] = number
-    replica["last_waiting"] = number
+    enqueue(replica, state.requests, number)
     replica["unanswered"] += 1
     if not replica["stepping"]:
         state.wake_at[index] = min(state.wake_at[index], now + server.costs.front_end)
@@ -143,22 +130,15 @@ def _start_step(
     preemptions, place, only_decodes, ready = replica["preemptions"], replica["held"], True, True
     if place:
         restore_work(work, state.held_work[index])
-    while tokens_in(work) < server.max_step_tokens:
-        budget = server.max_step_tokens - int(tokens_in(work))
-        if place == replica["running"]:
-            number = replica["first_waiting"]
-            if number == NOBODY or place == len(batch) or replica["preemptions"] > preemptions:
-                break
-            request = state.requests[number]
-            ready = request["sent"] + server.costs.front_end <= seen_until
-            if not ready or replica["slots"] + _slots_for(server, request, budget) > server.kv_slots:
-                break
-            replica["first_waiting"], batch[place] = request["behind"], number
-            replica["running"] += 1
-        if _make_room(server, state, index, place, budget):
-            only_decodes &= state.requests[batch[place]]["unread"] == 0
-            _plan(server, state, draws, replica, batch[place], budget)
-            place += 1
+    while True:
+        waiting, tokens = replica["first_waiting"], int(tokens_in(work))
+        if place == replica["running"] and waiting != NOBODY and place < len(batch):
+            ready = state.requests[waiting]["sent"] + server.costs.front_end <= seen_until
+        if not takes_place(server.room, replica, batch, state.requests, place, tokens, preemptions, ready):
+            break
+        only_decodes &= state.requests[batch[place]]["unread"] == 0
+        _plan(server, state, draws, replica, batch[place])
+        place += 1
 
     replica["stepping"] = place > 0
     if not place:
@@ -192,7 +172,7 @@ def _hold(server: Server, state: State, index: int, now: float) -> None:
         tokens += request["emitting"]
         if awaited or request["emitted"] == request["output_tokens"]:
             steps = min(steps, _rounds_left(request))
-    steps = min(steps, (server.kv_slots - replica["slots"]) // tokens)
+    steps = min(steps, (server.room.kv_slots - replica["slots"]) // tokens)
     if steps > 1:
         replica["held"], replica["hold_steps"], replica["repeats"] = replica["running"], steps, 0
         replica["held_since"], replica["held_slots"] = now, steps * tokens
@@ -204,45 +184,13 @@ def _rounds_left(request: Any) -> int:
     return (request["output_tokens"] - request["emitted"] + request["emitting"] - 1) // request["emitting"]
 
 
-def _slots_for(server: Server, request: Any, budget: int) -> int:
-    """What the request must hold in this step, in whole blocks."""
-    tokens = request["input_tokens"] + request["emitted"] - max(0, request["unread"] - budget)
-    slots = int(held_slots(server.cache_shape, tokens, request["shared_tokens"]))
-    return (slots + server.reserved_slots + BLOCK_TOKENS - 1) // BLOCK_TOKENS * BLOCK_TOKENS
-
-
-def _make_room(server: Server, state: State, index: int, place: int, budget: int) -> bool:
-    """Preempt the youngest requests until the one at `place` has its slots, or is itself preempted."""
-    replica, batch = state.replicas[index], state.batches[index]
-    request = state.requests[batch[place]]
-    more = max(0, _slots_for(server, request, budget) - request["slots"])
-    while replica["slots"] + more > server.kv_slots:
-        replica["running"] -= 1
-        number = batch[replica["running"]]
-        youngest = state.requests[number]
-        _free(replica, youngest)
-        if youngest["emitted"] < youngest["output_tokens"]:
-            youngest["unread"] = youngest["input_tokens"] + youngest["emitted"] - youngest["shared_tokens"]
-            youngest["carried"] = 0
-            youngest["behind"] = replica["first_waiting"]
-            if replica["first_waiting"] == NOBODY:
-                replica["last_waiting"] = number
-            replica["first_waiting"] = number
-            replica["preemptions"] += 1
-        if replica["running"] == place:
-            return False
-    replica["slots"] += more
-    request["slots"] += more
-    return True
-
-
-def _plan(server: Server, state: State, draws: Draws, replica: Any, number: int, budget: int) -> None:
+def _plan(server: Server, state: State, draws: Draws, replica: Any, number: int) -> None:
     request = state.requests[number]
     emitted, context = request["emitted"], request["input_tokens"] + request["emitted"]
     if request["unread"]:
-        chunk = min(request["unread"], budget)
-        add_prefill(state.work, server.costs, server.alone, chunk, context - request["unread"])
-        request["unread"] -= chunk
+        cached = context - request["unread"]
+        chunk = take_chunk(server.room, request, int(tokens_in(state.work)))
+        add_prefill(state.work, server.costs, server.alone, chunk, cached)
         request["emitting"] = 0 if request["unread"] else 1
         return
     chosen = server.alone if replica["running"] == 1 else server.batched
@@ -283,7 +231,7 @@ def _end_step(server: Server, state: State, index: int, now: float, limits: Limi
                 answered += 1
         request["emitting"] = 0
         if leaves:
-            _free(replica, request)
+            free(replica, request)
         else:
             batch[kept] = batch[place]
             kept += 1
@@ -316,11 +264,6 @@ def _catch_up(replica: Any, request: Any) -> float:
     replica["round_tokens"] += tokens - request["emitting"]
     request["emitting"] = tokens
     return 1 - rounds / replica["repeats"]
-
-
-def _free(replica: Any, request: Any) -> None:
-    replica["slots"] -= request["slots"]
-    request["slots"] = 0
 
 
 run = compile_cached(_run)

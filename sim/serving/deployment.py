@@ -1,6 +1,5 @@
 """What serves the traffic, and what is asked of it."""
 
-from math import ceil
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -10,12 +9,11 @@ from ..costs.constants import Power
 from ..costs.placement import CacheShape, held_slots
 from ..costs.steps import StepCosts
 from ..methods.base import Method
-from ..methods.lanes import most_lanes
 from ..methods.settings import Settings
 from ..support.validated import Record
+from .admission import BLOCK_TOKENS, reserved_slots
 
 MAX_REPLICAS = 4096
-BLOCK_TOKENS = 16
 OnMiss = Literal["skip", "redraft"]
 Router = Literal["least-loaded", "round-robin"]
 
@@ -55,12 +53,7 @@ class Deployment(Record):
 
     @property
     def reserved_slots(self) -> int:
-        """The room that a request holds past its text, for its widest pass and its lanes."""
-        schedule = self.settings.schedule
-        in_lanes = most_lanes(schedule) * (schedule.gamma - 1) * self.lane_share
-        # A recurrent state cannot be rolled back, so one is kept for each draft token.
-        states = schedule.gamma * self.cache_shape.state
-        return max(schedule.widest_pass, schedule.gamma + 1) + ceil(in_lanes + states)
+        return reserved_slots(self.settings.schedule, self.lane_share, self.cache_shape.state)
 
     @property
     def batched_schedule(self) -> Method:

@@ -13,8 +13,9 @@ import numpy as np
 from ..acceptance.alpha_model import AlphaModel, rank_odds
 from ..acceptance.recorded import MIN_CONFIDENCE, UNLIMITED
 from ..acceptance.request_set import Columns
-from ..methods.base import ALL_REJECT, MAX_LANES, USE_CONFIDENCE, Method
+from ..methods.base import MAX_LANES, Method
 from ..methods.lookahead import LookaheadShape
+from ..methods.rules import batch_signal
 from ..methods.settings import Settings
 from ..pipeline.replay import next_round
 from ..records.rounds import Outcome, RoundPlan
@@ -89,7 +90,7 @@ def draw_round(
 ) -> tuple[RoundPlan, Outcome]:
     window, first = draws.window, draws.first_draw[request] + position
     window.starts[0], window.starts[1] = 1 - position, 1 - position + length
-    window.signal[0] = USE_CONFIDENCE if carried else ALL_REJECT  # a batch's stand-in for H-RAD
+    window.signal[0] = batch_signal(carried)
     if schedule.replays_passes:
         for field in range(3):
             window.passes[1, field] = draws.passes[first % _POOL, field]

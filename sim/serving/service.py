@@ -12,7 +12,8 @@ from ..costs.steps import PassCost, StepCosts
 from ..methods.table import BUILT_IN
 from ..support.errors import InputError
 from ..support.validated import Record, require_seed, require_whole
-from .deployment import BLOCK_TOKENS, Deployment, Objective
+from .admission import BLOCK_TOKENS, NOBODY, Room
+from .deployment import Deployment, Objective
 from .draws import draws_for
 from .position_acceptance import PositionAcceptance
 from .step_work import FIELDS, empty_work, rows_to_keep
@@ -210,16 +211,18 @@ def _play(
     requests["arrival"] = traffic.arrivals
     requests["input_tokens"], requests["output_tokens"] = traffic.input_tokens, traffic.output_tokens
     requests["cached_tokens"], requests["shared_tokens"] = traffic.prefix_tokens
+    requests["reserved_slots"] = deployment.reserved_slots
     replicas = np.zeros(deployment.replicas, batching.REPLICA)
-    replicas["first_waiting"] = batching.NOBODY
+    replicas["first_waiting"] = NOBODY
     server = batching.Server(
         alone=packed(schedule),
         batched=packed(deployment.batched_schedule),
         costs=_in_floats(deployment.costs),
-        kv_slots=deployment.kv_cache_tokens - _shared_slots(deployment, traffic),
-        cache_shape=CacheShape._make(map(float, deployment.cache_shape)),
-        reserved_slots=deployment.reserved_slots,
-        max_step_tokens=deployment.max_step_tokens,
+        room=Room(
+            deployment.kv_cache_tokens - _shared_slots(deployment, traffic),
+            deployment.max_step_tokens,
+            CacheShape._make(map(float, deployment.cache_shape)),
+        ),
         max_concurrency=traffic.max_concurrency or len(traffic),
         round_robin=deployment.router == "round-robin",
         schedules_ahead=deployment.async_scheduling,

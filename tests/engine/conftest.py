@@ -1,7 +1,7 @@
 import pytest
 
 from specbranch.engine.decoding import round_loop
-from specbranch.engine.drafters.model import Fork
+from specbranch.engine.workers.draft import Fork
 
 
 @pytest.fixture
@@ -10,9 +10,10 @@ def forks(monkeypatch):
     finish, seen = round_loop.finish, []
 
     def finish_and_watch(*calls):
-        working = {call.worker.name for call in calls if call and call.worker.busy}
+        working = {call.worker.name for call in calls if call and call.worker and call.worker.busy}
         finish(*calls)
-        seen.extend((call.value.heads, working) for call in calls if call and isinstance(call.value, Fork))
+        results = [one for call in calls if call and isinstance(call.value, list) for one in call.value]
+        seen.extend((one.heads, working) for one in results if isinstance(one, Fork))
 
     monkeypatch.setattr(round_loop, "finish", finish_and_watch)
     return seen

@@ -17,6 +17,9 @@ STREAMS = {
     "generate": lambda engine, prompt, on_text=None: engine.generate(
         prompt, "sps", TOKENS, gamma=3, on_text=on_text
     ),
+    "generate_many": lambda engine, prompt, on_text=None: engine.generate_many(
+        [prompt, OTHER], "sps", TOKENS, gamma=3, on_text=on_text
+    )[0],
     "race": lambda engine, prompt, on_text=None: engine.race(
         prompt, ["ar", "lookahead"], TOKENS, on_text=on_text
     )["ar"],

@@ -10,16 +10,18 @@ from torch.overrides import TorchFunctionMode
 
 from specbranch.analysis.validation.timed_runs import first_divergence
 from specbranch.engine import Engine
-from specbranch.engine.drafters.model import Drafter
+from specbranch.engine.decoding.verification import Key
 from specbranch.engine.loading.devices import Device
 from specbranch.engine.loading.loader import ModelSpec
 from specbranch.engine.loading.sources import ModelSource
 from specbranch.engine.runners.cpu import llama as tuned
 from specbranch.engine.runners.cuda.calls import working_on
 from specbranch.engine.runners.cuda.graphs import LeanGraphs, StockGraphs
+from specbranch.engine.workers.draft import Draft, Order
+from specbranch.engine.workers.loaded_model import Reading
 from specbranch.sim import AlphaModel, Sampling, Settings
 from specbranch.sim.acceptance.alpha_model import rank_odds
-from tests.runner_checks import check_lanes_and_rollback, check_turns
+from tests.runner_checks import Lone, check_lanes_and_rollback, check_ragged_batches, check_turns
 from tests.tiny_models import (
     METHODS,
     PROMPT,
@@ -65,6 +67,7 @@ def test_bfloat16_kernels_err_no_more_than_the_stock_models(devices, family, hea
     with working_on([device]), sdpa_kernel(fused), torch.inference_mode():
         runner = with_graphs(model, device)
         check_lanes_and_rollback(runner, oracle, tolerance, text)
+        runner = Lone(runner)
         for width in (1, 2, 3, 7, 16, 17, 32):
             runner.truncate(0)
             runner.forward(text[:-width])
@@ -73,7 +76,7 @@ def test_bfloat16_kernels_err_no_more_than_the_stock_models(devices, family, hea
 
 
 def test_greedy_in_bfloat16_equals_ar_up_to_near_ties(tiny, devices, monkeypatch):
-    monkeypatch.setattr(tuned, "covers", lambda model: False)  # which a CPU would take instead
+    monkeypatch.setattr(tuned, "covers", lambda model, int8: False)  # which a CPU would take instead
     target = build(head_dim=64, initializer_range=0.15)
     with tiny.engine(target, perturbed(target, 0.01), dtype="bfloat16", **devices) as engine:
         assert engine.models.setup.target_backend == "lean graphs"
@@ -91,13 +94,11 @@ def test_graphs_follow_a_text_that_outgrows_the_cache(devices, on_gpu, family):
     text = [token % 61 for token in range(470 if on_gpu else 22)]
     with working_on([device]), torch.inference_mode():
         runner = with_graphs(build(family, context=1024), device)
-        runner.forward([0])
-        runner.truncate(0)
-        first_capacity = runner._capacity
+        runner.reserve(0, 0)
+        first_capacity = runner.store.capacity
         check_lanes_and_rollback(runner, oracle, 1e-4, text)
-        runner.truncate(0)
         check_lanes_and_rollback(runner, oracle, 1e-4, [*text, *range(40)])  # too wide for a graph
-    assert runner._capacity > first_capacity
+    assert runner.store.capacity > first_capacity
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma"], ids=["lean", "stock"])
@@ -170,18 +171,21 @@ class HostReads(TorchFunctionMode):
 def test_only_a_stop_rule_makes_the_host_wait_for_each_draft_token(tiny, devices, method):
     device, reads = devices["draft_device"], []
     with working_on([device]), torch.inference_mode():
-        drafter = Drafter(
+        drafter = Draft(
             ModelSpec(ModelSource.parse(tiny.saved_pair()["draft"]), Device(device), "float32", False)
         )
+        drafter.open_mailbox("", 64, in_process=True)
+        sampling, odds = Sampling(temperature=0.8, top_k=9), rank_odds(AlphaModel())
         for gamma in (3, 7):
             fixed = {"gamma": gamma, "restart": gamma - 1, "epsilon": 0, "stop_threshold": 0}
             schedule = Settings(method=method, **SETTINGS | fixed).schedule
-            drafter.begin(PROMPT, Sampling(temperature=0.8, top_k=9), 0, 64, rank_odds(AlphaModel()))
-            drafter.commit([1], None)
+            drafter.branch([], [Reading(0, len(PROMPT), 0, PROMPT)])
+            drafter.roll_back([(0, len(PROMPT) + 1, None)])
+            order = Order(0, len(PROMPT) + 1, [1], sampling, Key(0, 1), schedule, odds=odds, lanes=2)
             with HostReads() as counted:
-                trunk = drafter.draft_trunk(schedule, 1)
+                (trunk,) = drafter.draft_trunks([order])
                 if method not in ("sps", "adaedl"):
-                    drafter.branch(schedule, len(trunk), lanes=2)
+                    drafter.branch([order._replace(trunk=len(trunk))])
             reads.append(counted.calls.total())
     assert reads[0] > 0
     assert reads[1] - reads[0] == (4 if method == "adaedl" else 0)
@@ -192,3 +196,11 @@ def test_methods_that_take_turns_keep_their_own_cache(tiny, devices, monkeypatch
     with tiny.engine(target, perturbed(target), **devices) as engine:
         assert engine.models.target_info.backend == "lean graphs"
         check_turns(engine, monkeypatch, PROMPT, Sampling())
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_ragged_batch_with_preemption_equals_generate(tiny, devices, family):
+    target = build(family)
+    with tiny.engine(target, perturbed(target), **devices) as engine:
+        assert "graphs" in engine.models.target_info.backend
+        check_ragged_batches(engine, target, METHODS)

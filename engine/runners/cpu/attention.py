@@ -1,4 +1,4 @@
-"""Attention over a tree of slots, as two matrix products that all rows and grouped heads share.
+"""Attention over each sequence's tree of slots, as two matrix products that its rows and grouped heads share.
 
 A hidden slot gets weight 0, which adds nothing, so a row's result does not depend on what shares the pass.
 """
@@ -8,40 +8,16 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from .jit import jit, jit_entry
-from .linear import aligned_zeros, place
-from .tiles import PANEL, float32_tile, tile_count, tile_rows
-
-
-class Cache(NamedTuple):
-    """Both are laid out as the panels of their product."""
-
-    keys: np.ndarray  # [layer, kv head, slot ÷ PANEL, head size, slot mod PANEL]
-    values: np.ndarray  # [layer, kv head, index ÷ PANEL, slot, index mod PANEL]
-
-    @classmethod
-    def empty(cls, layers: int, kv_heads: int, head_size: int, slots: int) -> "Cache":
-        slot_panels, head_panels = -(-slots // PANEL), -(-head_size // PANEL)
-        return cls(
-            aligned_zeros((layers, kv_heads, slot_panels, head_size, PANEL), np.float32),
-            aligned_zeros((layers, kv_heads, head_panels, slot_panels * PANEL, PANEL), np.float32),
-        )
-
-    @property
-    def capacity(self) -> int:
-        return self.values.shape[3]
-
-    def grown(self, slots: int) -> "Cache":
-        layers, kv_heads, panels, head_size, _ = self.keys.shape
-        larger = Cache.empty(layers, kv_heads, head_size, slots)
-        larger.keys[:, :, :panels], larger.values[:, :, :, : self.capacity] = self
-        return larger
+from .jit import jit
+from .linear import place
+from .tiles import PANEL, float32_tile, float_pointer, paged_tile, tile_count, tile_rows
 
 
 class Rows(NamedTuple):
     """Where the tokens of a pass stand."""
 
-    first_slot: int
+    sequences: np.ndarray  # [sequences, 4]: the first row, the rows, the first slot, the start in `blocks`
+    blocks: np.ndarray  # the addresses of each sequence's blocks, as `BlockStore` lays them out, and a spare
     cos: np.ndarray  # [rows, head size]
     sin: np.ndarray
     visible_slots: np.ndarray  # every row's slots in rising order, one row after another
@@ -60,26 +36,12 @@ def exp(value: np.float32) -> np.float32:
     return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
 
 
-@jit_entry
-def move_slots(cache: Cache, sources: np.ndarray, first_destination: int) -> None:
-    """Copy the entries of `sources`, which rise, to consecutive slots that are no later."""
-    for layer in range(cache.keys.shape[0]):
-        for head in range(cache.keys.shape[1]):
-            keys, values = cache.keys[layer, head], cache.values[layer, head]
-            for offset, source in enumerate(sources):
-                slot = first_destination + offset
-                for index in range(keys.shape[1]):
-                    keys[slot // PANEL, index, slot % PANEL] = keys[source // PANEL, index, source % PANEL]
-                    values[index // PANEL, slot, index % PANEL] = values[
-                        index // PANEL, source, index % PANEL
-                    ]
-
-
 def attend(
     projected: np.ndarray,
-    keys: np.ndarray,
-    values: np.ndarray,
-    first_slot: int,
+    layer: int,
+    kv_heads: int,
+    sequences: np.ndarray,
+    blocks: np.ndarray,
     cos: np.ndarray,
     sin: np.ndarray,
     visible_slots: np.ndarray,
@@ -90,51 +52,50 @@ def attend(
 
     The fields of `Rows` come one by one, because numba cannot share a tuple of arrays among threads.
     """
-    for head in numba.prange(len(keys)):
-        rows = Rows(first_slot, cos, sin, visible_slots, row_starts)
-        _attend_group(projected, keys, values, np.int64(head), rows, result)
+    # Heads are the outer order, so that each thread gets a share of every sequence, however long.
+    for job in numba.prange(kv_heads * len(sequences)):
+        head, sequence = divmod(np.int64(job), len(sequences))
+        rows = Rows(sequences, blocks, cos, sin, visible_slots, row_starts)
+        _attend_group(projected, layer, kv_heads, head, sequence, rows, result)
 
 
 @jit
 def _attend_group(
-    projected: np.ndarray,
-    all_keys: np.ndarray,
-    all_values: np.ndarray,
-    head: int,
-    rows: Rows,
-    result: np.ndarray,
+    projected: np.ndarray, layer: int, kv_heads: int, head: int, sequence: int, rows: Rows, result: np.ndarray
 ) -> None:
-    """One key-value head, with the query heads that share it."""
-    keys, values, count = all_keys[head], all_values[head], len(projected)
-    kv_heads, size = len(all_keys), keys.shape[1]
-    query_heads = result.shape[1] // size
-    group = query_heads // kv_heads
+    """One sequence's key-value head, with the query heads that share it."""
+    first_row, count, first_slot, first_block = rows.sequences[sequence]
+    blocks, size = rows.blocks[first_block:], rows.cos.shape[1]
+    query_heads, value_panels = result.shape[1] // size, -(-size // PANEL)
+    group, floats = query_heads // kv_heads, (size + value_panels * PANEL) * PANEL
+    offset = 4 * (layer * kv_heads + head) * floats
 
     queries, key = np.empty((count * group, size), np.float32), np.empty(size, np.float32)
-    first_panel = rows.first_slot // PANEL
-    for row in range(count):
+    for own in range(count):
+        row, slot = first_row + own, first_slot + own
         for member in range(group):
             _rotate(
-                projected[row, (head * group + member) * size :], rows, row, queries[row * group + member]
+                projected[row, (head * group + member) * size :], rows, row, queries[own * group + member]
             )
         _rotate(projected[row, (query_heads + head) * size :], rows, row, key)
-        value, slot = projected[row, (query_heads + kv_heads + head) * size :], rows.first_slot + row
+        value = projected[row, (query_heads + kv_heads + head) * size :]
+        entries = numba.carray(float_pointer(blocks[slot // PANEL] + offset), floats)
         for index in range(size):
-            keys[slot // PANEL, index, slot % PANEL] = key[index]
-            values[index // PANEL, slot, index % PANEL] = value[index]
-        first_panel = min(first_panel, int(rows.visible_slots[rows.row_starts[row]]) // PANEL)
+            entries[index * PANEL + slot % PANEL] = key[index]
+            entries[(size + index // PANEL * PANEL + slot % PANEL) * PANEL + index % PANEL] = value[index]
 
-    # Slots before the first visible one belong to other requests.
-    start, end = first_panel * PANEL, rows.first_slot + count
-    scores = _product(queries, size, keys[first_panel : -(-end // PANEL)], 0)
-    for row in range(count):
+    end = first_slot + count
+    scores = _scores(queries, blocks, offset, -(-end // PANEL))
+    for own in range(count):
+        row = first_row + own
         slots = rows.visible_slots[rows.row_starts[row] : rows.row_starts[row + 1]]
         for member in range(group):
-            _softmax(scores[row * group + member], slots, np.uint32(start), np.float32(size**-0.5))
-    mixed = _product(scores, end - start, values, start)
-    for row in range(count):
+            _softmax(scores[own * group + member], slots, np.float32(size**-0.5))
+    mixed = _mixed(scores, end, blocks, offset + 4 * size * PANEL, value_panels)
+    for own in range(count):
         for member in range(group):
-            source, destination = mixed[row * group + member], result[row, (head * group + member) * size :]
+            source = mixed[own * group + member]
+            destination = result[first_row + own, (head * group + member) * size :]
             for index in range(size):
                 destination[index] = source[index]
 
@@ -150,23 +111,37 @@ def _rotate(vector: np.ndarray, rows: Rows, row: int, result: np.ndarray) -> Non
 
 
 @jit
-def _product(inputs: np.ndarray, depth: int, panels: np.ndarray, skipped: int) -> np.ndarray:
-    """`inputs` times `depth` rows of `panels`, from row `skipped` on."""
-    result = np.empty((len(inputs), len(panels) * PANEL), np.float32)
-    for index in range(len(panels)):
-        panel = np.int64(panels.ctypes.data) + index * panels.strides[0] + skipped * panels.strides[1]
-        for tile in range(tile_count(len(inputs))):
-            row, count = tile_rows(len(inputs), tile)
-            float32_tile(count, place(inputs, row, 0), place(result, row, index * PANEL), (depth, panel))
+def _scores(queries: np.ndarray, blocks: np.ndarray, offset: int, count: int) -> np.ndarray:
+    """The queries times the keys of the first `count` blocks."""
+    (rows, size), result = queries.shape, np.empty((len(queries), count * PANEL), np.float32)
+    for block in range(count):
+        keys = blocks[block] + offset
+        # The values that follow a block's keys are needed next, so they are fetched meanwhile.
+        arguments = size, keys, keys + 4 * size * PANEL
+        for tile in range(tile_count(rows)):
+            row, height = tile_rows(rows, tile)
+            float32_tile(height, place(queries, row, 0), place(result, row, block * PANEL), arguments)
     return result
 
 
 @jit
-def _softmax(scores: np.ndarray, slots: np.ndarray, start: np.uint32, scale: np.float32) -> None:
+def _mixed(weights: np.ndarray, slots: int, blocks: np.ndarray, offset: int, panels: int) -> np.ndarray:
+    """The weights times the values of the first `slots` slots."""
+    rows, result = len(weights), np.empty((len(weights), panels * PANEL), np.float32)
+    for panel in range(panels):
+        arguments = slots, np.int64(blocks.ctypes.data), offset + 4 * panel * PANEL * PANEL
+        for tile in range(tile_count(rows)):
+            row, height = tile_rows(rows, tile)
+            paged_tile(height, place(weights, row, 0), place(result, row, panel * PANEL), arguments)
+    return result
+
+
+@jit
+def _softmax(scores: np.ndarray, slots: np.ndarray, scale: np.float32) -> None:
     """In place, over the visible slots. They are gathered first, so that gaps cannot reorder the sum."""
     weights, largest = np.empty(len(slots), np.float32), np.float32(-np.inf)
     for seen in range(len(slots)):
-        weights[seen] = scores[slots[seen] - start]
+        weights[seen] = scores[slots[seen]]
         largest = max(largest, weights[seen])
     total = np.float32(0)
     for seen in range(len(slots)):
@@ -176,4 +151,4 @@ def _softmax(scores: np.ndarray, slots: np.ndarray, start: np.uint32, scale: np.
         scores[index] = 0
     share = np.float32(1) / total
     for seen in range(len(slots)):
-        scores[slots[seen] - start] = weights[seen] * share
+        scores[slots[seen]] = weights[seen] * share

@@ -8,26 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .attention import Cache, Rows, attend, exp
+from .attention import Rows, attend, exp
 from .jit import jit, jit_entry
-from .linear import multiply
+from .linear import Packed, multiply
 
 
 class Weights(NamedTuple):
     """Every array is indexed by layer first. Projections that share an input are fused and packed."""
 
     attention_norm: np.ndarray
-    qkv: np.ndarray
+    qkv: Packed
     qkv_bias: np.ndarray
-    attention_out: np.ndarray
+    attention_out: Packed
     mlp_norm: np.ndarray
-    gate_and_up: np.ndarray
-    down: np.ndarray
+    gate_and_up: Packed
+    down: Packed
     final_norm: np.ndarray  # not by layer
 
 
 class Shape(NamedTuple):
     attention_size: int  # of all query heads together
+    kv_heads: int
     mlp_size: int
     norm_epsilon: float
 
@@ -71,38 +72,35 @@ _attend, _attend_threaded = jit(attend), jit(attend, threaded=True)
 def compile_decoder(threaded: bool) -> tuple[Any, Any]:
     """The decoder and the matrix product."""
 
-    def linear(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def linear(inputs: np.ndarray, weights: Packed) -> np.ndarray:
         if threaded:
-            return _multiply_threaded(inputs, weights)
-        return _multiply(inputs, weights)
+            return _multiply_threaded(inputs, weights.streams[0], weights.scales[0])
+        return _multiply(inputs, weights.streams[0], weights.scales[0])
 
-    def decode(
-        hidden: np.ndarray, weights: Weights, shape: Shape, kv: Cache, rows: Rows, states: np.ndarray
-    ) -> None:
+    def decode(hidden: np.ndarray, weights: Weights, shape: Shape, rows: Rows, states: np.ndarray) -> None:
         """Run every layer. `states` gets the last hidden states, the final one normalized."""
         if threaded:
             product, attention = _multiply_threaded, _attend_threaded
         else:
             product, attention = _multiply, _attend
-        (count, width), layers, epsilon = hidden.shape, len(kv.keys), shape.norm_epsilon
+        (count, width), layers, epsilon = hidden.shape, len(weights.mlp_norm), shape.norm_epsilon
         normed = np.empty((count, width), np.float32)
         attended = np.empty((count, shape.attention_size), np.float32)
         gated = np.empty((count, shape.mlp_size), np.float32)
-        first_slot, cos, sin, slots, starts = rows
+        sequences, blocks, cos, sin, slots, starts = rows
+        qkv, out, up, down = weights.qkv, weights.attention_out, weights.gate_and_up, weights.down
         for layer in range(layers):
             state = layer - layers + len(states) - 1
             if state >= 0:
                 _add(states[state], hidden, width)
             _rms_norm(hidden, weights.attention_norm[layer], epsilon, normed)
-            projected = product(normed, weights.qkv[layer])
+            projected = product(normed, qkv.streams[layer], qkv.scales[layer])
             _add(projected, weights.qkv_bias[layer : layer + 1], weights.qkv_bias.shape[1])
-            attention(
-                projected, kv.keys[layer], kv.values[layer], first_slot, cos, sin, slots, starts, attended
-            )
-            _add(hidden, product(attended, weights.attention_out[layer]), width)
+            attention(projected, layer, shape.kv_heads, sequences, blocks, cos, sin, slots, starts, attended)
+            _add(hidden, product(attended, out.streams[layer], out.scales[layer]), width)
             _rms_norm(hidden, weights.mlp_norm[layer], epsilon, normed)
-            _gated_silu(product(normed, weights.gate_and_up[layer]), gated)
-            _add(hidden, product(gated, weights.down[layer]), width)
+            _gated_silu(product(normed, up.streams[layer], up.scales[layer]), gated)
+            _add(hidden, product(gated, down.streams[layer], down.scales[layer]), width)
         _rms_norm(hidden, weights.final_norm, epsilon, states[-1])
 
     variant = "threaded" if threaded else "serial"

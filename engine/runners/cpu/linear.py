@@ -1,4 +1,4 @@
-"""A linear layer with bfloat16 weights and float32 activations, for passes of a few tokens.
+"""A linear layer with bfloat16 or int8 weights and float32 activations, for passes of a few tokens.
 
 Speculation pays only if a pass of several tokens costs about as much as a pass of one. On a CPU without
 bfloat16 instructions, torch's time grows in proportion to the tokens. This kernel reads each weight
@@ -7,20 +7,25 @@ from memory once and applies it to several tokens while it is in a register.
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import torch
+from numba.extending import overload
 
 from .jit import jit, jit_entry
 from .tiles import (
     CACHE_LINE,
     INPUT_MULTIPLE,
+    INT8_INPUT_MULTIPLE,
+    INT8_LINE_INPUTS,
     LINE_INPUTS,
     PANEL,
     STREAMS,
     VECTOR,
     bfloat16_tile,
+    int8_tile,
     tile_count,
     tile_rows,
 )
@@ -35,11 +40,17 @@ def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
     return block[-block.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
-def pack(matrices: Sequence[Sequence[torch.Tensor]]) -> np.ndarray:
-    """[matrix, stream, panel, input, output]: weights in the order that `multiply` reads them.
+class Packed(NamedTuple):
+    """Matrices of one shape, in the order that `multiply` reads them."""
 
-    Each matrix comes as parts, [outputs, inputs] each, that are stacked. A panel's cache lines are dealt to
-    the streams in turn, so the inputs must be a multiple of INPUT_MULTIPLE.
+    streams: np.ndarray  # [matrix, stream, panel, input, output]
+    scales: np.ndarray  # [matrix, output] for int8, and empty rows for bfloat16
+
+
+def pack(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
+    """Each bfloat16 matrix comes as parts, [outputs, inputs] each, that are stacked.
+
+    A panel's cache lines are dealt to the streams in turn, so the inputs are a multiple of INPUT_MULTIPLE.
     """
     outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
     packed = aligned_zeros((len(matrices), STREAMS, -(-outputs // PANEL), depth // STREAMS, PANEL), np.int16)
@@ -48,7 +59,23 @@ def pack(matrices: Sequence[Sequence[torch.Tensor]]) -> np.ndarray:
         for part in parts:
             _interleave(part.detach().contiguous().view(torch.int16).numpy(), first_output, streams)
             first_output += len(part)
-    return packed
+    return Packed(packed, np.zeros((len(matrices), 0), np.float32))
+
+
+def pack_int8(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
+    """As `pack`, from any dtype and rounded with a scale for each output. Inputs are padded with zeros."""
+    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
+    panels, turns = -(-outputs // PANEL), -(-depth // INT8_INPUT_MULTIPLE)
+    streams = aligned_zeros((len(matrices), STREAMS, panels, turns * INT8_LINE_INPUTS, PANEL), np.int8)
+    scales = np.ones((len(matrices), panels * PANEL), np.float32)
+    for number, parts in enumerate(matrices):
+        padding = 0, turns * INT8_INPUT_MULTIPLE - depth, 0, panels * PANEL - outputs
+        weight = torch.nn.functional.pad(torch.cat(list(parts)).float(), padding)
+        scale = weight.abs().amax(dim=1).clamp(min=1e-30) / 127
+        rounded = weight.div_(scale[:, None]).round_().to(torch.int8)
+        dealt = rounded.view(panels, PANEL, turns, STREAMS, INT8_LINE_INPUTS).permute(3, 0, 2, 4, 1)
+        streams[number], scales[number] = dealt.flatten(2, 3).numpy(), scale.numpy()
+    return Packed(streams, scales)
 
 
 @jit_entry
@@ -64,13 +91,15 @@ def _interleave(weight: np.ndarray, first_output: int, streams: np.ndarray) -> N
                     streams[stream, panel, turn * LINE_INPUTS + offset, column] = value
 
 
-def multiply(inputs: np.ndarray, streams: np.ndarray) -> np.ndarray:
+def multiply(inputs: np.ndarray, streams: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """A kernel for `inputs @ weight.T`, with the outputs padded to whole panels. `inputs` is contiguous."""
     if inputs.shape[1] != STREAMS * streams.shape[2]:  # the tiles read raw memory
         raise ValueError("the inputs do not fit the weights")
     result = np.empty((len(inputs), streams.shape[1] * PANEL), np.float32)
     for index in numba.prange(streams.shape[1]):
         _multiply_panel(inputs, streams, np.int64(index), result)
+        if len(scales):
+            _scale_panel(result, scales, np.int64(index) * PANEL)
     return result
 
 
@@ -82,12 +111,36 @@ def _multiply_panel(inputs: np.ndarray, streams: np.ndarray, index: np.int64, re
         row, count = tile_rows(rows, tile)
         # Later tiles find this panel in the cache, so each tile fetches its share of the next one.
         lead = _PREFETCH_BYTES if tiles == 1 else panel_bytes + tile * panel_bytes // tiles
-        bfloat16_tile(
+        _tile_for(
+            streams,
             count,
             place(inputs, row, 0),
             place(result, row, index * PANEL),
             (depth, panel, stream_bytes, panel + lead, -(-CACHE_LINE // tiles)),
         )
+
+
+def _tile_for(streams: Any, rows: Any, source: Any, destination: Any, arguments: Any) -> None:
+    """The tile for these weights' dtype, which is chosen when the caller is compiled."""
+    raise NotImplementedError
+
+
+@overload(_tile_for, jit_options={"forceinline": True})
+def _choose_tile(streams: Any, rows: Any, source: Any, destination: Any, arguments: Any) -> Any:
+    tile = int8_tile if streams.dtype == numba.int8 else bfloat16_tile
+
+    def call(streams: Any, rows: Any, source: Any, destination: Any, arguments: Any) -> None:
+        tile(rows, source, destination, arguments)
+
+    return call
+
+
+@jit
+def _scale_panel(result: np.ndarray, scales: np.ndarray, first: np.int64) -> None:
+    for row in range(len(result)):
+        sums, own = result[row, first:], scales[first:]
+        for index in range(PANEL):
+            sums[index] *= own[index]
 
 
 @jit

@@ -1,30 +1,31 @@
-"""Llama, Mistral and Qwen2 on the CPU, with bfloat16 weights and float32 activations and cache."""
+"""Llama, Mistral and Qwen2 on the CPU, with bfloat16 or int8 weights and float32 activations and cache."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 import torch
 
-from ....sim.acceptance.recorded import UNLIMITED
-from ..base import FEATURE_LAYERS, FIXED_ROPE_TYPES, Output, Runner
-from ..tree import Path
-from .attention import Cache, Rows, move_slots
+from ..base import FEATURE_LAYERS, FIXED_ROPE_TYPES, Output, Rows, Runner, in_chunks, output_rows
+from . import attention
+from .blocks import BlockStore
 from .decoder import Shape, Weights, compile_decoder
-from .linear import pack
-from .tiles import INPUT_MULTIPLE, PANEL
+from .linear import Packed, pack, pack_int8
+from .tiles import INPUT_MULTIPLE, INT8_INPUT_MULTIPLE
 
-# A long prompt goes through in chunks, so that its activations stay in the processor's cache.
+# A long pass goes through in chunks, so that its activations stay in the processor's cache.
 _CHUNK_ROWS = 48
 
 
-def covers(model: Any) -> bool:
-    """Whether this path computes the same function as the stock model."""
+def covers(model: Any, int8: bool = False) -> bool:
+    """Whether this path computes the same function as the stock model, but for rounding to int8."""
     config = model.config
     if config.model_type not in ("llama", "mistral", "qwen2") or model.device.type != "cpu":
         return False
     layers = model.model.layers
     linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
+    multiple = INT8_INPUT_MULTIPLE if int8 else INPUT_MULTIPLE
     return (
         type(model).__module__.startswith("transformers.models.")
         and model.dtype == torch.bfloat16
@@ -35,32 +36,32 @@ def covers(model: Any) -> bool:
         and 2 * len(model.model.rotary_emb.inv_freq) == layers[0].self_attn.head_dim
         and layers[0].self_attn.o_proj.bias is None
         and layers[0].mlp.down_proj.bias is None
-        and all(linear.in_features % INPUT_MULTIPLE == 0 for linear in linears)
+        and all(linear.in_features % multiple == 0 for linear in linears)
     )
 
 
 class TunedLlama(Runner):
     backend = "tuned"
-    tree_span = UNLIMITED
+    store: BlockStore
 
-    def __init__(self, model: Any, threads: int) -> None:
+    def __init__(self, model: Any, threads: int, int8: bool = False) -> None:
         super().__init__(model)
         config, layers = model.config, model.model.layers
         self.embedding = self.embedding.clone()  # lets go of the mapped weights file
         self.embedding_bits = self.embedding.view(torch.uint16).numpy()
         self.rotary = model.model.rotary_emb
-        self.weights = _weights(model)
-        self.head = pack([[model.lm_head.weight]])[0]
+        self.cos = self.sin = np.zeros(0, np.float32)
+        packer = pack_int8 if int8 else pack
+        self.weights, self.head = _weights(model, packer), packer([[model.lm_head.weight]])
         self.vocab_size = len(model.lm_head.weight)
         self.state_count = min(FEATURE_LAYERS, len(layers) + 1)
         head_size, kv_heads = layers[0].self_attn.head_dim, config.num_key_value_heads
         self.shape = Shape(
-            config.num_attention_heads * head_size, config.intermediate_size, config.rms_norm_eps
+            config.num_attention_heads * head_size, kv_heads, config.intermediate_size, config.rms_norm_eps
         )
         self.use_threads(threads)
-        self.cache = Cache.empty(len(layers), kv_heads, head_size, 0)
-        self.kv_bytes_per_token = 2 * len(layers) * kv_heads * head_size * self.cache.keys.itemsize
-        move_slots(self.cache, np.arange(0), 0)  # so that no rollback pays for compiling
+        self.store = BlockStore(len(layers), kv_heads, head_size)
+        self.kv_bytes_per_token = 2 * len(layers) * kv_heads * head_size * torch.float32.itemsize
 
     def use_threads(self, count: int) -> None:
         if count > 1:
@@ -68,53 +69,53 @@ class TunedLlama(Runner):
             numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
         self.decode, self.linear = compile_decoder(threaded=count > 1)
 
-    def _forward(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
-        self._reserve()
-        visible = self.tree.visibility(first)
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+        self._extend_angles(max(rows.end for rows in batch))
         # A bfloat16 is the upper half of a float32.
         embedded = (self.embedding_bits[tokens.numpy()].astype(np.uint32) << 16).view(np.float32)
-        states = np.empty((self.state_count, 0, embedded.shape[1]), np.float32)
-        for start in range(0, len(tokens), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            chunk = self._last_hidden_states(embedded[rows], first + start, visible[rows])
-            states = np.concatenate([states, chunk], axis=1)[:, -outputs:]
+        outputs, done = [], 0
+        for chunk in in_chunks(batch, _CHUNK_ROWS):
+            count = sum(rows.size for rows in chunk)
+            states = np.zeros((self.state_count, count, embedded.shape[1]), np.float32)
+            self.decode(embedded[done : done + count], self.weights, self.shape, self._rows(chunk), states)
+            outputs.append(states[:, output_rows(chunk)])
+            done += count
+        states = np.concatenate(outputs, axis=1)
         logits = self.linear(np.ascontiguousarray(states[-1]), self.head)[:, : self.vocab_size]
         joined = torch.from_numpy(np.concatenate(states, axis=-1)) if features else None
         return Output(torch.from_numpy(logits), joined)
 
-    def _keep(self, path: Path) -> None:
-        if path.branch:
-            move_slots(self.cache, np.array(path.branch), path.shared)
-
-    def _copy(self, first: int) -> list[np.ndarray]:
-        return [view.copy() for view in self._panels_from(first)]
-
-    def _paste(self, first: int, entries: list[np.ndarray]) -> None:
-        for view, saved in zip(self._panels_from(first), entries, strict=True):
-            view[...] = saved
-
-    def _panels_from(self, first: int) -> tuple[np.ndarray, np.ndarray]:
-        """Keys come in whole panels. The earlier slots in the first of them are shared, and never change."""
-        keys, values = self.cache
-        return keys[:, :, first // PANEL : -(-len(self) // PANEL)], values[:, :, :, first : len(self)]
-
-    def _reserve(self) -> None:
-        if len(self) > self.cache.capacity:
-            self.cache = self.cache.grown(2 * len(self) + 256)
-            tables = self.rotary(torch.zeros(0, dtype=torch.float32), torch.arange(self.cache.capacity)[None])
+    def _extend_angles(self, positions: int) -> None:
+        if positions > len(self.cos):
+            tables = self.rotary(torch.zeros(0, dtype=torch.float32), torch.arange(2 * positions + 256)[None])
             self.cos, self.sin = (table[0].numpy() for table in tables)
 
-    def _last_hidden_states(self, hidden: np.ndarray, first: int, visible: np.ndarray) -> np.ndarray:
-        positions = self.tree.positions[first : first + len(hidden)]
-        row_starts = np.concatenate([[0], visible.sum(axis=1).cumsum()])
-        slots = visible.nonzero()[1].astype(np.uint32)
-        rows = Rows(first, self.cos[positions], self.sin[positions], slots, row_starts)
-        states = np.zeros((self.state_count, *hidden.shape), np.float32)
-        self.decode(hidden, self.weights, self.shape, self.cache, rows, states)
-        return states
+    def _rows(self, chunk: Sequence[Rows]) -> attention.Rows:
+        sequences, blocks, positions, slots, counts = (
+            [],
+            list[int](),
+            list[int](),
+            [],
+            [np.zeros(1, np.int64)],
+        )
+        for rows in chunk:
+            sequences.append((len(positions), rows.size, rows.first, len(blocks)))
+            blocks += [self.store.addresses[block] for block in rows.cache.blocks]
+            positions += rows.positions
+            visible = rows.visible
+            slots.append(visible.nonzero()[1])
+            counts.append(visible.sum(axis=1))
+        return attention.Rows(
+            np.array(sequences, np.int64),
+            np.array([*blocks, blocks[-1]], np.int64),
+            self.cos[positions],
+            self.sin[positions],
+            np.concatenate(slots).astype(np.uint32),
+            np.concatenate(counts).cumsum(),
+        )
 
 
-def _weights(model: Any) -> Weights:
+def _weights(model: Any, pack: Callable[[list[list[torch.Tensor]]], Packed]) -> Weights:
     layers = model.model.layers
 
     def gather(*names: str) -> list[list[torch.Tensor]]:

@@ -25,9 +25,11 @@ LINE_INPUTS = CACHE_LINE // (2 * PANEL)
 # One core reads memory much faster from several places at once, because its prefetcher follows each.
 STREAMS = 4
 INPUT_MULTIPLE = STREAMS * LINE_INPUTS
+INT8_LINE_INPUTS, INT8_INPUT_MULTIPLE = 2 * LINE_INPUTS, 2 * INPUT_MULTIPLE
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _WORDS = ir.VectorType(_F32, VECTOR), ir.VectorType(_I32, VECTOR)
+_BYTES = ir.VectorType(ir.IntType(8), VECTOR)
 
 
 @jit
@@ -109,11 +111,42 @@ def _emit_bfloat16(sums: _Sums, depth: Any, panel: Any, stream_bytes: Any, ahead
                 sums.add(index, [builder.bitcast(half, _FLOATS) for half in (low, high)])
 
 
-def _emit_float32(sums: _Sums, depth: Any, panel: Any) -> None:
+def _emit_int8(sums: _Sums, depth: Any, panel: Any, stream_bytes: Any, ahead: Any, pace: Any) -> None:
+    """As for bfloat16, with twice the inputs in a cache line. The caller scales the sums."""
+    builder = sums.builder
+    with cgutils.for_range(builder, builder.udiv(depth, _I64(INT8_INPUT_MULTIPLE))) as loop:
+        for stream in range(STREAMS):
+            sums.prefetch(sums.at(ahead, (stream_bytes, stream), (pace, loop.index)))
+            line = sums.at(panel, (stream_bytes, stream), (CACHE_LINE, loop.index))
+            for offset in range(INT8_LINE_INPUTS):
+                halves = (
+                    sums.load(_BYTES, sums.at(line, (PANEL, offset), (VECTOR, half))) for half in (0, 1)
+                )
+                index = sums.at(_I64(stream * INT8_LINE_INPUTS + offset), (INT8_INPUT_MULTIPLE, loop.index))
+                sums.add(index, [builder.sitofp(half, _FLOATS) for half in halves])
+
+
+def _emit_float32(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 0) -> None:
+    """One panel, for the inputs from `first` on. It prefetches as many lines from `ahead`."""
     with cgutils.for_range(sums.builder, depth) as loop:
         line = sums.at(panel, (4 * PANEL, loop.index))
-        sums.prefetch(sums.at(line, (4 * PANEL, 32)))
-        sums.add(loop.index, [sums.load(_FLOATS, sums.at(line, (4 * VECTOR, half))) for half in range(2)])
+        for offset in range(0, 4 * PANEL, CACHE_LINE):
+            sums.prefetch(sums.at(ahead, (4 * PANEL, loop.index), (1, offset)))
+        halves = [sums.load(_FLOATS, sums.at(line, (4 * VECTOR, half))) for half in range(2)]
+        sums.add(sums.at(loop.index, (1, first)), halves)
+
+
+def _emit_paged(sums: _Sums, depth: Any, table: Any, offset: Any) -> None:
+    """A panel whose inputs are in blocks of PANEL. `table` has their addresses, and one more to prefetch."""
+    builder = sums.builder
+    with cgutils.for_range(builder, builder.udiv(sums.at(depth, (1, PANEL - 1)), _I64(PANEL))) as block:
+        panel, ahead = (
+            sums.at(sums.load(_I64, sums.at(table, (8, block.index), (8, later))), (1, offset))
+            for later in (0, 1)
+        )
+        left = sums.at(depth, (-PANEL, block.index))
+        count = builder.select(builder.icmp_signed("<", left, _I64(PANEL)), left, _I64(PANEL))
+        _emit_float32(sums, count, panel, ahead, sums.at(_I64(0), (PANEL, block.index)))
 
 
 def _tile(emit: Callable[..., None], argument_count: int) -> Any:
@@ -136,4 +169,14 @@ def _tile(emit: Callable[..., None], argument_count: int) -> Any:
 
 
 bfloat16_tile = _tile(_emit_bfloat16, 5)
-float32_tile = _tile(_emit_float32, 2)
+int8_tile = _tile(_emit_int8, 5)
+float32_tile = _tile(_emit_float32, 3)
+paged_tile = _tile(_emit_paged, 3)
+
+
+@intrinsic
+def float_pointer(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], _F32.as_pointer())
+
+    return numba.types.CPointer(numba.float32)(numba.int64), generate

@@ -1,19 +1,19 @@
 """Narrow passes as CUDA graphs over a static cache. Wide ones, such as a prefill, run without a graph.
 
 A small model's pass is hundreds of tiny kernels, and launching them takes longer than running them.
+A graph attends to the store's first places, under a mask, so one graph serves any batch of that width.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ....sim.costs.padding import WIDEST, WIDTHS, padded_span
-from ..base import Output, StaticRunner, has_plain_attention
+from ..base import Output, Rows, StaticRunner, has_plain_attention, output_rows
 from ..lean.runner import LeanRunner
 from ..stock import StockRunner
-from ..tree import Path
 from .calls import GraphPool, send
 
 DEVICE_TYPES = ("cuda",)
@@ -28,7 +28,7 @@ def covers_stock(config: Any) -> bool:
 
 
 class _StaticPass(NamedTuple):
-    inputs: torch.Tensor  # [3, width]: tokens, positions and slots
+    inputs: torch.Tensor  # [3, width]: tokens, positions and places
     visible: torch.Tensor  # [width, span]
     run: Callable[[], Output]
 
@@ -44,7 +44,7 @@ class _Graphs(StaticRunner):
 
     def reserve(self, shortest: int, longest: int) -> None:
         span, last = (padded_span(cached, self.min_span) for cached in (shortest, longest))
-        self._hold(last)
+        self.store.hold(last)
         while span <= last:
             if (WIDEST, span) not in self.passes:
                 # The widest goes first, so that the others fit in its working memory.
@@ -55,43 +55,47 @@ class _Graphs(StaticRunner):
         self.passes.clear()
         self.pool.clear()
 
-    def _forward(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
+    def _store_grew(self) -> None:
         if self.min_span:
-            if first == 0:  # so that capturing is no part of decoding
-                self.reserve(len(self), len(self) + _TYPICAL_ANSWER)
-            if len(tokens) <= WIDEST and len(self) <= self.tree_span:
-                return self._replay(tokens, first, outputs, features)
-            self._hold(padded_span(len(self), self.min_span))
-        return super()._forward(tokens, first, outputs, features)  # type: ignore[safe-super]
+            self.close()  # the graphs point into the old store
+        super()._store_grew()
 
-    def _replay(self, tokens: torch.Tensor, first: int, outputs: int, features: bool) -> Output:
-        count, span, device = len(tokens), padded_span(first, self.min_span), self.embedding.device
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+        if self.min_span:
+            seen = [rows.cache.places() for rows in batch]
+            end = 1 + int(max(places.max() for places in seen))
+            if any(rows.first == 0 for rows in batch):  # so that capturing is no part of decoding
+                self.reserve(end, end + _TYPICAL_ANSWER)
+            if len(tokens) <= WIDEST and end <= self.tree_span:
+                return self._replay(tokens, batch, seen, end - len(tokens), features)
+        return super()._forward(tokens, batch, features)  # type: ignore[safe-super]
+
+    def _replay(
+        self, tokens: torch.Tensor, batch: Sequence[Rows], seen: list[np.ndarray], cached: int, features: bool
+    ) -> Output:
+        count, span, device = len(tokens), padded_span(cached, self.min_span), self.embedding.device
         width = next(width for width in WIDTHS if width >= count)
-        self.reserve(first, first)
+        self.reserve(cached, cached)
         static = self.passes[width, span]
-        places = np.zeros((2, width), np.int64)
-        places[0, :count], places[1] = self.tree.positions[first:], range(first, first + width)
-        # A padding row sees only itself, and writes to a slot that is not yet in use.
-        visible = np.eye(width, span, first, dtype=bool)
-        visible[:count, : len(self)] = self.tree.visibility(first)
+        # A padding row sees the first place alone, and writes to the spare one.
+        where, visible, row = np.zeros((2, width), np.int64), np.zeros((width, span), bool), 0
+        where[1], visible[count:, 0] = self.store.capacity, True
+        for rows, places in zip(batch, seen, strict=True):
+            where[:, row : row + rows.size] = rows.positions, places[rows.first :]
+            visible[row : row + rows.size, places] = rows.visible
+            row += rows.size
         static.inputs[0, :count] = tokens
-        static.inputs[1:] = send(places, device)
+        static.inputs[1:] = send(where, device)
         static.visible.copy_(send(visible, device))
         logits, states = static.run()
         assert states is not None
-        self._keep(Path(len(self), []))
-        rows = slice(count - outputs, count)
-        return Output(logits[rows].clone(), states[rows].clone() if features else None)
-
-    def _hold(self, capacity: int) -> None:
-        if capacity > self._capacity:
-            self.close()  # the graphs point into the old cache
-            self._make_static(capacity)
+        wanted = send(output_rows(batch), device)
+        return Output(logits[wanted], states[wanted] if features else None)
 
     def _capture(self, width: int, span: int) -> _StaticPass:
         device = self.embedding.device
         inputs = torch.zeros((3, width), dtype=torch.int64, device=device)
-        inputs[2] = torch.arange(span - width, span, device=device)  # warming up writes to these spare slots
+        inputs[2] = self.store.capacity  # warming up writes to the spare place
         visible = torch.ones((width, span), dtype=torch.bool, device=device)
         return _StaticPass(inputs, visible, self.pool.capture(lambda: self._static_pass(inputs, visible)))
 

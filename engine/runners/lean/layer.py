@@ -6,13 +6,22 @@ import torch
 from torch.nn import functional
 
 
+class Attending(NamedTuple):
+    """Sequences that attend in one kernel, padded to the same rows and span."""
+
+    rows: slice | torch.Tensor  # of the pass: one sequence's, or [sequences, rows]
+    places: slice | torch.Tensor  # one sequence's if they are in one piece, or else [sequences, span]
+    mask: torch.Tensor  # [sequences, 1, rows × query heads of a group, span], additive
+
+
 class PassRows(NamedTuple):
     """What all layers need to know about the tokens of a pass."""
 
-    slots: torch.Tensor  # [tokens]
+    places: torch.Tensor  # [tokens]
     cos: torch.Tensor  # [tokens, 1, 2, head size ÷ 2]
     sin: torch.Tensor  # the same, negated in a head's first half
-    mask: torch.Tensor  # [1, 1, tokens × query heads of a group, span], additive
+    attending: list[Attending]
+    order: torch.Tensor | None  # with several sequences: where each token is among those padded rows
 
 
 class Projection(NamedTuple):
@@ -53,12 +62,12 @@ class Layer:
         self.down = Projection.fused([mlp.down_proj], device)
 
     def advance(self, hidden: torch.Tensor, rows: PassRows, cache: torch.Tensor) -> None:
-        """Change `hidden` in place. `cache` is [key heads and then value heads, capacity, head size]."""
+        """Change `hidden` in place. `cache` is [key heads and then value heads, places, head size]."""
         qkv = self.qkv(normed(hidden, self.attention_norm, self.epsilon))
         qkv = qkv.unflatten(1, (-1, self.head_size))  # [tokens, query, key and value heads, head size]
         self._rotate(qkv[:, : self.heads + self.kv_heads], rows)
-        cache.index_copy_(1, rows.slots, qkv[:, self.heads :].transpose(0, 1))
-        self.attention_out.add_to(hidden, self._attend(qkv[:, : self.heads], cache, rows.mask))
+        cache.index_copy_(1, rows.places, qkv[:, self.heads :].transpose(0, 1))
+        self.attention_out.add_to(hidden, self._attend(qkv[:, : self.heads], cache, rows))
         gate, up = self.gate_and_up(normed(hidden, self.mlp_norm, self.epsilon)).chunk(2, dim=1)
         self.down.add_to(hidden, self.activation(gate).mul_(up))
 
@@ -70,13 +79,18 @@ class Layer:
         swapped = halves.flip(2)
         halves.mul_(rows.cos).addcmul_(swapped, rows.sin)
 
-    def _attend(self, queries: torch.Tensor, cache: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        """A group's query heads go in as more rows of one head, so no key or value is ever copied."""
-        tokens, span = len(queries), mask.shape[-1]
-        keys, values = cache[None, :, :span].chunk(2, dim=1)  # [1, key-value heads, span, head size]
-        grouped = queries.unflatten(1, (self.kv_heads, -1)).transpose(0, 1).flatten(1, 2)
-        attended = functional.scaled_dot_product_attention(grouped[None], keys, values, mask)[0]
-        return attended.unflatten(1, (tokens, -1)).transpose(0, 1).flatten(1)
+    def _attend(self, queries: torch.Tensor, cache: torch.Tensor, rows: PassRows) -> torch.Tensor:
+        parts = [self._attend_together(queries, cache, one) for one in rows.attending]
+        return parts[0] if rows.order is None else torch.cat(parts)[rows.order]
+
+    def _attend_together(self, queries: torch.Tensor, cache: torch.Tensor, one: Attending) -> torch.Tensor:
+        """A group's query heads go in as more rows of one head, so no key or value is repeated."""
+        own = queries[None, one.rows] if isinstance(one.rows, slice) else queries[one.rows]
+        seen = cache[:, None, one.places] if isinstance(one.places, slice) else cache[:, one.places]
+        keys, values = seen.transpose(0, 1).chunk(2, dim=1)  # [sequences, key-value heads, span, head size]
+        grouped = own.unflatten(2, (self.kv_heads, -1)).transpose(1, 2).flatten(2, 3)
+        attended = functional.scaled_dot_product_attention(grouped, keys, values, one.mask)
+        return attended.unflatten(2, (own.shape[1], -1)).transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def normed(hidden: torch.Tensor, weight: torch.Tensor | None, epsilon: float) -> torch.Tensor:

@@ -15,7 +15,7 @@ from specbranch.analysis.validation import accuracy
 from specbranch.analysis.validation.report import report_folder
 from specbranch.app.cli import console
 from specbranch.engine import Engine
-from specbranch.engine.decoding.round_loop import Decoding
+from specbranch.engine.decoding.batch import Batch
 from specbranch.engine.measure import profiling, timing, turns
 from specbranch.sim import Costs, InputError, load_pair
 from specbranch.sim.records.rounds import Span
@@ -40,16 +40,16 @@ def few_timings(patch):
 @pytest.fixture(scope="module")
 def validated(tiny, tmp_path_factory):
     """A report, its profile, and the cores that each run's workers had in its rounds."""
-    cores, play_round = {}, Decoding.play_round
+    cores, step = {}, Batch.step
 
-    def play_and_watch(decoding):
-        cores.setdefault(decoding, set()).add(cores_of(decoding.models))
-        play_round(decoding)
+    def play_and_watch(batch):
+        cores.setdefault(batch, set()).add(cores_of(batch.models))
+        return step(batch)
 
     folder = tmp_path_factory.mktemp("all-cores")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPECBRANCH_HOME", str(folder))
-        patch.setattr(Decoding, "play_round", play_and_watch)
+        patch.setattr(Batch, "step", play_and_watch)
         patch.setattr(turns, "_TURN_SECONDS", 0)
         few_timings(patch)
         report = analysis.validate(

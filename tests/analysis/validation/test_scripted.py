@@ -11,7 +11,7 @@ from specbranch.analysis.validation import accuracy, scripted, timed_runs
 from specbranch.analysis.validation.measurement import SCRIPTED
 from specbranch.analysis.validation.report import shipped_reports
 from specbranch.app import cli
-from specbranch.engine.decoding.round_loop import Decoding
+from specbranch.engine.decoding.batch import Batch
 from specbranch.engine.loading.sources import ModelSource
 from specbranch.engine.measure import profiling, timing
 from specbranch.engine.runners.base import Runner
@@ -65,25 +65,28 @@ def test_every_method_plays_the_scripts_rounds(options, temperature):
 
 
 def test_every_pass_and_lane_really_runs(options, monkeypatch):
-    forward, play_round, rows, checked = Runner.forward, Decoding.play_round, Counter(), []
+    forward, step, rows, checked = Runner.forward, Batch.step, Counter(), []
 
-    def count_rows(runner, tokens, *arguments, **named):
-        rows["target" if len(runner.embedding) == 64 else "draft"] += len(tokens)
-        return forward(runner, tokens, *arguments, **named)
+    def count_rows(runner, feeds, *arguments, **named):
+        rows["target" if len(runner.embedding) == 64 else "draft"] += sum(len(feed.tokens) for feed in feeds)
+        return forward(runner, feeds, *arguments, **named)
 
-    def play_and_check(decoding):
+    def play_and_check(batch):
         rows.clear()
-        play_round(decoding)
-        plan = decoding.run.rounds[-1].plan
+        (sequence,) = step(batch)
+        if not sequence.run.rounds:
+            return [sequence]
+        plan = sequence.run.rounds[-1].plan
         finds_branch_point = plan.lane_steps == plan.lane_length > 0
         assert rows["target"] == plan.trunk + 1
         assert rows["draft"] == plan.alone_steps + finds_branch_point + plan.lanes * max(
             0, plan.lane_length - 1
         )
         checked.append(plan.lanes)
+        return [sequence]
 
     monkeypatch.setattr(Runner, "forward", count_rows)
-    monkeypatch.setattr(Decoding, "play_round", play_and_check)
+    monkeypatch.setattr(Batch, "step", play_and_check)
     analysis.validate(**options, **SETTINGS, method="specbranch,hedged")
     assert {0, 1, 6} <= set(checked)
 

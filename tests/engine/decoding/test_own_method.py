@@ -70,7 +70,7 @@ def test_the_check_fails_a_biased_method_and_generate_warns(tiny):
 def test_each_of_the_checks_other_tests_can_fail(monkeypatch, test, is_greedy):
     """Here the target accepts whatever the draft proposes."""
     monkeypatch.setattr(
-        "specbranch.engine.workers.target.accepted_run", lambda chances, trunk, key: len(trunk)
+        "specbranch.engine.decoding.round_loop.accepted_run", lambda chances, trunk, key: len(trunk)
     )
     monkeypatch.setattr(losslessness, "_sampled" if is_greedy else "_greedy", lambda *arguments: (True, ""))
     assert [one.test for one in analysis.check("sps", gamma=3).tests if not one.passed] == [test]

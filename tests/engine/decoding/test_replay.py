@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from specbranch.engine.decoding import round_loop
-from specbranch.engine.decoding.round_loop import Decoding, Request
+from specbranch.engine.decoding.batch import Batch
 from specbranch.engine.decoding.script import Script
+from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.measure.recording import record
 from specbranch.sim import Costs, Sampling, Settings, simulate
@@ -64,7 +65,7 @@ def scripted_signals(target, tokens):
 
 
 def cache_length(host):
-    return len(host.runner)
+    return sum(map(len, host.caches.values()))
 
 
 @pytest.fixture(scope="module")
@@ -100,14 +101,14 @@ def test_where_a_script_says_what_the_draft_shows_every_plan_is_the_same(
     trace = model.draw(119, settings.gamma or 1, np.random.default_rng(0), len(PROMPT))
     request_set = RequestSet([trace], 1, 0, odds=rank_odds(model))
     request_set._plain = request_set._plain._replace(stand_in=np.arange(len(trace)))  # as the script does
-    decoding = Decoding(
+    decoding = Sequence(
         engine.models,
         Request(PROMPT, 120, sampling, 0),
         settings.schedule,
         rank_odds(model),
         Script(trace, 64),
     )
-    decoding.decode(lambda tokens: None)
+    Batch.of(decoding).run_to_end()
     assert records(decoding.run) == records(execute(settings, Costs.unit(5), request_set, "simpy").runs[0])
 
 
@@ -177,9 +178,16 @@ def test_lookaheads_recorded_passes_replay_as_they_ran(engine):
 @pytest.mark.parametrize("settings", [*CASES[2:], HEDGED, LOOKAHEAD], ids=lambda settings: settings.method)
 def test_the_caches_hold_what_the_metrics_say(engine, settings):
     """Lanes add their own tokens to the draft's cache, and no copy of the prefix."""
-    models = engine.models
+    models, held = engine.models, []
+
+    class Watched(Batch):
+        def after_step(self, advanced):
+            held[:] = (call.value for call in models.call_both(cache_length))
+
     for tokens in range(2, 12):
-        run = engine.decode(Request(PROMPT, tokens, Sampling(), 0), settings).run
-        held = tuple(worker.submit(cache_length).result() for worker in (models.target, models.draft))
+        sequence = Sequence(
+            models, Request(PROMPT, tokens, Sampling(), 0), settings.schedule, rank_odds(AlphaModel())
+        )
+        Watched.of(sequence).run_to_end()
         counted = 1 if settings is LOOKAHEAD else 2  # it leaves the draft as it was
-        assert held[:counted] == cached_tokens(run.rounds[-1].plan, len(PROMPT))[:counted]
+        assert tuple(held[:counted]) == cached_tokens(sequence.run.rounds[-1].plan, len(PROMPT))[:counted]

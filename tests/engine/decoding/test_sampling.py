@@ -31,10 +31,10 @@ def warped(logits, temperature=1.0, top_k=None, top_p=None):
     return logits.softmax(dim=-1).numpy()
 
 
-def joint_p_value(engine, target, method, samples=SAMPLES, **sampling):
+def joint_p_value(engine, target, method, samples=SAMPLES, prompt=(1,), on_miss="skip", **sampling):
     """Chi-square of whole answers against their exact probabilities under the target."""
     answers = list(product(range(VOCAB), repeat=LENGTH))
-    logits = target(torch.tensor([[1, *answer] for answer in answers])).logits
+    logits = target(torch.tensor([[*prompt, *answer] for answer in answers])).logits[:, len(prompt) - 1 :]
     expected = np.array(
         [
             samples * warped(rows, **sampling)[range(LENGTH), answer].prod()
@@ -42,8 +42,8 @@ def joint_p_value(engine, target, method, samples=SAMPLES, **sampling):
         ]
     )
     settings = {"gamma": 2, "k_max": 6, "epsilon": 0.45, "stop_threshold": 0.56, "lanes": 3, "restart": 1}
-    results = (
-        engine.generate([1], method, LENGTH, seed=seed, **settings, **sampling) for seed in range(samples)
+    results = engine.generate_many(
+        [prompt] * samples, method, LENGTH, seed=range(samples), on_miss=on_miss, **settings, **sampling
     )
     counts = Counter(tuple(result.token_ids) for result in results)
     observed = np.array([counts[answer] for answer in answers])
@@ -62,31 +62,58 @@ def small(tiny):
         yield engine, target
 
 
-def p_at(target, row):
-    return target.scored.p[row].tolist()
+def p_at(target, cache, row):
+    return target.outputs[cache].p[row].tolist()
 
 
 @pytest.fixture
-def biased_branch_rule(monkeypatch, forks):
+def biased_branch_rule(monkeypatch):
     """At a branch point, emit the head that the target likes most."""
-    emit = round_loop.Decoding._emit
+    emit = round_loop._emit
 
-    def emit_likeliest_head(self, verified, tested, trunk):
-        heads, _ = forks[-1]
-        if verified.agreed == trunk and len(heads) > 1:
-            return max(
-                (head.token for head in heads),
-                key=self.models.target.submit(p_at, trunk).result().__getitem__,
-            )
-        return emit(self, verified, tested, trunk)
+    def emit_likeliest_head(models, drafter, turns, verdicts):
+        emitted = emit(models, drafter, turns, verdicts)
+        for at, turn in enumerate(turns):
+            if emitted[at].agreed == turn.trunk and len(turn.fork.heads) > 1:
+                p = models.target.submit(p_at, turn.sequence.cache, turn.trunk).result()
+                emitted[at] = max(turn.fork.heads, key=lambda head: p[head.token])
+        return emitted
 
-    monkeypatch.setattr(round_loop.Decoding, "_emit", emit_likeliest_head)
+    monkeypatch.setattr(round_loop, "_emit", emit_likeliest_head)
 
 
 # The ablations emit pearl's very text for a seed, which a test below checks.
 @pytest.mark.parametrize("method", [method for method in METHODS if method not in ABLATIONS])
-def test_joint_of_several_tokens(small, method):
-    assert joint_p_value(*small, method, temperature=1.0) > SIGNIFICANCE
+@pytest.mark.parametrize("on_miss", ["skip", "redraft"])
+def test_joint_of_several_tokens_in_a_batch(small, method, on_miss):
+    assert joint_p_value(*small, method, on_miss=on_miss, temperature=1.0) > SIGNIFICANCE
+
+
+# It has each of the nine pairs of tokens, so that a look-up always has a match.
+REPETITIVE = (0, 0, 1, 0, 2, 1, 1, 2, 2, 0, 0, 1, 0)
+
+
+@pytest.mark.parametrize("drafter", ["ngram", "ngram+model"])
+def test_joint_with_looked_up_tokens(tiny, small, drafter):
+    _, target = small
+    with tiny.engine(target, perturbed(target, noise=0.08), drafter=drafter) as engine:
+        assert joint_p_value(engine, target, "sps", prompt=REPETITIVE, temperature=1.0) > SIGNIFICANCE
+
+
+def test_the_joint_test_fails_if_a_token_id_is_subtracted_from_p(tiny, small, monkeypatch):
+    def subtracting(p, q, key):
+        return correction(p, torch.full_like(p, q), key)
+
+    monkeypatch.setattr("specbranch.engine.workers.target.correction", subtracting)
+    with tiny.engine(small[1], small[1], drafter="ngram") as engine:
+        assert joint_p_value(engine, small[1], "sps", prompt=REPETITIVE, temperature=1.0) < 1e-6
+
+
+def test_a_looked_up_token_keeps_p():
+    p, looked_up = torch.tensor([0.25, 0.25, 0.5], dtype=torch.float64), Proposal(2, 1.0, 1.0, 0.0)
+    keys = [Key(0, position) for position in range(2000)]
+    tokens = [2 if accepts(0.5, looked_up, key) else correction(p, 2, key) for key in keys]
+    assert chisquare(np.bincount(tokens), 2000 * p.numpy()).pvalue > SIGNIFICANCE
 
 
 def test_joint_with_temperature_top_k_and_top_p(small):

@@ -6,13 +6,13 @@ import inspect
 import pytest
 import transformers
 
-from specbranch.engine.decoding.round_loop import Decoding, Request
+from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.measure import turns
 from specbranch.engine.measure.recording import record
 from specbranch.engine.measure.timing import PROBE, measure_costs
 from specbranch.engine.runners.scaled_rope import stock_runner
 from specbranch.sim.sampling import Sampling
-from tests.runner_checks import check_lanes_and_rollback
+from tests.runner_checks import Lone, check_lanes_and_rollback, in_turns
 from tests.tiny_models import METHODS, SETTINGS, WITH_DRAFT, build, perturbed, reference
 
 SWITCH = 16
@@ -111,18 +111,24 @@ def test_methods_that_take_turns_on_a_shared_prompt(tiny, case, monkeypatch):
         schedules = {one: engine.generate([1], one, 1, **SETTINGS).settings.schedule for one in methods}
         for length in (24, SWITCH + 1, SWITCH, 9, 1):
             request = Request(prompt_of(length), 18, Sampling(), 0)
-            decodings = {name: Decoding(models, request, one, ()) for name, one in schedules.items()}
-            prefill = turns.share_prompt(models, request.prompt)
-            contenders = {
-                name: turns.contender_of(one, prefill, 18, False) for name, one in decodings.items()
-            }
-            turns.take_turns(models, prefill, contenders)
+            decodings = {name: Sequence(models, request, one, ()) for name, one in schedules.items()}
+            in_turns(models, decodings)
             text = expected(target, request.prompt, 18)
             assert {name: one.tokens for name, one in decodings.items()} == dict.fromkeys(methods, text)
 
 
 @pytest.mark.parametrize("case", MAIN)
-def test_recording_short_and_long_prompts_in_one_tree_after_timing(tiny, case):
+def test_a_batch_with_chunked_prompts_and_preemption(tiny, case):
+    target, prompts = model_of(case), [prompt_of(length) for length in (24, 6, SWITCH, 9)]
+    with tiny.engine(target, perturbed(target)) as engine:
+        limits = {"max_step_tokens": 11, "kv_cache_tokens": 112}
+        results = engine.generate_many(prompts, "specbranch", 30, **limits, **SETTINGS)
+    assert [one.token_ids for one in results] == [expected(target, prompt, 30) for prompt in prompts]
+    assert any(one.preemptions for one in results)
+
+
+@pytest.mark.parametrize("case", MAIN)
+def test_recording_short_and_long_prompts_in_one_batch_after_timing(tiny, case):
     target = model_of(case)
     with tiny.engine(target, target) as engine:
         measure_costs(engine.models, [8, SWITCH, 40], Sampling(), PROBE)
@@ -146,24 +152,25 @@ def tokens_read(model):
 
 def test_each_request_reads_its_text_again_once_however_often_it_crosses():
     model = model_of("phi3")
-    runner = stock_runner(model, "phi3")
-    runner.read_prefix(prompt_of(12))
+    runner = Lone(stock_runner(model, "phi3"))
+    runner.forward(prompt_of(12))
+    prefix = runner.cache
     counts = tokens_read(model)
     for _request in range(2):
-        runner.truncate(12)
+        runner.cache = prefix.fork()
+        runner.cache.put_back()
         for length in (12, 13, 14):
-            runner.truncate(length)
+            runner.cache.truncate(length)
             runner.forward([1] * 6, outputs=6)
     assert counts == [6, 18, 6, 6, 6, 6] * 2
 
 
 def test_a_timed_pass_never_reads_the_text():
     model = model_of("phi3")
-    runner = stock_runner(model, "phi3")
-    runner.forward(prompt_of(40))
+    runner = Lone(stock_runner(model, "phi3"))
     counts = tokens_read(model)
     for length in (8, 40, 12, 30):
-        runner.resize_for_timing(length)
+        runner.cache.resize_for_timing(length)
         counts.clear()
         runner.forward([1, 2], outputs=2)
         assert counts == [2]

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from specbranch.engine import Engine, api
+from specbranch.engine import Engine
 from specbranch.engine.loading import loader, weights
 from specbranch.engine.loading.devices import Device
 from specbranch.engine.loading.sources import ModelSource
@@ -42,10 +42,10 @@ def planned(monkeypatch, target, draft, **options):
     def stop(*arguments):
         raise Loading(*arguments)
 
-    monkeypatch.setattr(api, "WorkerPair", stop)
+    monkeypatch.setattr("specbranch.engine.starting.WorkerPair", stop)
     with pytest.raises(Loading) as stopped:
         Engine(target, draft, random_weights=True, **options)
-    return stopped.value.args
+    return stopped.value.args[:3]
 
 
 def bytes_by_gpu(spec):

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from specbranch.engine import Engine
-from specbranch.engine.decoding.round_loop import Decoding, Request
+from specbranch.engine.decoding.batch import Batch
+from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.measure import turns
 from specbranch.sim import Sampling, Settings
 from tests.runner_checks import check_turns
@@ -33,7 +34,7 @@ def test_a_clock_stands_still_between_turns_and_the_last_goes_first(tiny, monkey
     clock, skipped, order = time.perf_counter, [0], []
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + skipped[0])
     with tiny.engine(build(), build()) as engine:
-        decoding = Decoding(
+        decoding = Sequence(
             engine.models, Request(PROMPT, 8, Sampling(), 0), Settings(method="ar").schedule, ()
         )
 
@@ -43,9 +44,10 @@ def test_a_clock_stands_still_between_turns_and_the_last_goes_first(tiny, monkey
                 order.append(len(decoding.tokens))
                 yield share
 
-        prefill = turns.share_prompt(engine.models, PROMPT)
-        contenders = {"ar": turns.contender_of(decoding, prefill, 8, False), "slow": turns.Contender(days())}
-        turns.take_turns(engine.models, prefill, contenders)
+        turns.share_prompt(engine.models, [decoding])
+        batch = Batch.of(decoding)
+        ar = turns.contender_of(batch, turns.lone_steps(batch, 8), False)
+        turns.take_turns(engine.models, {"ar": ar, "slow": turns.Contender(days(), [])})
     assert order == [2, 3, 5]
     assert decoding.run.duration < 86_400
 

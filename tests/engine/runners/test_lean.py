@@ -9,7 +9,7 @@ import transformers
 from benchmarks.operation_counts import FAMILIES, Work, per_layer, static_pass
 from specbranch.engine.runners.lean import runner as lean
 from specbranch.engine.runners.stock import StockRunner
-from tests.runner_checks import check_lanes_and_rollback
+from tests.runner_checks import Lone, check_lanes_and_rollback
 from tests.tiny_models import PROMPT, build
 
 LLAMA3 = {
@@ -46,11 +46,11 @@ def test_it_equals_the_stock_model_in_float64(case, monkeypatch):
     check_lanes_and_rollback(runner, model, 1e-4, text)
 
     monkeypatch.setattr(type(model.model.norm), "forward", exact_norm)
-    runner.truncate(0)
     check_lanes_and_rollback(runner, model, 1e-11, text)
-    runner.truncate(0)
     stock = StockRunner(model, case)
-    torch.testing.assert_close(*(one.forward(text, outputs=9, features=True) for one in (runner, stock)))
+    torch.testing.assert_close(
+        *(Lone(one).forward(text, outputs=9, features=True) for one in (runner, stock))
+    )
     assert runner.kv_bytes_per_token == stock.kv_bytes_per_token
 
 
@@ -91,7 +91,8 @@ def test_a_graphs_pass_never_copies_the_cache(width):
 
 
 def test_nor_does_a_pass_that_is_too_wide_for_a_graph():
-    runner = lean.LeanRunner(build(context=4096, head_dim=128), {"": "cpu"})
+    runner = Lone(lean.LeanRunner(build(context=4096, head_dim=128), {"": "cpu"}))
+    runner.runner.reserve(0, 2048)
     runner.forward(PROMPT * 200)
     with torch.inference_mode(), Work() as work:
         runner.forward(PROMPT * 7)

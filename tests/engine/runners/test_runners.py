@@ -6,7 +6,7 @@ import torch
 from specbranch.analysis.validation.timed_runs import first_divergence
 from specbranch.engine.runners.cpu.llama import TunedLlama, covers
 from specbranch.engine.runners.stock import StockRunner
-from tests.runner_checks import check_lanes_and_rollback
+from tests.runner_checks import Lone, check_lanes_and_rollback
 from tests.tiny_models import PROMPT, SETTINGS, SPECULATIVE, build, in_bfloat16, perturbed, widened
 
 STOCK = {
@@ -33,12 +33,12 @@ def test_stock_lanes_equal_separate_passes(case):
 
 
 def test_a_pass_and_a_rollback_leave_the_prefix_where_it_is():
-    runner = StockRunner(build(), "llama")
+    runner = Lone(StockRunner(build(), "llama"))
     runner.forward(PROMPT)
-    address = runner.cache.layers[0].keys.data_ptr()
+    address = runner.cache.store.tensors[0].data_ptr()
     runner.forward([1, 2], [5, 5], outputs=2)
     runner.keep_path(7)
-    assert runner.cache.layers[0].keys.data_ptr() == address
+    assert runner.cache.store.tensors[0].data_ptr() == address
 
 
 @pytest.mark.parametrize(
@@ -52,16 +52,15 @@ def test_the_tuned_path_equals_the_stock_model(family, layers, threads, head_siz
     oracle = widened(model)
     long_prompt = [token % 70 for token in range(5, 105)]  # more than one chunk
     check_lanes_and_rollback(tuned, oracle, 2e-3, long_prompt)
-    tuned.truncate(0)
     features = [
-        runner.forward(PROMPT, outputs=2, features=True).features
+        Lone(runner).forward(PROMPT, outputs=2, features=True).features
         for runner in (tuned, StockRunner(oracle, family))
     ]
     torch.testing.assert_close(*features, atol=2e-3, rtol=1e-4)
 
 
 def test_the_tuned_path_gives_the_same_bits_at_any_width():
-    runner = TunedLlama(in_bfloat16(build()), threads=1)
+    runner = Lone(TunedLlama(in_bfloat16(build()), threads=1))
     tokens = list(range(300))  # enough to outgrow the cache
     singly = torch.cat([runner.forward([token]).logits for token in tokens])
     for width in (2, 3, 4, 5, 6, 7, 13):

@@ -1,0 +1,208 @@
+"""Continuous batching: sequences join and leave between steps, by the simulator's own rules of admission."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import Field
+
+from ...sim.acceptance.recorded import UNLIMITED
+from ...sim.methods.base import Method
+from ...sim.methods.rules import batch_signal
+from ...sim.records.rounds import IDLE, Round, Span, Times
+from ...sim.serving import admission
+from ...sim.serving.admission import BLOCK_TOKENS, NOBODY
+from ...sim.serving.deployment import OnMiss
+from ...sim.support.errors import InputError
+from ...sim.support.validated import Record
+from ..drafters.model import ModelDrafter
+from ..drafters.ngram import NgramDrafter, NgramFirst
+from ..measure.energy import joules_since, joules_used
+from ..workers.loaded_model import Reading
+from ..workers.pair import WorkerPair
+from .round_loop import Calls, play_step
+from .sequence import Sequence, Turn
+
+DRAFTERS = {"model": ModelDrafter, "ngram": lambda models: NgramDrafter(), "ngram+model": NgramFirst}
+
+
+class Batching(Record):
+    """The fields mean what those of `Deployment` do. The defaults are for a lone request."""
+
+    max_batch: int = Field(default=1, ge=1, le=1024)
+    max_step_tokens: int = Field(default=UNLIMITED, ge=1, le=UNLIMITED)
+    kv_cache_tokens: int = Field(default=UNLIMITED, ge=BLOCK_TOKENS, le=UNLIMITED)
+    on_miss: OnMiss = "skip"
+
+    def longest_request(self, schedule: Method) -> int:
+        return self.kv_cache_tokens // BLOCK_TOKENS * BLOCK_TOKENS - admission.reserved_slots(schedule)
+
+    def require_room(self, sequence: Sequence) -> None:
+        tokens, longest = (
+            len(sequence.request.prompt) + sequence.budget,
+            self.longest_request(sequence.schedule),
+        )
+        if self.kv_cache_tokens < UNLIMITED and tokens > longest:
+            raise InputError(
+                f"The prompt and its answer may take {tokens:,} tokens, and the KV cache has room for "
+                f"{max(0, longest):,}. Ask for fewer tokens, or raise kv_cache_tokens."
+            )
+
+
+_ALONE = Batching()
+
+
+class Batch:
+    """Its clock, and the GPUs' energy and memory, are counted only inside `running`."""
+
+    def __init__(self, models: WorkerPair, batching: Batching = _ALONE) -> None:
+        self.models, self.batching, self.drafter = models, batching, DRAFTERS[models.drafter](models)
+        self.sequences: dict[int, Sequence] = {}  # unfinished, by cache
+        self.replica = dict.fromkeys(admission.REPLICA_FIELDS, 0) | {"first_waiting": NOBODY}
+        self.joules: float | None = 0.0  # from the first token on
+        self.peak_memory_bytes: int | None = None
+        self._room = admission.Room(batching.kv_cache_tokens, batching.max_step_tokens)
+        self._requests: dict[int, dict[str, int]] = {}  # as `admission` sees them
+        self._order = [NOBODY] * batching.max_batch
+        self._elapsed = 0.0
+        self._origin: float | None = None  # while it runs
+        self._drafts = self._has_decoded = False
+
+    @classmethod
+    def of(cls, sequence: Sequence) -> "Batch":
+        batch = cls(sequence.models)
+        batch.add(sequence)
+        return batch
+
+    def __len__(self) -> int:
+        return len(self.sequences)
+
+    @property
+    def now(self) -> float:
+        return self._elapsed if self._origin is None else time.perf_counter() - self._origin
+
+    def add(self, sequence: Sequence) -> None:
+        self.batching.require_room(sequence)
+        if sequence.schedule.uses_draft:
+            self.models.prepare_for(type(sequence.schedule))
+            self._drafts = self.models.has_draft
+        sequence.arrived, self.sequences[sequence.cache] = self.now, sequence
+        self._requests[sequence.cache] = dict.fromkeys(admission.REQUEST_FIELDS, 0) | {
+            "input_tokens": len(sequence.text),
+            "output_tokens": sequence.budget,
+            "unread": len(sequence.text) - sequence.prefilled,
+            "reserved_slots": admission.reserved_slots(sequence.schedule),
+        }
+        admission.enqueue(self.replica, self._requests, sequence.cache)
+
+    def cancel(self, sequences: list[Sequence]) -> None:
+        """Those that have not finished leave with what they have, and free their caches."""
+        unfinished = [one for one in sequences if one.cache in self.sequences]
+        for sequence in unfinished:
+            sequence.finish_reason = "cancelled"
+        self._remove(unfinished)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """An error that leaves the block cancels all the sequences."""
+        try:
+            with self.models.guarded():
+                self.models.take_peak_memory()
+                self.models.set_budget(self.batching.kv_cache_tokens)
+                self._start_meter()
+                self._origin = time.perf_counter() - self._elapsed
+                yield
+                self._elapsed, self._origin = self.now, None
+                joules = joules_since(self._counter, self._gpus)
+                self.joules = None if joules is None or self.joules is None else self.joules + joules
+                peak = self.models.take_peak_memory()
+                self.peak_memory_bytes = max(self.peak_memory_bytes or 0, peak or 0) or None
+        except BaseException:
+            self.cancel(list(self.sequences.values()))
+            raise
+
+    def run_to_end(self) -> None:
+        with self.running():
+            while self.sequences:
+                self.step()
+
+    def step(self) -> list[Sequence]:
+        """One round for the batch. It returns the sequences that got tokens."""
+        turns, chunks = self._schedule()
+        if not turns and not chunks:
+            return []
+        starting = [sequence for sequence, _ in chunks if not sequence.position]
+        played, calls = play_step(self.models, self.drafter, turns, chunks)
+        started, now = [sequence for sequence in starting if sequence.position], self.now
+        for sequence in started:
+            sequence.first_token_at = now
+        if started and not self._has_decoded:
+            self._has_decoded, self.joules = True, 0.0
+            self._start_meter()
+        for sequence, (plan, outcome) in played.items():
+            sequence.run.rounds.append(Round(plan, outcome, self._times(sequence, calls, now)))
+            sequence.pass_seconds += calls.pass_seconds
+        advanced = [*played, *started]
+        for sequence in advanced:
+            self._requests[sequence.cache]["emitted"] = sequence.position
+        self.after_step(advanced)
+        self._remove([sequence for sequence in advanced if sequence.finish_reason])
+        return advanced
+
+    def after_step(self, advanced: list[Sequence]) -> None:
+        """For a subclass that needs more of the step's passes, before any cache is freed."""
+
+    def _schedule(self) -> tuple[list[Turn], list[tuple[Sequence, Reading]]]:
+        replica, order, requests = self.replica, self._order, self._requests
+        was_running, preemptions = order[: replica["running"]], replica["preemptions"]
+        turns, chunks, place, tokens = [], [], 0, 0
+        while admission.takes_place(self._room, replica, order, requests, place, tokens, preemptions, True):
+            sequence, request = self.sequences[order[place]], requests[order[place]]
+            if request["unread"]:
+                size = admission.take_chunk(self._room, request, tokens)
+                if (reading := _next_chunk(sequence, size)).tokens:
+                    chunks.append((sequence, reading))
+            else:
+                turns.append(self._turn(sequence))
+                size = sequence.schedule.widest_pass
+            place, tokens = place + 1, tokens + size
+        if preempted := was_running[replica["running"] :]:
+            self.models.release(preempted)
+            for cache in preempted:
+                self.sequences[cache].forget_caches()
+                self.sequences[cache].preemptions += 1
+        return turns, chunks
+
+    def _turn(self, sequence: Sequence) -> Turn:
+        schedule, carried = sequence.schedule, len(sequence.ahead)
+        if self.replica["running"] == 1 or self.batching.on_miss == "redraft" or not schedule.has_lanes:
+            return Turn(sequence, schedule, schedule.hrad, carried=carried)
+        turn = Turn(sequence, schedule.in_a_batch(), asks_hrad=False, carried=carried)
+        if turn.schedule.hrad:
+            turn.signal = batch_signal(carried)
+        return turn
+
+    def _remove(self, sequences: list[Sequence]) -> None:
+        for sequence in sequences:
+            admission.withdraw(self.replica, self._order, self._requests, sequence.cache)
+            del self.sequences[sequence.cache], self._requests[sequence.cache]
+        if sequences:
+            self.models.release([sequence.cache for sequence in sequences])
+
+    def _start_meter(self) -> None:
+        self._gpus = self.models.gpu_uuids(self._drafts)
+        self._counter = joules_used(self._gpus)
+
+    def _times(self, sequence: Sequence, calls: Calls, now: float) -> Times:
+        """A round lasts from the end of the one before, so it includes steps that the sequence sat out."""
+        assert self._origin is not None
+        zero = self._origin + sequence.first_token_at
+        spans = (Span(*(round(moment - zero, 6) for moment in call.span)) if call else IDLE for call in calls)
+        return Times(Span(sequence.run.duration, round(now - sequence.first_token_at, 6)), *spans)
+
+
+def _next_chunk(sequence: Sequence, size: int) -> Reading:
+    """After a preemption, a round reads the newest token. A prefill would decide the next by other draws."""
+    first = sequence.prefilled
+    sequence.prefilled = min(first + size, len(sequence.text) - (sequence.position > 0))
+    return sequence.reading(first, sequence.text[first : sequence.prefilled])

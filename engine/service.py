@@ -1,0 +1,139 @@
+"""A batch that runs in a thread of its own, and takes requests from any other thread as they come."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+
+from ..sim.methods.base import RankOdds
+from ..sim.sampling import Sampling
+from ..sim.support.errors import EngineError, InputError
+from ..sim.support.validated import require_seed
+from .choosing import Choice
+from .decoding.batch import Batch, Batching
+from .decoding.sequence import Request, Sequence
+from .generation import Client, Generation, Stop, advance, generation_of, stop_strings
+from .workers.pair import WorkerPair
+
+_WATCH_SECONDS = 0.2  # how often an idle service looks at its workers
+_GREEDY = Sampling()
+
+# Is called in the service's thread after each step, with the sequences that changed.
+Observer = Callable[[Batch, list[Sequence]], None]
+_Arrival = tuple[Sequence, Client, "Future[Generation]"]
+
+
+class QueueFullError(EngineError):
+    """Too many requests are waiting. A later one may find room."""
+
+
+class Service:
+    """`Engine.serving` makes one."""
+
+    def __init__(
+        self, models: WorkerPair, choice: Choice, odds: RankOdds, batching: Batching, max_queue: int
+    ) -> None:
+        self.models, self.choice, self.odds, self.max_queue = models, choice, odds, max_queue
+        self.batch = Batch(models, batching)
+        self.observer: Observer = lambda batch, changed: None
+        self.failure: Exception | None = None  # why it takes no more requests
+        self.unanswered = 0
+        self._schedule = choice.settings.schedule
+        self._arrivals: SimpleQueue[_Arrival | None] = SimpleQueue()
+        self._futures: dict[Sequence, Future[Generation]] = {}
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="batch", daemon=True)
+        self._thread.start()
+
+    def submit(
+        self,
+        prompt: list[int],
+        max_new_tokens: int | None = None,
+        sampling: Sampling = _GREEDY,
+        seed: int = 0,
+        *,
+        stop: Stop = None,
+        ignore_eos: bool = False,
+        on_text: Callable[[str], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> "Future[Generation]":
+        """Queue token ids. Without `max_new_tokens`, the answer may fill the context or the cache.
+
+        `on_text` is called in the service's thread, so it must not wait.
+        """
+        require_seed(seed)
+        models, batching = self.models, self.batch.batching
+        prompt = models.encode(prompt, raw=True)
+        if max_new_tokens is None:
+            max_new_tokens = max(1, batching.longest_request(self._schedule) - len(prompt))
+        request, stops = Request(prompt, max_new_tokens, sampling, seed), stop_strings(stop, models.tokenizer)
+        sequence = Sequence(models, request, self._schedule, self.odds, stop=stops, ignore_eos=ignore_eos)
+        batching.require_room(sequence)
+        future: Future[Generation] = Future()
+        future.set_running_or_notify_cancel()  # `cancel` ends it, with the text so far
+        with self._lock:
+            if self.failure:
+                raise EngineError(str(self.failure))
+            if self.unanswered >= batching.max_batch + self.max_queue:
+                raise QueueFullError(f"{self.max_queue:,} requests are waiting already. Try again later.")
+            self.unanswered += 1
+            self._arrivals.put((sequence, Client.of(sequence, on_text, cancel), future))
+        return future
+
+    def close(self) -> None:
+        """Requests that are unanswered fail."""
+        self._arrivals.put(None)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        failure: Exception = EngineError("The service is closed.")
+        try:
+            while True:
+                try:
+                    self._run_until_closed()
+                    break
+                except InputError as error:  # such as NaN logits, which the workers outlive
+                    self.models.check()
+                    self._fail_all(EngineError(str(error)))
+        except Exception as error:
+            failure = error
+        with self._lock:
+            self.failure = failure
+        while not self._arrivals.empty():
+            if arrival := self._arrivals.get():
+                self._futures[arrival[0]] = arrival[2]
+        self._fail_all(failure)
+
+    def _run_until_closed(self) -> None:
+        batch, clients = self.batch, dict[Sequence, Client]()
+        with batch.running():
+            while self._take_arrivals(clients):
+                self.models.check()
+                changed = advance(batch, clients)
+                self.observer(batch, changed)
+                for sequence in changed:
+                    if sequence.finish_reason:
+                        generation = generation_of(sequence, self.choice)
+                        self._answered(sequence).set_result(generation)
+            batch.cancel(list(clients))
+
+    def _take_arrivals(self, clients: dict[Sequence, Client]) -> bool:
+        """Whether it is still open."""
+        while True:
+            try:
+                arrival = self._arrivals.get(block=not clients, timeout=_WATCH_SECONDS)
+            except Empty:
+                return True
+            if arrival is None:
+                return False
+            sequence, clients[sequence], self._futures[sequence] = arrival
+            self.batch.add(sequence)
+
+    def _answered(self, sequence: Sequence) -> "Future[Generation]":
+        with self._lock:
+            self.unanswered -= 1
+        return self._futures.pop(sequence)
+
+    def _fail_all(self, error: Exception) -> None:
+        for sequence in list(self._futures):
+            self._answered(sequence).set_exception(error)

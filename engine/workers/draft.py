@@ -1,0 +1,196 @@
+"""The draft model's side of a step: trunks, lanes and rollback. It lives in the draft's worker.
+
+Each sequence's work is a generator that yields its next draft step. All the steps that are due share a pass.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple, TypeVar
+
+import torch
+
+from ...sim.methods.base import KEEP_DRAFTING, USE_CONFIDENCE, Method, RankOdds
+from ...sim.methods.lanes import lane_count, lane_outcomes
+from ...sim.methods.rules import certain_steps, cut_trunk
+from ...sim.sampling import Sampling
+from ..decoding.sampling import Drafted, Step, rankings, read, sample
+from ..decoding.script import scripted_ranking
+from ..decoding.verification import Key, Proposal
+from ..runners.base import Feed
+from .loaded_model import LoadedModel, Reading
+
+Result = TypeVar("Result")
+
+
+class Order(NamedTuple):
+    """What the draft is told of a sequence, for one call."""
+
+    cache: int
+    length: int  # of the committed text
+    tail: list[int]  # its last tokens, which cover all that the cache lacks
+    sampling: Sampling
+    key: Key  # of the first undecided position
+    schedule: Method
+    signal: int = USE_CONFIDENCE
+    trunk: int = 0
+    odds: RankOdds = ()
+    lanes: int | None = None  # in place of the schedule's count
+    entropy: bool = False
+    scripted: Sequence[Proposal] = ()  # what replaces the draft's samples, from that position on
+
+
+class Head(NamedTuple):
+    """The outcome that a lane bets on."""
+
+    agreed: int  # trunk tokens accepted
+    token: int  # emitted after them
+
+
+class Fork(NamedTuple):
+    """A round's lanes."""
+
+    proposal: Proposal  # the draft's own sample at the branch point
+    heads: list[Head]
+    lanes: list[list[Proposal]]  # each lane's tokens past its head
+
+
+@dataclass
+class _Drafts:
+    ahead: list[Drafted] = field(default_factory=list)  # drafted positions past the committed text
+    lanes: list[list[Drafted]] = field(default_factory=list)
+    tips: list[int] = field(default_factory=list)  # each lane's newest slot
+
+
+class _Due(NamedTuple):
+    """A sequence's next draft step."""
+
+    feed: Feed
+    order: Order
+    offsets: list[int]  # of the positions to sample, past the committed text
+
+
+Work = Generator[_Due, Step, Result]
+
+
+def trunk_length(schedule: Method, signal: int, ahead: Sequence[Proposal]) -> int:
+    return cut_trunk(schedule, signal, [one.confidence for one in ahead], [one.entropy for one in ahead])
+
+
+class Draft(LoadedModel):
+    outputs: dict[int, _Drafts]
+
+    def roll_back(self, commits: Sequence[tuple[int, int, int | None]]) -> None:
+        """For each cache, the committed text's length and the surviving lane. All else goes."""
+        for number, length, lane in commits:
+            drafts = self.outputs.setdefault(number, _Drafts())
+            if lane is None:
+                self.caches[number].truncate(length - 1)
+            else:
+                self.caches[number].keep_path(drafts.tips[lane])
+            self.outputs[number] = _Drafts([] if lane is None else drafts.lanes[lane])
+
+    def draft_trunks(self, orders: Sequence[Order]) -> list[list[Proposal]]:
+        """The draft stage: step until each trunk is known. An early stop leaves one proposal extra."""
+        return self._together([self._trunk(order) for order in orders], ())
+
+    def branch(self, orders: Sequence[Order], chunks: Sequence[Reading] = ()) -> list[Fork]:
+        """The branch stage: fork, and grow all lanes together. Chunks of prompts join the first step."""
+        return self._together([self._lanes(order) for order in orders], chunks)
+
+    def post(self, positions: Sequence[tuple[int, int]]) -> None:
+        """Send the target q at an offset of each of these caches, to resample after a rejection there."""
+        self.mailbox.post([self.outputs[number].ahead[offset].q for number, offset in positions])
+
+    def _together(self, work: list[Work[Result]], chunks: Sequence[Reading]) -> list[Result]:
+        results: dict[int, Result] = {}
+        steps: dict[int, Step | None] = dict.fromkeys(range(len(work)))
+        prefills = list(map(self.feed, chunks))
+        while steps or prefills:
+            due = {}
+            for index, step in steps.items():
+                try:
+                    due[index] = next(work[index]) if step is None else work[index].send(step)
+                except StopIteration as end:
+                    results[index] = end.value
+            if not due and not prefills:
+                break
+            logits = self.runner.forward([one.feed for one in due.values()] + prefills).logits
+            steps, prefills = dict(zip(due, self._sample(list(due.values()), logits), strict=True)), []
+        return [results[index] for index in range(len(work))]
+
+    def _sample(self, due: list[_Due], logits: torch.Tensor) -> list[Step]:
+        """Neighbours that sample alike do so in one call."""
+        steps, done = [], 0
+        for (sampling, entropy), alike in groupby(due, lambda one: (one.order.sampling, one.order.entropy)):
+            by_sequence = [[one.order.key.ahead(offset) for offset in one.offsets] for one in alike]
+            keys, first = [key for own in by_sequence for key in own], 0
+            step = sample(logits[done : done + len(keys)], self.mailbox.vocab_size, sampling, keys, entropy)
+            for own in by_sequence:
+                steps.append(step.rows(first, first + len(own)) if len(by_sequence) > 1 else step)
+                first += len(own)
+            done += len(keys)
+        return steps
+
+    def _trunk(self, order: Order) -> Work[list[Proposal]]:
+        ahead = self.outputs[order.cache].ahead
+        steps = max(1, certain_steps(order.schedule, order.signal) - len(ahead))
+        while trunk_length(order.schedule, order.signal, _proposals(ahead)) == KEEP_DRAFTING:
+            yield from self._extend(order, steps)
+        return _proposals(ahead)
+
+    def _lanes(self, order: Order) -> Work[Fork]:
+        drafts, cache = self.outputs[order.cache], self.caches[order.cache]
+        if len(drafts.ahead) == order.trunk:
+            yield from self._extend(order, 1)
+        del drafts.ahead[order.trunk + 1 :]
+        cache.truncate(order.length + order.trunk)
+        heads = self._heads(order, drafts.ahead)
+
+        tokens: Sequence[int] | torch.Tensor = [head.token for head in heads]
+        drafts.tips = [order.length - 1 + head.agreed for head in heads]
+        steps: list[Step] = []
+        for depth in range(1, order.schedule.gamma):
+            feed = Feed(cache, tokens, drafts.tips, len(heads))
+            steps.append((yield _Due(feed, order, [head.agreed + depth for head in heads])))
+            drafts.tips, tokens = list(range(len(cache) - len(heads), len(cache))), steps[-1].tokens
+        by_step = read(steps)
+        drafts.lanes = [
+            _scripted(order, [drafted[lane] for drafted in by_step], head.agreed + 1)
+            for lane, head in enumerate(heads)
+        ]
+        return Fork(drafts.ahead[-1].proposal, heads, [_proposals(lane) for lane in drafts.lanes])
+
+    def _heads(self, order: Order, ahead: list[Drafted]) -> list[Head]:
+        trunk, confidences = order.trunk, [one.proposal.confidence for one in ahead]
+        lanes = order.lanes or lane_count(order.schedule, confidences[trunk])
+        outcomes = lane_outcomes(order.schedule, order.odds, confidences, lanes)
+        if outcomes == [(trunk, 0)]:
+            return [Head(trunk, ahead[trunk].proposal.token)]
+        forks = sorted({agreed for agreed, _ in outcomes})
+        ranked = dict(zip(forks, rankings([ahead[agreed] for agreed in forks]), strict=True))
+        if order.scripted:
+            ranked = {at: scripted_ranking(ahead[at].proposal, self.mailbox.vocab_size) for at in forks}
+        return [Head(agreed, ranked[agreed][rank]) for agreed, rank in outcomes if rank < len(ranked[agreed])]
+
+    def _extend(self, order: Order, count: int) -> Work[None]:
+        """Draft `count` more positions, one after the other."""
+        ahead, cache = self.outputs[order.cache].ahead, self.caches[order.cache]
+        path = order.tail + [drafted.proposal.token for drafted in ahead]
+        tokens: Sequence[int] | torch.Tensor = path[len(cache) - order.length + len(order.tail) :]
+        steps: list[Step] = []
+        for offset in range(len(ahead), len(ahead) + count):
+            steps.append((yield _Due(Feed(cache, tokens), order, [offset])))
+            tokens = steps[-1].tokens
+        ahead += _scripted(order, [drafted for (drafted,) in read(steps)], len(ahead))
+
+
+def _scripted(order: Order, positions: list[Drafted], offset: int) -> list[Drafted]:
+    """Consecutive positions from `offset` on, with the script's proposals if there is a script."""
+    if not order.scripted:
+        return positions
+    return [one._replace(proposal=order.scripted[at]) for at, one in enumerate(positions, offset)]
+
+
+def _proposals(positions: Sequence[Drafted]) -> list[Proposal]:
+    return [drafted.proposal for drafted in positions]
