@@ -31,6 +31,7 @@ class Shape(NamedTuple):
     kv_heads: int
     mlp_size: int
     norm_epsilon: float
+    threads: int = 1
 
 
 @jit
@@ -72,10 +73,10 @@ _attend, _attend_threaded = jit(attend), jit(attend, threaded=True)
 def compile_decoder(threaded: bool) -> tuple[Any, Any]:
     """The decoder and the matrix product."""
 
-    def linear(inputs: np.ndarray, weights: Packed) -> np.ndarray:
+    def linear(inputs: np.ndarray, weights: Packed, threads: int) -> np.ndarray:
         if threaded:
-            return _multiply_threaded(inputs, weights.streams[0], weights.scales[0])
-        return _multiply(inputs, weights.streams[0], weights.scales[0])
+            return _multiply_threaded(inputs, weights.streams[0], weights.scales[0], threads)
+        return _multiply(inputs, weights.streams[0], weights.scales[0], threads)
 
     def decode(hidden: np.ndarray, weights: Weights, shape: Shape, rows: Rows, states: np.ndarray) -> None:
         """Run every layer. `states` gets the last hidden states, the final one normalized."""
@@ -88,19 +89,20 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
         attended = np.empty((count, shape.attention_size), np.float32)
         gated = np.empty((count, shape.mlp_size), np.float32)
         sequences, blocks, cos, sin, slots, starts = rows
+        threads = shape.threads
         qkv, out, up, down = weights.qkv, weights.attention_out, weights.gate_and_up, weights.down
         for layer in range(layers):
             state = layer - layers + len(states) - 1
             if state >= 0:
                 _add(states[state], hidden, width)
             _rms_norm(hidden, weights.attention_norm[layer], epsilon, normed)
-            projected = product(normed, qkv.streams[layer], qkv.scales[layer])
+            projected = product(normed, qkv.streams[layer], qkv.scales[layer], threads)
             _add(projected, weights.qkv_bias[layer : layer + 1], weights.qkv_bias.shape[1])
             attention(projected, layer, shape.kv_heads, sequences, blocks, cos, sin, slots, starts, attended)
-            _add(hidden, product(attended, out.streams[layer], out.scales[layer]), width)
+            _add(hidden, product(attended, out.streams[layer], out.scales[layer], threads), width)
             _rms_norm(hidden, weights.mlp_norm[layer], epsilon, normed)
-            _gated_silu(product(normed, up.streams[layer], up.scales[layer]), gated)
-            _add(hidden, product(gated, down.streams[layer], down.scales[layer]), width)
+            _gated_silu(product(normed, up.streams[layer], up.scales[layer], threads), gated)
+            _add(hidden, product(gated, down.streams[layer], down.scales[layer], threads), width)
         _rms_norm(hidden, weights.final_norm, epsilon, states[-1])
 
     variant = "threaded" if threaded else "serial"

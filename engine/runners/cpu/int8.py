@@ -23,7 +23,7 @@ class _Int8Linear(torch.nn.Module):
         rows = inputs.flatten(0, -2) if inputs.dim() > 1 else inputs[None]
         padded = np.zeros((len(rows), STREAMS * self.packed.streams.shape[3]), np.float32)
         padded[:, : rows.shape[1]] = rows.float().numpy()
-        result = torch.from_numpy(self.multiply(padded, self.packed))[:, : self.outputs].to(inputs.dtype)
+        result = torch.from_numpy(self.multiply(padded, self.packed, 1))[:, : self.outputs].to(inputs.dtype)
         result = result.contiguous() if self.bias is None else result + self.bias
         return result.view(*inputs.shape[:-1], self.outputs)
 

@@ -22,15 +22,15 @@ from .tiles import (
     INT8_LINE_INPUTS,
     LINE_INPUTS,
     PANEL,
+    PREFETCH_BYTES,
     STREAMS,
     VECTOR,
     bfloat16_tile,
+    fetch_add,
     int8_tile,
     tile_count,
     tile_rows,
 )
-
-_PREFETCH_BYTES = 768
 
 
 def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
@@ -91,16 +91,37 @@ def _interleave(weight: np.ndarray, first_output: int, streams: np.ndarray) -> N
                     streams[stream, panel, turn * LINE_INPUTS + offset, column] = value
 
 
-def multiply(inputs: np.ndarray, streams: np.ndarray, scales: np.ndarray) -> np.ndarray:
+def multiply(inputs: np.ndarray, streams: np.ndarray, scales: np.ndarray, threads: int) -> np.ndarray:
     """A kernel for `inputs @ weight.T`, with the outputs padded to whole panels. `inputs` is contiguous."""
     if inputs.shape[1] != STREAMS * streams.shape[2]:  # the tiles read raw memory
         raise ValueError("the inputs do not fit the weights")
     result = np.empty((len(inputs), streams.shape[1] * PANEL), np.float32)
-    for index in numba.prange(streams.shape[1]):
-        _multiply_panel(inputs, streams, np.int64(index), result)
-        if len(scales):
-            _scale_panel(result, scales, np.int64(index) * PANEL)
+    taken = np.zeros(1, np.int64)
+    for _ in numba.prange(threads):
+        _take_panels(inputs, streams, scales, threads, taken, result)
     return result
+
+
+@jit
+def _take_panels(
+    inputs: np.ndarray,
+    streams: np.ndarray,
+    scales: np.ndarray,
+    threads: int,
+    taken: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Threads take ever shorter runs of panels. With equal shares, all would wait for the slowest core."""
+    panels, counter = streams.shape[1], np.int64(taken.ctypes.data)
+    while True:
+        count = max(1, (panels - fetch_add(counter, np.int64(0))) // (2 * threads))
+        first = fetch_add(counter, count)
+        if first >= panels:
+            return
+        for index in range(first, min(panels, first + count)):
+            _multiply_panel(inputs, streams, np.int64(index), result)
+            if len(scales):
+                _scale_panel(result, scales, np.int64(index) * PANEL)
 
 
 @jit
@@ -110,7 +131,7 @@ def _multiply_panel(inputs: np.ndarray, streams: np.ndarray, index: np.int64, re
     for tile in range(tiles):
         row, count = tile_rows(rows, tile)
         # Later tiles find this panel in the cache, so each tile fetches its share of the next one.
-        lead = _PREFETCH_BYTES if tiles == 1 else panel_bytes + tile * panel_bytes // tiles
+        lead = PREFETCH_BYTES if tiles == 1 else panel_bytes + tile * panel_bytes // tiles
         _tile_for(
             streams,
             count,

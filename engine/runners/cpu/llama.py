@@ -67,6 +67,7 @@ class TunedLlama(Runner):
         if count > 1:
             # This also starts the pool, which code from disk takes for granted.
             numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        self.shape = self.shape._replace(threads=max(1, count))
         self.decode, self.linear = compile_decoder(threaded=count > 1)
 
     def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
@@ -81,7 +82,9 @@ class TunedLlama(Runner):
             outputs.append(states[:, output_rows(chunk)])
             done += count
         states = np.concatenate(outputs, axis=1)
-        logits = self.linear(np.ascontiguousarray(states[-1]), self.head)[:, : self.vocab_size]
+        logits = self.linear(np.ascontiguousarray(states[-1]), self.head, self.shape.threads)[
+            :, : self.vocab_size
+        ]
         joined = torch.from_numpy(np.concatenate(states, axis=-1)) if features else None
         return Output(torch.from_numpy(logits), joined)
 

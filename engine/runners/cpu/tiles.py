@@ -14,8 +14,9 @@ from numba.extending import intrinsic
 
 from .jit import jit
 
+_, _PROCESSOR, _FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()
 # Floats in a register. LLVM maps the vectors to whatever instruction set there is.
-VECTOR = 16 if "+avx512f" in registry.cpu_target.target_context.codegen().magic_tuple()[2] else 8
+VECTOR = 16 if "+avx512f" in _FEATURES else 8
 PANEL = 2 * VECTOR  # outputs computed together: one load of bfloat16 weights
 # Two accumulators a row leave 4 of AVX2's 16 registers for operands. AVX-512 has room for more rows, but
 # they may all fall into one set of the first-level cache, which holds 8.
@@ -23,7 +24,8 @@ _TILE_ROWS = 8 if VECTOR == 16 else 6
 CACHE_LINE = 64
 LINE_INPUTS = CACHE_LINE // (2 * PANEL)
 # One core reads memory much faster from several places at once, because its prefetcher follows each.
-STREAMS = 4
+# Zen 5 is faster with one, fetched from far ahead.
+STREAMS, PREFETCH_BYTES = (1, 8192) if _PROCESSOR == "znver5" else (4, 768)
 INPUT_MULTIPLE = STREAMS * LINE_INPUTS
 INT8_LINE_INPUTS, INT8_INPUT_MULTIPLE = 2 * LINE_INPUTS, 2 * INPUT_MULTIPLE
 
@@ -180,3 +182,14 @@ def float_pointer(typing_context: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], _F32.as_pointer())
 
     return numba.types.CPointer(numba.float32)(numba.int64), generate
+
+
+@intrinsic
+def fetch_add(typing_context: Any, address: Any, amount: Any) -> Any:
+    """Add to the int64 at an address, atomically, and return what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        counter = builder.inttoptr(values[0], _I64.as_pointer())
+        return builder.atomic_rmw("add", counter, values[1], "monotonic")
+
+    return numba.int64(numba.int64, numba.int64), generate
