@@ -62,5 +62,5 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[engine,cluster,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[engine,serve,cluster,dev]"
 	touch $@

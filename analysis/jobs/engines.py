@@ -25,7 +25,16 @@ def open_engine(options: Mapping[str, Any], progress: Progress = silent) -> "Eng
     return engine
 
 
+def require_draft_model(options: Mapping[str, Any]) -> None:
+    """For profiles and validations, whose traces are a draft model's."""
+    if options.get("drafter", "model") != "model":
+        raise InputError(f"Only a draft model can be profiled, and not the drafter {options['drafter']}.")
+    require_draft(options)
+
+
 def require_draft(options: Mapping[str, Any]) -> None:
     """Refuse a lone target before it is loaded, which can take minutes."""
+    if options.get("drafter") == "ngram":
+        return
     if options.get("target") is not None and options.get("draft") is None and options.get("pair") is None:
         raise InputError(NO_DRAFT)

@@ -29,6 +29,7 @@ def generate(
     seed: int = 0,
     raw: bool = False,
     on_text: Callable[[str], None] | None = None,
+    stop: str | Sequence[str] | None = None,
     progress: Progress = silent,
     **options: Any,
 ) -> "Generation":
@@ -52,6 +53,7 @@ def generate(
             seed=seed,
             raw=raw,
             on_text=on_text,
+            stop=stop,
         )
 
 

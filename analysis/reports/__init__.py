@@ -1,6 +1,7 @@
 """Results as people read them.
 
 - `tables`, `figures`, `glossary`: rows of text, plots, and the terms in them
+- `under_load`: the same for a validation with several requests at once
 - `html`, `chrome_trace`, `spreadsheet`: exports
 - `published_runs`: others' GPU runs beside our forecasts, as sentences, tables and plots
 - `library`: every stored report and profile, by pair

@@ -8,7 +8,7 @@ from plotly.offline import get_plotlyjs
 
 from ..validation.comparison import replay_of
 from ..validation.report import ValidationReport
-from . import figures, tables
+from . import figures, tables, under_load
 from .glossary import SOURCES, explain_terms
 from .tables import Row
 
@@ -53,6 +53,12 @@ def _body(report: ValidationReport) -> Iterator[str]:
         if len(rows) > 1:
             yield _chart(figures.comparison_figure(report, all_cores=True))
         yield _table(rows)
+    if report.under_load:
+        yield _element("h3", under_load.UNDER_LOAD)
+        yield _element("p", f"{under_load.load_sentence(report)} {under_load.CAPTION}")
+        yield _chart(under_load.load_figure(report))
+        for make in (under_load.break_even_table, under_load.load_table, under_load.latency_table):
+            yield from map(_table, filter(None, [make(report)]))
     for result in report.results:
         if result.method != "ar":
             runs = {

@@ -169,7 +169,7 @@ def noise_sentence(report: ValidationReport) -> str:
     floor = with_interval(report.noise_floor, report.noise_floor_interval)
     return (
         f"Noise floor, ar against itself: {floor}. Ranges are 90% bootstrap intervals over prompts; the "
-        "forecast's also covers swings in the machine's speed."
+        "forecast's also covers swings in the machine's speed, and the cost model's error."
     )
 
 

@@ -6,6 +6,7 @@
 - `timed_runs`: the timed part
 - `measurement`: what it records
 - `comparison`, `results`, `bootstrap`: predictions against it, with intervals
+- `load/`: all of that again, with several requests at once
 - `judging`: the verdict
 - `report`: what is stored
 - `accuracy`: errors over many reports

@@ -21,9 +21,14 @@ from .bootstrap import (
     speedup_of,
 )
 from .judging import Judge
+from .load.forecasting import break_evens, load_results
 from .measurement import AR_AGAIN, SCRIPTED, Measurement
 from .report import ValidationReport
 from .results import Interval, MethodResult
+
+# The standard deviation of the logarithm of a measured speedup ÷ its replay. It is assumed, from errors of
+# 2.6% at the median on other runs than any that it is judged on.
+_COST_MODEL_ERROR = 0.035
 
 
 def compare(measurement: Measurement) -> ValidationReport:
@@ -40,6 +45,14 @@ def compare(measurement: Measurement) -> ValidationReport:
         notes.append("Sampled text is not compared with ar's.")
     if len(measurement.traces) < 5:
         notes.append("With fewer than 5 prompts the intervals are too narrow to trust.")
+    under_load = load_results(measurement)
+    notes += [
+        f"At concurrency {one.concurrency}, {one.method} differs from ar on "
+        f"{one.requests - one.identical_to_ar} of {one.requests} requests. "
+        "Rounding can depend on the batch, and decide a near-tie."
+        for one in under_load
+        if one.identical_to_ar is not None and one.identical_to_ar < one.requests
+    ]
     return ValidationReport(
         **Judge(measurement, cells, all_cores_cells).fields,
         acceptance=SCRIPTED if measurement.is_scripted else "real",
@@ -51,6 +64,8 @@ def compare(measurement: Measurement) -> ValidationReport:
         neighbours=cells[count:],
         all_cores_results=all_cores_cells[:all_cores_count],
         all_cores_neighbours=all_cores_cells[all_cores_count:],
+        under_load=under_load,
+        break_even_loads=break_evens(under_load),
         notes=list(dict.fromkeys(notes)),
         measurement=measurement,
     )
@@ -114,13 +129,18 @@ def _at_concurrent_costs(measurement: Measurement, replay: Simulation) -> Simula
 
 
 def _forecast_interval(measurement: Measurement, forecast: Simulation, request_set: RequestSet) -> Interval:
-    """For as many new prompts, each on the machine as it was in one of the profile's sweeps."""
+    """For as many new prompts, each on the machine as it was in one of the profile's sweeps.
+
+    The cost model's own error does not shrink with more prompts.
+    """
     count = len(measurement.traces)
     draws = resampled_speedups(_simulated(forecast), new_prompts=count)
     if len(measurement.cost_sweeps) > 1 and forecast.settings.method != "ar":
         swept = [execute(forecast.settings, costs, request_set) for costs in measurement.cost_sweeps]
         totals = np.array([(1, one.totals.duration, 1, sum(one.ar_durations)) for one in swept])
         draws *= resampled_speedups(totals, new_prompts=count, seed=1) / speedup_of(totals)
+    if forecast.settings.method != "ar":
+        draws *= np.exp(_COST_MODEL_ERROR * np.random.default_rng(2).standard_normal(len(draws)))
     return interval_of(draws, len(measurement.profile_traces))
 
 

@@ -11,6 +11,7 @@ from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import Setup, Task
 from ...sim.records.rounds import Run
 from ...sim.support.validated import Record
+from .load.records import Load
 
 # The second `ar` run of each prompt, which gives the noise floor.
 AR_AGAIN = "ar_again"
@@ -82,6 +83,7 @@ class Measurement(Record):
     # With random weights: the α that the script was drawn at. `traces` then holds the script.
     scripted_alpha: float | None = Field(default=None, ge=0, le=1)
     all_cores: AllCores | None = None  # its runs are in `timed`, by `all_cores_name`
+    loads: list[Load] = Field(default_factory=list)  # by rising concurrency
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -18,7 +18,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
 from ..jobs.command_line import command_line
-from ..jobs.engines import open_engine, require_draft
+from ..jobs.engines import open_engine, require_draft_model
 from .prompt_pool import PromptPool
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def profile(
     sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
     require_whole("limit", limit, 1, MAX_PROMPTS)
     require_seed(seed)
-    require_draft(engine_options)
+    require_draft_model(engine_options)
     if context is not None:
         require_whole("context", context, 2, 1_000_000)
     if extend and (engine_options.get("pair") is None or random_weights or context or gamma):

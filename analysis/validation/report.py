@@ -10,6 +10,7 @@ from ...data import SHIPPED
 from ...sim.support.files import Stored, home, load, load_folders
 from ..prediction.ranking import Ranked
 from .judging import Judge
+from .load.records import BreakEven, LoadResult
 from .measurement import Measurement
 from .results import Interval, MethodResult
 
@@ -38,6 +39,8 @@ class ValidationReport(Stored):
     all_cores_results: list[MethodResult] = Field(default_factory=list)
     all_cores_neighbours: list[MethodResult] = Field(default_factory=list)
     forecast_ar_all_cores_speedup: float | None = None
+    under_load: list[LoadResult] = Field(default_factory=list)
+    break_even_loads: list[BreakEven] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

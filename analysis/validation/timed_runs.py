@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...sim.acceptance.recorded import Trace
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
     from ...engine.workers.pair import WorkerPair
 
 _WARM_UP_TOKENS = 4
-# A sweep times each cell once. With fewer, the bench's own noise would be most of a replay's error.
-_TOKENS_PER_SWEEP, _MOST_SWEEPS = 8, 8
+# A sweep times each cell once. With fewer over all the prompts, the bench's own noise would be most of a
+# replay's error. With more for one prompt, the bench would take most of the time.
+_SWEEPS_IN_ALL, _TOKENS_PER_SWEEP, _MOST_SWEEPS = 60, 8, 8
 _BENCH = "the cost bench"
 
 
@@ -65,9 +67,11 @@ def time_prompts(
         job.progress("Timing the methods", index, len(requests))
         # Rotating the order keeps any one method from always following the prefill.
         first = index % len(order)
-        timing = partial(
-            _time_prompt, models, request, len(trace), dict(order[first:] + order[:first]), odds, script
+        sweeps = max(
+            1, min(len(trace) // _TOKENS_PER_SWEEP, ceil(_SWEEPS_IN_ALL / len(requests)), _MOST_SWEEPS)
         )
+        entrants = dict(order[first:] + order[:first])
+        timing = partial(_time_prompt, models, request, len(trace), sweeps, entrants, odds, script)
         timed.append(job.checkpoint.step(f"timed-{index}", TimedPrompt, timing))
     job.progress("Timing the methods", len(requests), len(requests))
     return timed
@@ -92,6 +96,7 @@ def _time_prompt(
     models: "WorkerPair",
     request: "Request",
     tokens: int,
+    sweeps: int,
     entrants: Mapping[str, _Entrant],
     odds: RankOdds,
     script: "Script | None",
@@ -102,9 +107,7 @@ def _time_prompt(
     from ...engine.measure.turns import Contender, contender_of, lone_steps, share_prompt, take_turns
 
     chosen = [one.settings for one in entrants.values()]
-    grid = grid_up_to(
-        widest_pass(chosen), widest_step(chosen), min(max(1, tokens // _TOKENS_PER_SWEEP), _MOST_SWEEPS)
-    )
+    grid = grid_up_to(widest_pass(chosen), widest_step(chosen), sweeps)
     bench = Bench(models, contexts_of_answer(models, len(request.prompt), tokens), request.sampling, grid)
     sequences = {
         name: sequence.Sequence(models, request, one.settings.schedule, odds, script)

@@ -1,6 +1,7 @@
 """`validate`: profile a pair if need be, predict, then time each method against `ar`."""
 
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +18,7 @@ from ...sim.methods.lookup import (
     parse_methods,
 )
 from ...sim.methods.settings import Choices, Settings, out_of_order
-from ...sim.methods.table import METHODS
+from ...sim.methods.table import BUILT_IN, METHODS
 from ...sim.pipeline.search import best_settings
 from ...sim.pipeline.simulation import compile_notes, simulate
 from ...sim.profiles.profile import PairProfile, Timings, Workload, prompt_digest
@@ -28,7 +29,7 @@ from ...sim.support.files import claim_path, now, save, slug, write_atomically
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
 from ..jobs.command_line import command_line
-from ..jobs.engines import open_engine, require_draft
+from ..jobs.engines import open_engine, require_draft_model
 from ..reports.html import html_report
 from . import scripted
 from .comparison import compare
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from ...engine.measure.profiling import Job
 
 DEFAULT_VALIDATION_PROMPTS = 6
+MAX_CONCURRENCY = 256
 _FEWEST_PROFILE_PROMPTS = 4
 
 
@@ -66,6 +68,7 @@ def validate(
     prompt_tokens: int | None = None,
     recordings: str | Path | None = None,
     html: str | Path | None = None,
+    concurrency: int | str | Sequence[int] | None = None,
     progress: Progress = silent,
     **keywords: Any,
 ) -> ValidationReport:
@@ -75,6 +78,7 @@ def validate(
     `profile_limit` other prompts. Other `keywords` go to `Engine`; without models, a small pair is used.
     With `neighbours`, the fastest method is also timed at a shorter and a longer γ. `recordings` is as
     for `profile`. `html` names a file for the report as a page. The same call resumes a stopped one.
+    With `concurrency`, such as "1,4,16", each method is also forecast and timed with so many at once.
 
     With `random_weights`, both models are built from their configs or the catalog, and decode random prompts
     of `prompt_tokens` tokens (128). Every pass is real, but acceptance follows a script drawn at `alpha`.
@@ -86,7 +90,8 @@ def validate(
     require_whole("limit", limit, 1, MAX_PROMPTS)
     require_whole("profile_limit", profile_limit, 1, MAX_PROMPTS)
     require_seed(seed)
-    require_draft(engine_options)
+    loads = _concurrencies(concurrency)
+    require_draft_model(engine_options)
     page = None if html is None else Path(html).expanduser()
     if page and (page.is_dir() or page.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"--html should name a .html file, but is {page}.")
@@ -98,7 +103,7 @@ def validate(
         "seed": seed,
     }
     options |= {"max_new_tokens": max_new_tokens, "method": method and _as_given(methods)}
-    options |= {"neighbours": neighbours}
+    options |= {"neighbours": neighbours, "concurrency": ",".join(map(str, loads)) or None}
     source: PromptPool | scripted.Scripting
     if random_weights:
         if prompts is not None or raw or recordings is not None:
@@ -122,7 +127,7 @@ def validate(
 
     with open_engine(engine_options, progress) as engine:
         profiler = Profiler(engine, choices, seed, command, recordings, progress)
-        validation = _Validation(profiler, methods, limit, profile_limit, neighbours)
+        validation = _Validation(profiler, methods, limit, profile_limit, neighbours, loads)
         if isinstance(source, PromptPool):
             report = validation.of_prompts(source, engine_options.get("pair") is not None)
         else:
@@ -154,6 +159,7 @@ class _Validation(NamedTuple):
     limit: int
     profile_limit: int
     neighbours: bool
+    concurrencies: list[int]
 
     def of_prompts(self, pool: PromptPool, pair_was_named: bool) -> ValidationReport:
         profiler, engine = self.profiler, self.profiler.engine
@@ -248,6 +254,25 @@ class _Validation(NamedTuple):
         if all_cores:
             concurrent = [one.all_cores_costs for one in timed]
             all_cores = all_cores.model_copy(update={"concurrent_costs": concurrent})
+        loads, notes = [], forecast.notes + compile_notes(settings) + job.models.notes
+        if self.concurrencies:
+            from .load.timing import LoadTest
+
+            methods = [name for name in self.methods if name in BUILT_IN and BUILT_IN[name].uses_draft]
+            if left_out := [name for name in self.methods if name not in ("ar", *methods)]:
+                notes.append(
+                    f"Only built-in methods with a draft run under load, so not {', '.join(left_out)}."
+                )
+            test = LoadTest(
+                job,
+                requests,
+                traces,
+                scripted_alpha is not None,
+                forecast.traces,
+                methods,
+                self.profiler.choices,
+            )
+            loads = test.time(self.concurrencies)
         measurement = Measurement(
             created=now(),
             command=self.profiler.command,
@@ -264,14 +289,26 @@ class _Validation(NamedTuple):
             traces=traces,
             timed=[one.runs for one in timed],
             concurrent_costs=[one.costs for one in timed],
-            notes=list(dict.fromkeys(forecast.notes + compile_notes(settings) + job.models.notes)),
+            notes=list(dict.fromkeys(notes)),
             scripted_alpha=scripted_alpha,
             all_cores=all_cores,
+            loads=loads,
         )
         report = compare(measurement)
         with claim_path(report_folder(), slug(f"{forecast.pair}--{job.task.label}")) as path:
             save(report, path)
         return report.model_copy(update={"path": path})
+
+
+def _concurrencies(given: int | str | Sequence[int] | None) -> list[int]:
+    values: Any = () if given is None else [given] if isinstance(given, Real) else given
+    if isinstance(given, str):
+        values = [
+            int(word) if word.strip().isdecimal() and len(word) < 10 else word for word in given.split(",")
+        ]
+    for value in values:
+        require_whole("concurrency", value, 1, MAX_CONCURRENCY)
+    return sorted(set(map(int, values)))
 
 
 def _as_given(methods: list[str]) -> str:

@@ -1,6 +1,6 @@
 """The `specbranch` command.
 
-- `commands`, `capacity_commands`: the subcommands
+- `commands`, `capacity_commands`, `serve_command`: the subcommands
 - `options`: the options that they share
 - `console`, `capacity_console`: what they print
 """

@@ -27,6 +27,7 @@ from ...sim.pipeline.simulation import DEFAULT_TOKENS
 from ...sim.support.errors import EngineError, InputError, MissingExtraError
 from ...sim.support.files import MAX_FILE_BYTES
 from . import capacity_commands, console, options
+from .serve_command import serve
 
 
 def predict(
@@ -116,8 +117,12 @@ def generate(
     target: options.Target = None,
     draft: options.Draft = None,
     pair: options.Pair = None,
+    drafter: options.EngineDrafter = "model",
     method: options.MethodOrAuto = "specbranch",
     max_new_tokens: options.MaxNewTokens = 128,
+    stop: Annotated[
+        list[str] | None, Option(help="End the answer before this text. Repeat it for more.")
+    ] = None,
     temperature: options.Temperature = 0.0,
     top_k: options.TopK = None,
     top_p: options.TopP = None,
@@ -126,6 +131,7 @@ def generate(
     target_device: options.Device = "auto",
     draft_device: options.Device = "auto",
     dtype: options.Dtype = None,
+    draft_dtype: options.DraftDtype = None,
     stock: options.Stock = False,
     trust_remote_code: options.TrustRemoteCode = False,
     as_json: options.Json = False,
@@ -169,6 +175,7 @@ def profile(
     target_device: options.Device = "auto",
     draft_device: options.Device = "auto",
     dtype: options.Dtype = None,
+    draft_dtype: options.DraftDtype = None,
     stock: options.Stock = False,
     trust_remote_code: options.TrustRemoteCode = False,
     as_json: options.Json = False,
@@ -207,6 +214,10 @@ def validate(
         Option(help=f"With --random-weights: the prompts' length. Default: {DEFAULT_PROMPT_TOKENS}."),
     ] = None,
     recordings: options.Recordings = None,
+    concurrency: Annotated[
+        str | None,
+        Option(metavar="LIST", help="Also forecast and time these numbers of requests at once, as 1,4,16."),
+    ] = None,
     html: Annotated[Path | None, Option(help="Also write the report as one self-contained page.")] = None,
     max_new_tokens: options.MaxNewTokens = DEFAULT_NEW_TOKENS,
     method: options.MethodNames = None,
@@ -218,6 +229,7 @@ def validate(
     target_device: options.Device = "auto",
     draft_device: options.Device = "auto",
     dtype: options.Dtype = None,
+    draft_dtype: options.DraftDtype = None,
     stock: options.Stock = False,
     trust_remote_code: options.TrustRemoteCode = False,
     as_json: options.Json = False,
@@ -279,7 +291,7 @@ def commands_for(own: Sequence[type[Method]] = ()) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     commands.add_typer(capacity_commands.commands)
-    for command in (predict, sweep, generate, profile, validate, check, app):
+    for command in (predict, sweep, generate, serve, profile, validate, check, app):
         commands.command()(_with_flags(command, SETTINGS | own_settings(own)))
     return commands
 

@@ -14,7 +14,7 @@ from rich.table import Column, Table
 
 from ...analysis.jobs.checking import Losslessness
 from ...analysis.prediction.answer import GpuPrediction, Prediction
-from ...analysis.reports import tables
+from ...analysis.reports import tables, under_load
 from ...analysis.sweeps.sweeping import Swept
 from ...analysis.validation.profiling import Profiled
 from ...analysis.validation.report import ValidationReport
@@ -40,12 +40,13 @@ class Bars:
             refresh_per_second=1,  # drawing shares the cores that are being timed
         )
         self.stages: dict[str, progress.TaskID] = {}
-        self.shown_at = 0.0
+        self.shown, self.shown_at = ("", 0), 0.0
 
     def update(self, stage: str, done: int, total: int) -> None:
-        if 0 < done < total and time.monotonic() - self.shown_at < _QUIET_S:
+        is_too_soon = 0 < done < total and time.monotonic() - self.shown_at < _QUIET_S
+        if is_too_soon or (stage, done) == self.shown:
             return
-        self.shown_at = time.monotonic()
+        self.shown, self.shown_at = (stage, done), time.monotonic()
         if stage not in self.stages:
             self.stages[stage] = self.display.add_task(stage)
         self.display.update(self.stages[stage], completed=done, total=total, refresh=True)
@@ -166,6 +167,11 @@ def show_report(report: ValidationReport, as_json: bool) -> None:
         if rows := tables.all_cores_table(report):
             print(f"{tables.ALL_CORES}:")
             print_table(rows)
+        if report.under_load:
+            print_wrapped(f"{under_load.UNDER_LOAD}: {under_load.load_sentence(report)}")
+            for make in (under_load.load_table, under_load.latency_table, under_load.break_even_table):
+                if rows := make(report):
+                    print_rows(rows, gap=0)
         print(f"{tables.conditions_sentence(report)}\n{tables.noise_sentence(report)}\nSaved {report.path}")
     print_notes(report.notes)
 

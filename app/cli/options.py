@@ -47,6 +47,15 @@ Device = Annotated[
     Option(help="auto, a torch device (cuda:1), GPUs to spread over (cuda:0-1), or cores (cpu:0-3)."),
 ]
 Dtype = Annotated[str | None, Option(help="bfloat16, float16, float32 or float64. Default: the model's own.")]
+DraftDtype = Annotated[
+    str | None, Option(help="The draft's own dtype, which may be int8 on a CPU. Default: --dtype.")
+]
+EngineDrafter = Annotated[
+    str,
+    Option(
+        help="model; ngram, which looks tokens up in the request's text and needs no --draft; or ngram+model."
+    ),
+]
 Stock = Annotated[
     bool, Option("--stock", help="Run transformers' own code, without our faster runners or CUDA graphs.")
 ]

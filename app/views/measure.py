@@ -95,11 +95,19 @@ def _ask() -> None:
     )
     offered = offered_methods()
     methods = st.multiselect("Methods", offered[1:], key="methods", placeholder="all", **IN_URL)
+    loads = st.multiselect(
+        "Requests at once",
+        [1, 2, 4, 8, 16, 32, 64],
+        key="concurrency",
+        placeholder="one at a time only",
+        help="Also forecast and time a server with so many requests in flight.",
+        **IN_URL,
+    )
     if st.button("Validate", type="primary", width="stretch"):
         prompts = upload and str(keep_upload(upload.name, upload.getvalue()))
         if prompts:
             read_prompts(prompts)  # a bad file is refused here, at once
-        chosen = {"prompts": prompts, "limit": limit, "profile_limit": profile_limit}
+        chosen = {"prompts": prompts, "limit": limit, "profile_limit": profile_limit, "concurrency": loads}
         background.start("validate", options | chosen | {"method": ["ar", *(methods or offered[1:])]})
 
     st.subheader("Watch two methods", anchor=False)

@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from ...analysis.reports import figures, tables
+from ...analysis.reports import figures, tables, under_load
 from ...analysis.reports.glossary import SOURCES
 from ...analysis.reports.html import html_report
 from ...analysis.validation.comparison import replay_of
@@ -31,6 +31,8 @@ def show_report(report: ValidationReport) -> None:
     st.plotly_chart(figures.comparison_figure(report))
     st.caption(f"{SOURCES} {tables.noise_sentence(report)}")
 
+    if report.under_load:
+        _show_load(report)
     speculative = {result.method: result for result in report.results if result.method != "ar"}
     if speculative:
         method = st.radio(
@@ -50,6 +52,18 @@ def show_report(report: ValidationReport) -> None:
         st.plotly_chart(figures.cost_figure(report.measurement.costs))
         st.code(report.measurement.command, language="bash", wrap_lines=True)
         st.caption(plain(tables.provenance_sentence(report)))
+
+
+def _show_load(report: ValidationReport) -> None:
+    st.subheader(under_load.UNDER_LOAD, anchor=False)
+    st.write(plain(under_load.load_sentence(report)))
+    st.plotly_chart(under_load.load_figure(report))
+    st.caption(under_load.CAPTION)
+    if rows := under_load.break_even_table(report):
+        table(rows, "break-even loads")
+    with st.expander("Throughput and latency at each load"):
+        table(under_load.load_table(report), "throughput under load")
+        table(under_load.latency_table(report), "latency under load")
 
 
 def _show_timelines(report: ValidationReport, result: MethodResult) -> None:

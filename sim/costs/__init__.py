@@ -4,7 +4,7 @@
 - `padding`: the steps that CUDA graphs put in them
 - `rounds`: the time of each job in one request's round
 - `steps`: the time of a server's step for a batch
-- `profiled_steps`, `roofline`: that, from a profile or from a GPU's data sheet
+- `timed_steps`, `profiled_steps`, `roofline`: that, from timed batches, a profile or a GPU's data sheet
 - `gpus`, `constants`, `power`: a data sheet; what public runs add to it; the watts of a step
 - `placement`: a replica's models, and the room that they leave for requests
 - `models/`, `model_catalog`: a model's size from its config, and the shipped configs

@@ -51,6 +51,8 @@ class StepCosts(NamedTuple):
     # The tokens verified for each one of the trunk: fewer where look-up often has no match, more in a tree.
     verified_share: float = 1.0
     draft_width: float = 1.0  # a tree's tokens in each draft step
+    # Our engine's draft reads a prompt while the target does, whatever the method, and drafts a step later.
+    prefills_beside: bool = False
 
 
 def pass_time(

@@ -47,8 +47,6 @@ def search(method: str, choices: Choices, costs: Costs, request_set: RequestSet)
         # Its passes are recorded for one shape, and say nothing of another.
         recorded = recorded_shape(traces) or NARROW_LOOKAHEAD
         return Settings(method=method, **choices.lookahead_shape_or(recorded)._asdict())
-    if not free:
-        return Settings.checked(method=method, **given)
     if (
         found.closed_form
         and found.closed_form_is_exact
@@ -59,6 +57,16 @@ def search(method: str, choices: Choices, costs: Costs, request_set: RequestSet)
         form, alpha, c = found.closed_form, acceptance.alpha, costs.latency_ratio()
         gamma = max(range(1, MAX_GAMMA + 1), key=lambda gamma: round(form(alpha, gamma, c), 9))
         return Settings.checked(method=method, **given | {"gamma": gamma})
+    # Where width and lanes cost time, another γ may pay only once the other settings have followed it.
+    hops = len(costs.target.sizes) > 1
+    return climb(method, given, lambda settings: execute(settings, costs, request_set).speedup, hops)
+
+
+def climb(method: str, given: Values, score: Callable[[Settings], float], hops: bool = False) -> Settings:
+    """The settings with the highest score, among those that fill in what `given` leaves as None."""
+    found, free = method_named(method), [name for name, value in given.items() if value is None]
+    if not free:
+        return Settings.checked(method=method, **given)
 
     def settings_at(values: Values) -> Settings:
         return Settings.checked(method=method, **in_order(found.settings, given | values, given))
@@ -68,13 +76,12 @@ def search(method: str, choices: Choices, costs: Costs, request_set: RequestSet)
     def speedup(values: Values) -> float:
         settings = settings_at(values)
         if settings not in known:
-            known[settings] = execute(settings, costs, request_set).speedup
+            known[settings] = score(settings)
         return known[settings]
 
     climber = _Climber({name: found.settings[name] for name in free}, speedup)
     best = climber.best_of(map(climber.climb, climber.starts))
-    # Where width and lanes cost time, another γ may pay only once the other settings have followed it.
-    if "gamma" in free and len(free) > 1 and len(costs.target.sizes) > 1:
+    if hops and "gamma" in free and len(free) > 1:
         best = climber.hop(best)
     return settings_at(best)
 

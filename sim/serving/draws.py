@@ -1,17 +1,18 @@
 """A request's next round, by the same schedules as at batch 1, from acceptance that is drawn as it goes.
 
 An hour of traffic has too many tokens to draw ahead. So the requests share a pool of draws, and the few
-positions that a round can see are written to short columns just before it.
+positions that a round can see are written to short columns just before it. Traces may take the pool's place.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..acceptance.alpha_model import AlphaModel, rank_odds
-from ..acceptance.recorded import MIN_CONFIDENCE, UNLIMITED
+from ..acceptance.recorded import MIN_CONFIDENCE, UNLIMITED, Trace
 from ..acceptance.request_set import Columns
 from ..methods.base import MAX_LANES, Method
 from ..methods.lookahead import LookaheadShape
@@ -19,6 +20,7 @@ from ..methods.rules import batch_signal
 from ..methods.settings import Settings
 from ..pipeline.replay import next_round
 from ..records.rounds import Outcome, RoundPlan
+from ..support.errors import InputError
 from .position_acceptance import PositionAcceptance
 from .traffic import Traffic, shuffled_normal
 
@@ -38,6 +40,23 @@ class Draws(NamedTuple):
     window: Columns
     confidences: Any  # scratch space, as the next is
     entropies: Any
+    recorded: Any  # [3, positions]: rank, confidence and entropy, of traces end to end; empty without any
+
+
+def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed: int) -> Draws:
+    """The requests take the traces in turn. One that outlasts its trace goes on into the next."""
+    draws = draws_for(settings, PositionAcceptance(alphas=(0.0,)), traffic, seed)
+    # Position 0 comes from the prefill, and says nothing of the draft.
+    columns = [(one.rank[1:], one.confidence[1:], one.entropy[1:]) for one in traces]
+    recorded = np.hstack([np.array(one, np.float64) for one in columns])
+    if not recorded.size:
+        raise InputError("Every request ended at its first token. Use prompts that get longer answers.")
+    starts = np.cumsum([-1, *(len(one) - 1 for one in traces[:-1])])
+    return draws._replace(
+        first_draw=np.resize(starts, len(traffic)),
+        window=draws.window._replace(odds=np.array(rank_odds(traces))),
+        recorded=recorded,
+    )
 
 
 def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traffic, seed: int) -> Draws:
@@ -70,6 +89,7 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         window,
         np.zeros(reach),
         np.zeros(reach),
+        np.zeros((3, 0)),
     )
 
 
@@ -94,6 +114,14 @@ def draw_round(
     if schedule.replays_passes:
         for field in range(3):
             window.passes[1, field] = draws.passes[first % _POOL, field]
+    elif draws.recorded.shape[1]:
+        for offset in range(schedule.gamma + 1):
+            at = (first + offset) % draws.recorded.shape[1]
+            window.rank[1 + offset] = draws.recorded[0, at]
+            window.confidence[1 + offset], window.entropy[1 + offset] = (
+                draws.recorded[1, at],
+                draws.recorded[2, at],
+            )
     elif schedule.uses_draft:
         _fill_window(schedule, draws, request, first)
     return next_round(schedule, window, 0, position, carried, draws.confidences, draws.entropies)

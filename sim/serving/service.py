@@ -1,11 +1,12 @@
 """Serve traffic on a deployment, and say how it went."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ..acceptance.recorded import UNLIMITED
+from ..acceptance.recorded import UNLIMITED, Trace
 from ..costs.placement import CacheShape
 from ..costs.power import busy_shares, rated_share
 from ..costs.steps import PassCost, StepCosts
@@ -14,7 +15,7 @@ from ..support.errors import InputError
 from ..support.validated import Record, require_seed, require_whole
 from .admission import BLOCK_TOKENS, NOBODY, Room
 from .deployment import Deployment, Objective
-from .draws import draws_for
+from .draws import draws_for, replayed
 from .position_acceptance import PositionAcceptance
 from .step_work import FIELDS, empty_work, rows_to_keep
 from .traffic import MAX_REQUEST_TOKENS, Traffic
@@ -162,13 +163,14 @@ class Service:
 def serve(
     deployment: Deployment,
     traffic: Traffic,
-    acceptance: PositionAcceptance | None = None,
+    acceptance: PositionAcceptance | Sequence[Trace] | None = None,
     objective: Objective = _NO_OBJECTIVE,
     seed: int = 0,
     stride: int = 1,
 ) -> Service:
     """Simulate until every request is answered. The `objective` decides only what counts as goodput.
 
+    `acceptance` may be traces, which the requests take in turn.
     With a `stride`, a round is drawn once for up to that many steps. It is for answers far longer than that.
     """
     service = _play(deployment, traffic, acceptance, objective, seed, stride, len(traffic))
@@ -193,7 +195,7 @@ def serve_unless_hopeless(
 def _play(
     deployment: Deployment,
     traffic: Traffic,
-    acceptance: PositionAcceptance | None,
+    acceptance: PositionAcceptance | Sequence[Trace] | None,
     objective: Objective,
     seed: int,
     stride: int,
@@ -238,7 +240,11 @@ def _play(
         empty_work(schedule.gamma),
         np.zeros((len(replicas), rows_to_keep(schedule.gamma), FIELDS)),
     )
-    draws = draws_for(deployment.settings, acceptance or PositionAcceptance(alphas=(0.0,)), traffic, seed)
+    acceptance = acceptance or PositionAcceptance(alphas=(0.0,))
+    if isinstance(acceptance, PositionAcceptance):
+        draws = draws_for(deployment.settings, acceptance, traffic, seed)
+    else:
+        draws = replayed(deployment.settings, acceptance, traffic, seed)
     seconds = (objective.limits.get(name, np.inf) / 1000 for name in ("ttft", "tpot", "e2e"))
     answered = batching.run(
         server, state, draws, batching.Limits._make([*seconds, float(longest_wait), misses])
@@ -253,14 +259,14 @@ def _shared_slots(deployment: Deployment, traffic: Traffic) -> int:
 
 
 def _require_servable(
-    deployment: Deployment, traffic: Traffic, acceptance: PositionAcceptance | None
+    deployment: Deployment, traffic: Traffic, acceptance: PositionAcceptance | Sequence[Trace] | None
 ) -> None:
     settings = deployment.settings
     if settings.method not in BUILT_IN:
         raise InputError(f"The serving simulator runs the built-in methods alone, and not {settings.method}.")
     if settings.hrad:
         raise InputError("The serving simulator has no H-RAD. Use specbranch with hrad=False.")
-    if acceptance is None and settings.schedule.uses_draft:
+    if not acceptance and settings.schedule.uses_draft:
         raise InputError(f"{settings.method} needs the draft's acceptance.")
     if traffic.longest > deployment.longest_request:
         raise InputError(

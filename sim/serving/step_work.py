@@ -73,9 +73,10 @@ def add_prefill(work: StepWork, costs: StepCosts, schedule: Method, tokens: int,
     work.target[PREFILLED] += tokens
     work.target[OUTPUTS] += 1
     if schedule.uses_draft:
-        rows = work.beside if schedule.has_lanes else work.alone
+        beside = schedule.has_lanes or costs.prefills_beside
+        rows = work.beside if beside else work.alone
         # vLLM drafts at the end of a step, so the first token waits for a trunk too.
-        steps = 1 if schedule.has_lanes or costs.drafts_at_once else schedule.gamma
+        steps = 1 if beside or costs.drafts_at_once else schedule.gamma
         _add(rows[steps], 1, cached + tokens, 0.0)
         rows[0, TOKENS] += tokens - 1
         rows[0, PREFILLED] += tokens - 1

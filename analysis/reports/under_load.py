@@ -1,0 +1,112 @@
+"""A validation under load, as a sentence, tables and a plot."""
+
+from statistics import median
+
+import plotly.graph_objects as go
+
+from ..validation.load.records import LoadResult
+from ..validation.report import ValidationReport
+from .figures import blank_figure, colour_of
+from .tables import ABSENT, Row
+
+UNDER_LOAD = "With several requests at once"
+CAPTION = (
+    "Concurrency is the number of requests in flight. Throughput counts all output tokens a second, with the "
+    "time for reading prompts. TTFT is the mean time to a first token, and TPOT the mean time for each later "
+    "one. Each method has the settings that were forecast to be best at that load, and speedups are over ar "
+    "(no speculation) on equal hardware."
+)
+
+
+def load_sentence(report: ValidationReport) -> str:
+    errors = sorted(abs(_error(one)) for one in report.under_load)
+    busiest = [one for one in report.under_load if one.concurrency == report.under_load[-1].concurrency]
+    best = max(busiest, key=lambda one: one.measured_speedup)
+    outcome = (
+        "no method beat ar"
+        if best.method == "ar"
+        else f"{best.method} was {best.measured_speedup:.2f}× as fast as ar"
+    )
+    return (
+        f"At concurrency {best.concurrency}, {outcome} ({report.measurement.evidence}). The throughput "
+        f"forecast was off by {median(errors):.1%} at the median, and by {errors[-1]:.1%} at most."
+    )
+
+
+def load_table(report: ValidationReport) -> list[Row]:
+    return [
+        {
+            "concurrency": str(one.concurrency),
+            "method": one.method,
+            "settings": one.describe() + ", redraft" * (one.on_miss == "redraft") or ABSENT,
+            "forecast tokens/s": f"{one.forecast_throughput:,.1f}",
+            "measured tokens/s": f"{one.measured_throughput:,.1f}",
+            "error": f"{_error(one):+.1%}",
+            "measured speedup": f"{one.measured_speedup:.2f}×",
+        }
+        for one in report.under_load
+    ]
+
+
+def latency_table(report: ValidationReport) -> list[Row]:
+    return [
+        {"concurrency": str(one.concurrency), "method": one.method}
+        | {
+            f"{source} {name.upper()}, ms": f"{getattr(one, f'{source}_{name}_ms'):,.1f}"
+            for name in ("ttft", "tpot")
+            for source in ("forecast", "measured")
+        }
+        for one in report.under_load
+    ]
+
+
+def break_even_table(report: ValidationReport) -> list[Row]:
+    """Empty if only `ar` ran."""
+    lowest, highest = (report.under_load[at].concurrency for at in (0, -1))
+
+    def shown(load: float | None) -> str:
+        return (
+            f"above {highest}"
+            if load is None
+            else f"{load:.1f}"
+            if load
+            else f"below {lowest}, if ever it pays"
+        )
+
+    return [
+        {
+            "method": one.method,
+            "stops paying at concurrency: forecast": shown(one.forecast),
+            "measured": shown(one.measured),
+        }
+        for one in report.break_even_loads
+    ]
+
+
+def load_figure(report: ValidationReport) -> go.Figure:
+    figure = blank_figure("concurrency (lines: forecast; dots: measured)", "output tokens/s")
+    for method in dict.fromkeys(one.method for one in report.under_load):
+        own, colour = [one for one in report.under_load if one.method == method], colour_of(method)
+        shared = {"x": [one.concurrency for one in own], "name": method, "legendgroup": method}
+        figure.add_scatter(
+            y=[one.forecast_throughput for one in own],
+            mode="lines+markers",
+            line={"color": colour, "width": 1.5},
+            marker={"symbol": "line-ew-open", "size": 12},
+            hovertemplate="forecast %{y:.1f}",
+            showlegend=False,
+            **shared,
+        )
+        figure.add_scatter(
+            y=[one.measured_throughput for one in own],
+            mode="markers",
+            marker={"color": colour, "size": 9},
+            hovertemplate=f"{report.measurement.evidence} %{{y:.1f}}",
+            **shared,
+        )
+    loads = sorted({one.concurrency for one in report.under_load})
+    return figure.update_xaxes(type="log", tickvals=loads).update_yaxes(rangemode="tozero")
+
+
+def _error(one: LoadResult) -> float:
+    return one.forecast_throughput / one.measured_throughput - 1

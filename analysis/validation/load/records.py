@@ -1,0 +1,84 @@
+"""A validation under load: its raw measurement, and its results."""
+
+from typing import NamedTuple
+
+from pydantic import Field
+
+from ....sim.costs.steps import StepCosts
+from ....sim.methods.settings import Settings
+from ....sim.serving.deployment import OnMiss
+from ....sim.support.validated import Record
+
+
+class BatchCosts(Record):
+    """Fitted to passes over random tokens."""
+
+    own_devices: StepCosts
+    all_cores: StepCosts | None = None  # where the draft has CPU cores of its own
+
+
+class Entrant(Record):
+    settings: Settings
+    on_miss: OnMiss = "skip"
+    on_all_cores: bool = False
+
+
+class TimedRequest(NamedTuple):
+    """In seconds on its method's clock."""
+
+    sent: float
+    first_token: float
+    finished: float
+    output_tokens: int
+    rounds: int
+
+
+class LoadRun(Entrant):
+    requests: list[TimedRequest] = Field(min_length=1)
+    identical_to_ar: (
+        int | None
+    )  # requests; None where the methods draw differently, or a script gives the text
+
+
+class Load(Record):
+    """A client keeps `concurrency` requests in flight. They are the timed prompts, in order and again."""
+
+    concurrency: int = Field(ge=1)
+    max_step_tokens: int
+    kv_cache_tokens: int
+    costs: BatchCosts  # timed before the runs
+    concurrent_costs: BatchCosts  # timed in turns with them
+    runs: list[LoadRun] = Field(min_length=1)  # `ar` is the first
+
+
+class LoadResult(Settings):
+    """One method at one load. Throughput is in output tokens a second, and latencies are means."""
+
+    concurrency: int
+    on_miss: OnMiss
+    on_all_cores: bool
+    requests: int
+    identical_to_ar: int | None
+    forecast_throughput: float  # from other prompts' traces, and the costs timed before the runs
+    forecast_at_concurrent_costs: float  # the same traces, at the costs timed in turns with the runs
+    replay_throughput: float  # from these prompts' own traces, at those costs
+    measured_throughput: float
+    # Throughput over `ar`'s at this load, on equal hardware.
+    forecast_speedup: float
+    measured_speedup: float
+    forecast_ttft_ms: float
+    measured_ttft_ms: float
+    forecast_tpot_ms: float
+    measured_tpot_ms: float
+    forecast_e2e_ms: float
+    measured_e2e_ms: float
+    forecast_tokens_per_round: float
+    measured_tokens_per_round: float
+
+
+class BreakEven(Record):
+    """The concurrency at which a method stops beating `ar`: 0 if it lost at the lowest, None if at none."""
+
+    method: str
+    forecast: float | None
+    measured: float | None

@@ -1,0 +1,16 @@
+"""`specbranch serve`: the engine behind OpenAI's API.
+
+- `running`: the command, from its options to a listening server
+- `routes`: the addresses, and who may use them
+- `protocol`: what a request may say, and the error object
+- `completions`: from a request to the engine, and from its text to an answer or a stream
+- `metrics`: Prometheus metrics under vLLM's names
+"""
+
+from importlib.util import find_spec
+
+if missing := [name for name in ("fastapi", "uvicorn") if find_spec(name) is None]:
+    from ...sim.support.errors import MissingExtraError
+    from ...sim.support.extras import install_command
+
+    raise MissingExtraError(f"Serving needs {' and '.join(missing)}. Run: {install_command('serve')}")

@@ -1,0 +1,131 @@
+"""Measure a step's costs up to one load, by timing batched passes over random tokens."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from ...sim.costs.steps import StepCosts
+from ...sim.costs.timed_steps import Pass, fit_passes
+from ...sim.methods.ar import Autoregressive
+from ...sim.methods.base import Method
+from ...sim.methods.sps import Sps
+from ...sim.sampling import Sampling
+from ..decoding.batch import Batch, Batching
+from ..decoding.sequence import Request, Sequence
+from ..workers.draft import Draft
+from ..workers.pair import WorkerPair
+from ..workers.target import Check, Target
+from ..workers.worker import Call, finish
+from .stand_ins import DRAFT_STEPS, StandIns
+
+_WIDTHS, _LANES = (1, 2, 3, 4, 6, 8), (1, 2, 4)
+_MOST_TOKENS = 64  # in a decoding pass, unless its requests have only two each
+
+
+class BatchBench:
+    """It never sees a request, beyond the typical lengths. Both placements are timed cell by cell in turn."""
+
+    def __init__(self, models: WorkerPair, sampling: Sampling, load: int, context: int, chunk: int) -> None:
+        self.models, self.sampling, self.load = models, sampling, load
+        self.context = max(2, min(context, models.context_limit - max(_WIDTHS)))
+        self.stand_ins = StandIns(models, sampling, load + 1)  # the last one reads the chunks
+        self.caches = self.stand_ins.caches
+        self.placements = (False, True) if models.all_cores else (False,)
+        # The batch is full but for its first steps and its last.
+        fewer = [Pass(requests, width) for requests in {1, max(1, load // 2)} for width in (1, 3)]
+        chunk = min(chunk, models.context_limit)
+        chunks = [Pass(0, 1, chunk), Pass(load - 1, 1, chunk)]
+        self.passes = {
+            model: sorted({*fewer, *chunks[:prefills], *self._full(sizes)})
+            for model, sizes, prefills in (("target", _WIDTHS, 2), ("draft", _LANES, 1))
+        }
+        self.samples: defaultdict[Any, list[float]] = defaultdict(list)
+
+    def steps(self, repeats: int) -> Iterator[float]:
+        """Time a cell at each step, and yield the share that is done."""
+        self.stand_ins.move_to(self.context)
+        cells: list[Callable[[bool], None]] = [self._time_upkeep, self._time_together]
+        cells += [partial(self._time, model, one) for model, passes in self.passes.items() for one in passes]
+        for all_cores in self.placements:  # the first calls compile, and warm the allocators
+            with self.models.on_all_cores(all_cores):
+                for model in self.passes:
+                    finish(self._start(model, Pass(self.load, 1)))
+        for done, cell in enumerate(cells * repeats, 1):
+            for all_cores in self.placements:
+                with self.models.on_all_cores(all_cores):
+                    cell(all_cores)
+            yield done / (repeats * len(cells))
+
+    def costs(self, all_cores: bool) -> StepCosts:
+        def mean(*key: object) -> float:
+            return fmean(self.samples[*key, all_cores])
+
+        (target, per_output), (draft, per_logits) = (
+            fit_passes({one: mean(model, one) for one in passes}, self.context)
+            for model, passes in self.passes.items()
+        )
+        alone, loaded = (mean("upkeep", Autoregressive, requests) for requests in (1, self.load))
+        per_request = max(0.0, loaded - alone) / max(1, self.load - 1)
+        contention = 1.0 if all_cores else min(max(mean("delay") / mean("shorter"), 0.0), 1.0)
+        return StepCosts(
+            target._replace(fixed=max(0.0, alone - per_request), per_request=per_request),
+            draft._replace(per_request=per_logits),
+            per_output=per_output,
+            per_round=max(0.0, mean("upkeep", Sps, self.load) - loaded),
+            contention=contention,
+            draft_rereads=False,
+            prefills_beside=True,
+        )
+
+    def _full(self, widths: tuple[int, ...]) -> list[Pass]:
+        return [Pass(self.load, width) for width in widths if width <= 2 or self.load * width <= _MOST_TOKENS]
+
+    def _start(self, model: str, one: Pass) -> Call[Any]:
+        stand_ins = self.stand_ins
+        chunks = [stand_ins.reading(self.caches[-1], 0, one.chunk)] if one.chunk else []
+        if model == "target":
+            checks = stand_ins.checks(one.width, one.requests) + [
+                Check(chunk, self.sampling) for chunk in chunks
+            ]
+            return self.models.target.submit(Target.verify, checks, False)
+        return (
+            self.models.draft.submit(Draft.branch, [], chunks)
+            if chunks
+            else stand_ins.lanes(one.width, one.requests)
+        )
+
+    def _seconds(self, model: str, one: Pass) -> float:
+        call = self._start(model, one)
+        finish(call)
+        return call.span.duration
+
+    def _time(self, model: str, one: Pass, all_cores: bool) -> None:
+        steps = DRAFT_STEPS if model == "draft" and not one.chunk else 1
+        self.samples[model, one, all_cores].append(self._seconds(model, one) / steps)
+
+    def _time_together(self, all_cores: bool) -> None:
+        """How much longer than the longer job both take, side by side."""
+        if all_cores:
+            return
+        jobs = {"target": Pass(self.load, 2), "draft": Pass(self.load, 2)}
+        shorter, longer = sorted(self._seconds(*job) for job in jobs.items())
+        start = time.perf_counter()
+        finish(*(self._start(*job) for job in jobs.items()))
+        self.samples["delay", False].append(time.perf_counter() - start - longer)
+        self.samples["shorter", False].append(shorter)
+
+    def _time_upkeep(self, all_cores: bool) -> None:
+        """What a real step takes besides its passes: scheduling, hand-offs, rollback and resampling."""
+        cases: list[tuple[Method, int]] = [(Autoregressive(), requests) for requests in {1, self.load}]
+        for schedule, requests in [*cases, (Sps(gamma=1), self.load)]:
+            batch = Batch(self.models, Batching(max_batch=requests))
+            for seed in range(requests):
+                request = Request(self.stand_ins.reading(0, 0, 1).tokens, 2, self.sampling, seed)
+                batch.add(sequence := Sequence(self.models, request, schedule, ignore_eos=True))
+            batch.run_to_end()
+            times = sequence.run.rounds[0].times
+            outside = times.whole.duration - times.alone.duration - times.target.duration
+            self.samples["upkeep", type(schedule), requests, all_cores].append(outside)

@@ -1,0 +1,212 @@
+"""OpenAI's own client against the server."""
+
+import json
+import socket
+from urllib.error import HTTPError
+from urllib.request import Request
+
+import openai
+import pytest
+
+from specbranch import analysis
+from specbranch.app.server.protocol import MAX_BODY_BYTES
+from specbranch.engine import Engine
+from specbranch.engine.decoding import sequence
+from specbranch.engine.measure.recording import record
+from specbranch.sim import Sampling
+from specbranch.sim.acceptance.statistics import trace_alpha
+from tests.app.server.conftest import KEY, MODEL, client_of, fetch, metric, paused, scrape, served, wait_until
+from tests.runner_checks import assert_nothing_is_held
+from tests.tiny_models import PROMPT, build, reference
+
+GREEDY = {"model": MODEL, "temperature": 0}
+CHAT = [{"role": "user", "content": "w5 w9"}]
+
+
+def words(prompt, count):
+    return " ".join(f"w{token}" for token in reference(build(), prompt, count))
+
+
+@pytest.fixture(scope="module")
+def server(tiny):
+    settings = {"gamma": 3, "lanes": 3, "restart": 1, "epsilon": 0}
+    with (
+        Engine(**tiny.saved_pair(), workers="threads") as engine,
+        served(engine, "hedged", **settings) as server,
+    ):
+        yield server
+
+
+def test_a_completion_whole_and_streamed(server):
+    whole = server.client.completions.create(prompt="w5 w9 w3", **GREEDY)
+    assert (whole.choices[0].text, whole.choices[0].finish_reason) == (words([5, 9, 3], 16), "length")
+    assert (whole.usage.prompt_tokens, whole.usage.completion_tokens, whole.usage.total_tokens) == (3, 16, 19)
+    *chunks, last = server.client.completions.create(
+        prompt=[5, 9, 3], stream=True, stream_options={"include_usage": True}, **GREEDY
+    )
+    assert "".join(one.choices[0].text for one in chunks) == whole.choices[0].text
+    assert [one.choices[0].finish_reason for one in chunks] == [None] * (len(chunks) - 1) + ["length"]
+    assert len(chunks) > 3 and (last.choices, last.usage) == ([], whole.usage)
+
+
+def test_a_chat_whole_and_streamed(server):
+    whole = server.client.chat.completions.create(messages=CHAT, max_completion_tokens=9, **GREEDY)
+    assert (whole.choices[0].message.role, whole.choices[0].message.content) == (
+        "assistant",
+        words([1, 5, 9, 2], 9),
+    )
+    parts = [{"role": "user", "content": [{"type": "text", "text": "w5"}, {"type": "text", "text": "w9"}]}]
+    chunks = list(server.client.chat.completions.create(messages=parts, max_tokens=9, stream=True, **GREEDY))
+    assert "".join(one.choices[0].delta.content for one in chunks) == whole.choices[0].message.content
+    assert [one.choices[0].delta.role for one in chunks] == ["assistant"] + [None] * (len(chunks) - 1)
+    assert chunks[0].choices[0].delta.content and chunks[0].object == "chat.completion.chunk"
+    assert server.client.chat.completions.create(messages=CHAT, **GREEDY).usage.total_tokens == 256
+
+
+def test_stop_seed_and_several_choices(server):
+    create, text = server.client.completions.create, words(PROMPT, 16)
+    (stopped,) = create(prompt=PROMPT, stop=["w44"], **GREEDY).choices
+    assert (stopped.text, stopped.finish_reason) == (text[: text.index("w44")], "stop")
+    first, again, unseeded = (
+        create(model=MODEL, prompt=["w1", "w2 w3"], n=2, seed=seed) for seed in (-7, -7, None)
+    )
+    assert [one.index for one in first.choices] == [0, 1, 2, 3]
+    assert len({one.text for one in first.choices}) == 4
+    assert first.choices == again.choices != unseeded.choices
+    assert (first.usage.prompt_tokens, first.usage.completion_tokens) == (3, 64)
+
+
+def test_an_end_token_stops_unless_it_is_ignored(tiny):
+    end = reference(build(), PROMPT, 10)[-1]
+    with tiny.engine(build(eos_token_id=end), build()) as engine, served(engine, "sps", gamma=3) as server:
+        ended, ignored = (
+            server.client.completions.create(prompt=PROMPT, extra_body={"ignore_eos": one}, **GREEDY)
+            for one in (False, True)
+        )
+    assert (ended.choices[0].finish_reason, ended.usage.completion_tokens) == ("stop", 10)
+    assert (ignored.choices[0].finish_reason, ignored.usage.completion_tokens) == ("length", 16)
+
+
+def test_models_health_and_the_key(server):
+    assert (
+        [one.id for one in server.client.models.list()]
+        == [server.client.models.retrieve(MODEL).id]
+        == [MODEL]
+    )
+    with fetch(f"http://127.0.0.1:{server.port}/health") as page:
+        assert page.status == 200
+    with client_of(server.port, key="guess") as stranger:
+        for call in (stranger.models.list, lambda: stranger.completions.create(prompt="w1", **GREEDY)):
+            with pytest.raises(openai.AuthenticationError) as error:
+                call()
+            assert error.value.code == "invalid_api_key"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "message"),
+    [
+        ("completions", b"{", 400, "Invalid JSON"),
+        ("completions", b"[]", 400, "object"),
+        ("completions", b'{"prompt": "\\ud800"}', 400, "Invalid JSON"),
+        ("completions", b'{"prompt": "w1", "temperature": NaN}', 400, "temperature"),
+        ("completions", {}, 400, "prompt: Field required"),
+        ("completions", {"prompt": ""}, 400, "empty"),
+        ("completions", {"prompt": []}, 400, "empty"),
+        ("completions", {"prompt": [[1], [64]]}, 400, "token id 64"),
+        ("completions", {"prompt": "w1", "model": "other"}, 404, MODEL),
+        ("completions", {"prompt": "w1", "max_tokens": 0}, 400, "max_tokens"),
+        ("completions", {"prompt": "w1", "max_tokens": 256}, 400, "context is 256"),
+        ("completions", {"prompt": "w1", "top_p": 0}, 400, "top_p"),
+        ("completions", {"prompt": "w1", "logprobs": 0}, 400, "no logprobs"),
+        ("completions", {"prompt": "w1", "frequency_penalty": 0.5}, 400, "no frequency_penalty"),
+        ("completions", {"prompt": "w1", "stop": ["a", ""]}, 400, "stop should be"),
+        ("completions", {"prompt": ["w1"] * 65, "n": 2}, 400, "128 answers"),
+        ("completions", {"prompt": "w" * MAX_BODY_BYTES}, 413, "4 MiB"),
+        ("chat/completions", {"messages": []}, 400, "messages"),
+        (
+            "chat/completions",
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            400,
+            "text",
+        ),
+        ("chat/completions", {"messages": CHAT, "tools": [{"type": "function"}]}, 400, "no tools"),
+        ("embeddings", {}, 404, "/v1/embeddings"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_request_gets_the_error_object(server, path, body, status, message):
+    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
+    sent = body if isinstance(body, bytes) else json.dumps(body).encode()
+    with pytest.raises(HTTPError) as error:
+        fetch(Request(f"http://127.0.0.1:{server.port}/v1/{path}", sent, headers))
+    found = json.load(error.value)["error"]
+    assert (error.value.code, set(found)) == (status, {"message", "type", "param", "code"})
+    assert message in found["message"]
+    assert server.client.completions.create(prompt=PROMPT, **GREEDY).choices[0].text == words(PROMPT, 16)
+
+
+def test_a_web_pages_form_is_refused(server):
+    request = Request(f"http://127.0.0.1:{server.port}/v1/completions", b'{"prompt": "w1"}')
+    request.add_header("Authorization", f"Bearer {KEY}")
+    with pytest.raises(HTTPError, match="415"):
+        fetch(request)
+
+
+def post_and_wait(port, **fields):
+    body = json.dumps(fields)
+    head = f"Host: x\r\nAuthorization: Bearer {KEY}\r\n"
+    head += f"Content-Type: application/json\r\nContent-Length: {len(body)}"
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.sendall(f"POST /v1/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+    return connection
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_full_queue_refuses_and_clients_that_hang_up_free_their_places(engine, stream, monkeypatch):
+    with served(engine, "sps", gamma=2, max_batch=1, max_queue=1) as server:
+        submit, cancels = server.service.submit, []
+
+        def submit_and_note(*arguments, **named):
+            future = submit(*arguments, **named)
+            cancels.append(named["cancel"])
+            return future
+
+        monkeypatch.setattr(server.service, "submit", submit_and_note)
+        with paused(server.service):
+            connections = [
+                post_and_wait(server.port, prompt=PROMPT, max_tokens=200, stream=stream) for _ in "ab"
+            ]
+            wait_until(lambda: len(cancels) == 2 and metric(server.port, "generation_tokens_total"))
+            assert [metric(server.port, f"num_requests_{state}") for state in ("running", "waiting")] == [
+                1,
+                1,
+            ]
+            assert metric(server.port, "kv_cache_usage_perc") > 0
+            with pytest.raises(openai.RateLimitError):
+                server.client.completions.create(prompt=PROMPT, **GREEDY)
+            for connection in connections:
+                connection.close()
+            wait_until(lambda: all(cancel.is_set() for cancel in cancels))
+        wait_until(lambda: metric(server.port, "request_success_total", finished_reason="abort") == 2)
+        assert (
+            metric(server.port, "generation_tokens_total"),
+            metric(server.port, "kv_cache_usage_perc"),
+        ) == (1, 0)
+    assert_nothing_is_held(engine)
+
+
+@pytest.mark.parametrize("method", ["sps", "pearl", "specbranch"])
+def test_import_reads_the_drafts_acceptance_from_the_metrics(engine, method, tmp_path):
+    prompts = [[token] for token in range(16)]
+    traces = [
+        one.trace
+        for one in record(engine.models, [sequence.Request(one, 200, Sampling(), 0) for one in prompts])
+    ]
+    with served(engine, method, gamma=3, k_max=2, epsilon=0.2, kv_cache_tokens=8192) as server:
+        server.client.completions.create(prompt=prompts, max_tokens=200, **GREEDY)
+        assert metric(server.port, "generation_tokens_total") == 3200
+        assert metric(server.port, "e2e_request_latency_seconds_count") == 16
+        (tmp_path / "metrics.txt").write_text(scrape(server.port))
+    found = analysis.read(tmp_path / "metrics.txt")
+    assert (found.gamma, found.server.kv_cache_tokens, found.server.target) == (3, 8192, MODEL)
+    assert found.alpha == pytest.approx(trace_alpha(traces), abs=0.03)

@@ -1,0 +1,111 @@
+"""The command itself, with worker processes: many requests, and a worker that dies."""
+
+import asyncio
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from functools import cache
+from urllib.error import HTTPError
+
+import openai
+import psutil
+import pytest
+
+from specbranch.app.cli import main
+from tests.app.server.conftest import KEY, client_of, fetch, metric, wait_until
+from tests.tiny_models import build, reference
+
+GREEDY = {"model": "tiny", "temperature": 0}
+
+
+@contextmanager
+def command(tiny, *flags):
+    pair = tiny.saved_pair()
+    words = [sys.executable, "-c", "from specbranch.app.cli import main; main()", "serve", "--port", "0"]
+    words += ["--target", pair["target"], "--draft", pair["draft"], "--served-model-name", "tiny"]
+    with subprocess.Popen([*words, "--api-key", KEY, *flags], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(re.search(r"http://127\.0\.0\.1:(\d+)/v1", process.stdout.readline())[1])
+            workers = sorted(psutil.Process(process.pid).children(), key=lambda one: one.pid)
+            yield port, [psutil.Process(process.pid), *workers]
+            process.send_signal(signal.SIGTERM)
+            process.wait(60)
+            assert not psutil.wait_procs(workers, 60)[1] or all(
+                one.status() == "zombie" for one in workers if one.is_running()
+            )
+        finally:
+            process.kill()
+
+
+def test_2000_requests_with_a_tenth_cancelled(tiny):
+    model = build()
+
+    @cache
+    def expected(first, second):
+        return [f"w{token}" for token in reference(model, [first, second], 12)]
+
+    async def ask(client, number, slots):
+        prompt, length, hangs_up = (number % 11, number % 13), 3 + number % 10, number % 10 == 0
+        async with slots:
+            asked = {"prompt": list(prompt), "max_tokens": 250 if hangs_up else length, "stream": True}
+            text = ""
+            async with await client.completions.create(**asked, **GREEDY) as stream:
+                async for chunk in stream:
+                    text += chunk.choices[0].text
+                    if hangs_up:
+                        break
+        assert text.split() == expected(*prompt)[: 1 if hangs_up else length]
+
+    async def send(port, numbers):
+        async with client_of(port, openai.AsyncOpenAI) as client:
+            slots = asyncio.Semaphore(24)
+            await asyncio.gather(*(ask(client, number, slots) for number in numbers))
+
+    settings = ["--gamma", "3", "--k-max", "2", "--epsilon", "0.2", "--kv-cache-tokens", "288"]
+    with command(tiny, "--method", "specbranch", *settings) as (port, processes):
+        memory = []
+        for numbers in (range(500), range(500, 2000)):
+            asyncio.run(send(port, numbers))
+            wait_until(lambda sent=numbers.stop: metric(port, "request_success_total") == sent)
+            memory.append([one.memory_info().rss / 2**20 for one in processes])
+        # A long answer may end by itself before its client has hung up.
+        assert 0 < metric(port, "request_success_total", finished_reason="abort") <= 200
+        assert metric(port, "kv_cache_usage_perc") == 0 < metric(port, "num_preemptions_total")
+    assert all(late - early < 5 for early, late in zip(*memory, strict=True)), memory
+
+
+@pytest.mark.parametrize(("victim", "stopped"), [("target", "target"), ("draft", None)])
+def test_a_dead_worker_fails_its_requests_at_once(tiny, victim, stopped):
+    """`ar` never calls the draft, so only the watch can notice that one."""
+    with command(tiny, "--method", "ar", "--max-batch", "1") as (port, processes), client_of(port) as client:
+        workers = dict(zip(("target", "draft"), processes[1:], strict=True))
+        if stopped:
+            workers[stopped].suspend()
+        streams = [
+            client.completions.create(prompt="w1", n=50, max_tokens=250, stream=True, **GREEDY) for _ in "ab"
+        ]
+        workers[victim].kill()
+        for stream in streams:
+            with pytest.raises(openai.APIError, match=f"{victim} worker stopped"):
+                list(stream)
+        with pytest.raises(openai.InternalServerError, match=f"{victim} worker stopped"):
+            client.completions.create(prompt="w1", **GREEDY)
+        with pytest.raises(HTTPError, match="503"):
+            fetch(f"http://127.0.0.1:{port}/health")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Cannot listen on 127.0.0.1"),
+        (["--max-batch", "0"], "max_batch"),
+        (["--api-key", " "], "API key"),
+    ],
+)
+def test_bad_options_are_refused_before_any_model_is_loaded(flags, message, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match="2"):
+        main(["serve", "--target", "missing", "--port", str(taken.getsockname()[1]), *flags])
+    assert message in capsys.readouterr().err
