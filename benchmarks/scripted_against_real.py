@@ -3,7 +3,7 @@
     python benchmarks/scripted_against_real.py PROMPT_FILE
 
 It validates the real pair, and then a scripted one at the α and the mean lengths that the real prompts had,
-with the same settings. It takes about ten minutes, and resumes if stopped. Run nothing else meanwhile.
+with the same settings. It takes about fifteen minutes, and resumes if stopped. Run nothing else meanwhile.
 """
 
 import json
@@ -22,7 +22,7 @@ PAIR = "smollm2-135m-instruct--smollm2-360m-instruct"
 OPTIONS = {
     "method": "ar,sps,adaedl,pearl,specbranch,hedged",
     **{"gamma": 3, "k_max": 6, "epsilon": 0.4, "stop_threshold": 0.2, "lanes": 2, "restart": 1},
-    **{"limit": 10, "target_device": "cpu:0", "draft_device": "cpu:1"},
+    **{"limit": 20, "target_device": "cpu:0", "draft_device": "cpu:1"},
 }
 NEW_TOKENS = 48
 

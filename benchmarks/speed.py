@@ -17,11 +17,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import contenders
-import gguf_export
 import speed_tables
 import torch
-from contenders import Timed
+from peers import contenders, gguf_export
+from peers.contenders import Timed
 
 from specbranch.analysis.validation.profiling import Profiler, fitting
 from specbranch.analysis.validation.prompt_pool import PromptPool

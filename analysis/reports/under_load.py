@@ -11,10 +11,11 @@ from .tables import ABSENT, Row
 
 UNDER_LOAD = "With several requests at once"
 CAPTION = (
-    "Concurrency is the number of requests in flight. Throughput counts all output tokens a second, with the "
-    "time for reading prompts. TTFT is the mean time to a first token, and TPOT the mean time for each later "
-    "one. Each method has the settings that were forecast to be best at that load, and speedups are over ar "
-    "(no speculation) on equal hardware."
+    "The load, or concurrency, is the number of requests in flight. Throughput counts all output tokens a "
+    "second, with the time for reading prompts. TTFT is the mean time to a first token, and TPOT the mean "
+    "time for each later one. Each method has the settings that were forecast to be best at that load, and "
+    "speedups are over ar (no speculation) on equal hardware. The forecast rests on other prompts, and on "
+    "passes over random tokens that were timed in turns with the runs."
 )
 
 
@@ -36,13 +37,13 @@ def load_sentence(report: ValidationReport) -> str:
 def load_table(report: ValidationReport) -> list[Row]:
     return [
         {
-            "concurrency": str(one.concurrency),
+            "load": str(one.concurrency),
             "method": one.method,
             "settings": one.describe() + ", redraft" * (one.on_miss == "redraft") or ABSENT,
             "forecast tokens/s": f"{one.forecast_throughput:,.1f}",
             "measured tokens/s": f"{one.measured_throughput:,.1f}",
             "error": f"{_error(one):+.1%}",
-            "measured speedup": f"{one.measured_speedup:.2f}×",
+            "speedup": f"{one.measured_speedup:.2f}×",
         }
         for one in report.under_load
     ]
@@ -50,7 +51,7 @@ def load_table(report: ValidationReport) -> list[Row]:
 
 def latency_table(report: ValidationReport) -> list[Row]:
     return [
-        {"concurrency": str(one.concurrency), "method": one.method}
+        {"load": str(one.concurrency), "method": one.method}
         | {
             f"{source} {name.upper()}, ms": f"{getattr(one, f'{source}_{name}_ms'):,.1f}"
             for name in ("ttft", "tpot")
@@ -66,17 +67,13 @@ def break_even_table(report: ValidationReport) -> list[Row]:
 
     def shown(load: float | None) -> str:
         return (
-            f"above {highest}"
-            if load is None
-            else f"{load:.1f}"
-            if load
-            else f"below {lowest}, if ever it pays"
+            f"still pays at {highest}" if load is None else f"{load:.1f}" if load else f"already at {lowest}"
         )
 
     return [
         {
             "method": one.method,
-            "stops paying at concurrency: forecast": shown(one.forecast),
+            "stops paying at load: forecast": shown(one.forecast),
             "measured": shown(one.measured),
         }
         for one in report.break_even_loads

@@ -99,11 +99,18 @@ def profile(
         existing = engine.pair if extend else None
         if existing and not existing.profile.workloads:
             raise InputError(f"{existing.profile.name} was timed with random weights. Leave out --extend.")
-        trained_on = existing.profile.hrad.prompt_digests if existing and existing.profile.hrad else ()
-        pair = profiler.measure(existing, pool, limit, trained_on, context)
+        pair = profiler.measure(
+            existing, pool, limit, _used(existing.profile, pool.task) if existing else (), context
+        )
     if hrad and not extend and pair.profile.hrad is None:
         pool.notes.append("There were too few prompts to train H-RAD. It needs at least 4.")
     return Profiled(pair.profile, pair.path, pool.notes)
+
+
+def _used(profile: PairProfile, task: Task) -> set[str]:
+    """Digests of the prompts that trained H-RAD, or that this task has traces of."""
+    traced = {digest for one in profile.workloads if one.task == task for digest in one.prompt_digests}
+    return traced.union(profile.hrad.prompt_digests if profile.hrad else ())
 
 
 def _profile_costs(

@@ -1,8 +1,7 @@
 """Measure a step's costs up to one load, by timing batched passes over random tokens."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -11,6 +10,7 @@ from ...sim.costs.steps import StepCosts
 from ...sim.costs.timed_steps import Pass, fit_passes
 from ...sim.methods.ar import Autoregressive
 from ...sim.methods.base import Method
+from ...sim.methods.lanes import most_lanes
 from ...sim.methods.sps import Sps
 from ...sim.sampling import Sampling
 from ..decoding.batch import Batch, Batching
@@ -22,42 +22,61 @@ from ..workers.worker import Call, finish
 from .stand_ins import DRAFT_STEPS, StandIns
 
 _WIDTHS, _LANES = (1, 2, 3, 4, 6, 8), (1, 2, 4)
+_UPKEEP_REPEATS = 2  # it is a small part of a step, and takes several steps to time
 _MOST_TOKENS = 64  # in a decoding pass, unless its requests have only two each
 
 
 class BatchBench:
     """It never sees a request, beyond the typical lengths. Both placements are timed cell by cell in turn."""
 
-    def __init__(self, models: WorkerPair, sampling: Sampling, load: int, context: int, chunk: int) -> None:
+    def __init__(
+        self,
+        models: WorkerPair,
+        sampling: Sampling,
+        load: int,
+        context: int,
+        chunk: int,
+        schedules: Collection[Method] = (),
+    ) -> None:
+        """With `schedules`, it leaves out the passes that are wider than theirs."""
         self.models, self.sampling, self.load = models, sampling, load
         self.context = max(2, min(context, models.context_limit - max(_WIDTHS)))
         self.stand_ins = StandIns(models, sampling, load + 1)  # the last one reads the chunks
         self.caches = self.stand_ins.caches
         self.placements = (False, True) if models.all_cores else (False,)
+        widest = max((one.widest_pass for one in schedules), default=_WIDTHS[-1])
+        lanes = max(map(most_lanes, schedules), default=_LANES[-1])
+        self.prefill = Pass(0, 1, min(chunk, models.context_limit))
         # The batch is full but for its first steps and its last.
-        fewer = [Pass(requests, width) for requests in {1, max(1, load // 2)} for width in (1, 3)]
-        chunk = min(chunk, models.context_limit)
-        chunks = [Pass(0, 1, chunk), Pass(load - 1, 1, chunk)]
+        fewer = [Pass(1, 1), Pass(max(1, load // 2), 2), self.prefill]
         self.passes = {
-            model: sorted({*fewer, *chunks[:prefills], *self._full(sizes)})
-            for model, sizes, prefills in (("target", _WIDTHS, 2), ("draft", _LANES, 1))
+            "target": sorted({*fewer, *self._full(_WIDTHS, widest)}),
+            "draft": sorted({*fewer, *self._full(_LANES, lanes)}),
         }
         self.samples: defaultdict[Any, list[float]] = defaultdict(list)
 
     def steps(self, repeats: int) -> Iterator[float]:
         """Time a cell at each step, and yield the share that is done."""
         self.stand_ins.move_to(self.context)
-        cells: list[Callable[[bool], None]] = [self._time_upkeep, self._time_together]
-        cells += [partial(self._time, model, one) for model, passes in self.passes.items() for one in passes]
+        cells: list[Callable[[bool], object]] = []
+        for repeat in range(repeats):
+            cells += [self._time_upkeep] * (repeat < _UPKEEP_REPEATS)
+            cells += [
+                partial(self._time, model, one) for model, passes in self.passes.items() for one in passes
+            ]
+            cells += [
+                partial(self._time_together, one)
+                for one in (Pass(self.load, 2), self.prefill, Pass(self.load, 1))
+            ]
         for all_cores in self.placements:  # the first calls compile, and warm the allocators
             with self.models.on_all_cores(all_cores):
                 for model in self.passes:
                     finish(self._start(model, Pass(self.load, 1)))
-        for done, cell in enumerate(cells * repeats, 1):
+        for done, cell in enumerate(cells, 1):
             for all_cores in self.placements:
                 with self.models.on_all_cores(all_cores):
                     cell(all_cores)
-            yield done / (repeats * len(cells))
+            yield done / len(cells)
 
     def costs(self, all_cores: bool) -> StepCosts:
         def mean(*key: object) -> float:
@@ -69,7 +88,10 @@ class BatchBench:
         )
         alone, loaded = (mean("upkeep", Autoregressive, requests) for requests in (1, self.load))
         per_request = max(0.0, loaded - alone) / max(1, self.load - 1)
-        contention = 1.0 if all_cores else min(max(mean("delay") / mean("shorter"), 0.0), 1.0)
+        contention, of_prefills = (
+            1.0 if all_cores else min(max(mean("delay", prefills) / mean("shorter", prefills), 0.0), 1.0)
+            for prefills in (False, True)
+        )
         return StepCosts(
             target._replace(fixed=max(0.0, alone - per_request), per_request=per_request),
             draft._replace(per_request=per_logits),
@@ -78,10 +100,13 @@ class BatchBench:
             contention=contention,
             draft_rereads=False,
             prefills_beside=True,
+            prefill_contention=min(of_prefills / contention, 1.0) if contention else 1.0,
         )
 
-    def _full(self, widths: tuple[int, ...]) -> list[Pass]:
-        return [Pass(self.load, width) for width in widths if width <= 2 or self.load * width <= _MOST_TOKENS]
+    def _full(self, widths: tuple[int, ...], needed: int) -> list[Pass]:
+        most = next((width for width in widths if width >= needed), widths[-1])
+        fitting = (width for width in widths if width <= 2 or self.load * width <= _MOST_TOKENS)
+        return [Pass(self.load, width) for width in fitting if width <= most]
 
     def _start(self, model: str, one: Pass) -> Call[Any]:
         stand_ins = self.stand_ins
@@ -97,25 +122,23 @@ class BatchBench:
             else stand_ins.lanes(one.width, one.requests)
         )
 
-    def _seconds(self, model: str, one: Pass) -> float:
+    def _time(self, model: str, one: Pass, all_cores: bool) -> float:
         call = self._start(model, one)
         finish(call)
+        steps = DRAFT_STEPS if model == "draft" and not one.chunk else 1
+        self.samples[model, one, all_cores].append(call.span.duration / steps)
         return call.span.duration
 
-    def _time(self, model: str, one: Pass, all_cores: bool) -> None:
-        steps = DRAFT_STEPS if model == "draft" and not one.chunk else 1
-        self.samples[model, one, all_cores].append(self._seconds(model, one) / steps)
-
-    def _time_together(self, all_cores: bool) -> None:
+    def _time_together(self, one: Pass, all_cores: bool) -> None:
         """How much longer than the longer job both take, side by side."""
         if all_cores:
             return
-        jobs = {"target": Pass(self.load, 2), "draft": Pass(self.load, 2)}
-        shorter, longer = sorted(self._seconds(*job) for job in jobs.items())
-        start = time.perf_counter()
-        finish(*(self._start(*job) for job in jobs.items()))
-        self.samples["delay", False].append(time.perf_counter() - start - longer)
-        self.samples["shorter", False].append(shorter)
+        shorter, longer = sorted(self._time(model, one, False) for model in self.passes)
+        calls = [self._start(model, one) for model in self.passes]
+        finish(*calls)
+        both = max(call.span.end for call in calls) - min(call.span.start for call in calls)
+        self.samples["delay", bool(one.chunk), False].append(both - longer)
+        self.samples["shorter", bool(one.chunk), False].append(shorter)
 
     def _time_upkeep(self, all_cores: bool) -> None:
         """What a real step takes besides its passes: scheduling, hand-offs, rollback and resampling."""

@@ -27,7 +27,7 @@ from .recording_store import Recorder
 from .timing import full_grid, measure_costs
 
 _TRACED_EVERY = 3  # one prompt in three gives the profile's traces, and the others train H-RAD
-_MAX_TRACED = 32
+_MAX_TRACED, _MOST_ADDED = 32, 128
 # Lookahead cannot be recorded in batches, so it gets only some of the traced prompts.
 _LOOKAHEAD_EVERY = 4
 
@@ -174,9 +174,20 @@ def retime_pair(
 
 
 def add_workload(job: Job, pair: StoredPair, prompts: Sequence[str]) -> StoredPair:
-    """Add traces for another task."""
-    added = job.workload(prompts[:_MAX_TRACED])
-    return change_workloads(pair, lambda workloads: [*workloads, added])
+    """Add traces: to the task's own, if the pair has some, and else as another task."""
+    added = job.workload(prompts[:_MOST_ADDED])
+
+    def change(workloads: list[Workload]) -> list[Workload]:
+        same = next((one for one in reversed(workloads) if one.task == added.task), None)
+        if same is None:
+            return [*workloads, added]
+        old, new = (dict(zip(one.prompt_digests, one.traces, strict=True)) for one in (same, added))
+        traces = new | old
+        digests = list(old | new)
+        joined = Workload(task=same.task, prompt_digests=digests, traces=[traces[one] for one in digests])
+        return [joined if one is same else one for one in workloads]
+
+    return change_workloads(pair, change)
 
 
 def add_lookahead(

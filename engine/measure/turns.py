@@ -14,8 +14,8 @@ from ..decoding.sequence import Sequence
 from ..workers.loaded_model import LoadedModel
 from ..workers.pair import WorkerPair
 
-# Short against the machine's swings, and long against the cold caches and the energy counter's steps.
-_TURN_SECONDS = 0.4
+# Short against the machine's swings. On a GPU it must also be long against the energy counter's steps.
+_TURN_SECONDS, _ON_A_GPU = 0.1, 4
 
 
 class Contender(NamedTuple):
@@ -65,6 +65,7 @@ def take_turns(models: WorkerPair, contenders: Mapping[str, Contender]) -> None:
     """Run all to their ends. The next turn goes to the one that is furthest behind."""
     done = dict.fromkeys(contenders, 0.0)
     last: str | None = None
+    seconds = _TURN_SECONDS * (1 if models.target_spec.device.is_cpu else _ON_A_GPU)
     try:
         with models.guarded():
             while done:
@@ -72,7 +73,7 @@ def take_turns(models: WorkerPair, contenders: Mapping[str, Contender]) -> None:
                 if name != last:
                     leaving = list(contenders[last].caches) if last is not None else []
                     models.call_both(LoadedModel.switch, leaving, list(contenders[name].caches))
-                last, end = name, time.perf_counter() + _TURN_SECONDS
+                last, end = name, time.perf_counter() + seconds
                 with contenders[name].turn():
                     for share in contenders[name].steps:
                         done[name] = share

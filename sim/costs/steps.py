@@ -53,6 +53,8 @@ class StepCosts(NamedTuple):
     draft_width: float = 1.0  # a tree's tokens in each draft step
     # Our engine's draft reads a prompt while the target does, whatever the method, and drafts a step later.
     prefills_beside: bool = False
+    # Prefills wait for arithmetic, and not for the memory that both share. This much of `contention` is left.
+    prefill_contention: float = 1.0
 
 
 def pass_time(
@@ -86,8 +88,9 @@ def cache_time(cost: PassCost, cached: float, requests: float) -> float:
     return cached * cost.per_cached + windowed * cost.per_windowed + requests * cost.per_state
 
 
-def overlapped(costs: StepCosts, target: float, draft: float) -> float:
-    return max(target, draft) + costs.contention * min(target, draft)
+def overlapped(costs: StepCosts, target: float, draft: float, prefills: bool = False) -> float:
+    contention = costs.contention * (costs.prefill_contention if prefills else 1.0)
+    return max(target, draft) + contention * min(target, draft)
 
 
 def _slower(one: float, other: float, knee: float) -> float:

@@ -88,10 +88,11 @@ def take_times(work: StepWork, costs: StepCosts) -> tuple[float, float, float]:
     row = work.target
     target = pass_time(costs.target, row[TOKENS], row[CACHED], row[PAIRS], row[REQUESTS], row[PREFILLED])
     target += costs.per_output * row[OUTPUTS]
+    prefills = row[PREFILLED] > 0
     _clear(row)
     alone, beside = _take_steps(work.alone, costs.draft), _take_steps(work.beside, costs.draft)
     overhead = costs.per_round if alone or beside else 0.0
-    return overhead + alone + overlapped(costs, target, beside), target, alone + beside
+    return overhead + alone + overlapped(costs, target, beside, prefills), target, alone + beside
 
 
 def _take_steps(rows: Any, cost: PassCost) -> float:

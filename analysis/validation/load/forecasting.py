@@ -114,7 +114,7 @@ def _results(measurement: Measurement, load: Load) -> list[LoadResult]:
     client = Client(load.concurrency, lengths_of(own), load.max_step_tokens, load.kv_cache_tokens)
     deals = _deals(measurement.profile_traces, _FORECAST_DEALS, measurement.seed)
     figures = {
-        "forecast": [client.simulate(run, load.costs, deals) for run in load.runs],
+        "forecast": [client.simulate(run, load.concurrent_costs, deals) for run in load.runs],
         "measured": list(map(_measured, load.runs)),
     }
     results = []
@@ -134,7 +134,7 @@ def _results(measurement: Measurement, load: Load) -> list[LoadResult]:
                 on_all_cores=run.on_all_cores,
                 requests=len(own),
                 identical_to_ar=run.identical_to_ar,
-                forecast_at_concurrent_costs=client.simulate(run, load.concurrent_costs, deals).throughput,
+                forecast_at_earlier_costs=client.simulate(run, load.costs, deals).throughput,
                 replay_throughput=client.simulate(run, load.concurrent_costs, [own]).throughput,
             )
         )

@@ -46,7 +46,7 @@ class Load(Record):
     concurrency: int = Field(ge=1)
     max_step_tokens: int
     kv_cache_tokens: int
-    costs: BatchCosts  # timed before the runs
+    costs: BatchCosts  # timed before the runs, to choose the settings
     concurrent_costs: BatchCosts  # timed in turns with them
     runs: list[LoadRun] = Field(min_length=1)  # `ar` is the first
 
@@ -59,9 +59,11 @@ class LoadResult(Settings):
     on_all_cores: bool
     requests: int
     identical_to_ar: int | None
-    forecast_throughput: float  # from other prompts' traces, and the costs timed before the runs
-    forecast_at_concurrent_costs: float  # the same traces, at the costs timed in turns with the runs
-    replay_throughput: float  # from these prompts' own traces, at those costs
+    # A machine's speed drifts, which cancels in a speedup but not in a throughput. So these two simulations
+    # take the costs that were timed in turns with the runs.
+    forecast_throughput: float  # from other prompts' traces
+    replay_throughput: float  # from these prompts' own
+    forecast_at_earlier_costs: float  # from the other prompts, and the costs timed before the runs
     measured_throughput: float
     # Throughput over `ar`'s at this load, on equal hardware.
     forecast_speedup: float

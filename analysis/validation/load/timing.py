@@ -14,11 +14,12 @@ from ....engine.measure.profiling import Job
 from ....engine.measure.turns import Contender, contender_of, take_turns
 from ....sim.acceptance.alpha_model import rank_odds
 from ....sim.acceptance.recorded import Trace
+from ....sim.methods.base import Method
 from ....sim.methods.settings import Choices
 from .forecasting import Client, in_order, lengths_of
 from .records import BatchCosts, Entrant, Load, LoadRun, TimedRequest
 
-_REPEATS = 4  # of the bench's cells, before the runs and again beside them
+_REPEATS_BEFORE, _REPEATS_BESIDE = 3, 8  # of the bench's cells
 _WAVES = 2  # so that requests also join a batch that is under way
 _BENCH = "the cost bench"
 
@@ -44,8 +45,8 @@ class LoadTest(NamedTuple):
         models, count = self.job.models, max(len(self.requests), _WAVES * concurrency)
         limits = {"max_step_tokens": DEFAULT_STEP_TOKENS, "kv_cache_tokens": models.affordable_cache_tokens()}
         client = Client(concurrency, lengths_of(in_order(self.traces, count)), **limits)
-        before, beside = (self._bench(client) for _ in range(2))
-        take_turns(models, {_BENCH: Contender(before.steps(_REPEATS), before.caches)})
+        before = self._bench(client)
+        take_turns(models, {_BENCH: Contender(before.steps(_REPEATS_BEFORE), before.caches)})
         costs = _costs_of(before)
         entrants = [
             client.best(method, self.choices, costs, self.profile_traces, self.job.seed)
@@ -66,17 +67,23 @@ class LoadTest(NamedTuple):
             contenders[entrant.settings.method] = contender_of(
                 batch, _closed_loop(batch, own, client), entrant.on_all_cores
             )
-        take_turns(models, contenders | {_BENCH: Contender(beside.steps(_REPEATS), beside.caches)})
+        beside = self._bench(client, [one.settings.schedule for one in entrants])
+        take_turns(models, contenders | {_BENCH: Contender(beside.steps(_REPEATS_BESIDE), beside.caches)})
         runs = [self._run(entrant, own, sent[0]) for entrant, own in zip(entrants, sent, strict=True)]
         return Load(
             concurrency=concurrency, **limits, costs=costs, concurrent_costs=_costs_of(beside), runs=runs
         )
 
-    def _bench(self, client: Client) -> BatchBench:
+    def _bench(self, client: Client, schedules: Sequence[Method] = ()) -> BatchBench:
         prompt, answer = map(fmean, zip(*client.lengths, strict=True))
         chunk = min(round(prompt), client.max_step_tokens)
         return BatchBench(
-            self.job.models, self.job.task.sampling, client.concurrency, round(prompt + answer / 2), chunk
+            self.job.models,
+            self.job.task.sampling,
+            client.concurrency,
+            round(prompt + answer / 2),
+            chunk,
+            schedules,
         )
 
     def _run(

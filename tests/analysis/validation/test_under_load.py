@@ -18,12 +18,17 @@ FIXED = {"gamma": 3, "k_max": 3, "epsilon": 0.2, "lanes": 3, "restart": 1}
 METHODS = ["ar", "sps", "pearl", "specbranch", "hedged"]
 
 
+def few_repeats(patch):
+    for name in ("_REPEATS_BEFORE", "_REPEATS_BESIDE"):
+        patch.setattr(timing, name, 1)
+
+
 @pytest.fixture(scope="module")
 def report(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("under-load")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPECBRANCH_HOME", str(folder))
-        patch.setattr(timing, "_REPEATS", 1)
+        few_repeats(patch)
         return analysis.validate(
             **tiny.saved_pair() | FIXED,
             workers="threads",
@@ -83,7 +88,7 @@ def test_the_serving_simulator_replays_the_engines_rounds(report):
 
 
 def test_the_command_with_scripted_acceptance(tiny, capsys, monkeypatch):
-    monkeypatch.setattr(timing, "_REPEATS", 1)
+    few_repeats(monkeypatch)
     pair = tiny.saved_pair()
     flags = "--random-weights --alpha 1 --method sps --gamma 3 --limit 2 --profile-limit 2 --max-new-tokens 9"
     with pytest.raises(SystemExit, match="0"):

@@ -6,7 +6,7 @@ from specbranch import analysis
 from specbranch.analysis.reports import tables
 from specbranch.analysis.validation import timed_runs
 from specbranch.engine import Engine
-from specbranch.engine.measure import profiling, recording, recording_store, timing
+from specbranch.engine.measure import profiling, recording, timing
 from specbranch.sim import METHODS, InputError, load_pair
 from specbranch.sim.acceptance.statistics import trace_alpha
 from tests.tiny_models import build, perturbed, word_tokenizer
@@ -71,7 +71,7 @@ def test_validate_profiles_predicts_and_measures(options, specbranch_home):
 
 
 def test_ctrl_c_keeps_finished_steps_and_the_same_call_resumes(options, monkeypatch):
-    calls = {"record": 0, "measure_costs": 0, "train_hrad": 0, "_time_prompt": 0}
+    calls = {"_trace": 0, "measure_costs": 0, "train_hrad": 0, "_time_prompt": 0}
 
     def count(module, name):
         original = getattr(module, name)
@@ -83,7 +83,7 @@ def test_ctrl_c_keeps_finished_steps_and_the_same_call_resumes(options, monkeypa
         monkeypatch.setattr(module, name, counted)
 
     for name in calls:
-        count({"_time_prompt": timed_runs, "record": recording_store}.get(name, profiling), name)
+        count({"_time_prompt": timed_runs, "_trace": recording}.get(name, profiling), name)
     for stop in [("Recording traces", 0), ("Timing the methods", 2)]:
 
         def interrupt(stage, done, total, stop=stop):
@@ -93,7 +93,8 @@ def test_ctrl_c_keeps_finished_steps_and_the_same_call_resumes(options, monkeypa
         with pytest.raises(KeyboardInterrupt):
             analysis.validate(**options, limit=3, **FIXED, progress=interrupt)
     report = analysis.validate(**options, limit=3, **FIXED)
-    assert calls == {"record": 3, "measure_costs": 1, "train_hrad": 1, "_time_prompt": 3}
+    recorded = len(load_pair(report.measurement.pair).profile.seen_prompts) + 3
+    assert calls == {"_trace": recorded, "measure_costs": 1, "train_hrad": 1, "_time_prompt": 3}
     assert report.results[-2].round_count == report.results[-2].replay_round_count
 
 
@@ -121,8 +122,7 @@ def test_kept_answers_serve_another_draft_without_the_target(options, tiny, tmp_
     analysis.profile(**options, recordings=tmp_path / "kept")
     options["draft"] = tiny.save(perturbed(build(), noise=0.1), word_tokenizer())
     fresh = analysis.profile(**options).profile
-    for name in ("_target_prefill", "_target_step"):
-        monkeypatch.delattr(recording, name)
+    monkeypatch.setattr(recording._RecordingBatch, "step", None)
     recalled = analysis.profile(**options, recordings=tmp_path / "kept").profile
 
     def unsignalled(profile):  # H-RAD's thresholds follow the timed costs
@@ -232,3 +232,13 @@ def test_the_same_command_twice_at_once_saves_two_profiles(options):
     first = analysis.profile(**options, progress=run_another)
     assert first.path != others[0].path
     assert load_pair(first.path).profile.workloads == load_pair(others[0].path).profile.workloads
+
+
+def test_extending_a_task_adds_other_prompts_to_its_traces(options):
+    first = analysis.profile(**options, limit=2, hrad=False).profile
+    (before,), (after,) = (
+        first.workloads,
+        analysis.profile(**options, limit=3, pair=first.name, extend=True).profile.workloads,
+    )
+    assert after.traces[:2] == before.traces and after.prompt_digests[:2] == before.prompt_digests
+    assert len(set(after.prompt_digests)) == len(after.traces) == 5

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from specbranch.app.cli import main
-from specbranch.engine import api
+from specbranch.engine import starting
 from specbranch.engine.measure import profiling, timing
 from specbranch.sim import Metrics
 from tests import samples
@@ -34,8 +34,8 @@ def run(capsys):
 @pytest.fixture
 def models(tiny, monkeypatch):
     """Flags for a tiny pair. Its workers are threads, and its passes are timed once."""
-    arrange = api._arrange
-    monkeypatch.setattr(api, "_arrange", lambda workers, *devices: arrange("threads", *devices))
+    arrange = starting._arrange
+    monkeypatch.setattr(starting, "_arrange", lambda workers, *devices: arrange("threads", *devices))
     monkeypatch.setattr(profiling, "full_grid", lambda *size: timing.TimingGrid((1, 4), (1, 3), 1, True))
     return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in tiny.saved_pair().items())
 
