@@ -1,8 +1,8 @@
 """Decode speed against transformers and llama.cpp, and the simulator's speed, side by side in one run.
 
-    python benchmarks/speed.py humaneval.jsonl gsm8k.jsonl mt_bench.jsonl --llama-server NAME=PATH
+    python benchmarks/speed.py humaneval.jsonl gsm8k.jsonl mt_bench.jsonl --llama-server PATH
 
-Run nothing else meanwhile. If it is stopped, the same command goes on. speed_tables.py prints the result.
+Run nothing else meanwhile. If it is stopped, the same command goes on.
 """
 
 import argparse
@@ -17,28 +17,40 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import speed_tables
 import torch
 from peers import contenders, gguf_export
-from peers.contenders import Timed
+from peers.contenders import FOLDER, PAIR, THREADS, Timed
 
 from specbranch.analysis.validation.profiling import Profiler, fitting
 from specbranch.analysis.validation.prompt_pool import PromptPool
 from specbranch.engine import Engine
 from specbranch.engine.measure.checkpoint import Checkpoint
 from specbranch.engine.measure.timing import full_grid, measure_costs
-from specbranch.sim import Choices, Costs, Sampling, Trace, best_settings
+from specbranch.sim import Choices, Costs, Sampling, Settings, Trace, best_settings
 from specbranch.sim.acceptance.alpha_model import rank_odds
 from specbranch.sim.profiles.profile import Timings
 from specbranch.sim.support.files import now
 from specbranch.sim.support.progress import silent
 
-PAIR = "smollm2-135m-instruct--smollm2-1.7b-instruct"
-FOLDER = Path(__file__).parents[1] / "build" / "speed"
-# A core for each model, and both cores for both.
-PLACEMENTS = {"1+1": ("cpu:0", "cpu:1"), "2": ("cpu:0-1", "cpu:0-1")}
-OURS = {"1+1": ("ar", "sps", "specbranch", "hedged"), "2": ("ar", "sps", "adaedl")}
-THREADS = 2
+# By the draft's dtype: the method, whether both models have both cores or one each, and the drafter.
+OURS = {
+    "bfloat16": [
+        *((method, False, "model") for method in ("ar", "sps", "specbranch", "hedged")),
+        *((method, True, "model") for method in ("ar", "sps", "adaedl")),
+        ("sps", True, "ngram"),
+    ],
+    "int8": [("hedged", False, "model"), ("adaedl", True, "model"), ("adaedl", True, "ngram+model")],
+}
+# llama.cpp's target and draft, and its draft length: its defaults, our `sps`'s, or 8 with a confidence stop.
+LLAMA_CPP = [
+    ("f16", "f16", "fixed"),
+    ("f16", "q8_0", "fixed"),
+    ("bf16", "q8_0", "defaults"),
+    ("bf16", "q8_0", "fixed"),
+    ("bf16", "q8_0", "confidence stop"),
+    ("bf16", "q4_0", "fixed"),
+]
+LOOK_UP = Settings(method="sps", gamma=4)
 TRACED_PROMPTS = 24
 TIMED_CONTEXT = 160
 
@@ -48,11 +60,11 @@ Contender = Callable[[list[int], int], Timed]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="+", type=Path, help="prompt files")
-    parser.add_argument("--llama-server", action="append", default=[], metavar="NAME=PATH")
-    parser.add_argument("--limit", type=int, default=4, help="prompts from each file")
+    parser.add_argument("--llama-server", required=True, metavar="PATH")
+    parser.add_argument("--limit", type=int, default=5, help="prompts from each file")
     parser.add_argument("--max-new-tokens", type=int, default=64)
     parser.add_argument(
-        "--patience", type=float, default=80, help="a rival's seconds for a file, then it rests"
+        "--patience", type=float, default=60, help="transformers' seconds for a file, then it rests"
     )
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("speed.json"))
     options = parser.parse_args()
@@ -67,7 +79,6 @@ def main() -> None:
     record = time_decoders(pools, options, checkpoint) | {"simulator": simulator}
     options.out.write_text(json.dumps(record, ensure_ascii=False, separators=(",", ":")) + "\n")
     checkpoint.discard()
-    speed_tables.show(record)
 
 
 def time_simulator() -> dict[str, Any]:
@@ -80,39 +91,49 @@ def time_decoders(
     pools: list[PromptPool], options: argparse.Namespace, checkpoint: Checkpoint
 ) -> dict[str, Any]:
     engines = {
-        name: Engine(pair=PAIR, target_device=target, draft_device=draft)
-        for name, (target, draft) in PLACEMENTS.items()
+        one: Engine(pair=PAIR, target_device="cpu:0", draft_device="cpu:1", draft_dtype=one) for one in OURS
     }
-    engine, setup = engines["1+1"], engines["1+1"].models.setup
+    engine, server = engines["bfloat16"], Path(options.llama_server)
+    setup = engine.models.setup
     traces = {pool.task.name: traces_of(engine, pool) for pool in pools}
     stock = contenders.Transformers(setup.target, setup.draft)
-    servers = {name: Path(path) for name, path in (entry.split("=", 1) for entry in options.llama_server)}
-    files = [gguf_export.export(name, FOLDER) for name in (setup.target, setup.draft) if servers]
 
-    costs = {"transformers": checkpoint.step("costs-transformers", Costs, stock.costs)}
-    for name, one in engines.items():
-        grid = full_grid(0)._replace(side_by_side=name == "1+1", all_cores=False)
-        timing = partial(measure_costs, one.models, [TIMED_CONTEXT], Sampling(), grid)
-        costs[name] = checkpoint.step(f"costs-{name}", Timings, timing).costs
+    costs = {"transformers on 2": checkpoint.step("costs-transformers", Costs, stock.costs)}
+    for dtype, one in engines.items():
+        timing = partial(measure_costs, one.models, [TIMED_CONTEXT], Sampling(), full_grid(0))
+        timings = checkpoint.step(f"costs-{dtype}", Timings, timing)
+        assert timings.all_cores_costs
+        costs |= {placed(dtype, False): timings.costs, placed(dtype, True): timings.all_cores_costs}
 
     def line_up(task: str) -> dict[str, tuple[str, Contender]]:
         """Each contender with its settings, which come from other prompts than the timed ones."""
-        chosen = partial(best_settings, choices=Choices(), acceptance=traces[task])
+        chosen, odds = (
+            partial(best_settings, choices=Choices(), acceptance=traces[task]),
+            rank_odds(traces[task]),
+        )
         entries: dict[str, tuple[str, Contender]] = {}
-        for name, methods in OURS.items():
-            for settings in (chosen(method, costs=costs[name]) for method in methods):
-                decode = partial(contenders.specbranch, engines[name], settings, rank_odds(traces[task]))
-                entries[f"{settings.method} on {name}"] = settings.describe(), decode
+        for dtype, cases in OURS.items():
+            for method, all_cores, drafter in cases:
+                place = placed(dtype, all_cores)
+                settings = LOOK_UP if drafter == "ngram" else chosen(method, costs=costs[place])
+                decode = partial(contenders.specbranch, engines[dtype], drafter, all_cores, settings, odds)
+                entries[f"{method} {place}" + f", {drafter}" * (drafter != "model")] = (
+                    settings.describe(),
+                    decode,
+                )
+        for target, draft, label in LLAMA_CPP:
+            fixed = chosen("sps", costs=costs[placed("bfloat16" if draft == "f16" else "int8", True)]).gamma
+            rule = {"defaults": (None, None), "fixed": (fixed, 0), "confidence stop": (8, 0.4)}[label]
+            flags = ["--model", gguf_export.export(setup.target, FOLDER, target)]
+            flags += contenders.drafting(gguf_export.export(setup.draft, FOLDER, draft), *rule)
+            decode = partial(contenders.llama_cpp, server, flags)
+            entries[f"llama.cpp {target}, {draft} draft, {label}"] = describe(rule[0]), decode
         entries["transformers generate"] = "", stock.generate
         for label, length in (
             ("defaults", None),
-            ("fixed", chosen("sps", costs=costs["transformers"]).gamma),
+            ("fixed", chosen("sps", costs=costs["transformers on 2"]).gamma),
         ):
             entries[f"transformers assisted, {label}"] = describe(length), partial(stock.assisted, length)
-        for name, server in servers.items():
-            for label, length in (("defaults", None), ("fixed", chosen("sps", costs=costs["2"]).gamma)):
-                decode = partial(contenders.llama_cpp, server, files, THREADS, length)
-                entries[f"llama.cpp {name}, {label}"] = describe(length), decode
         return entries
 
     assert engine.pair
@@ -129,7 +150,7 @@ def time_decoders(
                 :: -1 if index % 2 else 1
             ]:
                 spent = sum(run["wall_s"] for run in runs if (run["task"], run["contender"]) == (task, name))
-                if spent < options.patience or " on " in name:
+                if spent < options.patience or not name.startswith("transformers"):
                     timing = partial(time_once, decode, prompt, options.max_new_tokens)
                     timed = checkpoint.step(f"{task}-{index}-{place}", dict, timing)
                     runs.append(
@@ -140,11 +161,7 @@ def time_decoders(
                         flush=True,
                     )
 
-    versions = (
-        setup.versions
-        | {"numba": version("numba")}
-        | {name: build_of(path) for name, path in servers.items()}
-    )
+    versions = setup.versions | {"numba": version("numba"), "llama.cpp": contenders.build_of(server)}
     return {
         "created": now(),
         "hardware": setup.hardware,
@@ -184,9 +201,8 @@ def describe(length: int | None) -> str:
     return "" if length is None else f"γ={length}"
 
 
-def build_of(server: Path) -> str:
-    printed = subprocess.run([server, "--version"], capture_output=True, text=True, check=True)
-    return next(line for line in (printed.stdout + printed.stderr).splitlines() if "version" in line)
+def placed(dtype: str, all_cores: bool) -> str:
+    return f"on {'2' if all_cores else '1+1'}" + ", int8" * (dtype == "int8")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.manual import gpu, gpu_costs, headlines
+from benchmarks.manual import gpu, gpu_costs, headlines, speed, under_load
 from benchmarks.manual.tables import markdown, measured
 from specbranch.analysis.paper import claims, published
 from specbranch.analysis.reports import tables
@@ -178,7 +178,20 @@ def parts() -> dict[str, str]:
         "gpu peer": markdown(gpu_costs.peer_table()),
         "plan robustness": headlines.plan_robustness(),
         "pick loss": f"{measured('serving_accuracy')['pick_loss']:.1%}",
-        "ratios": markdown(headlines.speed_ratios()),
+        "speed conditions": speed.conditions(),
+        "ratios": markdown(speed.ratios()),
+        "overheads": speed.overheads(),
+        "decoders": markdown(speed.decoders()),
+        "passes": markdown(speed.passes()),
+        "executors": markdown(speed.executors()),
+        "sweeps": markdown(speed.sweeps()),
+        "throughputs": markdown(speed.throughputs()),
+        "guidellm": markdown(speed.guidellm()),
+        "same text": speed.same_text(),
+        "pass neighbours": markdown(speed.pass_neighbours()),
+        "load errors": markdown(under_load.error_table(reports)),
+        "break even": markdown(under_load.break_evens(reports)),
+        "load cases": "\n\n".join(under_load.cases(reports)),
         "errors": markdown(accuracy.error_table(reports)),
         "coverage": accuracy.coverage_sentence(reports),
         "cases": markdown(accuracy.report_table(reports)),

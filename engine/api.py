@@ -1,9 +1,10 @@
 """The engine that users hold: a loaded pair that generates text by any method."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -172,10 +173,11 @@ class Engine:
         outgrow `kv_cache_tokens`, the youngest waits and is prefilled again. After a miss above batch 1,
         `on_miss` is "skip" to go on with an empty trunk, or "redraft" to have the batch wait for a new one.
         """
-        if isinstance(prompts, str):
+        prompts = prompts if isinstance(prompts, str) else list(prompts)
+        if isinstance(prompts, str) or any(isinstance(one, Integral | Mapping) for one in prompts):
             raise InputError("generate_many takes a list of prompts. For one, use generate.")
         self._require_real_weights()
-        prompts, sampling = list(prompts), Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
+        sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
         lengths, seeds = (
             _each(*named, len(prompts)) for named in (("max_new_tokens", max_new_tokens), ("seed", seed))
         )

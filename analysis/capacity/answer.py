@@ -10,7 +10,7 @@ from ...sim.costs.placement import Drafter
 from ...sim.serving import Objective, ServingMetrics
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.validated import Record
-from ..replicas import vllm
+from ..replicas import own_engine, vllm
 from ..replicas.intervals import time_factors
 from ..replicas.pricing import CostSource
 from ..replicas.replica import draft_label
@@ -63,6 +63,7 @@ class Choice(Record):
     mean_tpot_ms_high: float
     extrapolations: list[str]
     validated: bool  # measured costs cover it, and a real server has checked the simulator for its method
+    serve_command: str | None = None  # where it runs only in our engine, and that can serve it
 
     @classmethod
     def of(cls, trial: Trial, load: Load, question: Question) -> Self:
@@ -124,6 +125,7 @@ class Choice(Record):
             mean_tpot_ms_high=high * metrics.tpot_ms.mean,
             extrapolations=extrapolations,
             validated=not extrapolations and (option.in_vllm or metrics.peak_batch == 1),
+            serve_command=None if option.in_vllm else own_engine.serve_command(option.parts, replica),
         )
 
     @property
@@ -143,7 +145,9 @@ class Choice(Record):
     def availability(self) -> str:
         if self.runs_in != "specbranch":
             return f"deployable in {self.runs_in}"
-        return "only in this engine" + "; not yet validated above batch 1" * (self.metrics.peak_batch > 1)
+        return "only in this engine" + "; not yet validated above batch 1 on a GPU" * (
+            self.metrics.peak_batch > 1
+        )
 
     @property
     def offer(self) -> str:

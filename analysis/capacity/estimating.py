@@ -304,7 +304,7 @@ def _beyond(
     batch = batch_of(run, results.output_throughput, results.mean_tpot_ms)
     reasons += priced.reach.exceeded_by(batch, 0, mean_context(run), run.k)
     if not BUILT_IN[run.our_method].in_vllm:
-        reasons.append(f"{run.our_method} is not yet validated above batch 1")
+        reasons.append(f"{run.our_method} is not yet validated above batch 1 on a GPU")
     if not calibration and run.engine not in (None, *ENGINE_NAMES):
         reasons.append(f"no public run has the engine {run.engine}, so vLLM stands in")
     if (

@@ -61,7 +61,7 @@ def runs_async(drafter: Drafter) -> bool:
 
 
 def speculative_config(drafter: Drafter, draft: str, gamma: int | None) -> dict[str, Any]:
-    model, revision = (_UNKNOWN_HEAD, None) if draft in DRAFTER_NAMES else _located(draft)
+    model, revision = (_UNKNOWN_HEAD, None) if draft in DRAFTER_NAMES else located(draft)
     fields = {
         "method": "draft_model" if drafter == "model" else drafter,
         "model": None if drafter in (MTP, LOOK_UP) else model,
@@ -79,7 +79,7 @@ def command(
     caches_prefixes: bool,
 ) -> str:
     """It pins all that the plan assumed, since vLLM's defaults change with its version and with the GPU."""
-    model, revision = (_UNKNOWN_CHECKPOINT, None) if _needs_checkpoint(parts) else _located(parts.target)
+    model, revision = (_UNKNOWN_CHECKPOINT, None) if _needs_checkpoint(parts) else located(parts.target)
     flags = {
         "revision": revision,
         "tensor-parallel-size": replica.target_gpus,
@@ -118,7 +118,7 @@ def _stored_as(parts: Replica) -> str | None:
 
 def missing_weights(model: str) -> list[str]:
     """A note, if a config alone stands for this model."""
-    folder, _ = _located(model)
+    folder, _ = located(model)
     if folder == _UNKNOWN_FOLDER:
         return [f"{model} is only a config. In the command, put its model's folder or hub name for {folder}."]
     if _on_disk(model) and not any(any(Path(folder).glob(pattern)) for pattern in _WEIGHTS):
@@ -126,7 +126,7 @@ def missing_weights(model: str) -> list[str]:
     return []
 
 
-def _located(model: str) -> tuple[str, str | None]:
+def located(model: str) -> tuple[str, str | None]:
     """What vLLM loads, which is a folder or a hub name, and its revision."""
     if path := _on_disk(model):
         folder = path if path.is_dir() else path.parent if path.name == "config.json" else None

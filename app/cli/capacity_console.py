@@ -58,5 +58,7 @@ def show_plan(plan: Plan, as_json: bool) -> None:
             print(plan.break_even.sentence)
         if role := next((role for role, choice in choices.items() if choice.command), None):
             print(f"To start a replica ({role}):\n  {choices[role].command}")
+        if plan.best and plan.best.serve_command:
+            print(f"To start a replica (cheapest), on our own engine:\n  {plan.best.serve_command}")
         print(*reporting.without_command(plan), reporting.question_sentence(plan), sep="\n")
     print_notes([*plan.notes, *reporting.caveats(plan)])

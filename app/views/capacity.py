@@ -43,6 +43,9 @@ def _show_plan(found: Plan) -> None:
         if deployable:
             role = st.radio("Start a replica in vLLM", deployable, horizontal=True)
             st.code(choices[role].command, language="bash", wrap_lines=True)
+        if found.best and found.best.serve_command:
+            st.caption("Start a replica of the cheapest deployment on specbranch's own engine")
+            st.code(found.best.serve_command, language="bash", wrap_lines=True)
         for sentence in reporting.without_command(found):
             st.caption(sentence)
     if not found.best:

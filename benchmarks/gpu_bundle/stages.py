@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 # Fixed before any result was seen.
 PROMPTS, PROMPT_TOKENS, NEW_TOKENS, CONTEXT, PROFILE_LIMIT = 6, 128, 128, 1024, 24
+LOADS, BATCHED_ALPHA = (4, 16), 0.75
 _TOY = {"limit": 2, "prompt_tokens": 12, "max_new_tokens": 12, "profile_limit": 4}
-_TOY_CONTEXT = 32
+_TOY_CONTEXT, _TOY_LOADS = 32, (2,)
 
 
 class Pair(NamedTuple):
@@ -60,7 +61,7 @@ def profile(pair: Pair, toy: bool) -> None:
     print(analysis.profile(**_options(pair, toy), context=context, limit=PROFILE_LIMIT).path)
 
 
-def validation(pair: Pair, temperature: float, toy: bool) -> None:
+def validation(pair: Pair, temperature: float, toy: bool, **load: Any) -> None:
     """It takes the costs of the pair's profile stage, or times its own."""
     from specbranch import analysis
 
@@ -71,8 +72,14 @@ def validation(pair: Pair, temperature: float, toy: bool) -> None:
         "profile_limit": PROFILE_LIMIT,
     }
     options = _options(pair, toy) | (_TOY if toy else size)
-    report = analysis.validate(**options, alpha=alpha_of(pair), temperature=temperature)
+    report = analysis.validate(**options, alpha=alpha_of(pair), temperature=temperature, **load)
     print(report.verdict, *report.notes, report.path, sep="\n")
+
+
+def batched(pair: Pair, toy: bool) -> None:
+    """At another α than the pair's other stages, so that its report does not replace theirs."""
+    loads = _TOY_LOADS if toy else LOADS
+    validation(pair._replace(alpha=BATCHED_ALPHA), 0.0, toy, concurrency=loads)
 
 
 def host(toy: bool) -> None:
@@ -125,6 +132,8 @@ def _shrunk(name: str) -> str:
 STAGES: dict[str, Callable[[bool], None]] = {"losslessness": losslessness}
 for name, pair in PAIRS.items():
     STAGES |= {f"profile-{name}": partial(profile, pair), f"validate-{name}": partial(validation, pair, 0.0)}
+    if name == "llama-8b":
+        STAGES[f"batched-{name}"] = partial(batched, pair)
 STAGES["validate-llama-8b-sampled"] = partial(validation, PAIRS["llama-8b"], 1.0)
 
 

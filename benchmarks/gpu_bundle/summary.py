@@ -29,9 +29,19 @@ def summary_table(reports: Sequence[ValidationReport]) -> list[Row]:
                 "best measured": f"{best.method}, {best.measured_speedup:.2f}×",
                 "replay error: median, worst": f"{replay.median:.1%}, {replay.worst:.1%}",
                 "forecast error: median, worst": f"{forecast.median:.1%}, {forecast.worst:.1%}",
+                "under load: median, worst": load_errors(report),
             }
         )
     return rows
+
+
+def load_errors(report: ValidationReport) -> str:
+    if not report.under_load:
+        return ABSENT
+    errors = accuracy.Errors.of(
+        (one.forecast_throughput, one.measured_throughput) for one in report.under_load
+    )
+    return f"{errors.median:.1%}, {errors.worst:.1%}"
 
 
 def bandwidth_share(report: ValidationReport) -> str:

@@ -1,13 +1,11 @@
 """The README's figures, and the tables that they come from."""
 
-from benchmarks.manual import gpu_costs
+from benchmarks.manual import gpu_costs, speed, under_load
 from benchmarks.manual.tables import measured
-from benchmarks.speed_tables import comparisons
 from specbranch.analysis import ValidationReport
 from specbranch.analysis.reports.tables import Row
 from specbranch.analysis.validation import accuracy
 
-_SERIAL_LEAD = ("adaedl on 2", "hedged on 1+1")
 _SERVING_RESULTS = {
     "output_throughput": "output throughput",
     "mean_tpot_ms": "mean TPOT",
@@ -22,17 +20,6 @@ def serving_errors() -> list[Row]:
     return [
         {"error, calibrated": label} | {name: f"{size:.1%}" for name, size in errors[result].items()}
         for result, label in _SERVING_RESULTS.items()
-    ]
-
-
-def speed_ratios() -> list[Row]:
-    return [
-        {
-            "ours, on so many cores": ours,
-            "against the better of": "; ".join(rivals),
-            "measured": f"{ratio}×" + f" ({interval})" * bool(interval),
-        }
-        for ours, rivals, ratio, interval in comparisons(measured("speed")["runs"])
     ]
 
 
@@ -76,11 +63,6 @@ def gains(reports: list[ValidationReport]) -> str:
     return f"{figure}. The best serial method on both cores is {by_task(serial)} as fast{among}"
 
 
-def serial_lead() -> float:
-    found = comparisons(measured("speed")["runs"])
-    return next(float(ratio) for ours, rivals, ratio, _ in found if (ours, *rivals) == _SERIAL_LEAD)
-
-
 def headlines(reports: list[ValidationReport]) -> list[Row]:
     """`reports` begins with the pair that has the most."""
     cells, serving = accuracy.timed_cells(reports), measured("serving_accuracy")
@@ -88,17 +70,18 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
     throughput, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
     first = reports[0].measurement
     same_pair = [report for report in reports if report.measurement.pair == first.pair]
-    leads = {
-        rivals[0].split()[0]: float(ratio)
-        for ours, rivals, ratio, _ in comparisons(measured("speed")["runs"])
-        if ours.startswith("hedged")
-    }
+    leads = {what: ratio for what, (_, _, ratio, _) in speed.comparisons().items()}
+    loaded = under_load.errors(reports)
     pairs = len({report.measurement.pair for report in reports})
     figures = gpu_costs.headline() | {
         f"[Forecast error](docs/accuracy.md) at batch 1, over {len(cells)} speedups "
         f"measured on {pairs} small pairs on two CPU cores": (
             f"{forecast.median:.1%} at the median and {forecast.worst:.0%} at worst. Where the paper's "
             f"Theorem 1 applies, it has {theorem.median:.0%} and {theorem.worst:.0%}"
+        ),
+        f"[Forecast error under load](docs/accuracy.md#under-load), over {loaded.cells} throughputs measured "
+        "with 2 to 16 requests at once, SpecBranch's among them": (
+            f"{loaded.median:.1%} at the median and {loaded.worst:.0%} at worst"
         ),
         "The method and settings that the forecast recommends, against all others on the same two cores": (
             recommendations(reports)
@@ -108,10 +91,10 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
             f"at the median, {throughput:.1%} for throughput and {tpot:.1%} for mean TPOT"
         ),
         f"{first.setup.short_label}, measured against `ar` on the same two cores": gains(same_pair),
-        "[`hedged` against its rivals](docs/performance.md), measured on that pair": (
-            f"{leads['specbranch']:.2f}× as fast as SpecBranch, and {leads['transformers']:.1f}× as fast as "
-            "transformers' assisted generation. "
-            f"`adaedl` on both cores is {serial_lead():.2f}× as fast as `hedged`"
+        "[Our engine against its rivals](docs/performance.md), measured on that pair": (
+            f"`hedged` is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and `adaedl` on both "
+            f"cores {leads['serial against parallel']:.2f}× as fast as `hedged`. Our best is "
+            f"{leads[speed.AGAINST_LLAMA_CPP]:.1f}× as fast as llama.cpp's"
         ),
     }
     return [{"what": what, "figure": figure} for what, figure in figures.items()]

@@ -1,7 +1,4 @@
-"""Write a SmolLM2 checkpoint as a float16 GGUF file, for llama.cpp.
-
-float16, because llama.cpp is faster with it than with bfloat16 on a CPU without bfloat16 instructions.
-"""
+"""Write a SmolLM2 checkpoint as a GGUF file, for llama.cpp."""
 
 import json
 from pathlib import Path
@@ -11,14 +8,16 @@ import torch
 import transformers
 
 
-def export(name: str, folder: Path) -> Path:
-    path = folder / f"{name.rsplit('/', 1)[-1]}-f16.gguf"
+def export(name: str, folder: Path, kind: str) -> Path:
+    """`kind` is the matrices' type, such as f16, bf16 or q8_0."""
+    path = folder / f"{name.rsplit('/', 1)[-1]}-{kind}.gguf"
     if path.exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     partial = path.with_suffix(".partial")
     writer = gguf.GGUFWriter(partial, "llama")
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind.upper()}"])
     _add_shape(writer, model.config)
     _add_tokenizer(writer, transformers.AutoTokenizer.from_pretrained(name))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
@@ -27,8 +26,9 @@ def export(name: str, folder: Path) -> Path:
             # llama.cpp rotates neighbouring pairs of a head, where transformers rotates its two halves.
             halves = weight.reshape(-1, 2, model.config.head_dim // 2, weight.shape[1])
             weight = halves.transpose(1, 2).reshape(weight.shape)
-        stored = weight.detach().to(torch.float16 if weight.dim() > 1 else torch.float32)
-        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), stored.numpy())
+        stored_as = gguf.GGMLQuantizationType[kind.upper() if weight.dim() > 1 else "F32"]
+        stored = gguf.quantize(weight.detach().float().numpy(), stored_as)
+        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), stored, raw_dtype=stored_as)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -37,7 +37,6 @@ def export(name: str, folder: Path) -> Path:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: transformers.PreTrainedConfig) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_block_count(config.num_hidden_layers)

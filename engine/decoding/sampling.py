@@ -151,6 +151,7 @@ def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:
     if not weights.is_cpu or (values.sum(dim=-1, keepdim=True) < needed).any():
         values, tokens = weights.sort(descending=True)
     kept = values.cumsum(dim=-1) - values < needed
+    kept[:, 0] = True  # a tiny `top_p` rounds to 0
     return torch.zeros_like(weights).scatter(-1, tokens, values * kept)
 
 

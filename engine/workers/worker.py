@@ -123,6 +123,7 @@ class Worker(Generic[Model]):
 def finish(*calls: Call[Any] | None, patient: bool = False) -> None:
     """The barrier: wait for all the calls, and raise as soon as any worker fails or dies."""
     pending = {call.worker.connection: (call, call.worker) for call in calls if call and call.worker}
+    refusal: InputError | None = None
     while pending:
         ready = wait(list(pending), None if patient else CALL_TIMEOUT_S)
         if not ready:
@@ -130,7 +131,14 @@ def finish(*calls: Call[Any] | None, patient: bool = False) -> None:
             raise EngineError(f"The {names} worker gave no answer in {CALL_TIMEOUT_S:g} s.")
         for connection in [connection for connection in pending if connection in ready]:
             call, worker = pending.pop(connection)
-            call.value, call.span, call.pass_seconds = worker.receive()
+            try:
+                call.value, call.span, call.pass_seconds = worker.receive()
+            except InputError as error:
+                if patient:
+                    raise
+                refusal = error  # such as NaN logits. With the other's answer in, both can go on
+    if refusal:
+        raise refusal
 
 
 def serve(connection: Connection) -> None:

@@ -81,14 +81,15 @@ def test_it_outlives_bad_stages_resumes_and_leaves_an_archive_for_the_data(bundl
     second = on_host("--toy")
     assert second.returncode == 0, second.stdout
     assert [name for name in STAGES if f"{name}: " in second.stdout] == broken
-    assert second.stdout.count("scripted acceptance") == len(PAIRS) + 1
+    assert second.stdout.count("scripted acceptance") == len(PAIRS) + 2
 
     archive = bundle / "gpu-results.tar.gz"
     assert "is not shipped" in add(archive).stderr
     assert "Cannot unpack" in add(bundle / "run.py").stderr
     assert add(archive, "--data", tmp_path).stdout == add(archive, "--data", tmp_path).stdout != ""
     reports = [load_report(path).measurement for path in tmp_path.glob("reports/*")]
-    assert sorted(one.scripted_alpha for one in reports) == [0.66, 0.66, 0.7, 0.8, 0.8, 0.95]
+    assert sorted(one.scripted_alpha for one in reports) == [0.66, 0.66, 0.7, 0.75, 0.8, 0.8, 0.95]
+    assert [len(load.runs) for one in reports for load in one.loads] == [6]
     for one in reports:
         assert [each.method for each in one.settings] == [
             "ar",

@@ -4,10 +4,12 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 
 import pytest
 
 from tests import samples
+from tests.app.server.conftest import client_of
 from tests.install.conftest import ROOT
 from tests.served_app import served_app
 
@@ -96,9 +98,33 @@ def test_the_readmes_commands_run(with_engine):
         line for kind, block in blocks if kind == "sh" for line in block.replace("\\\n", "").splitlines()
     ]
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("specbranch")]
+    commands = [words for words in commands if words[1] != "serve"]  # which never ends, and has its own test
     assert len(commands) >= 5
     for program, name, *arguments in commands:
         arguments = [USERS_NAMES.get(word, word) for word in arguments]
         assert with_engine(program, name, *arguments, *SHORTER.get(name, ())).stdout.strip()
     for script in (block for kind, block in blocks if kind == "python"):
         assert with_engine("python", "-c", script).stdout.strip()
+
+
+def test_serve_names_its_extra_and_then_serves(with_engine, tiny):
+    refused = with_engine("specbranch", "serve", check=False)
+    assert refused.returncode == 2 and "[serve]" in refused.stderr
+    with_engine.install(*shlex.split(refused.stderr.split("Run: ")[1])[2:])
+    command = [
+        with_engine.bin / "specbranch",
+        "serve",
+        "--target",
+        tiny.saved_pair()["target"],
+        "--port",
+        "0",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=with_engine.folder) as server:
+        try:
+            with client_of(re.search(r":(\d+)/v1", server.stdout.readline())[1]) as client:
+                (model,) = client.models.list()
+                chat = [{"role": "user", "content": "w5"}]
+                answer = client.chat.completions.create(model=model.id, messages=chat, max_tokens=5)
+        finally:
+            server.terminate()
+    assert answer.usage.completion_tokens == 5

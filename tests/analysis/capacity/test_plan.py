@@ -7,6 +7,7 @@ import pytest
 from specbranch.analysis import plan
 from specbranch.analysis.capacity import reporting
 from specbranch.analysis.capacity.question import Question, save_scenario
+from specbranch.app.cli import main
 from specbranch.sim import InputError
 from tests import samples
 from tests.samples import written
@@ -145,3 +146,19 @@ def test_a_scenario_reads_the_same_however_it_was_saved(tmp_path, encoding):
 def test_a_bad_question_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         plan(**SMALL | change)
+
+
+@pytest.mark.parametrize("method", ["adaedl", "specbranch", "hedged"])
+def test_a_method_that_only_our_engine_runs_gets_a_command_that_serve_takes(method, monkeypatch):
+    best, given = plan(**SMALL | {"method": method, "tp": 1, "tpot_ms": 24, "alpha": 0.85}).best, {}
+    monkeypatch.setattr("specbranch.app.server.running.serve", given.update)
+    with pytest.raises(SystemExit, match="0"):
+        main(shlex.split(best.serve_command)[1:])
+    assert (given["method"], given["gamma"], given["max_batch"]) == (method, best.gamma, best.max_batch)
+    assert (given["draft"], given["draft_device"]) == (best.draft, f"cuda:{best.draft_gpus}")
+    assert given["hrad"] == (method != "specbranch")
+
+
+def test_our_engine_has_no_tensor_parallelism_to_offer():
+    best = plan(**SMALL | {"method": "hedged", "tp": 2, "tpot_ms": 13, "alpha": 0.85}).best
+    assert (best.method, best.serve_command) == ("hedged", None)

@@ -39,6 +39,9 @@ def test_a_report_follows_from_its_raw_records(path):
         assert fresh.forecast_speedup == pytest.approx(stored.forecast_speedup, rel=0.02)
         assert fresh.replay_round_count == stored.replay_round_count
         assert (fresh.overlap > 0) == (fresh.family in ("pearl", "specbranch", "hedged")), fresh.method
+    for stored, fresh in zip(report.under_load, again.under_load, strict=True):
+        assert fresh.measured_throughput == pytest.approx(stored.measured_throughput)
+        assert fresh.forecast_throughput == pytest.approx(stored.forecast_throughput, rel=0.02)
     assert report.measurement.is_scripted == (path not in REPORTS)
     if path in REPORTS:
         pair = load_pair(report.measurement.pair)
@@ -87,6 +90,7 @@ def test_the_manual_shows_the_shipped_data():
         "gpu-costs.md",
         "README.md",
         "performance.md",
+        "serving.md",
     }
     for page, text in pages.items():
         assert page.read_text() == text, "Run python -m benchmarks.write_docs."

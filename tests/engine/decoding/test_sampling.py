@@ -157,12 +157,13 @@ def test_parallel_methods_emit_the_same_text_for_a_seed(tiny):
 
 
 @pytest.mark.parametrize(
-    "options", [{"top_k": 7}, {"top_p": 0.3}, {"top_p": 0.99}, {"top_k": 40, "top_p": 0.8}]
+    "options", [{"top_k": 7}, {"top_p": 0.3}, {"top_p": 1e-320}, {"top_p": 0.99}, {"top_k": 40, "top_p": 0.8}]
 )
 def test_filters_match_transformers(options):
     logits = 2 * torch.randn(4, 1000, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    ours = score(logits, Sampling(temperature=0.7, **options), [Key(0, 0)]).p
-    np.testing.assert_allclose(ours, warped(logits, 0.7, **options), atol=1e-12)
+    for rows, tolerance in ((logits, 1e-12), (logits.float(), 1e-4)):
+        ours = score(rows, Sampling(temperature=0.7, **options), [Key(0, 0)]).p
+        np.testing.assert_allclose(ours, warped(logits, 0.7, **options), atol=tolerance)
 
 
 def test_the_verifier_uses_exactly_the_q_that_was_sampled_from():
