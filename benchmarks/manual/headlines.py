@@ -92,8 +92,8 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
         ),
         f"{first.setup.short_label}, measured against `ar` on the same two cores": gains(same_pair),
         "[Our engine against its rivals](docs/performance.md), measured on that pair": (
-            f"`hedged` is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and `adaedl` on both "
-            f"cores {leads['serial against parallel']:.2f}× as fast as `hedged`. Our best is "
+            f"`hedged` is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and `adaedl` on "
+            f"both cores {leads['serial against parallel']:.2f}× as fast as `hedged`. Our best is "
             f"{leads[speed.AGAINST_LLAMA_CPP]:.1f}× as fast as llama.cpp's"
         ),
     }

@@ -157,10 +157,10 @@ def same_text() -> str:
         sum(one[key] for one in cases) for key in ("equal", "prompts", "preemptions")
     )
     return (
-        f"Over {len(cases)} methods, drafters and `on_miss` rules, with {preemptions} preemptions, {equal} of "
-        f"{prompts} greedy answers equal those of transformers in float32. Each case's {found['samples']} sampled "
-        "answers were tested against their exact joint probabilities, and the lowest chi-square p is "
-        f"{min(one['p_value'] for one in cases):.2f}."
+        f"Over {len(cases)} methods, drafters and `on_miss` rules, with {preemptions} preemptions, "
+        f"{equal} of {prompts} greedy answers equal those of transformers in float32. Each case's "
+        f"{found['samples']} sampled answers were tested against their exact joint probabilities, and the "
+        f"lowest chi-square p is {min(one['p_value'] for one in cases):.2f}."
     )
 
 

@@ -21,8 +21,9 @@ both_themes = pytest.mark.parametrize("app", ["light", "dark"], indirect=True)
 
 
 def first_page_charts():
-    """The first report has one more if it timed the serial methods on all the cores."""
-    return 4 + bool(load_library().reports[0].all_cores_results[1:])
+    """The first report has one more if it timed the serial methods on all the cores, and one for a load."""
+    report = load_library().reports[0]
+    return 4 + bool(report.all_cores_results[1:]) + bool(report.under_load)
 
 
 def rows_of(content):

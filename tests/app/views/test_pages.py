@@ -49,6 +49,16 @@ def test_every_shipped_report_and_published_pair_has_its_page():
     assert sum("From the paper's PEARL figures" in one for one in answers) == 4
 
 
+def test_a_report_under_load_shows_forecast_and_measurement_by_load():
+    (report, *_), app = (one for one in shipped_reports() if one.under_load), opened(AppTest.from_file(MAIN))
+    opened(app.sidebar.radio[0].set_value(report.measurement.setup.short_label))
+    (label,) = (one for one in app.sidebar.selectbox[0].options if one == report.measurement.task.label)
+    opened(app.sidebar.selectbox[0].select(label))
+    (rows,) = (one.value for one in app.dataframe if "forecast tokens/s" in one.value)
+    assert list(rows["measured tokens/s"]) == [f"{one.measured_throughput:.1f}" for one in report.under_load]
+    assert any("throughput forecast was off by" in one.value for one in app.markdown)
+
+
 def test_every_published_run_is_on_one_page_that_names_its_source():
     stored = json.loads((SHIPPED / "published" / "gpu_speedups.json").read_bytes())
     app, shown = opened(AppTest.from_file(MAIN)), []
