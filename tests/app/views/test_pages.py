@@ -50,9 +50,9 @@ def test_every_shipped_report_and_published_pair_has_its_page():
 
 
 def test_a_report_under_load_shows_forecast_and_measurement_by_load():
-    (report, *_), app = (one for one in shipped_reports() if one.under_load), opened(AppTest.from_file(MAIN))
-    opened(app.sidebar.radio[0].set_value(report.measurement.setup.short_label))
-    (label,) = (one for one in app.sidebar.selectbox[0].options if one == report.measurement.task.label)
+    entries = ((pair, *one) for pair, group in load_library().pairs.items() for one in group.items())
+    pair, label, report = next(one for one in entries if getattr(one[2], "under_load", None))
+    app = opened(opened(AppTest.from_file(MAIN)).sidebar.radio[0].set_value(pair))
     opened(app.sidebar.selectbox[0].select(label))
     (rows,) = (one.value for one in app.dataframe if "forecast tokens/s" in one.value)
     assert list(rows["measured tokens/s"]) == [f"{one.measured_throughput:.1f}" for one in report.under_load]
