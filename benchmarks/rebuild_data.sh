@@ -29,7 +29,7 @@ from_scratch() { if [[ ${FROM_SCRATCH:-} ]]; then step "$@"; fi; }
 run() { specbranch "$@" --target-device cpu:0 --draft-device cpu:1 --recordings "$recordings"; }
 # These limits give H-RAD over 30,000 positions to learn from.
 profile() { run profile --draft "$1" --target "$2" --prompts "$tasks/mixed.jsonl" --max-new-tokens 192 "${@:3}"; }
-retime() { specbranch profile --retime --pair "$pair" --limit 36 --target-device cpu:0 --draft-device cpu:1; }
+retime() { specbranch profile --retime --pair "$pair" --limit 48 --target-device cpu:0 --draft-device cpu:1; }
 trace() { run profile --extend --pair "$pair" --prompts "$tasks/$1.jsonl" --max-new-tokens 48 "${@:2}"; }
 # Every case has 20 prompts, which is the quarter of an 80-prompt file that no profile may take.
 validate() {

@@ -72,7 +72,7 @@ class Measurement(Record):
     settings: list[Settings] = Field(min_length=1)
     neighbours: list[Settings] = Field(default_factory=list)  # the fastest method, at other γ
     costs: Costs  # timed before the runs, as a rule by the profile
-    cost_sweeps: list[Costs] = Field(default_factory=list)  # the repeats that `costs` is the mean of
+    cost_sweeps: list[Costs] = Field(default_factory=list)  # the repeats that `costs` is made from
     profile_traces: list[Trace] = Field(min_length=1)
     prompt_digests: list[str]
     traces: list[Trace] = Field(min_length=1)  # of the validation prompts, recorded apart from the timed runs

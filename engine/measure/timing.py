@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...sim.costs.padding import WIDTHS, step_end
+from ...sim.costs.smoothing import smoothed
 from ...sim.costs.tables import Costs, Footprint, LatencyTable
 from ...sim.profiles.profile import Timings
 from ...sim.sampling import Sampling
@@ -97,8 +98,10 @@ def measure_costs(
     finally:
         models.release([bench.cache])
     sweeps = [bench.costs(footprints, [sweep]) for sweep in bench.sweeps]
-    on_all_cores = [costs for sweep in bench.sweeps if (costs := bench.all_cores_costs([sweep]))]
-    return Timings(bench.costs(footprints), sweeps, bench.all_cores_costs(), on_all_cores)
+    on_all_cores = [one for sweep in bench.sweeps if (one := bench.all_cores_costs([sweep]))]
+    shared = bench.all_cores_costs()
+    costs = smoothed(bench.costs(footprints), sweeps)
+    return Timings(costs, sweeps, shared and smoothed(shared, on_all_cores), on_all_cores)
 
 
 class Bench:

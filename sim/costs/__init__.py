@@ -1,6 +1,7 @@
 """What work takes, in time and memory.
 
 - `tables`: unit costs, and times measured on real hardware
+- `smoothing`: measured ones, without their sampling noise
 - `padding`: the steps that CUDA graphs put in them
 - `rounds`: the time of each job in one request's round
 - `steps`: the time of a server's step for a batch

@@ -159,7 +159,7 @@ class PairProfile(Stored):
     command: str
     setup: Setup
     costs: Costs
-    cost_sweeps: list[Costs] = Field(default_factory=list)  # the repeats that `costs` is the mean of
+    cost_sweeps: list[Costs] = Field(default_factory=list)  # the repeats that `costs` is made from
     workloads: list[Workload]  # none if the models had random weights
     hrad: HradSummary | None
     sampling: Sampling | None = None  # that `costs` were timed with, where no workload says so
