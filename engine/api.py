@@ -209,19 +209,23 @@ class Engine:
     ) -> Iterator[Service]:
         """A batch that any thread may `submit` to inside the block. The arguments are as for `generate_many`.
 
-        Open settings are chosen once, for greedy decoding. Up to `max_queue` requests wait for a place.
+        Open settings are chosen once, for greedy decoding. A method without lanes gets both models' CPU
+        cores. Up to `max_queue` requests wait for a place.
         """
         self._require_real_weights()
         require_whole("max_queue", max_queue, 0, 1_000_000)
         batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss)
         with self._exclusive.call("serving"):
-            choice = self._choose(method, keywords, Sampling())
-            if choice.settings.schedule.uses_draft:
-                self.models.prepare_for(type(choice.settings.schedule))
+            choice = self._choose(method, keywords, Sampling(), all_cores=True)
+            schedule = choice.settings.schedule
             with self.models.on_all_cores(choice.on_all_cores):
                 # The first pass on these cores may compile, which no client should wait for.
                 self._decode(
-                    [(Request([0], 2, Sampling(), 0), None, None)], Choice(choice.settings), batching
+                    [(Request([0], 2, Sampling(), 0), None, None)], Choice(choice.settings), Batching()
+                )
+                batching.require_room(
+                    sequences.Sequence(self.models, Request([0], 1, Sampling(), 0), schedule),
+                    "Even a prompt of one token",
                 )
                 service = Service(self.models, choice, self._odds(choice, Sampling()), batching, max_queue)
                 try:
@@ -299,9 +303,10 @@ class Engine:
         models, schedule, batch = self.models, choice.settings.schedule, Batch(self.models, batching)
         odds = self._odds(choice, requests[0][0].sampling) if odds is None else odds
         clients = {}
-        for request, on_text, cancel in requests:
+        for index, (request, on_text, cancel) in enumerate(requests):
             sequence = sequences.Sequence(models, request, schedule, odds, stop=stop)
             clients[sequence] = Client.of(sequence, on_text, cancel)
+            batching.require_room(sequence, f"prompts[{index}]")
             batch.add(sequence)
         in_order = list(clients)
         with models.on_all_cores(choice.on_all_cores), batch.running():

@@ -55,7 +55,9 @@ class Client(NamedTuple):
     def of(
         cls, sequence: Sequence, on_text: Callable[[str], None] | None, cancel: threading.Event | None
     ) -> "Client":
-        return cls(TextStream(sequence.models.tokenizer, on_text, sequence.stop) if on_text else None, cancel)
+        if not isinstance(cancel, threading.Event | None):
+            raise InputError(f"cancel should be a threading.Event, but is {cancel!r:.60}.")
+        return cls(TextStream(sequence.tokenizer, on_text, sequence.stop) if on_text else None, cancel)
 
 
 def advance(batch: Batch, clients: dict[Sequence, Client]) -> list[Sequence]:
@@ -101,7 +103,7 @@ def generation_of(sequence: Sequence, choice: Choice, meters: Batch | None = Non
     if sequence.finish_reason == "context_limit":
         notes.append("The answer stops early, because the target's context is full.")
     return Generation(
-        text=before_stop(models.tokenizer.decode(sequence.tokens), sequence.stop),
+        text=before_stop(sequence.tokenizer.decode(sequence.tokens), sequence.stop),
         token_ids=sequence.tokens,
         finish_reason=sequence.finish_reason,
         settings=settings,

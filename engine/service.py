@@ -1,8 +1,10 @@
 """A batch that runs in a thread of its own, and takes requests from any other thread as they come."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from ..sim.methods.base import RankOdds
@@ -17,6 +19,7 @@ from .workers.pair import WorkerPair
 
 _WATCH_SECONDS = 0.2  # how often an idle service looks at its workers
 _GREEDY = Sampling()
+_log = logging.getLogger(__name__)
 
 # Is called in the service's thread after each step, with the sequences that changed.
 Observer = Callable[[Batch, list[Sequence]], None]
@@ -41,6 +44,7 @@ class Service:
         self._schedule = choice.settings.schedule
         self._arrivals: SimpleQueue[_Arrival | None] = SimpleQueue()
         self._futures: dict[Sequence, Future[Generation]] = {}
+        self._errors: dict[Sequence, Exception] = {}  # that an `on_text` has just raised
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="batch", daemon=True)
         self._thread.start()
@@ -54,21 +58,34 @@ class Service:
         *,
         stop: Stop = None,
         ignore_eos: bool = False,
+        continues_text: bool = False,
         on_text: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> "Future[Generation]":
         """Queue token ids. Without `max_new_tokens`, the answer may fill the context or the cache.
 
-        `on_text` is called in the service's thread, so it must not wait.
+        `on_text` is called in the service's thread, so it must not wait. With `continues_text`, the
+        answer keeps a leading space, to be joined to the prompt.
         """
         require_seed(seed)
+        if not isinstance(sampling, Sampling):
+            raise InputError(f"sampling should be a specbranch.sim.Sampling, but is {sampling!r:.60}.")
         models, batching = self.models, self.batch.batching
         prompt = models.encode(prompt, raw=True)
         if max_new_tokens is None:
             max_new_tokens = max(1, batching.longest_request(self._schedule) - len(prompt))
         request, stops = Request(prompt, max_new_tokens, sampling, seed), stop_strings(stop, models.tokenizer)
-        sequence = Sequence(models, request, self._schedule, self.odds, stop=stops, ignore_eos=ignore_eos)
+        sequence = Sequence(
+            models,
+            request,
+            self._schedule,
+            self.odds,
+            stop=stops,
+            ignore_eos=ignore_eos,
+            continues_text=continues_text,
+        )
         batching.require_room(sequence)
+        client = Client.of(sequence, on_text and partial(self._tell, sequence, on_text), cancel)
         future: Future[Generation] = Future()
         future.set_running_or_notify_cancel()  # `cancel` ends it, with the text so far
         with self._lock:
@@ -77,13 +94,19 @@ class Service:
             if self.unanswered >= batching.max_batch + self.max_queue:
                 raise QueueFullError(f"{self.max_queue:,} requests are waiting already. Try again later.")
             self.unanswered += 1
-            self._arrivals.put((sequence, Client.of(sequence, on_text, cancel), future))
+            self._arrivals.put((sequence, client, future))
         return future
 
     def close(self) -> None:
         """Requests that are unanswered fail."""
         self._arrivals.put(None)
         self._thread.join()
+
+    def _tell(self, sequence: Sequence, on_text: Callable[[str], None], text: str) -> None:
+        try:
+            on_text(text)
+        except Exception as error:
+            self._errors[sequence] = error
 
     def _serve(self) -> None:
         failure: Exception = EngineError("The service is closed.")
@@ -94,8 +117,10 @@ class Service:
                     break
                 except InputError as error:  # such as NaN logits, which the workers outlive
                     self.models.check()
+                    _log.error("The requests in progress failed. %s", error)
                     self._fail_all(EngineError(str(error)))
         except Exception as error:
+            _log.exception("The service has stopped, and fails all requests.")
             failure = error
         with self._lock:
             self.failure = failure
@@ -110,9 +135,13 @@ class Service:
             while self._take_arrivals(clients):
                 self.models.check()
                 changed = advance(batch, clients)
+                batch.cancel(list(self._errors))
                 self.observer(batch, changed)
                 for sequence in changed:
-                    if sequence.finish_reason:
+                    if sequence in self._errors:
+                        clients.pop(sequence, None)
+                        self._answered(sequence).set_exception(self._errors.pop(sequence))
+                    elif sequence.finish_reason:
                         generation = generation_of(sequence, self.choice)
                         self._answered(sequence).set_result(generation)
             batch.cancel(list(clients))

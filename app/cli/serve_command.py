@@ -30,7 +30,7 @@ def serve(
     max_queue: Annotated[int, Option(help="Requests that wait, at most. More get status 429.")] = 256,
     max_step_tokens: Annotated[int, Option(help="Tokens in a step. A longer prompt goes in chunks.")] = 512,
     kv_cache_tokens: Annotated[
-        int | None, Option(help="The KV cache's size. Default: what half of the free memory holds.")
+        int | None, Option(help="The KV cache's size. Default: what a third of the free memory holds.")
     ] = None,
     on_miss: Annotated[
         str, Option(help="After a miss in a batch, a parallel method may skip or redraft its trunk.")

@@ -17,6 +17,7 @@ from ...engine.service import QueueFullError, Service
 from ...sim.support.errors import EngineError, InputError
 from .protocol import MAX_CHOICES, ApiError, Asked, ChatCompletion
 
+_TOO_LONG = "context_length_exceeded"
 FINISH_REASONS = {
     "end_token": "stop",
     "stop_string": "stop",
@@ -75,14 +76,19 @@ class Answer:
         most = min(MAX_CHOICES, self.service.batch.batching.max_batch + self.service.max_queue)
         if len(asked.prompts) * copies > most:
             raise ApiError(400, f"A request may ask for {most} answers, counting its prompts × n.", param="n")
+        limit = models.target_info.context_limit
+        if (
+            max(map(_characters, asked.prompts)) > limit * models.tokenizer.longest_token
+        ):  # not worth tokenizing
+            raise ApiError(400, f"The prompt is far past the model's context of {limit:,} tokens.", _TOO_LONG)
         prompts = [models.tokenizer.encode(prompt, raw=True) for prompt in asked.prompts]
-        needed, limit = max(map(len, prompts)) + (asked.token_limit or 1), models.target_info.context_limit
+        needed = max(map(len, prompts)) + (asked.token_limit or 1)
         if needed > limit:
             raise ApiError(
                 400,
                 f"The prompt and its answer may take {needed:,} tokens, and the model's context is "
                 f"{limit:,}. Shorten the prompt, or lower max_tokens.",
-                "context_length_exceeded",
+                _TOO_LONG,
             )
         self._prompt_tokens = sum(map(len, prompts))
         for index, (prompt, copy) in enumerate(product(prompts, range(copies))):
@@ -94,6 +100,7 @@ class Answer:
                 secrets.randbits(64) if asked.seed is None else (asked.seed + copy) % 2**64,
                 stop=asked.stop or None,
                 ignore_eos=bool(asked.ignore_eos),
+                continues_text=not self.is_chat,
                 on_text=report if asked.stream else None,
                 cancel=self.cancel,
             )
@@ -132,6 +139,12 @@ class Answer:
     def _usage(self) -> dict[str, int]:
         prompt, completion = self._prompt_tokens, self._completion_tokens
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def _characters(prompt: Any) -> int:
+    if isinstance(prompt, str):
+        return len(prompt)
+    return sum(len(one["content"]) for one in prompt if isinstance(one, dict))
 
 
 def _event(fields: dict[str, Any]) -> str:

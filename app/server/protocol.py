@@ -1,8 +1,9 @@
 """What a client may ask, and how it is told that it may not."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
 from ...sim.sampling import Sampling
 from ...sim.support.validated import explain
@@ -12,10 +13,16 @@ MAX_CHOICES = 128  # of one request: its prompts × n
 
 # Options that would change an answer and that the engine lacks, with the values at which each does nothing.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    "add_generation_prompt": (True,),
+    "bad_words": ([],),
     "best_of": (1,),
+    "chat_template": (),
+    "chat_template_kwargs": ({},),
+    "continue_final_message": (False,),
     "echo": (False,),
     "frequency_penalty": (0,),
     "functions": ([],),
+    **{f"guided_{kind}": () for kind in ("choice", "grammar", "json", "regex")},
     "logit_bias": ({},),
     "min_p": (0,),
     "min_tokens": (0,),
@@ -30,6 +37,18 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "use_beam_search": (False,),
 }
 Tokens = Annotated[int, Field(ge=1)]
+
+
+def _one_of(kinds: str) -> WrapValidator:
+    """For a union, whose own error would name only its first kind."""
+
+    def check(value: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"should be {kinds}") from None
+
+    return WrapValidator(check)
 
 
 class ApiError(Exception):
@@ -64,7 +83,7 @@ class Asked(_Json):
     top_k: int | None = Field(default=None, ge=-1)
     n: int | None = Field(default=None, ge=1, le=MAX_CHOICES)
     seed: int | None = None
-    stop: str | list[str] | None = None
+    stop: Annotated[str | list[str] | None, _one_of("a string or a list of strings")] = None
     ignore_eos: bool | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -99,7 +118,9 @@ class Asked(_Json):
 
 
 class Completion(Asked):
-    prompt: str | list[int] | list[str] | list[list[int]]
+    prompt: Annotated[
+        str | list[int] | list[str] | list[list[int]], _one_of("text or token ids, or a list of either")
+    ]
 
     @property
     def prompts(self) -> list[Any]:
@@ -118,7 +139,7 @@ class _TextPart(_Json):
 
 class _Message(_Json):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[_TextPart] | str | None = None
+    content: Annotated[list[_TextPart] | str | None, _one_of("text or a list of text parts")] = None
 
     @property
     def plain(self) -> dict[str, str]:

@@ -1,9 +1,11 @@
 """Load a pair and serve it until the process is told to stop."""
 
+import gc
 import inspect
 import ipaddress
 import socket
 import sys
+import threading
 from typing import Any
 
 import uvicorn
@@ -18,6 +20,20 @@ from ...sim.support.errors import InputError
 from .routes import build_app
 
 _GRACE_SECONDS = 5  # for the answers in progress, after Ctrl-C
+_GARBAGE_OBJECTS = 2000
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self.closing = threading.Timer(_GRACE_SECONDS, service.close)
+        self.closing.daemon = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Answers that outlast the grace get the error object, before uvicorn would cut them off."""
+        self.closing.start()
+        await super().shutdown(sockets)
+        self.closing.cancel()
 
 
 def serve(
@@ -46,10 +62,13 @@ def serve(
     ):
         name = served_model_name or str(loading.get("target") or engine.models.target_spec.source.name)
         app = build_app(service, name, api_key)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2 * _GRACE_SECONDS)
+        # The command line collects garbage seldom, to start quickly. A server must not hoard it.
+        gc.freeze()
+        gc.set_threshold(_GARBAGE_OBJECTS)
         listener.listen(config.backlog)
         _announce(service, name, listener, has_key=bool(api_key))
-        uvicorn.Server(config).run([listener])
+        _Server(config, service).run([listener])
 
 
 def _announce(service: Service, name: str, listener: socket.socket, has_key: bool) -> None:

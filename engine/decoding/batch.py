@@ -18,7 +18,7 @@ from ...sim.support.validated import Record
 from ..drafters.model import ModelDrafter
 from ..drafters.ngram import NgramDrafter, NgramFirst
 from ..measure.energy import joules_since, joules_used
-from ..workers.loaded_model import Reading
+from ..workers.loaded_model import LoadedModel, Reading
 from ..workers.pair import WorkerPair
 from .round_loop import Calls, play_step
 from .sequence import Sequence, Turn
@@ -37,14 +37,14 @@ class Batching(Record):
     def longest_request(self, schedule: Method) -> int:
         return self.kv_cache_tokens // BLOCK_TOKENS * BLOCK_TOKENS - admission.reserved_slots(schedule)
 
-    def require_room(self, sequence: Sequence) -> None:
+    def require_room(self, sequence: Sequence, name: str = "The prompt") -> None:
         tokens, longest = (
             len(sequence.request.prompt) + sequence.budget,
             self.longest_request(sequence.schedule),
         )
         if self.kv_cache_tokens < UNLIMITED and tokens > longest:
             raise InputError(
-                f"The prompt and its answer may take {tokens:,} tokens, and the KV cache has room for "
+                f"{name} and its answer may take {tokens:,} tokens, and the KV cache has room for "
                 f"{max(0, longest):,}. Ask for fewer tokens, or raise kv_cache_tokens."
             )
 
@@ -117,8 +117,10 @@ class Batch:
                 self.joules = None if joules is None or self.joules is None else self.joules + joules
                 peak = self.models.take_peak_memory()
                 self.peak_memory_bytes = max(self.peak_memory_bytes or 0, peak or 0) or None
-        except BaseException:
+        except BaseException as error:
             self.cancel(list(self.sequences.values()))
+            if isinstance(error, InputError) and self.models.close.alive:
+                self.models.call_both(LoadedModel.scrub)
             raise
 
     def run_to_end(self) -> None:

@@ -11,6 +11,7 @@ from ...sim.methods.rules import fits
 from ...sim.records.rounds import Run
 from ...sim.sampling import Sampling
 from ..hrad.inference import Newest
+from ..loading.tokenizer import Tokenizer
 from ..workers.draft import Fork
 from ..workers.loaded_model import Reading
 from ..workers.pair import WorkerPair
@@ -39,8 +40,10 @@ class Sequence:
         script: Script | None = None,
         stop: Collection[str] = (),
         ignore_eos: bool = False,
+        continues_text: bool = False,
     ) -> None:
         self.models, self.request, self.odds, self.script, self.stop = models, request, odds, script, stop
+        self.continues_text = continues_text
         self.cache = models.new_cache()
         self.budget = models.budget(request.prompt, request.max_new_tokens)
         self.room = models.room(request.prompt, schedule.uses_draft)
@@ -69,6 +72,10 @@ class Sequence:
     @property
     def tokens(self) -> list[int]:
         return self.text[len(self.request.prompt) :]
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.models.tokenizer.continuing if self.continues_text else self.models.tokenizer
 
     @property
     def position(self) -> int:
@@ -119,7 +126,7 @@ class Sequence:
     def _stops_with(self, more: list[int]) -> bool:
         if not self.stop:
             return False
-        text = self.models.tokenizer.decode(self.tokens + more)
+        text = self.tokenizer.decode(self.tokens + more)
         return any(one in text for one in self.stop)
 
 

@@ -1,9 +1,10 @@
 """Text in and out: the pair's shared tokenizer, chat templates and streaming."""
 
+import copy
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from operator import index
 from pathlib import Path
@@ -20,6 +21,7 @@ from .sources import ModelSource
 Prompt = str | Sequence[Mapping[str, str]] | Sequence[int]
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
+_NO_PROMPT = "A prompt should be text, chat messages or a flat list of ids."
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
@@ -29,6 +31,7 @@ class Tokenizer:
 
     def __init__(self, target: ModelSource, draft: ModelSource | None) -> None:
         self.name = target.name
+        self._anchor: list[int] = []  # tokens that are decoded before an answer, and then taken off
         self._tokenizer = _load(target)
         draft_tokenizer = _load(draft) if draft and draft != target else None
         if draft and self._tokenizer is not None and draft_tokenizer is not None:
@@ -38,19 +41,30 @@ class Tokenizer:
     def writes_text(self) -> bool:
         return self._tokenizer is not None
 
-    @property
-    def has_chat_template(self) -> bool:
-        return self.writes_text and bool(self._tokenizer.chat_template)
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters."""
+        return max(map(len, self._tokenizer.get_vocab())) if self._tokenizer else 1
+
+    @cached_property
+    def continuing(self) -> "Tokenizer":
+        """For an answer that is joined to its prompt. SentencePiece would drop its first space."""
+        other = copy.copy(self)
+        if getattr(getattr(self._tokenizer, "backend_tokenizer", None), "decoder", None) is not None:
+            other._anchor = self._tokenizer.encode("a", add_special_tokens=False)
+        return other
 
     def encode(self, prompt: Prompt, raw: bool) -> list[int]:
         """Text becomes a user's message in the chat template, unless `raw` or the model has none."""
+        if not isinstance(prompt, Sized):
+            raise InputError(_NO_PROMPT)
         if len(prompt) == 0:
             raise InputError("The prompt is empty. Give some text, or at least one token id.")
         if not isinstance(prompt, str) and not isinstance(prompt[0], Mapping):
             try:
                 return [index(token) for token in cast(Sequence[int], prompt)]
             except TypeError:
-                raise InputError("A prompt should be text, chat messages or a flat list of ids.") from None
+                raise InputError(_NO_PROMPT) from None
         tokenizer = self._tokenizer
         if tokenizer is None:
             raise InputError(f"{self.name} has no tokenizer. Add its files, or give the prompt as token ids.")
@@ -86,8 +100,10 @@ class Tokenizer:
         if self._tokenizer is None:
             return ""
         decode = partial(self._tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        text = decode(token_ids)
-        return decode(self._with_valid_bytes(token_ids)) if _REPLACEMENT in text else text
+        text = decode(self._anchor + token_ids)
+        if _REPLACEMENT in text:
+            text = decode(self._anchor + self._with_valid_bytes(token_ids))
+        return text.removeprefix(decode(self._anchor)) if self._anchor else text
 
     def _with_valid_bytes(self, token_ids: list[int]) -> list[int]:
         """A tokenizer with byte fallback discards a whole run of bytes for one character that is incomplete.

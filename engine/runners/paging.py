@@ -47,6 +47,9 @@ class Store(ABC):
             if not self.holders[block]:
                 heapq.heappush(self._free, block)
 
+    def scrub(self) -> None:  # noqa: B027
+        """After a pass that gave NaN, keep its entries from reaching other sequences."""
+
     @abstractmethod
     def hold(self, places: int) -> None:
         """Have memory for at least this many places."""
@@ -81,6 +84,10 @@ class TensorStore(Store):
                 self.tensors[number] = functional.pad(tensor, (0, 0, 0, more))
             self.capacity += more
             self._on_growth()
+
+    def scrub(self) -> None:
+        for tensor in self.tensors:
+            tensor.nan_to_num_(0, 0, 0)
 
     def read(self, places: np.ndarray, to_host: bool = False) -> list[torch.Tensor]:
         entries = (tensor.index_select(-2, send(places, tensor.device)) for tensor in self.tensors)

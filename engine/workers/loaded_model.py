@@ -34,6 +34,9 @@ class LoadedModel:
     def set_budget(self, slots: int) -> None:
         self.runner.store.budget = slots
 
+    def scrub(self) -> None:
+        self.runner.store.scrub()
+
     def feed(self, reading: Reading) -> Feed:
         if reading.cache not in self.caches:
             self.caches[reading.cache] = self.runner.open(reading.prompt_tokens)

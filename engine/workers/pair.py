@@ -209,13 +209,13 @@ class WorkerPair:
         self.call_both(LoadedModel.reserve, shortest, longest)
 
     def affordable_cache_tokens(self) -> int:
-        """What half of the free memory holds, which leaves room for the cache to grow and for the passes."""
+        """What a third of the free memory holds. Growing takes a second copy, and passes need room."""
         specs = [spec for spec in (self.target_spec, self._draft_spec) if spec]
         needs = Counter[str]()  # bytes a token, by where they lie
         for spec, worker in zip(specs, self.workers, strict=True):
             needs[spec.device.torch_name] += worker.loading.value.kv_bytes_per_token
         free = {spec.device.torch_name: spec.device.free_bytes() for spec in specs}
-        return min(UNLIMITED, *(free[name] // 2 // need for name, need in needs.items()))
+        return min(UNLIMITED, *(free[name] // 3 // need for name, need in needs.items()))
 
     def set_budget(self, slots: int) -> None:
         if slots != self._budget:

@@ -204,3 +204,15 @@ def test_a_ragged_batch_with_preemption_equals_generate(tiny, devices, family):
     with tiny.engine(target, perturbed(target), **devices) as engine:
         assert "graphs" in engine.models.target_info.backend
         check_ragged_batches(engine, target, METHODS)
+
+
+def test_graphs_keep_to_the_caches_budget(devices, on_gpu):
+    oracle, device, budget = build(context=1024), devices["target_device"], 800 if on_gpu else 112
+    text = [token % 61 for token in range(budget - 12)]
+    with working_on([device]), torch.inference_mode():
+        runner = Lone(with_graphs(build(context=1024), device))
+        runner.cache.store.budget = budget
+        runner.forward(text[:-1])
+        logits = runner.forward(text[-1:]).logits.cpu()
+    torch.testing.assert_close(logits[0], oracle(torch.tensor([text])).logits[0, -1], atol=1e-4, rtol=0)
+    assert runner.cache.store.capacity == budget

@@ -44,6 +44,8 @@ class _Graphs(StaticRunner):
 
     def reserve(self, shortest: int, longest: int) -> None:
         span, last = (padded_span(cached, self.min_span) for cached in (shortest, longest))
+        while not self._affords(last):
+            last //= 2
         self.store.hold(last)
         while span <= last:
             if (WIDEST, span) not in self.passes:
@@ -54,6 +56,10 @@ class _Graphs(StaticRunner):
     def close(self) -> None:
         self.passes.clear()
         self.pool.clear()
+
+    def _affords(self, span: int) -> bool:
+        """A graph needs its whole span in the store. Past the budget, passes go without."""
+        return span <= max(self.store.budget, self.min_span)
 
     def _store_grew(self) -> None:
         if self.min_span:
@@ -66,8 +72,13 @@ class _Graphs(StaticRunner):
             end = 1 + int(max(places.max() for places in seen))
             if any(rows.first == 0 for rows in batch):  # so that capturing is no part of decoding
                 self.reserve(end, end + _TYPICAL_ANSWER)
-            if len(tokens) <= WIDEST and end <= self.tree_span:
-                return self._replay(tokens, batch, seen, end - len(tokens), features)
+            cached = end - len(tokens)
+            if (
+                len(tokens) <= WIDEST
+                and end <= self.tree_span
+                and self._affords(padded_span(cached, self.min_span))
+            ):
+                return self._replay(tokens, batch, seen, cached, features)
         return super()._forward(tokens, batch, features)  # type: ignore[safe-super]
 
     def _replay(

@@ -78,7 +78,7 @@ def test_2000_requests_with_a_tenth_cancelled(tiny):
 
 
 @pytest.mark.parametrize(("victim", "stopped"), [("target", "target"), ("draft", None)])
-def test_a_dead_worker_fails_its_requests_at_once(tiny, victim, stopped):
+def test_a_dead_worker_fails_its_requests_at_once(tiny, victim, stopped, capfd):
     """`ar` never calls the draft, so only the watch can notice that one."""
     with command(tiny, "--method", "ar", "--max-batch", "1") as (port, processes), client_of(port) as client:
         workers = dict(zip(("target", "draft"), processes[1:], strict=True))
@@ -95,6 +95,17 @@ def test_a_dead_worker_fails_its_requests_at_once(tiny, victim, stopped):
             client.completions.create(prompt="w1", **GREEDY)
         with pytest.raises(HTTPError, match="503"):
             fetch(f"http://127.0.0.1:{port}/health")
+    assert f"{victim} worker stopped" in capfd.readouterr().err
+
+
+def test_answers_that_outlast_a_shutdown_get_the_error_object(tiny, capfd):
+    with command(tiny, "--method", "ar", "--max-batch", "1") as (port, processes), client_of(port) as client:
+        asked = {"prompt": "w1", "n": 128, "max_tokens": 250, "stream": True}
+        *_, stream = streams = [client.completions.create(**asked, **GREEDY) for _ in "ab"]
+        processes[0].send_signal(signal.SIGINT)
+        with pytest.raises(openai.APIError, match="closed"), streams[0]:
+            list(stream)
+    assert "Traceback" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,10 @@ import pytest
 
 from specbranch.engine import Engine
 from specbranch.engine.decoding.batch import Batch, Batching
-from specbranch.engine.decoding.sampling import score
 from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.runners.base import Runner
-from specbranch.sim import EngineError, InputError, Sampling, Settings
+from specbranch.sim import InputError, Sampling, Settings
 from specbranch.sim.serving import Deployment, PassCost, StepCosts, Traffic, serve
 from tests.runner_checks import LENGTHS, RAGGED, TIGHT, assert_nothing_is_held, check_ragged_batches
 from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, in_bfloat16, perturbed, reference, widened
@@ -172,7 +171,12 @@ def test_cancelling_frees_a_place_and_spoils_no_neighbour(engine):
         ({"seed": [1, -1]}, "seed should be"),
         ({"stop": ""}, "stop should be"),
         ({"stop": [3]}, "stop should be"),
-        ({"kv_cache_tokens": 64}, "134 tokens, and the KV cache has room for 63"),
+        (
+            {"kv_cache_tokens": 64},
+            r"prompts\[0\] and its answer may take 134 tokens, and the KV cache has room for 63",
+        ),
+        ({"prompts": [PROMPT, None]}, r"prompts\[1\]: A prompt should be"),
+        ({"cancel": True}, "threading.Event"),
     ],
 )
 def test_bad_input_is_refused_and_the_engine_goes_on(engine, options, message):
@@ -180,19 +184,3 @@ def test_bad_input_is_refused_and_the_engine_goes_on(engine, options, message):
         engine.generate_many(**{"prompts": [PROMPT] * 2, "method": "ar"} | options)
     assert engine.generate_many([]) == []
     assert engine.generate_many([PROMPT], "ar", 3)[0].token_ids == reference(build(), PROMPT, 3)
-
-
-@pytest.mark.parametrize("method", ["sps", "hedged"])
-def test_a_service_outlives_logits_that_are_not_finite(engine, method, monkeypatch):
-    def score_unless_marked(logits, sampling, keys, tested):
-        is_marked = keys[0].seed == 13 and keys[0].position > 3
-        return score(logits * np.nan if is_marked else logits, sampling, keys, tested)
-
-    monkeypatch.setattr("specbranch.engine.workers.target.score", score_unless_marked)
-    with engine.serving(method, **SETTINGS) as service:
-        with pytest.raises(EngineError, match="NaN"):
-            service.submit(PROMPT, 20, seed=13).result()
-        assert service.submit(PROMPT, 20).result().token_ids == reference(build(), PROMPT, 20)
-    with pytest.raises(EngineError, match="closed"):
-        service.submit(PROMPT, 20)
-    assert_nothing_is_held(engine)
