@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 # Is called in the service's thread after each step, with the sequences that changed.
 Observer = Callable[[Batch, list[Sequence]], None]
-_Arrival = tuple[Sequence, Client, "Future[Generation]"]
+_Arrival = tuple[Sequence, Client, "Future[Generation]", float]
 
 
 class QueueFullError(EngineError):
@@ -94,7 +95,7 @@ class Service:
             if self.unanswered >= batching.max_batch + self.max_queue:
                 raise QueueFullError(f"{self.max_queue:,} requests are waiting already. Try again later.")
             self.unanswered += 1
-            self._arrivals.put((sequence, client, future))
+            self._arrivals.put((sequence, client, future, time.perf_counter()))
         return future
 
     def close(self) -> None:
@@ -155,8 +156,8 @@ class Service:
                 return True
             if arrival is None:
                 return False
-            sequence, clients[sequence], self._futures[sequence] = arrival
-            self.batch.add(sequence)
+            sequence, clients[sequence], self._futures[sequence], submitted = arrival
+            self.batch.add(sequence, waited=time.perf_counter() - submitted)
 
     def _answered(self, sequence: Sequence) -> "Future[Generation]":
         with self._lock:

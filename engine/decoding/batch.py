@@ -81,12 +81,13 @@ class Batch:
     def now(self) -> float:
         return self._elapsed if self._origin is None else time.perf_counter() - self._origin
 
-    def add(self, sequence: Sequence) -> None:
+    def add(self, sequence: Sequence, waited: float = 0.0) -> None:
+        """`waited` is the seconds since it arrived, which count towards its first token."""
         self.batching.require_room(sequence)
         if sequence.schedule.uses_draft:
             self.models.prepare_for(type(sequence.schedule))
             self._drafts = self.models.has_draft
-        sequence.arrived, self.sequences[sequence.cache] = self.now, sequence
+        sequence.arrived, self.sequences[sequence.cache] = self.now - waited, sequence
         self._requests[sequence.cache] = dict.fromkeys(admission.REQUEST_FIELDS, 0) | {
             "input_tokens": len(sequence.text),
             "output_tokens": sequence.budget,

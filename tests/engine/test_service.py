@@ -1,5 +1,7 @@
 """A batch in its own thread: one request's trouble stays its own."""
 
+import time
+
 import pytest
 import tokenizers
 
@@ -53,3 +55,16 @@ def test_a_continuation_keeps_the_space_that_sentencepiece_drops(tiny):
         assert service.submit(PROMPT, 2).result().text == "w18 w18"
         joined = service.submit(PROMPT, 2, continues_text=True, on_text=pieces.append).result()
     assert joined.text == "".join(pieces) == " w18 w18"
+
+
+def test_the_wait_for_a_step_to_end_counts_towards_the_first_token(tiny, monkeypatch):
+    clock, skipped, later = time.perf_counter, [0], []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + skipped[0])
+
+    def submit_and_take_a_day(text):
+        later.append(service.submit(PROMPT, 1))
+        skipped[0] += 86_400
+
+    with Engine(**tiny.saved_pair(), workers="threads") as engine, engine.serving("ar") as service:
+        assert service.submit(PROMPT, 1, on_text=submit_and_take_a_day).result().ttft_s < 86_400
+        assert later[0].result().ttft_s > 86_400
