@@ -1,11 +1,14 @@
 """SmolLM2 135M → 360M in ragged batches, against transformers in float32: greedy text, and whole samples.
 
-python benchmarks/peers/same_text.py mt_bench.jsonl
+    python benchmarks/peers/same_text.py mt_bench.jsonl
+
+It takes about a quarter of an hour, and resumes if stopped.
 """
 
 import json
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from scipy.stats import chisquare
 
 from specbranch.analysis import read_prompts
 from specbranch.engine import Engine
+from specbranch.engine.measure.checkpoint import Checkpoint
 
 PAIR = "smollm2-135m-instruct--smollm2-360m-instruct"
 # Fixed before any result was seen.
@@ -31,8 +35,8 @@ CASES = {
 
 
 def chances(model: Any, text: list[int], depth: int) -> dict[tuple[int, ...], float]:
-    """Of every answer of `depth` tokens under top-k sampling."""
-    if not depth:
+    """Of every answer of up to `depth` tokens under top-k sampling."""
+    if not depth or text[-1] == model.generation_config.eos_token_id:
         return {(): 1.0}
     logits, tokens = model(torch.tensor([text])).logits[0, -1].topk(TOP_K)
     return {
@@ -62,20 +66,29 @@ def main(prompt_file: str) -> None:
     ]
     start = models.encode(REPETITIVE, raw=True)
     exact = chances(model, start, SAMPLED_TOKENS)
-    for drafter, cases in CASES.items():
-        for method, on_miss in cases:
-            options, many = {"on_miss": on_miss, **TIGHT, **SETTINGS}, engines[drafter].generate_many
-            greedy = many(prompts, method, LENGTHS, **options)
-            sampling = {"temperature": 1.0, "top_k": TOP_K, "seed": range(SAMPLES)}
-            sampled = many([start] * SAMPLES, method, SAMPLED_TOKENS, **options, **sampling)
-            rows.append(
-                {"drafter": drafter, "method": method, "on_miss": on_miss, "prompts": len(prompts)}
-                | {"equal": sum(one.token_ids == text for one, text in zip(greedy, expected, strict=True))}
-                | {"preemptions": sum(one.preemptions for one in greedy)}
-                | {"p_value": p_value(Counter(tuple(one.token_ids) for one in sampled), exact)}
-                | {"rejections": sum(round_.outcome.rejected for one in sampled for round_ in one.run.rounds)}
-            )
-            print(rows[-1], flush=True)
+
+    def check(drafter: str, method: str, on_miss: str) -> dict[str, Any]:
+        many = partial(engines[drafter].generate_many, on_miss=on_miss, **TIGHT, **SETTINGS)
+        greedy = many(prompts, method, LENGTHS)
+        sampled = many(
+            [start] * SAMPLES, method, SAMPLED_TOKENS, temperature=1.0, top_k=TOP_K, seed=range(SAMPLES)
+        )
+        return {
+            "drafter": drafter,
+            "method": method,
+            "on_miss": on_miss,
+            "prompts": len(prompts),
+            "equal": sum(one.token_ids == text for one, text in zip(greedy, expected, strict=True)),
+            "preemptions": sum(one.preemptions for one in greedy),
+            "p_value": p_value(Counter(tuple(one.token_ids) for one in sampled), exact),
+            "rejections": sum(round_.outcome.rejected for one in sampled for round_ in one.run.rounds),
+        }
+
+    checkpoint = Checkpoint.of("same-text", models.setup, prompts)
+    for case in ((drafter, *one) for drafter, cases in CASES.items() for one in cases):
+        rows.append(checkpoint.step("-".join(case), dict, partial(check, *case)))
+        print(rows[-1], flush=True)
+    checkpoint.discard()
     record = {"hardware": models.setup.hardware, "samples": SAMPLES, "cases": rows}
     Path(__file__).with_suffix(".json").write_text(json.dumps(record) + "\n")
 
