@@ -44,11 +44,11 @@ OURS = {
 # llama.cpp's target and draft, and its draft length: its defaults, our `sps`'s, or 8 with a confidence stop.
 LLAMA_CPP = [
     ("f16", "f16", "fixed"),
-    ("f16", "q8_0", "fixed"),
+    ("f16", "q8_0", "confidence stop"),
     ("bf16", "q8_0", "defaults"),
     ("bf16", "q8_0", "fixed"),
     ("bf16", "q8_0", "confidence stop"),
-    ("bf16", "q4_0", "fixed"),
+    ("bf16", "q4_0", "confidence stop"),
 ]
 LOOK_UP = Settings(method="sps", gamma=4)
 TRACED_PROMPTS = 24
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=5, help="prompts from each file")
     parser.add_argument("--max-new-tokens", type=int, default=64)
     parser.add_argument(
-        "--patience", type=float, default=60, help="transformers' seconds for a file, then it rests"
+        "--patience", type=float, default=30, help="transformers' seconds for a file, then it rests"
     )
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("speed.json"))
     options = parser.parse_args()

@@ -72,11 +72,22 @@ def test_the_int8_kernel_computes_the_rounded_model(threads):
     check_lanes_and_rollback(TunedLlama(model, threads, int8=True), rounded(model), 2e-3)
 
 
-def test_and_does_so_in_any_other_model():
+@pytest.mark.parametrize("size", [0.0, 1e-20, 1.0, 1e20])
+def test_integer_sums_hold_the_largest_products_at_any_scale(size):
+    model = torch.nn.Sequential(torch.nn.Linear(20_000, 3, bias=False)).requires_grad_(False)
+    model[0].weight.data = torch.tensor([[1.0], [-1.0], [0.0]]).repeat(1, 20_000)
+    round_to_int8(model)
+    inputs = torch.tensor([[size], [-size], [torch.nan]]).repeat(1, 20_000)
+    expected = 20_000 * inputs[:, :1] * torch.tensor([1.0, -1.0, 0.0])
+    torch.testing.assert_close(model(inputs), expected, rtol=1e-3, atol=0, equal_nan=True)
+
+
+def test_int8_layers_compute_any_other_rounded_model():
     model, text = build("qwen2", hidden_size=40, intermediate_size=50), torch.tensor([PROMPT])
     exact, oracle = model(text).logits, rounded(model)
     round_to_int8(model)
-    torch.testing.assert_close(model(text).logits, oracle(text).logits, atol=1e-4, rtol=0)
+    # The oracle does not round the inputs to 16 bits.
+    torch.testing.assert_close(model(text).logits, oracle(text).logits, atol=2e-3, rtol=0)
     assert (model(text).logits - exact).abs().max() > 1e-2
 
 

@@ -1,4 +1,4 @@
-"""A linear layer with bfloat16 or int8 weights and float32 activations, for passes of a few tokens.
+"""A linear layer with bfloat16 or int8 weights and float32 inputs, for passes of a few tokens.
 
 Speculation pays only if a pass of several tokens costs about as much as a pass of one. On a CPU without
 bfloat16 instructions, torch's time grows in proportion to the tokens. This kernel reads each weight
@@ -31,6 +31,9 @@ from .tiles import (
     tile_count,
     tile_rows,
 )
+
+# Multiplications. In a smaller product, sharing out short runs of panels costs more than it saves.
+_WORTH_BALANCING = 2**22
 
 
 def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
@@ -73,8 +76,9 @@ def pack_int8(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
         weight = torch.nn.functional.pad(torch.cat(list(parts)).float(), padding)
         scale = weight.abs().amax(dim=1).clamp(min=1e-30) / 127
         rounded = weight.div_(scale[:, None]).round_().to(torch.int8)
-        dealt = rounded.view(panels, PANEL, turns, STREAMS, INT8_LINE_INPUTS).permute(3, 0, 2, 4, 1)
-        streams[number], scales[number] = dealt.flatten(2, 3).numpy(), scale.numpy()
+        # An output's weights for two neighbouring inputs lie side by side.
+        dealt = rounded.view(panels, PANEL, turns, STREAMS, LINE_INPUTS, 2).permute(3, 0, 2, 4, 1, 5)
+        streams[number], scales[number] = dealt.reshape(streams.shape[1:]).numpy(), scale.numpy()
     return Packed(streams, scales)
 
 
@@ -96,15 +100,39 @@ def multiply(inputs: np.ndarray, streams: np.ndarray, scales: np.ndarray, thread
     if inputs.shape[1] != STREAMS * streams.shape[2]:  # the tiles read raw memory
         raise ValueError("the inputs do not fit the weights")
     result = np.empty((len(inputs), streams.shape[1] * PANEL), np.float32)
-    taken = np.zeros(1, np.int64)
+    operands, row_scales = _operands(inputs, len(scales) > 0)
+    taken = np.empty(1, np.int64)  # numba would wake its threads for `zeros`
+    taken[0] = 0
     for _ in numba.prange(threads):
-        _take_panels(inputs, streams, scales, threads, taken, result)
+        _take_panels(operands, row_scales, streams, scales, threads, taken, result)
     return result
+
+
+@jit
+def _operands(inputs: np.ndarray, for_int8: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For int8 weights, each row is rounded to int16 with a scale of its own. Two then share a word."""
+    scales = np.empty(len(inputs) * for_int8, np.float32)
+    if not for_int8:
+        return inputs, scales
+    words = np.empty((len(inputs), inputs.shape[1] // 2), np.float32)
+    for row in range(len(inputs)):
+        source, rounded, largest, total = inputs[row], words[row].view(np.int16), np.int32(0), np.float32(0)
+        bits = source.view(np.int32)  # which order magnitudes as floats do, and whose maximum vectorizes
+        for index in range(len(source)):
+            largest = max(largest, np.int32(bits[index] & 0x7FFFFFFF))
+            total += abs(source[index])
+        # The first term keeps each input within int16, and the second any sum of products within int32.
+        scales[row] = np.int32(largest).view(np.float32) / 32_000 + total / 2**24 + 1e-30
+        inverse = np.float32(1) / scales[row]
+        for index in range(len(source)):
+            rounded[index] = np.int32(np.rint(source[index] * inverse))
+    return words, scales
 
 
 @jit
 def _take_panels(
     inputs: np.ndarray,
+    row_scales: np.ndarray,
     streams: np.ndarray,
     scales: np.ndarray,
     threads: int,
@@ -113,15 +141,18 @@ def _take_panels(
 ) -> None:
     """Threads take ever shorter runs of panels. With equal shares, all would wait for the slowest core."""
     panels, counter = streams.shape[1], np.int64(taken.ctypes.data)
+    is_shared_once = threads == 1 or streams.size * len(result) < _WORTH_BALANCING
     while True:
-        count = max(1, (panels - fetch_add(counter, np.int64(0))) // (2 * threads))
+        if is_shared_once:
+            count = -(-panels // threads)
+        else:
+            count = max(1, (panels - fetch_add(counter, np.int64(0))) // (2 * threads))
         first = fetch_add(counter, count)
         if first >= panels:
             return
         for index in range(first, min(panels, first + count)):
             _multiply_panel(inputs, streams, np.int64(index), result)
-            if len(scales):
-                _scale_panel(result, scales, np.int64(index) * PANEL)
+            _scale_panel(result, row_scales, scales, np.int64(index) * PANEL)
 
 
 @jit
@@ -157,11 +188,11 @@ def _choose_tile(streams: Any, rows: Any, source: Any, destination: Any, argumen
 
 
 @jit
-def _scale_panel(result: np.ndarray, scales: np.ndarray, first: np.int64) -> None:
-    for row in range(len(result)):
-        sums, own = result[row, first:], scales[first:]
+def _scale_panel(result: np.ndarray, row_scales: np.ndarray, scales: np.ndarray, first: np.int64) -> None:
+    for row in range(len(row_scales)):
+        sums, own, of_row = result[row, first:], scales[first:], row_scales[row]
         for index in range(PANEL):
-            sums[index] *= own[index]
+            sums[index] *= own[index] * of_row
 
 
 @jit

@@ -5,6 +5,7 @@ pass gives the very logits that `ar` gets. Addresses come as integers, and nothi
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -28,10 +29,13 @@ LINE_INPUTS = CACHE_LINE // (2 * PANEL)
 STREAMS, PREFETCH_BYTES = (1, 8192) if _PROCESSOR == "znver5" else (4, 768)
 INPUT_MULTIPLE = STREAMS * LINE_INPUTS
 INT8_LINE_INPUTS, INT8_INPUT_MULTIPLE = 2 * LINE_INPUTS, 2 * INPUT_MULTIPLE
+# x86 multiplies int16 neighbours and adds each two in one instruction.
+_FEATURE, _INSTRUCTION = ("avx512bw", "avx512.pmaddw.d.512") if VECTOR == 16 else ("avx2", "avx2.pmadd.wd")
+_PAIR_PRODUCTS = f"llvm.x86.{_INSTRUCTION}" if f"+{_FEATURE}" in _FEATURES else None
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _WORDS = ir.VectorType(_F32, VECTOR), ir.VectorType(_I32, VECTOR)
-_BYTES = ir.VectorType(ir.IntType(8), VECTOR)
+_BYTES, _SHORTS, _PRODUCTS = (ir.VectorType(ir.IntType(bits), 2 * VECTOR) for bits in (8, 16, 32))
 
 
 @jit
@@ -49,9 +53,11 @@ def tile_rows(rows: int, tile: int) -> tuple[int, int]:
 class _Sums:
     """Emits the code for one tile's accumulators. Strides are in bytes."""
 
+    kind = _FLOATS
+
     def __init__(self, builder: Any, rows: int, inputs: Any, input_stride: Any) -> None:
         self.builder, self.inputs, self.input_stride = builder, inputs, input_stride
-        zeros = _FLOATS([0.0] * VECTOR)
+        zeros = self.kind(None)
         self.sums = [[cgutils.alloca_once_value(builder, zeros) for _ in range(2)] for _ in range(rows)]
 
     def at(self, base: Any, *steps: tuple[Any, Any]) -> Any:
@@ -72,32 +78,81 @@ class _Sums:
         """Add each row's input `index`, times the two halves of a panel."""
         builder = self.builder
         for row, totals in enumerate(self.sums):
-            value = self.load(_F32, self.at(self.inputs, (self.input_stride, row), (4, index)))
-            first = builder.insert_element(_FLOATS(None), value, _I32(0))
-            spread = builder.shuffle_vector(first, _FLOATS(None), _WORDS([0] * VECTOR))
+            value = self.load(self.kind.element, self.at(self.inputs, (self.input_stride, row), (4, index)))
+            first = builder.insert_element(self.kind(None), value, _I32(0))
+            spread = builder.shuffle_vector(first, self.kind(None), _WORDS([0] * VECTOR))
             for half, total in zip(halves, totals, strict=True):
-                added = self._call(f"llvm.fmuladd.v{VECTOR}f32", _FLOATS, [spread, half, builder.load(total)])
-                builder.store(self._in_turn(added), total)
+                builder.store(self._in_turn(self._multiply_add(spread, half, builder.load(total))), total)
 
     def store(self, result: Any, stride: Any) -> None:
         builder = self.builder
         for row, totals in enumerate(self.sums):
             for half, total in enumerate(totals):
                 address = self.at(result, (stride, row), (4 * VECTOR, half))
-                builder.store(builder.load(total), builder.inttoptr(address, _FLOATS.as_pointer()), align=4)
+                builder.store(self._floats(total), builder.inttoptr(address, _FLOATS.as_pointer()), align=4)
+
+    def _multiply_add(self, inputs: Any, weights: Any, total: Any) -> Any:
+        return self._call(f"llvm.fmuladd.v{VECTOR}f32", _FLOATS, [inputs, weights, total])
+
+    def _floats(self, total: Any) -> Any:
+        return self.builder.load(total)
 
     def _in_turn(self, value: Any) -> Any:
         """Pin a sum to its place in the loop. With AVX-512, LLVM would load inputs early and spill them."""
         if VECTOR < 16:
             return value
-        return self.builder.asm(ir.FunctionType(_FLOATS, [_FLOATS]), "", "=v,0", [value], side_effect=True)
+        return self.builder.asm(
+            ir.FunctionType(self.kind, [self.kind]), "", "=v,0", [value], side_effect=True
+        )
 
     def _call(self, name: str, returns: Any, operands: list[Any]) -> Any:
         kind = ir.FunctionType(returns, [operand.type for operand in operands])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), operands)
 
 
-def _emit_bfloat16(sums: _Sums, depth: Any, panel: Any, stream_bytes: Any, ahead: Any, pace: Any) -> None:
+class _IntegerSums(_Sums):
+    """Each "input" is two neighbours in int16, and each output has a weight for both.
+
+    A row of floats waits four cycles for each addition, which would leave int8 no faster than bfloat16.
+    """
+
+    kind = _WORDS
+
+    def _multiply_add(self, inputs: Any, weights: Any, total: Any) -> Any:
+        builder, pairs = self.builder, self.builder.bitcast(inputs, _SHORTS)
+        if _PAIR_PRODUCTS:
+            return builder.add(total, self._call(_PAIR_PRODUCTS, _WORDS, [pairs, weights]))
+        products = builder.mul(builder.sext(pairs, _PRODUCTS), builder.sext(weights, _PRODUCTS))
+        for first in (0, 1):
+            alternate = _WORDS(list(range(first, 2 * VECTOR, 2)))
+            total = builder.add(total, builder.shuffle_vector(products, products, alternate))
+        return total
+
+    def _floats(self, total: Any) -> Any:
+        return self.builder.sitofp(self.builder.load(total), _FLOATS)
+
+
+def _bfloat16_halves(sums: _Sums, address: Any) -> list[Any]:
+    """A bfloat16 is the upper half of a float32, so widening is a shift or a mask."""
+    builder, words = sums.builder, sums.load(_WORDS, address)
+    low, high = builder.shl(words, _WORDS([16] * VECTOR)), builder.and_(words, _WORDS([-(1 << 16)] * VECTOR))
+    return [builder.bitcast(half, _FLOATS) for half in (low, high)]
+
+
+def _int8_halves(sums: _Sums, address: Any) -> list[Any]:
+    halves = (sums.load(_BYTES, sums.at(address, (2 * VECTOR, half))) for half in (0, 1))
+    return [sums.builder.sext(half, _SHORTS) for half in halves]
+
+
+def _emit_streams(
+    halves: Callable[[_Sums, Any], list[Any]],
+    sums: _Sums,
+    depth: Any,
+    panel: Any,
+    stream_bytes: Any,
+    ahead: Any,
+    pace: Any,
+) -> None:
     """Each turn takes one cache line from each stream, and prefetches `pace` bytes further from `ahead`."""
     builder = sums.builder
     with cgutils.for_range(builder, builder.udiv(depth, _I64(INPUT_MULTIPLE))) as loop:
@@ -105,27 +160,8 @@ def _emit_bfloat16(sums: _Sums, depth: Any, panel: Any, stream_bytes: Any, ahead
             sums.prefetch(sums.at(ahead, (stream_bytes, stream), (pace, loop.index)))
             line = sums.at(panel, (stream_bytes, stream), (CACHE_LINE, loop.index))
             for offset in range(LINE_INPUTS):
-                words = sums.load(_WORDS, sums.at(line, (2 * PANEL, offset)))
-                # A bfloat16 is the upper half of a float32, so widening is a shift or a mask.
-                low = builder.shl(words, _WORDS([16] * VECTOR))
-                high = builder.and_(words, _WORDS([-(1 << 16)] * VECTOR))
                 index = sums.at(_I64(stream * LINE_INPUTS + offset), (INPUT_MULTIPLE, loop.index))
-                sums.add(index, [builder.bitcast(half, _FLOATS) for half in (low, high)])
-
-
-def _emit_int8(sums: _Sums, depth: Any, panel: Any, stream_bytes: Any, ahead: Any, pace: Any) -> None:
-    """As for bfloat16, with twice the inputs in a cache line. The caller scales the sums."""
-    builder = sums.builder
-    with cgutils.for_range(builder, builder.udiv(depth, _I64(INT8_INPUT_MULTIPLE))) as loop:
-        for stream in range(STREAMS):
-            sums.prefetch(sums.at(ahead, (stream_bytes, stream), (pace, loop.index)))
-            line = sums.at(panel, (stream_bytes, stream), (CACHE_LINE, loop.index))
-            for offset in range(INT8_LINE_INPUTS):
-                halves = (
-                    sums.load(_BYTES, sums.at(line, (PANEL, offset), (VECTOR, half))) for half in (0, 1)
-                )
-                index = sums.at(_I64(stream * INT8_LINE_INPUTS + offset), (INT8_INPUT_MULTIPLE, loop.index))
-                sums.add(index, [builder.sitofp(half, _FLOATS) for half in halves])
+                sums.add(index, halves(sums, sums.at(line, (2 * PANEL, offset))))
 
 
 def _emit_float32(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 0) -> None:
@@ -151,7 +187,7 @@ def _emit_paged(sums: _Sums, depth: Any, table: Any, offset: Any) -> None:
         _emit_float32(sums, count, panel, ahead, sums.at(_I64(0), (PANEL, block.index)))
 
 
-def _tile(emit: Callable[..., None], argument_count: int) -> Any:
+def _tile(emit: Callable[..., None], argument_count: int, sums_type: type[_Sums] = _Sums) -> Any:
     """A function of the rows, the inputs' and the result's address and stride, and `emit`'s arguments."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -159,7 +195,7 @@ def _tile(emit: Callable[..., None], argument_count: int) -> Any:
         # The accumulators must stay in registers, so there is one copy of the loop for each row count.
         for count in range(1, _TILE_ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", rows, _I64(count))):
-                sums = _Sums(builder, count, *cgutils.unpack_tuple(builder, source))
+                sums = sums_type(builder, count, *cgutils.unpack_tuple(builder, source))
                 emit(sums, *cgutils.unpack_tuple(builder, arguments))
                 sums.store(*cgutils.unpack_tuple(builder, destination))
 
@@ -170,8 +206,8 @@ def _tile(emit: Callable[..., None], argument_count: int) -> Any:
     return intrinsic(tile)
 
 
-bfloat16_tile = _tile(_emit_bfloat16, 5)
-int8_tile = _tile(_emit_int8, 5)
+bfloat16_tile = _tile(partial(_emit_streams, _bfloat16_halves), 5)
+int8_tile = _tile(partial(_emit_streams, _int8_halves), 5, _IntegerSums)
 float32_tile = _tile(_emit_float32, 3)
 paged_tile = _tile(_emit_paged, 3)
 
