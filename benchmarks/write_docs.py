@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.manual import gpu, gpu_costs, headlines, speed, under_load
+from benchmarks.manual import gpu, gpu_costs, headlines, hedged_ceiling, speed, under_load
 from benchmarks.manual.tables import markdown, measured
 from specbranch.analysis.paper import claims, published
 from specbranch.analysis.reports import tables
@@ -182,6 +182,7 @@ def parts() -> dict[str, str]:
         "ratios": markdown(speed.ratios()),
         "overheads": speed.overheads(),
         "decoders": markdown(speed.decoders()),
+        "hedged ceiling": markdown(hedged_ceiling.rows()),
         "passes": markdown(speed.passes()),
         "executors": markdown(speed.executors()),
         "sweeps": markdown(speed.sweeps()),

@@ -53,7 +53,6 @@ def comparisons() -> dict[str, tuple[str, str, float, str]]:
         "a look-up before the model": ("adaedl on 2, int8, ngram+model", "adaedl on 2, int8"),
         "a look-up alone": ("sps on 2, ngram", "ar on 2"),
         AGAINST_LLAMA_CPP: (ours, best(lambda name: name.startswith(_NATIVE))),
-        "the same, with its target in float16": (ours, best(lambda name: name.startswith(f"{_NATIVE} f16"))),
     }
     return {what: (*pair, *_ratio(runs, *pair)) for what, pair in pairs.items()}
 
