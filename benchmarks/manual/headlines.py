@@ -94,7 +94,7 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
         "[Our engine against its rivals](docs/performance.md), measured on that pair": (
             f"`hedged` is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and `adaedl` on "
             f"both cores {leads['serial against parallel']:.2f}× as fast as `hedged`. Our best is "
-            f"{leads[speed.AGAINST_LLAMA_CPP]:.1f}× as fast as llama.cpp's"
+            f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast as llama.cpp's"
         ),
     }
     return [{"what": what, "figure": figure} for what, figure in figures.items()]

@@ -2,7 +2,7 @@
 
     python benchmarks/peers/throughput.py gsm8k.jsonl PATH/llama-server
 
-It takes about half an hour, and resumes if stopped. Run nothing else meanwhile.
+It takes about an hour, and resumes if stopped. Run nothing else meanwhile.
 """
 
 import json
