@@ -154,6 +154,9 @@ def test_claims(app):
     app.open("claims")
     expect(app.answer).to_contain_text("claims of the paper")
     app.page.get_by_text("SpecBranch leads PEARL").click()
+    # The button moves while the section opens and its table is drawn, and a click then can miss it.
+    expect(app.page.locator("details[open] canvas").first).to_be_visible()
+    app.page.wait_for_function("document.getAnimations().every(one => one.playState !== 'running')")
     assert "specbranch ÷ pearl, measured" in rows_of(app.download("Download CSV"))[0]
     app.screenshot("claims")
 
