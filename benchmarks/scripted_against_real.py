@@ -3,7 +3,7 @@
     python benchmarks/scripted_against_real.py PROMPT_FILE
 
 It validates the real pair, and then a scripted one at the α and the mean lengths that the real prompts had,
-with the same settings. It takes about fifteen minutes, and resumes if stopped. Run nothing else meanwhile.
+with the same settings. It takes about twenty minutes, and resumes if stopped. Run nothing else meanwhile.
 """
 
 import json
