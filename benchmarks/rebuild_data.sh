@@ -30,7 +30,10 @@ run() { specbranch "$@" --target-device cpu:0 --draft-device cpu:1 --recordings 
 # These limits give H-RAD over 30,000 positions to learn from.
 profile() { run profile --draft "$1" --target "$2" --prompts "$tasks/mixed.jsonl" --max-new-tokens 192 "${@:3}"; }
 retime() { specbranch profile --retime --pair "$pair" --limit 48 --target-device cpu:0 --draft-device cpu:1; }
-trace() { run profile --extend --pair "$pair" --prompts "$tasks/$1.jsonl" --max-new-tokens 48 "${@:2}"; }
+trace() {
+    run profile --extend --pair "$pair" --prompts "$tasks/$1.jsonl" --max-new-tokens 48 "${@:2}"
+    cp -r "$SPECBRANCH_HOME/pairs" data/
+}
 # Every case has 20 prompts, which is the quarter of an 80-prompt file that no profile may take.
 validate() {
     run validate --pair "$pair" --prompts "$tasks/$1.jsonl" --max-new-tokens 48 --limit 20 "${@:2}"
@@ -52,7 +55,7 @@ from_scratch humaneval trace humaneval --limit 20
 from_scratch humaneval-sampled trace humaneval --limit 20 --temperature 1
 step small-large-retime retime
 step gsm8k-traces trace gsm8k --limit 32
-step gsm8k validate gsm8k --concurrency 2,4,8,16
+step gsm8k validate gsm8k
 step translation-traces trace translation --limit 32
 step translation validate translation
 step temperature-traces trace gsm8k --limit 64 --temperature 1
