@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measure the shipped pairs again, put the results in data/, and write the pages that show them.
-# It takes four to six hours on two cores. Run nothing else meanwhile. If it is stopped, run it again: it goes
+# It takes about six hours on two cores. Run nothing else meanwhile. If it is stopped, run it again: it goes
 # on from where it was.
 #
 #     benchmarks/rebuild_data.sh FOLDER [STEP...]
