@@ -49,6 +49,7 @@ def case(alphas=(0.8,), c=8, prompt_tokens=500, temperature=0, costs=None, swapp
         "traces": traces,
         "profile_traces": traces,
         "neighbours": [],
+        "all_cores": None,
         "cost_sweeps": [],
         "concurrent_costs": [],
     }
