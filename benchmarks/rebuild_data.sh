@@ -53,6 +53,7 @@ pair=smollm2-135m-instruct--smollm2-1.7b-instruct
 from_scratch small-large profile $small $large --dtype bfloat16 --limit 304 --context 1280
 from_scratch humaneval trace humaneval --limit 20
 from_scratch humaneval-sampled trace humaneval --limit 20 --temperature 1
+from_scratch cnn_dm trace cnn_dm --limit 12
 step small-large-retime retime
 step gsm8k-traces trace gsm8k --limit 32
 step gsm8k validate gsm8k
@@ -60,7 +61,7 @@ step translation-traces trace translation --limit 32
 step translation validate translation
 step temperature-traces trace gsm8k --limit 64 --temperature 1
 step temperature validate gsm8k --temperature 1
-for task in cnn_dm mt_bench qa math_reasoning rag; do
+for task in mt_bench qa math_reasoning rag; do
     step "$task-traces" trace $task --limit 12
 done
 
