@@ -6,7 +6,7 @@ from .models.architecture import Architecture
 
 Drafter = Literal["model", "mtp", "eagle3", "eagle", "dflash", "ngram"]
 DEFAULT_MEMORY_UTILIZATION = 0.9
-_ACTIVATION_BYTES = 2 * 2**30
+ACTIVATION_GIB = 2
 _LEAST_SLOT_BYTES = 256  # gives a unit to the cache of a model that has nothing but states
 
 
@@ -47,7 +47,7 @@ def memory(placement: Placement, usable_gib: float) -> Memory:
 
     def tokens(gpus: int, *models: Architecture) -> int:
         weights = sum(model.stored_bytes for model in models) / gpus
-        return max(0, int((usable_gib * 2**30 - _ACTIVATION_BYTES - weights) / _slot_bytes(gpus, *models)))
+        return max(0, int(((usable_gib - ACTIVATION_GIB) * 2**30 - weights) / _slot_bytes(gpus, *models)))
 
     target, tp, draft, draft_gpus, *_ = placement
     weight_gib = (target.stored_bytes + (draft.stored_bytes if draft else 0)) / 2**30
@@ -65,7 +65,7 @@ def memory_for(placement: Placement, kv_cache_tokens: int) -> float:
     """The GiB of each GPU that give this cache, where any draft shares the target's GPUs."""
     models, tp = [model for model in (placement.target, placement.draft) if model], placement.tp
     used = sum(model.stored_bytes / tp for model in models) + kv_cache_tokens * _slot_bytes(tp, *models)
-    return (used + _ACTIVATION_BYTES) / 2**30
+    return used / 2**30 + ACTIVATION_GIB
 
 
 def _slot_bytes(gpus: int, *models: Architecture) -> float:

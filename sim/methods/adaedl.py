@@ -10,9 +10,9 @@ _ENTROPY_FACTOR = 0.2
 
 
 class AdaEdl(Method):
-    """As plain speculation, but the draft stops before a token that its entropy says is unlikely to pass."""
+    """As plain speculation, but the draft stops early, before a token that is unlikely to pass."""
 
-    name, colour = "adaedl", "#D55E00"
+    name, plain_name, colour = "adaedl", "AdaEDL", "#D55E00"
     assumed: ClassVar = {"stop_threshold": 0.4}
 
     stop_threshold = Setting(

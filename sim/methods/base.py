@@ -46,7 +46,7 @@ class Setting:
     title: str = ""  # a few plain words, for its control
     flag: str = ""  # a second one, beside its name's
     below: str = ""  # another setting, which it must be less than
-    slider: float | None = None  # where the app's slider starts; without it, the app searches
+    slider: float | None = None  # where the app's control starts; without it, the app searches
 
     def __post_init__(self) -> None:
         if self.kind not in (int, float, bool) or not -1e15 < self.low <= self.high < 1e15:
@@ -83,6 +83,7 @@ class Method:
     """
 
     name: ClassVar[str]  # by default the class's, as in joint-confidence
+    plain_name: ClassVar[str]  # for sentences and charts; by default its name
     colour: ClassVar[str] = "#8B5A2B"
     has_lanes: ClassVar[bool] = False  # whether the draft works on during the target's pass
     uses_draft: ClassVar[bool] = True
@@ -157,6 +158,8 @@ class Method:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower().strip("_")
+        if "plain_name" not in vars(cls):
+            cls.plain_name = cls.name
         names = dict.fromkeys(
             name for parent in reversed(cls.__mro__) for name in vars(parent) if name != "hrad"
         )

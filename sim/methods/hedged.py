@@ -9,9 +9,9 @@ from .specbranch import SpecBranch
 
 
 class Hedged(Method):
-    """While the target verifies, the draft grows lanes on the likeliest outcomes, anywhere in the trunk."""
+    """While the target verifies, the draft writes on from the likeliest outcomes, rejections included."""
 
-    colour = "#009E73"
+    plain_name, colour = "hedged branching", "#009E73"
     has_lanes = True
     reads_entropy = False
     assumed: ClassVar = {"lanes": 4, "restart": 0, "epsilon": 0.05}
@@ -23,7 +23,6 @@ class Hedged(Method):
         "The outcomes of a pass that get a lane each.",
         candidates=(1, 2, 3, 4, 6, 8, 12, 16),
         starts=(6, 6),
-        slider=8,
     )
     restart = Setting(
         int,

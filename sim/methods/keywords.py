@@ -13,9 +13,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def explanation(name: str, setting: Setting) -> str:
-    """Such as "ε, for specbranch and hedged. The confidence at which a trunk ends."."""
+    """Such as "ε, for SpecBranch and hedged branching. The confidence at which a trunk ends."."""
     methods = [*(BUILT_IN[one] for one in METHODS), *own_methods()]
-    readers = [one.name for one in methods if isinstance(getattr(one, name, None), Setting)]
+    readers = [one.plain_name for one in methods if isinstance(getattr(one, name, None), Setting)]
     scope = "every method with a draft" if name == "gamma" else " and ".join(readers)
     return f"{f'{setting.symbol}, for' if setting.symbol else 'For'} {scope}. {setting.help}".strip()
 

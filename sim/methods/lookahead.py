@@ -22,9 +22,9 @@ WIDE_LOOKAHEAD = LookaheadShape(window=5, ngram=4, guesses=5)
 
 
 class Lookahead(Method):
-    """The target guesses n-grams for itself and verifies them in the same pass, with no draft."""
+    """The target guesses runs of tokens for itself and verifies them in the same pass, with no draft."""
 
-    colour = "#B8A800"
+    plain_name, colour = "Lookahead", "#B8A800"
     uses_draft = reads_confidence = reads_entropy = False
     replays_passes = True  # which were recorded at one shape, so its settings are never searched
     assumed = WIDE_LOOKAHEAD._asdict()

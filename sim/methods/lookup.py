@@ -75,6 +75,12 @@ def method_named(name: str) -> type[Method]:
     )
 
 
+def plain_name(name: str) -> str:
+    """A stored report may name a method of the user's own that is not loaded."""
+    found = BUILT_IN.get(name) or _own.get(name)
+    return found.plain_name if found else name
+
+
 def schedule_named(name: str, values: dict[str, Any]) -> Method:
     return method_named(name)(**values)
 

@@ -11,9 +11,9 @@ def pearl_speedup(alpha: float, gamma: int, c: float) -> float:
 
 
 class Pearl(Method):
-    """The draft writes on in one lane while the target verifies, and loses that lane at any rejection."""
+    """The draft writes on while the target verifies, and loses that work at any rejection."""
 
-    colour = "#CC79A7"
+    plain_name, colour = "PEARL", "#CC79A7"
     has_lanes = under_theorem1 = True
     reads_confidence = reads_entropy = False
     closed_form, closed_form_is_exact = staticmethod(pearl_speedup), True

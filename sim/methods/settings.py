@@ -9,7 +9,7 @@ from ..support.errors import InputError
 from ..support.validated import Record
 from .base import Method, Setting
 from .lookahead import LookaheadShape
-from .lookup import method_named, own_methods, own_settings, register
+from .lookup import method_named, own_methods, own_settings, plain_name, register
 from .table import BUILT_IN, SETTINGS
 
 
@@ -127,6 +127,15 @@ class Settings(Choices):
     @property
     def lookahead_shape(self) -> LookaheadShape:
         return self.lookahead_shape_or(LookaheadShape(0, 0, 0))
+
+    @property
+    def plain_name(self) -> str:
+        return plain_name(self.method)
+
+    @property
+    def in_words(self) -> str:
+        """For a sentence, such as "SpecBranch (draft length 4)". Tables have the other settings."""
+        return self.plain_name + f" (draft length {self.gamma})" * bool(self.gamma)
 
     def describe(self) -> str:
         """The settings in short, such as "γ=6, k_max=4, ε=0.3, H-RAD"."""

@@ -12,9 +12,9 @@ def specbranch_speedup(alpha: float, gamma: int, c: float) -> float:
 
 
 class SpecBranch(Method):
-    """While the target verifies, the draft forks lanes at the first token that it is unsure of."""
+    """While the target verifies, the draft forks several guesses at the first token that it is unsure of."""
 
-    name, colour = "specbranch", "#0072B2"
+    name, plain_name, colour = "specbranch", "SpecBranch", "#0072B2"
     has_lanes = under_theorem1 = True
     reads_entropy = False
     closed_form = staticmethod(specbranch_speedup)
@@ -28,7 +28,6 @@ class SpecBranch(Method):
         candidates=(1, 2, 3, 4, 6, 8, 12, 16),
         starts=(4, 4),
         title="lanes",
-        slider=6,
     )
     epsilon = Setting(
         float,
@@ -39,7 +38,6 @@ class SpecBranch(Method):
         starts=(0.0, 0.4),
         symbol="ε",
         title="confidence stop",
-        slider=0.4,
     )
     hrad = Setting(
         bool, False, True, "Let a small trained network decide where a trunk ends.", symbol="H-RAD"
@@ -68,9 +66,11 @@ class WithoutHrad(SpecBranch):
     """SpecBranch, with confidence alone to end a trunk."""
 
     name, colour, fixed = "specbranch-no-hrad", "#56B4E9", {"hrad": False}
+    plain_name = "SpecBranch without H-RAD"
 
 
 class WithoutBranches(SpecBranch):
     """SpecBranch, with a single lane."""
 
     name, colour, fixed = "specbranch-no-branch", "#7B6FD0", {"k_max": 1}
+    plain_name = "SpecBranch with one lane"

@@ -9,9 +9,9 @@ def sps_speedup(alpha: float, gamma: int, c: float) -> float:
 
 
 class Sps(Method):
-    """The draft writes γ tokens, and then the target verifies them in one pass."""
+    """The draft writes a few tokens, and then the target verifies them all in one pass."""
 
-    colour = "#E69F00"
+    plain_name, colour = "plain speculation", "#E69F00"
     reads_confidence = reads_entropy = False
     closed_form, closed_form_is_exact = staticmethod(sps_speedup), True
     in_vllm = True

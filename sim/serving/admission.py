@@ -15,6 +15,7 @@ from ..methods.base import Method
 from ..methods.lanes import most_lanes
 
 BLOCK_TOKENS = 16
+DEFAULT_BATCH, DEFAULT_STEP_TOKENS = 16, 512  # of our own engine
 NOBODY = -1
 REPLICA_FIELDS = ("running", "first_waiting", "last_waiting", "slots", "preemptions")
 REQUEST_FIELDS = (

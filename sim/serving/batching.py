@@ -16,14 +16,16 @@ from ..methods.base import Method
 from ..pipeline.replay import carried_over
 from ..support.jit import compile_cached
 from .admission import NOBODY, REPLICA_FIELDS, REQUEST_FIELDS, Room, enqueue, free, take_chunk, takes_place
-from .draws import Draws, draw_round
+from .draws import Draws, draw_round, shortened
 from .step_work import (
     CACHED,
     REQUESTS,
     TOKENS,
     StepWork,
+    add_catching_up,
     add_prefill,
     add_round,
+    add_upkeep,
     keep_work,
     restore_work,
     take_times,
@@ -32,11 +34,11 @@ from .step_work import (
 
 REQUEST = np.dtype(
     [(name, np.float64) for name in ("arrival", "sent", "first_token", "finished")]
-    + [(name, np.int64) for name in (*REQUEST_FIELDS, "emitting", "cached_tokens")]
+    + [(name, np.int64) for name in (*REQUEST_FIELDS, "emitting", "cached_tokens", "missed_by_draft")]
 )
 REPLICA = np.dtype(
     [(name, np.float64) for name in ("step_start", "busy", "target_busy", "draft_busy", "slot_seconds")]
-    + [(name, np.int64) for name in (*REPLICA_FIELDS, "unanswered")]
+    + [(name, np.int64) for name in (*REPLICA_FIELDS, "unanswered", "last_batch")]
     + [(name, np.int64) for name in ("steps", "rounds", "round_tokens")]
     + [(name, np.int64) for name in ("peak_slots", "peak_batch", "peak_tokens")]
     + [("work_done", np.float64, 3), ("step_work", np.float64, 3)]  # tokens, cached tokens and requests
@@ -61,6 +63,8 @@ class Server(NamedTuple):
     # An answer shorter than this ends unforeseen, after its next step has been scheduled.
     overshoots_below: int
     stride: int
+    gammas: Any  # [batch size], or empty if γ is fixed
+    lazy_draft: bool
 
 
 class Limits(NamedTuple):
@@ -140,7 +144,7 @@ def _start_step(
         _plan(server, state, draws, replica, batch[place])
         place += 1
 
-    replica["stepping"] = place > 0
+    replica["stepping"], replica["last_batch"] = place > 0, place
     if not place:
         waiting = replica["first_waiting"]
         ready_at = np.inf if waiting == NOBODY else state.requests[waiting]["sent"] + server.costs.front_end
@@ -187,21 +191,38 @@ def _rounds_left(request: Any) -> int:
 def _plan(server: Server, state: State, draws: Draws, replica: Any, number: int) -> None:
     request = state.requests[number]
     emitted, context = request["emitted"], request["input_tokens"] + request["emitted"]
+    gamma = server.gammas[replica["last_batch"]] if len(server.gammas) else server.alone.gamma
     if request["unread"]:
         cached = context - request["unread"]
         chunk = take_chunk(server.room, request, int(tokens_in(state.work)))
-        add_prefill(state.work, server.costs, server.alone, chunk, cached)
+        missed = min(request["missed_by_draft"], cached)  # a preempted request starts afresh
+        reads = server.alone.uses_draft and not (server.lazy_draft and (missed > 0 or gamma == 0))
+        add_prefill(state.work, server.costs, server.alone, max(1, gamma) if reads else 0, chunk, cached)
+        request["missed_by_draft"] = 0 if reads else missed + chunk
         request["emitting"] = 0 if request["unread"] else 1
         return
     chosen = server.alone if replica["running"] == 1 else server.batched
     # A request that overshoots its end takes one more round, which nobody reads.
     length = max(request["output_tokens"], emitted + 1)
     plan, outcome = draw_round(chosen, draws, number, emitted, length, request["carried"])
+    if len(server.gammas):
+        plan, outcome = shortened(plan, outcome, gamma, server.costs.drafts_at_once)
+        _keep_draft_up(server, state.work, request, gamma, context)
     add_round(state.work, server.costs, plan, context)
     request["emitting"], request["carried"] = outcome.committed, carried_over(plan, outcome)
     if emitted < request["output_tokens"]:
         replica["rounds"] += 1
         replica["round_tokens"] += outcome.committed
+
+
+def _keep_draft_up(server: Server, work: StepWork, request: Any, gamma: int, context: int) -> None:
+    if gamma:
+        add_catching_up(work, request["missed_by_draft"], context)
+        request["missed_by_draft"] = 0
+    elif server.lazy_draft:
+        request["missed_by_draft"] += 1
+    else:
+        add_upkeep(work, server.costs, context)
 
 
 def _end_step(server: Server, state: State, index: int, now: float, limits: Limits) -> int:

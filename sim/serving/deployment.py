@@ -1,8 +1,8 @@
 """What serves the traffic, and what is asked of it."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from ..acceptance.recorded import UNLIMITED
 from ..costs.constants import Power
@@ -12,6 +12,7 @@ from ..methods.base import Method
 from ..methods.settings import Settings
 from ..support.validated import Record
 from .admission import BLOCK_TOKENS, reserved_slots
+from .draft_lengths import DraftLengths
 
 MAX_REPLICAS = 4096
 OnMiss = Literal["skip", "redraft"]
@@ -42,6 +43,18 @@ class Deployment(Record):
     cache_shape: CacheShape = CacheShape()
     # After a miss above batch 1, a parallel method goes on with an empty trunk, or all wait for a new one.
     on_miss: OnMiss = "skip"
+    gamma_by_batch: DraftLengths | None = None  # the settings then have its longest γ
+    # While it is off, vLLM's draft still reads every token. Ours rests, and reads them once it is on again.
+    lazy_draft: bool = False
+
+    @model_validator(mode="after")
+    def _suits_its_lengths(self) -> Self:
+        if self.gamma_by_batch:
+            self.gamma_by_batch.require_suited(self.settings.schedule, self.settings.gamma)
+        return self
+
+    def gamma_at(self, batch: float) -> int:
+        return self.gamma_by_batch.at(batch) if self.gamma_by_batch else self.settings.gamma or 0
 
     @property
     def gpus(self) -> int:

@@ -127,6 +127,16 @@ def draw_round(
     return next_round(schedule, window, 0, position, carried, draws.confidences, draws.entropies)
 
 
+def shortened(plan: RoundPlan, outcome: Outcome, gamma: int, at_once: bool) -> tuple[RoundPlan, Outcome]:
+    """A serial round, had it stopped at γ tokens. A block drafted `at_once` is still drafted whole."""
+    steps = plan.alone_steps if at_once and gamma else min(plan.alone_steps, gamma)
+    trunk, rejected = min(plan.trunk, gamma), outcome.rejected and outcome.accepted < gamma
+    return (
+        RoundPlan(plan.position, plan.signal, trunk, steps, 0, 0, 0, 0),
+        Outcome(min(outcome.accepted, gamma), min(outcome.committed, gamma + 1), rejected, False),
+    )
+
+
 def _fill_window(schedule: Method, draws: Draws, request: int, first: int) -> None:
     window = draws.window
     for offset in range(schedule.gamma + 1):

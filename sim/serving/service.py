@@ -216,6 +216,8 @@ def _play(
     requests["reserved_slots"] = deployment.reserved_slots
     replicas = np.zeros(deployment.replicas, batching.REPLICA)
     replicas["first_waiting"] = NOBODY
+    batches = np.zeros((len(replicas), min(deployment.max_batch, len(traffic))), np.int64)
+    sizes = range(batches.shape[1] + 1) if deployment.gamma_by_batch else ()
     server = batching.Server(
         alone=packed(schedule),
         batched=packed(deployment.batched_schedule),
@@ -229,12 +231,15 @@ def _play(
         round_robin=deployment.router == "round-robin",
         schedules_ahead=deployment.async_scheduling,
         overshoots_below=(traffic.output_limit or UNLIMITED) if deployment.async_scheduling else 0,
-        stride=stride,
+        # A held step is repeated, and a draft catches up only once.
+        stride=1 if deployment.lazy_draft and sizes else stride,
+        gammas=np.array(list(map(deployment.gamma_at, sizes)), np.int64),
+        lazy_draft=deployment.lazy_draft,
     )
     state = batching.State(
         requests,
         replicas,
-        np.zeros((len(replicas), min(deployment.max_batch, len(traffic))), np.int64),
+        batches,
         np.full(len(replicas), np.inf),
         np.zeros(3, np.int64),
         empty_work(schedule.gamma),

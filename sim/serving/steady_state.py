@@ -3,6 +3,7 @@
 Chance only makes things worse, so a search need not simulate what this rules out.
 """
 
+from functools import cache
 from math import inf
 from typing import NamedTuple, Self
 
@@ -50,23 +51,29 @@ class SteadyState(NamedTuple):
     def of(cls, deployment: Deployment, acceptance: PositionAcceptance | None, lengths: Lengths) -> Self:
         costs, schedule = deployment.costs, deployment.settings.schedule
         input_tokens, output_tokens, context, cached, shared = lengths
-        gained = 1 + acceptance.rates(schedule.gamma).sum() if acceptance else float(schedule.widest_pass)
-        # A method that may stop early is taken to draft nothing in vain.
-        drafted = schedule.gamma if schedule.in_vllm else gained - 1
-        width, fresh = 1 + drafted * costs.verified_share, input_tokens - cached
-        draft_steps = (1 if costs.drafts_at_once else drafted) if schedule.uses_draft else 0
+        fresh = input_tokens - cached
 
-        def step_seconds(batch: float) -> float:
+        @cache
+        def tokens_per_round(gamma: int) -> float:
+            return 1 + acceptance.rates(gamma).sum() if acceptance else float(schedule.widest_pass)
+
+        def answer_seconds(batch: float) -> float:
+            gamma = deployment.gamma_at(batch)
+            gained = tokens_per_round(gamma)
+            # A method that may stop early is taken to draft nothing in vain.
+            drafted = gamma if schedule.in_vllm else gained - 1
+            width = 1 + drafted * costs.verified_share
+            draft_steps = (min(1, gamma) if costs.drafts_at_once else drafted) if schedule.uses_draft else 0
             prefill = batch * gained / output_tokens * fresh
             pairs = prefill * (cached + fresh / 2) + batch * (width - 1) * context
             target = pass_time(costs.target, batch * width + prefill, batch * context, pairs, batch)
             draft = draft_steps * pass_time(costs.draft, batch, batch * context, 0, batch)
             both = overlapped(costs, target, draft) if schedule.has_lanes else target + draft
-            return both + batch * width * costs.per_output
+            return (both + batch * width * costs.per_output) * (output_tokens - 1) / gained
 
         largest = min(deployment.max_batch, max(1.0, deployment.most_requests(context, shared)))
         batch = np.geomspace(1, largest, _BATCHES)
-        seconds = np.array([step_seconds(one) for one in batch.tolist()]) * (output_tokens - 1) / gained
+        seconds = np.array([answer_seconds(one) for one in batch.tolist()])
         prefill_seconds = pass_time(costs.target, fresh, cached, fresh * (cached + fresh / 2))
         return cls(batch, seconds, output_tokens, prefill_seconds)
 

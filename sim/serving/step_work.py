@@ -56,7 +56,7 @@ def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: int) -
     _add(work.target, width, context, (width - 1) * context)
     work.target[OUTPUTS] += width
     if plan.alone_steps and costs.drafts_at_once:
-        _add(work.alone[1], 1 + plan.trunk, context, 0.0)
+        _add(work.alone[1], 1 + plan.alone_steps, context, 0.0)
     elif plan.alone_steps:
         _add(work.alone[plan.alone_steps], costs.draft_width, context, 0.0)
         work.alone[0, TOKENS] += plan.trunk if costs.draft_rereads else 0
@@ -67,16 +67,32 @@ def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: int) -
             work.beside[0, TOKENS] -= plan.lanes - 1
 
 
-def add_prefill(work: StepWork, costs: StepCosts, schedule: Method, tokens: int, cached: int) -> None:
+def add_upkeep(work: StepWork, costs: StepCosts, context: int) -> None:
+    """A draft that is off reads the newest token. One that drafts at once need only store it."""
+    if not costs.drafts_at_once:
+        _add(work.alone[1], 1, context, 0.0)
+
+
+def add_catching_up(work: StepWork, tokens: int, context: int) -> None:
+    """A round's first draft step also reads the text that the draft has missed."""
+    work.alone[0, TOKENS] += tokens
+    work.alone[0, PREFILLED] += tokens
+    work.alone[0, PAIRS] += tokens * (context - tokens / 2)
+
+
+def add_prefill(
+    work: StepWork, costs: StepCosts, schedule: Method, draft_steps: int, tokens: int, cached: int
+) -> None:
+    """With no `draft_steps`, the draft does not read the chunk."""
     pairs = tokens * (cached + tokens / 2)
     _add(work.target, tokens, cached, pairs)
     work.target[PREFILLED] += tokens
     work.target[OUTPUTS] += 1
-    if schedule.uses_draft:
+    if draft_steps:
         beside = schedule.has_lanes or costs.prefills_beside
         rows = work.beside if beside else work.alone
         # vLLM drafts at the end of a step, so the first token waits for a trunk too.
-        steps = 1 if beside or costs.drafts_at_once else schedule.gamma
+        steps = 1 if beside or costs.drafts_at_once else draft_steps
         _add(rows[steps], 1, cached + tokens, 0.0)
         rows[0, TOKENS] += tokens - 1
         rows[0, PREFILLED] += tokens - 1

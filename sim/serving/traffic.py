@@ -88,6 +88,11 @@ class Traffic:
         cap = self.max_concurrency and max(1, round(self.max_concurrency * part))
         return replace(self._rows(np.arange(0, len(self), 1 / part).astype(int)), max_concurrency=cap)
 
+    def between(self, start: float, end: float) -> Self:
+        """Those that arrive in this stretch of time, of which there must be some."""
+        window = self._rows(np.flatnonzero((self.arrivals >= start) & (self.arrivals < end)))
+        return replace(window, arrivals=window.arrivals - start)
+
     def busiest(self, count: int) -> Self:
         """The `count` requests in a row that arrive in the shortest time."""
         if count >= len(self):

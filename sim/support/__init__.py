@@ -6,4 +6,5 @@
 - `jit`: compiling with numba, and keeping the code on disk
 - `extras`: the command that installs an optional part
 - `progress`: how long work reports
+- `numbers`: as people read them
 """

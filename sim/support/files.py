@@ -130,6 +130,10 @@ def load(kind: type[StoredT], path: Path, description: str) -> StoredT:
         fields = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a {description}: it is not valid JSON ({error}).") from None
+    return parse_stored(kind, fields, path, description)
+
+
+def parse_stored(kind: type[StoredT], fields: Any, path: Path, description: str) -> StoredT:
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path} is not a {description}: it has no format_version.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from specbranch.analysis import plan, predict, sweep
-from specbranch.analysis.reports import figures
+from specbranch.analysis.reports import figures, marks
 from specbranch.app.cli import main
 from specbranch.sim import (
     AlphaModel,
@@ -60,7 +60,7 @@ def test_what_numba_cannot_compile_runs_on_simpy_with_a_note():
     (note,) = prediction.notes
     assert note.startswith("numba cannot compile uncompilable (") and "SimPy" in note
     assert sweep(0.75, 6, method=Uncompilable, **fixed).attrs["notes"] == [note]
-    assert {bar.name for bar in figures.prediction_figure(prediction).data} == {"uncompilable", "joint"}
+    assert set(marks.prediction_figure(prediction).layout.yaxis.ticktext) == {"uncompilable", "joint"}
     assert figures.timeline_figure(
         {name: runs[0] for name, runs in prediction.runs.items()}, 4, "draft steps"
     ).data
@@ -130,7 +130,7 @@ def test_an_entry_point_finds_it_by_name(tmp_path, monkeypatch):
 def test_help_lists_every_setting_and_an_unknown_keyword_is_refused():
     for function in (predict, sweep):
         assert set(SETTINGS) < set(inspect.signature(function).parameters)
-        assert "restart: For hedged. The trunk after a miss" in pydoc.render_doc(function)
+        assert "restart: For hedged branching. The trunk after a miss" in pydoc.render_doc(function)
         with pytest.raises(TypeError, match="'floor'"):
             function(0.8, 4, method="sps", floor=0.5)
 

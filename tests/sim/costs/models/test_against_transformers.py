@@ -9,6 +9,7 @@ from specbranch.sim.costs.models import families
 
 
 @pytest.mark.parametrize("family", sorted(CASES))
+@pytest.mark.slow
 def test_parameters_cache_and_state_are_those_of_transformers(family):
     errors = errors_of(family)
     assert max(errors) < 0.02, errors
