@@ -17,10 +17,12 @@ from ..sim.methods.lookup import MethodLike, parse_decoder, parse_decoders
 from ..sim.methods.settings import Settings
 from ..sim.profiles.store import StoredPair, find_pair, load_pair
 from ..sim.sampling import Sampling
+from ..sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ..sim.serving.deployment import OnMiss
+from ..sim.serving.draft_lengths import DraftLengths, LengthsLike
 from ..sim.support.errors import InputError
 from ..sim.support.validated import require_seed, require_whole
-from .choosing import Choice, Chooser
+from .choosing import Choice, Chooser, with_lengths
 from .decoding import sequence as sequences
 from .decoding.batch import Batch, Batching
 from .decoding.sequence import Request
@@ -31,7 +33,7 @@ from .service import Service
 from .starting import start_workers
 from .workers.exclusive import Exclusive
 
-DEFAULT_BATCH, DEFAULT_STEP_TOKENS, DEFAULT_QUEUE = 16, 512, 256
+DEFAULT_QUEUE = 256
 
 
 class Engine:
@@ -155,6 +157,7 @@ class Engine:
         max_step_tokens: int = DEFAULT_STEP_TOKENS,
         kv_cache_tokens: int | None = None,
         on_miss: OnMiss = "skip",
+        gamma_by_batch: LengthsLike = None,
         temperature: float = 0.0,
         top_k: int | None = None,
         top_p: float | None = None,
@@ -172,6 +175,8 @@ class Engine:
         A step reads up to `max_step_tokens` tokens, and a longer prompt goes in chunks. When the requests
         outgrow `kv_cache_tokens`, the youngest waits and is prefilled again. After a miss above batch 1,
         `on_miss` is "skip" to go on with an empty trunk, or "redraft" to have the batch wait for a new one.
+        `gamma_by_batch`, such as "1-4:5,5-16:2,17-:0", gives a serial method a draft length for each range
+        of batch sizes. Its samples then keep their distribution, but vary with the batch.
         """
         prompts = prompts if isinstance(prompts, str) else list(prompts)
         if isinstance(prompts, str) or any(isinstance(one, Integral | Mapping) for one in prompts):
@@ -183,7 +188,8 @@ class Engine:
         )
         for one in seeds:
             require_seed(one)
-        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss)
+        lengths_by_batch, method, keywords = with_lengths(gamma_by_batch, method, keywords)
+        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss, lengths_by_batch)
         stops, cancels = stop_strings(stop, self.models.tokenizer), _each("cancel", cancel, len(prompts))
         with self._exclusive.call("generate_many"):
             requests = []
@@ -204,6 +210,7 @@ class Engine:
         max_step_tokens: int = DEFAULT_STEP_TOKENS,
         kv_cache_tokens: int | None = None,
         on_miss: OnMiss = "skip",
+        gamma_by_batch: LengthsLike = None,
         max_queue: int = DEFAULT_QUEUE,
         **keywords: Any,
     ) -> Iterator[Service]:
@@ -214,7 +221,8 @@ class Engine:
         """
         self._require_real_weights()
         require_whole("max_queue", max_queue, 0, 1_000_000)
-        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss)
+        lengths_by_batch, method, keywords = with_lengths(gamma_by_batch, method, keywords)
+        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss, lengths_by_batch)
         with self._exclusive.call("serving"):
             choice = self._choose(method, keywords, Sampling(), all_cores=True)
             schedule = choice.settings.schedule
@@ -283,11 +291,20 @@ class Engine:
         return rank_odds(self._chooser.acceptance(sampling)) if choice.settings.schedule.reads_odds() else ()
 
     def _batching(
-        self, max_batch: int, max_step_tokens: int, kv_cache_tokens: int | None, on_miss: str
+        self,
+        max_batch: int,
+        max_step_tokens: int,
+        kv_cache_tokens: int | None,
+        on_miss: str,
+        lengths: DraftLengths | None,
     ) -> Batching:
         tokens = self.models.affordable_cache_tokens() if kv_cache_tokens is None else kv_cache_tokens
         return Batching.checked(
-            max_batch=max_batch, max_step_tokens=max_step_tokens, kv_cache_tokens=tokens, on_miss=on_miss
+            max_batch=max_batch,
+            max_step_tokens=max_step_tokens,
+            kv_cache_tokens=tokens,
+            on_miss=on_miss,
+            gamma_by_batch=lengths,
         )
 
     def _decode(

@@ -1,12 +1,12 @@
 """Choose by simulation what the caller left open: settings, and for "auto" the method and its cores."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..sim.acceptance.alpha_model import Acceptance, AlphaModel
 from ..sim.acceptance.statistics import mean_context, recorded_passes
 from ..sim.costs.tables import Costs
 from ..sim.methods.base import Method
-from ..sim.methods.lookup import AUTO, method_named
+from ..sim.methods.lookup import AUTO, MethodLike, method_named, parse_decoder
 from ..sim.methods.settings import Choices, Settings, in_order
 from ..sim.methods.sps import Sps
 from ..sim.methods.table import METHODS
@@ -15,6 +15,7 @@ from ..sim.pipeline.simulation import compile_notes, simulate
 from ..sim.profiles.profile import NO_HRAD, Timings
 from ..sim.profiles.store import StoredPair
 from ..sim.sampling import Sampling
+from ..sim.serving.draft_lengths import DraftLengths, LengthsLike
 from .measure.timing import PROBE, TimingGrid, measure_costs
 from .workers.pair import WorkerPair
 
@@ -113,11 +114,11 @@ class Chooser:
         settings, acceptance = choice.settings, self.acceptance(sampling)
         chosen = f"{settings.method} ({settings.describe()})" if settings.describe() else settings.method
         chosen += " on all the cores" * choice.on_all_cores
-        gain = f"it should be {speedup:.2f}× as fast as ar on the same hardware"
+        gain = f"it should be {speedup:.2f}× as fast as no speculation on the same hardware"
         if settings.method == "ar":
             gain = "no other method should be faster"
         elif settings.schedule.uses_draft and self.models.devices == 2 and not self.models.all_cores:
-            gain = f"it should be {speedup:.2f}× as fast as ar, which leaves the draft's device idle"
+            gain = f"it should be {speedup:.2f}× as fast as no speculation, which leaves a device idle"
         costs = "a few timed passes" if self._probed else "the profile's costs"
         if isinstance(acceptance, AlphaModel):
             basis = f"{costs} and an assumed α of {acceptance.alpha:.2f}; `specbranch profile` measures α"
@@ -149,6 +150,18 @@ class Chooser:
                 self.models, [_PROBE_CONTEXT], sampling, grid, meter_power=False
             )
         return self._probed[sampling, grid]
+
+
+def with_lengths(
+    given: LengthsLike, method: MethodLike, settings: dict[str, Any]
+) -> tuple[DraftLengths | None, MethodLike, dict[str, Any]]:
+    """The table, and the method and the settings that go with it. "auto" then means plain speculation."""
+    if given is None:
+        return None, method, settings
+    lengths, (name, _) = DraftLengths.checked(given), parse_decoder(method)
+    name = Sps.name if name == AUTO else name
+    lengths.require_suited(method_named(name), settings.get("gamma"))
+    return lengths, name, settings | {"gamma": lengths.longest}
 
 
 def _for_look_up(method: str, choices: Choices) -> Choice:

@@ -47,7 +47,5 @@ def race(
         )
         found[method] = replace(generation, ttft_s=prefill.ttft_s(sequence))
         if settings.schedule.has_lanes and models.devices == 2 and not models.all_cores:
-            found[method].notes.append(
-                f"{settings.method} needs a second device for the draft, and ar does not."
-            )
+            found[method].notes.append(f"{settings.plain_name} needs a second device, for the draft.")
     return found

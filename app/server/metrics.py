@@ -36,7 +36,9 @@ class Metrics:
         ):
             self._add(Gauge, name, text).set_function(value)
         blocks = {"block_size": str(BLOCK_TOKENS), "num_gpu_blocks": str(room // BLOCK_TOKENS)}
-        self._add(Gauge, "cache_config_info", "The KV cache's size.", blocks).set(1)
+        # vLLM has no such labels. They tell `import` whose figures these are, and how to read the drafts'.
+        own = {"server": "specbranch", "gamma_by_batch": str(batch.batching.gamma_by_batch or "")}
+        self._add(Gauge, "cache_config_info", "The KV cache's size.", blocks | own).set(1)
         self._prompt_tokens = self._add(Counter, "prompt_tokens", "Prompts' tokens that were read.")
         self._tokens = self._add(Counter, "generation_tokens", "Tokens that were written.")
         self._preemptions, self._preempted = (

@@ -12,6 +12,7 @@ import uvicorn
 
 from ...analysis.jobs.engines import open_engine, require_draft
 from ...engine import Engine
+from ...engine.choosing import with_lengths
 from ...engine.decoding.batch import Batching
 from ...engine.service import Service
 from ...sim.methods.keywords import choices_for, split_settings
@@ -44,6 +45,7 @@ def serve(
     method, candidates = parse_decoder(method)
     settings, options = split_settings(options, candidates)
     choices_for(settings, candidates)
+    with_lengths(options.get("gamma_by_batch"), method, settings)
     loading = {name: options.pop(name) for name in inspect.signature(Engine).parameters if name in options}
     Batching.checked(
         **{name: options[name] for name in Batching.model_fields if options.get(name) is not None}
@@ -80,6 +82,8 @@ def _announce(service: Service, name: str, listener: socket.socket, has_key: boo
         print(line, file=sys.stderr)
     host = f"[{address}]" if ":" in address else address
     how = f"{choice.settings.method} {choice.settings.describe()}".strip()
+    if lengths := service.batch.batching.gamma_by_batch:
+        how += f" ({lengths.describe()})"
     print(f"Serving {name} with {how} at http://{host}:{port}/v1", flush=True)
 
 

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pydantic import Field
 
 from ...sim.acceptance.recorded import UNLIMITED
+from ...sim.methods.ar import Autoregressive
 from ...sim.methods.base import Method
 from ...sim.methods.rules import batch_signal
 from ...sim.records.rounds import IDLE, Round, Span, Times
 from ...sim.serving import admission
 from ...sim.serving.admission import BLOCK_TOKENS, NOBODY
 from ...sim.serving.deployment import OnMiss
+from ...sim.serving.draft_lengths import DraftLengths
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
 from ..drafters.model import ModelDrafter
@@ -33,6 +35,7 @@ class Batching(Record):
     max_step_tokens: int = Field(default=UNLIMITED, ge=1, le=UNLIMITED)
     kv_cache_tokens: int = Field(default=UNLIMITED, ge=BLOCK_TOKENS, le=UNLIMITED)
     on_miss: OnMiss = "skip"
+    gamma_by_batch: DraftLengths | None = None
 
     def longest_request(self, schedule: Method) -> int:
         return self.kv_cache_tokens // BLOCK_TOKENS * BLOCK_TOKENS - admission.reserved_slots(schedule)
@@ -64,6 +67,7 @@ class Batch:
         self._room = admission.Room(batching.kv_cache_tokens, batching.max_step_tokens)
         self._requests: dict[int, dict[str, int]] = {}  # as `admission` sees them
         self._order = [NOBODY] * batching.max_batch
+        self._last_batch = 0
         self._elapsed = 0.0
         self._origin: float | None = None  # while it runs
         self._drafts = self._has_decoded = False
@@ -131,11 +135,13 @@ class Batch:
 
     def step(self) -> list[Sequence]:
         """One round for the batch. It returns the sequences that got tokens."""
-        turns, chunks = self._schedule()
+        lengths = self.batching.gamma_by_batch
+        gamma = lengths.at(self._last_batch) if lengths else None
+        turns, chunks = self._schedule(gamma)
         if not turns and not chunks:
             return []
         starting = [sequence for sequence, _ in chunks if not sequence.position]
-        played, calls = play_step(self.models, self.drafter, turns, chunks)
+        played, calls = play_step(self.models, self.drafter, turns, chunks, draft_rests=gamma == 0)
         started, now = [sequence for sequence in starting if sequence.position], self.now
         for sequence in started:
             sequence.first_token_at = now
@@ -155,7 +161,7 @@ class Batch:
     def after_step(self, advanced: list[Sequence]) -> None:
         """For a subclass that needs more of the step's passes, before any cache is freed."""
 
-    def _schedule(self) -> tuple[list[Turn], list[tuple[Sequence, Reading]]]:
+    def _schedule(self, gamma: int | None) -> tuple[list[Turn], list[tuple[Sequence, Reading]]]:
         replica, order, requests = self.replica, self._order, self._requests
         was_running, preemptions = order[: replica["running"]], replica["preemptions"]
         turns, chunks, place, tokens = [], [], 0, 0
@@ -166,9 +172,10 @@ class Batch:
                 if (reading := _next_chunk(sequence, size)).tokens:
                     chunks.append((sequence, reading))
             else:
-                turns.append(self._turn(sequence))
-                size = sequence.schedule.widest_pass
+                turns.append(self._turn(sequence, gamma))
+                size = turns[-1].schedule.widest_pass
             place, tokens = place + 1, tokens + size
+        self._last_batch = place
         if preempted := was_running[replica["running"] :]:
             self.models.release(preempted)
             for cache in preempted:
@@ -176,8 +183,10 @@ class Batch:
                 self.sequences[cache].preemptions += 1
         return turns, chunks
 
-    def _turn(self, sequence: Sequence) -> Turn:
+    def _turn(self, sequence: Sequence, gamma: int | None) -> Turn:
         schedule, carried = sequence.schedule, len(sequence.ahead)
+        if gamma is not None and schedule.uses_draft:
+            schedule = schedule.with_values(gamma=gamma) if gamma else Autoregressive()
         if self.replica["running"] == 1 or self.batching.on_miss == "redraft" or not schedule.has_lanes:
             return Turn(sequence, schedule, schedule.hrad, carried=carried)
         turn = Turn(sequence, schedule.in_a_batch(), asks_hrad=False, carried=carried)
@@ -189,6 +198,8 @@ class Batch:
         for sequence in sequences:
             admission.withdraw(self.replica, self._order, self._requests, sequence.cache)
             del self.sequences[sequence.cache], self._requests[sequence.cache]
+        if not self.sequences:
+            self._last_batch = 0
         if sequences:
             self.models.release([sequence.cache for sequence in sequences])
 

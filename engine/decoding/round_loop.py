@@ -37,7 +37,11 @@ class Calls(NamedTuple):
 
 
 def play_step(
-    models: WorkerPair, drafter: Drafter, turns: list[Turn], chunks: list[tuple[Sequence, Reading]]
+    models: WorkerPair,
+    drafter: Drafter,
+    turns: list[Turn],
+    chunks: list[tuple[Sequence, Reading]],
+    draft_rests: bool = False,
 ) -> tuple[dict[Sequence, tuple[RoundPlan, Outcome]], Calls]:
     """Play the turns' rounds, and read chunks of other sequences' prompts in the same passes."""
     guessing = [LookaheadPass(turn.sequence) for turn in turns if turn.schedule.replays_passes]
@@ -61,7 +65,11 @@ def play_step(
 
     # The target verifies the trunks while the draft grows lanes.
     forking = [turn for turn in drafting if turn.schedule.has_lanes]
-    draft_chunks = [chunk for chunk in chunks if chunk[0].schedule.uses_draft]
+    draft_chunks = [
+        (sequence, reading)
+        for sequence, reading in chunks
+        if sequence.schedule.uses_draft and not draft_rests and sequence.draft_read == reading.kept
+    ]
     lanes = drafter.branch(forking, draft_chunks) if forking or draft_chunks else None
     if not forking and models.shares_cores:
         finish(lanes)  # two pools of threads on the same cores would take longer than one after the other
@@ -171,4 +179,6 @@ def _commit(turn: Turn, emitted: Head, verdict: Verdict) -> tuple[RoundPlan, Out
         sequence.surviving_lane = heads.index(emitted)
         sequence.ahead = fork.lanes[sequence.surviving_lane]
     sequence.commit(decided[: outcome.committed], verdict.logit_gaps, fork)
+    if turn.schedule.uses_draft:
+        sequence.drafted_until = len(sequence.text)
     return plan, outcome

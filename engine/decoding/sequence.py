@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...sim.acceptance.ngram import NgramIndex
+from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.methods.ar import Autoregressive
 from ...sim.methods.base import USE_CONFIDENCE, Method, RankOdds
 from ...sim.methods.rules import fits
@@ -68,6 +69,8 @@ class Sequence:
         self.newest_row = 0
         self.prefilled = 0  # tokens of the text that prefills have read
         self.draft_read = 0  # tokens of the text that the draft's cache surely holds
+        # The text's length after its last round with the draft, whose cache may hold rejected tokens past it.
+        self.drafted_until = UNLIMITED
 
     @property
     def tokens(self) -> list[int]:

@@ -15,9 +15,12 @@ class ModelDrafter(Drafter):
         self.models = models
 
     def roll_back(self, turns: list[Turn]) -> Call[None]:
-        sequences = (turn.sequence for turn in turns)
-        commits = [(one.cache, len(one.text), one.surviving_lane) for one in sequences]
-        return self.models.draft.submit(Draft.roll_back, commits)
+        sequences = [turn.sequence for turn in turns]
+        commits = [
+            (one.cache, min(len(one.text), one.drafted_until), one.surviving_lane) for one in sequences
+        ]
+        unread = [one.reading(0, []) for one in sequences if not one.draft_read]
+        return self.models.draft.submit(Draft.roll_back, commits, unread)
 
     def draft(self, turns: list[Turn]) -> Call[Any]:
         call = self.models.draft.submit(Draft.draft_trunks, list(map(_order, turns)))

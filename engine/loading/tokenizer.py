@@ -83,6 +83,14 @@ class Tokenizer:
             raise InputError(f"The chat template of {self.name} refuses these messages: {error}") from None
         return tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
+    def encode_answer(self, text: str, has_ended: bool) -> list[int]:
+        """As the model wrote it: with no token before it, and with its end token if it `has_ended`."""
+        tokenizer = self._tokenizer
+        if tokenizer is None:
+            raise InputError(f"{self.name} has no tokenizer. Add its files, or give the answer as token ids.")
+        end = [tokenizer.eos_token_id] if has_ended and tokenizer.eos_token_id is not None else []
+        return tokenizer.encode(text, add_special_tokens=False, verbose=False) + end
+
     def _chat_text(self, messages: Sequence[Mapping[str, str]]) -> str:
         """Where the template refuses or ignores a system message, that opens the user's turn instead."""
         render = partial(self._tokenizer.apply_chat_template, add_generation_prompt=True, tokenize=False)

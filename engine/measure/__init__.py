@@ -3,6 +3,7 @@
 - `timing`, `batch_timing`: the costs of its passes, for one request and for many
 - `stand_ins`: what those are timed on
 - `recording`, `recording_store`: its acceptance traces, and their cache on disk
+- `logged_answers`: a draft alone, reading answers that a server wrote
 - `profiling`: both, with H-RAD, as a profile
 - `turns`: several methods timed in turns
 - `energy`: a GPU's counter

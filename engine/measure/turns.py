@@ -40,7 +40,7 @@ def share_prompt(models: WorkerPair, sequences: Collection[Sequence], *other_cac
     caches = [*(one.cache for one in sequences), *other_caches]
     target, *_ = models.call_both(LoadedModel.share_prefix, prompt, caches)
     for sequence in sequences:
-        sequence.prefilled = len(prompt) - 1
+        sequence.prefilled = sequence.draft_read = len(prompt) - 1
     return Prefill(target.span.end - start, time.perf_counter() - start)
 
 

@@ -80,8 +80,15 @@ def trunk_length(schedule: Method, signal: int, ahead: Sequence[Proposal]) -> in
 class Draft(LoadedModel):
     outputs: dict[int, _Drafts]
 
-    def roll_back(self, commits: Sequence[tuple[int, int, int | None]]) -> None:
-        """For each cache, the committed text's length and the surviving lane. All else goes."""
+    def roll_back(
+        self, commits: Sequence[tuple[int, int, int | None]], unread: Sequence[Reading] = ()
+    ) -> None:
+        """For each cache, the committed text's length and the surviving lane. All else goes.
+
+        `unread` opens the caches of prompts that came while the draft was off.
+        """
+        for reading in unread:
+            self.feed(reading)
         for number, length, lane in commits:
             drafts = self.outputs.setdefault(number, _Drafts())
             if lane is None:

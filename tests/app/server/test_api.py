@@ -213,3 +213,15 @@ def test_import_reads_the_drafts_acceptance_from_the_metrics(engine, method, tmp
     found = analysis.read(tmp_path / "metrics.txt")
     assert (found.gamma, found.server.kv_cache_tokens, found.server.target) == (3, 8192, MODEL)
     assert found.alpha == pytest.approx(trace_alpha(traces), abs=0.03)
+
+
+def test_a_server_whose_length_follows_the_batch_keeps_the_text_and_tells_import(engine, tmp_path):
+    prompts, texts = [[token] for token in range(6)], []
+    for method, options in (("ar", {}), ("sps", {"gamma_by_batch": "1-2:4,3-:2"})):
+        with served(engine, method, **options) as server:
+            for some in (prompts, prompts[:1]):
+                answers = server.client.completions.create(prompt=some, max_tokens=60, **GREEDY)
+                texts.append([one.text for one in answers.choices])
+            (tmp_path / "metrics.txt").write_text(scrape(server.port))
+    found = analysis.read(tmp_path / "metrics.txt")
+    assert texts[:2] == texts[2:] and (found.gamma, found.server.engine) == (2, "specbranch")

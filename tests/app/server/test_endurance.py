@@ -18,6 +18,8 @@ from specbranch.app.cli import main
 from tests.app.server.conftest import KEY, client_of, fetch, metric, wait_until
 from tests.tiny_models import build, reference
 
+pytestmark = pytest.mark.slow
+
 GREEDY = {"model": "tiny", "temperature": 0}
 
 

@@ -45,6 +45,7 @@ def test_every_method_on_tiny_models_in_float64(tiny, family):
     assert len(signals) > 1
 
 
+@pytest.mark.slow
 def test_distilgpt2_drafting_for_gpt2_in_float32():
     """Through worker processes and the shipped H-RAD, as a user would run it."""
     name, prompt = "openai-community/gpt2", "The old map showed a road that"

@@ -12,6 +12,7 @@ from tests.sim.methods.own import Forked, Hindsight
 from tests.tiny_models import PROMPT, build, reference
 
 
+@pytest.mark.slow
 def test_it_reaches_a_worker_process_wherever_it_was_defined(tiny):
     def one_or_two(tokens):
         class Local(Method):  # which no other process could import
@@ -33,6 +34,7 @@ def test_it_reaches_a_worker_process_wherever_it_was_defined(tiny):
     assert 3 in {plan.lanes for plan, _, _ in result.run.rounds}
 
 
+@pytest.mark.slow
 def test_validate_times_it_and_the_report_opens_without_its_class(tiny, monkeypatch):
     monkeypatch.setattr(profiling, "full_grid", lambda *size: timing.TimingGrid((1, 4), (1, 3), 1, True))
     size = {"limit": 2, "profile_limit": 2, "max_new_tokens": 12, "hrad": False}

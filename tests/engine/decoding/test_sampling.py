@@ -85,6 +85,7 @@ def biased_branch_rule(monkeypatch):
 # The ablations emit pearl's very text for a seed, which a test below checks.
 @pytest.mark.parametrize("method", [method for method in METHODS if method not in ABLATIONS])
 @pytest.mark.parametrize("on_miss", ["skip", "redraft"])
+@pytest.mark.slow
 def test_joint_of_several_tokens_in_a_batch(small, method, on_miss):
     assert joint_p_value(*small, method, on_miss=on_miss, temperature=1.0) > SIGNIFICANCE
 
@@ -192,6 +193,7 @@ def test_a_uniform_of_zero_never_picks_an_impossible_token(monkeypatch):
     assert draw(torch.tensor([[0.0, 1.0]], dtype=torch.float64), [Key(0, 1)], Role.DIRECT_DRAW) == 1
 
 
+@pytest.mark.slow
 def test_no_distribution_goes_through_a_pipe_and_processes_sample_as_threads_do(tiny, monkeypatch):
     vocab_size, sizes, receive = 4096, [], Connection._recv_bytes
     target, texts = build(vocab_size=vocab_size), []

@@ -16,6 +16,8 @@ from specbranch.engine.workers import worker
 from specbranch.sim import EngineError
 from tests.tiny_models import PROMPT, SETTINGS
 
+pytestmark = pytest.mark.slow
+
 # Generous, because these tests are about hanging and not about speed.
 PATIENCE_S = 60
 
