@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from specbranch.analysis import compare, load_report, plan, predict
+from specbranch.analysis import compare, load_report, plan, predict, read
 from specbranch.analysis.replicas.catalogs import load_gpus
 from specbranch.analysis.sweeps.output import read_sweep
 from specbranch.engine.hrad.network import Hrad
@@ -37,6 +37,13 @@ def test_a_scenario_and_a_gpu_catalog(folder, specbranch_home):
     assert load_gpus()["H100"].price == 1.99
     best = plan(folder / "scenario.toml").best
     assert (best.gpu, best.price_per_hour, best.draft) == ("mine", 2.5, "Qwen/Qwen3-0.6B")
+
+
+def test_the_acceptance_on_logged_answers(folder):
+    found = read(folder / "acceptance.json")
+    assert [one.drafter for one in found.drafts] == ["model", "ngram"]
+    predicted = predict(imports=folder / "acceptance.json", latency_ratio=8, method="sps", gamma=3)
+    assert predicted.alpha == pytest.approx(found.drafts[0].nearest(3).alpha, abs=0.02)
 
 
 @pytest.mark.parametrize("name", ["sweep.csv", "sweep.parquet"])

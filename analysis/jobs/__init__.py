@@ -2,7 +2,8 @@
 
 - `engines`: opening an engine for a command
 - `generation`, `checking`: `generate` and `race`; `check`
-- `command_line`: the command that repeats a measurement
+- `acceptance`: the command of that name, on logged answers
+- `command_line`: the command that gives an answer again
 - `background`, `background_main`: a measurement that outlives the app's page
-- `uploads`: files that a browser sent for one
+- `uploads`: files that a browser sent
 """

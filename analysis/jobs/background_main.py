@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any
 
+from ...sim.methods.lookup import plain_name
 from ...sim.support.errors import EngineError, InputError, MissingExtraError
 from ...sim.support.files import save
 from ..validation.validating import validate
@@ -46,7 +47,8 @@ class _Reporter:
             ratio = second.tokens_per_second / first.tokens_per_second
             same = "the same text" if first.token_ids == second.token_ids else "other text"
             message = (
-                f"On this prompt {faster} was {ratio:.2f}× as fast as {slower} (measured), and wrote {same}."
+                f"On this prompt {plain_name(faster)} was {ratio:.2f}× as fast as {plain_name(slower)} "
+                f"(measured), and wrote {same}."
             )
         message = " ".join(filter(None, (message, first.choice, second.choice)))
         return {"message": message, "notes": list(dict.fromkeys(first.notes + second.notes))}

@@ -1,20 +1,34 @@
-"""The command line that repeats a measurement."""
+"""The command line that gives an answer again."""
 
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+_FILES = {"prompts": "--prompts", "imports": "--import"}
+_NEGATED = ("hrad", "async_scheduling")  # which are not simply off when they are left out
+
 
 def command_line(command: str, options: Mapping[str, Any]) -> str:
-    """The command that repeats a measurement. It leaves out the prompt file's folder."""
+    """From the arguments of the command's function. It leaves out the folders of the user's files."""
     words = ["specbranch", command]
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
-        if name == "hrad":
-            words += [] if value else ["--no-hrad"]
-        elif value is True:
-            words.append(flag)
-        elif value is not None and value is not False and value != "auto":
-            words += [flag, Path(value).name if name == "prompts" else str(value)]
+        if value is None or value in ("auto", [], (), {}) or (name == "hrad" and value):
+            continue
+        if isinstance(value, bool):
+            words += [flag] if value else [f"--no-{flag[2:]}"] * (name in _NEGATED)
+        elif name in _FILES:
+            paths = value if isinstance(value, list | tuple) else [value]
+            words += [word for path in paths for word in (_FILES[name], Path(path).name)]
+        else:
+            words += [flag, _text(value)]
     return shlex.join(words)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}=" * (name != "*") + _text(one) for name, one in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(_text, value))
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -2,8 +2,9 @@
 
 - `text`, `structured`, `table`, `times`: bytes as text; JSON and TOML; delimited tables; columns of times
 - `prompts`, `prompt_fields`: prompt files; the prompt in one of their records
-- `reading`: `import`, which tells the formats below apart
+- `reading`, `folders`: `import`, which tells the formats below apart; a folder of such files
 - `benchmarks`, `servers/`, `request_logs`: benchmark runs; a server's statistics; traces of arrivals
+- `clients/`, `answers/`: GuideLLM's and AIPerf's runs; logged answers, and the acceptance that they show
 - `optional_fields`, `block_hashes`: a run's fields that may mean something else; a trace's cached prefixes
 - `model_configs`: a model's config.json, and its size
 - `statistics`, `evidence`: what one file holds, and what several hold together

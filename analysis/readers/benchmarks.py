@@ -1,5 +1,6 @@
 """Benchmark runs: a table of them, or what vLLM's and SGLang's benchmarks save or print."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -18,7 +19,7 @@ from .statistics import SSD, BenchmarkRun, engine_named
 from .table import Table
 
 RESULTS = ("output_throughput", "mean_tpot_ms", "p99_tpot_ms", "mean_ttft_ms", "p99_ttft_ms")
-_TEXTS = ("target", "gpu", "method", "draft", "dataset", "async_sched")
+_TEXTS = ("target", "gpu", "method", "draft", "dataset", "async_sched", "gamma_by_batch")
 _COUNTS = ("tp", "k", "kv_cache_tokens", "max_num_seqs", "max_num_batched_tokens", "max_concurrency")
 _COUNTS_OF_REQUESTS = ("requests", "total_input_tokens", "total_output_tokens")
 _REALS = ("alpha", "request_rate", "burstiness")
@@ -113,6 +114,7 @@ def run_in_result(
     result: Mapping[str, Any], place: str, gamma: int | None = None, notes: list[str] | None = None
 ) -> BenchmarkRun:
     """From a saved result. `--metadata` can add any column of a benchmark table to it."""
+    result = {**result, **_tagged(result.get("tag"))}
     known = (*_TEXTS, *_COUNTS, *_COUNTS_OF_REQUESTS, *_REALS, *RESULTS)
     server = sglang.settings_in(result.get("server_info"))
     fields = {"target": result.get("model_id"), "requests": result.get("completed")}
@@ -130,6 +132,14 @@ def run_in_result(
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{place}: its figures of speculation should be numbers.") from None
     return _run(fields, place)
+
+
+def _tagged(tag: Any) -> dict[str, Any]:
+    """SGLang's benchmark takes no metadata, but its `--tag` may be a JSON object."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if isinstance(fields := json.loads(tag), dict):
+            return fields
+    return {}
 
 
 def _engine_of(result: Mapping[str, Any]) -> str | None:

@@ -1,15 +1,19 @@
 """What several imported files say together."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Self, TypeVar
 
 from ...sim.costs.model_catalog import catalogued_name, short_name
 from ...sim.support.errors import InputError
+from .answers.summary import AnswerAcceptance, DraftAcceptance
+from .folders import is_results_folder, read_each
 from .model_configs import ModelSize
-from .reading import read
+from .reading import Found, notes_on, read
 from .request_logs import RequestTrace
 from .statistics import BenchmarkRun, Observed, ServerSetup, pooled
 
@@ -20,6 +24,7 @@ MTP, LOOK_UP = "mtp", "ngram"
 _GGUF_ENDING = re.compile(r"([-._](ud-)?(i?q\d\w*|b?f(16|32)|mxfp4))?(-\d+-of-\d+)?\.gguf$", re.IGNORECASE)
 # Runs are calibrated together by these, so a run without a log of its own takes them from its target's.
 _OF_ALL_RUNS = ("engine", "quantization")
+_SAME_CACHE = 1.1  # a server's cache differs a little from one start, and one γ, to the next
 _Setup = TypeVar("_Setup", bound=ServerSetup)
 
 
@@ -49,6 +54,15 @@ def with_drafter(setup: _Setup) -> _Setup:
     return setup
 
 
+def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tuple[Path, Found]]:
+    for path in paths_of(files):
+        if is_results_folder(folder := path.expanduser()):
+            found = read_each(folder, partial(read, gamma=gamma), notes)
+            yield from ((file, one) for file, one in found.items() if not isinstance(one, ModelSize))
+        else:
+            yield path, read(path, gamma)
+
+
 @dataclass
 class Evidence:
     runs: list[BenchmarkRun] = field(default_factory=list)
@@ -56,28 +70,27 @@ class Evidence:
     logged: list[tuple[ServerSetup, Observed]] = field(default_factory=list)
     servers: list[tuple[ServerSetup, bool]] = field(default_factory=list)  # and whether each speculated
     setups: list[tuple[str, ServerSetup]] = field(default_factory=list)  # of runs and logs, with their files
+    answers: list[AnswerAcceptance] = field(default_factory=list)
     trace: RequestTrace | None = None
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, files: Files, gamma: int | None = None) -> Self:
         evidence = cls()
-        for path in paths_of(files):
-            found = read(path, gamma)
+        for path, found in _each_file(files, gamma, evidence.notes):
             if isinstance(found, ModelSize):
                 raise InputError(
                     f"{path} is a model's config, and holds no measurements. "
                     "Give it as the target or the draft, not as a file to import."
                 )
-            evidence.notes += [
-                note if note.startswith(path.name) else f"{path.name}: {note}"
-                for note in found.notes
-                if "headline" not in note
-            ]
+            evidence.notes += notes_on(path, found)
             if isinstance(found, RequestTrace):
                 if evidence.trace:
                     raise InputError(f"{path} is a second request trace. Give one, or join them.")
                 evidence.trace = found
+            elif isinstance(found, AnswerAcceptance):
+                evidence.answers.append(found)
+                evidence.setups.append((path.name, ServerSetup(target=found.target)))
             elif found.runs:
                 evidence.runs += found.runs
                 evidence.setups += [(path.name, with_drafter(run)) for run in found.runs]
@@ -110,6 +123,8 @@ class Evidence:
         for name in ServerSetup.model_fields:
             servers = fitting or ({server for server, _ in kin} if name in _OF_ALL_RUNS else set())
             values = {getattr(server, name) for server in servers} - {None}
+            if name == "kv_cache_tokens" and values and max(values) <= _SAME_CACHE * min(values):
+                values = {min(values)}
             if getattr(run, name) is None and len(values) == 1:
                 known[name] = values.pop()
         return with_drafter(run.model_copy(update=known))
@@ -130,6 +145,18 @@ class Evidence:
         """For each draft and γ that served this target."""
         seen = [*self.logged, *((run, one) for run in self.runs if (one := run.observed))]
         return pooled([one for server, one in seen if same_model(server.target, target)])
+
+    def logged_tokens(self, side: str) -> float | None:
+        """The mean "input" or "output" of the logged answers."""
+        means = [getattr(one, f"mean_{side}_tokens") for one in self.answers]
+        return fmean(means, [one.requests for one in self.answers]) if means else None
+
+    def answered(self, target: str | None) -> list[DraftAcceptance]:
+        """Each draft's acceptance on this target's logged answers."""
+        return [one for found in self.answers if same_model(found.target, target) for one in found.drafts]
+
+    def answered_by(self, target: str | None, draft: str | None) -> list[DraftAcceptance]:
+        return [one for one in self.answered(target) if draft and same_model(one.draft, draft)]
 
     def acceptance_of(self, target: str | None, draft: str | None) -> list[Observed]:
         """Those that name this draft, or else those that name none."""

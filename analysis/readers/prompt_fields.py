@@ -19,6 +19,7 @@ _PARTS = ("instruction", "input", "context", "passage", "article", "document", "
 _SYSTEM_FIELDS = ("system", "system_prompt", "system_message")
 _SYSTEM_ROLES, _USER_ROLES = ("system", "developer"), ("user", "human")
 _ANSWERING_ROLES = ("assistant", "gpt", "chatgpt", "model", "bot", "bard", "bing")
+_ROLES = {"developer": "system", "human": "user"} | dict.fromkeys(_ANSWERING_ROLES, "assistant")
 # Of the other fields, these belong to a request whatever they hold, and those never do.
 _INPUTS = ("tools", "functions", "history", "image", "images")
 _NOT_INPUT = re.compile(
@@ -33,9 +34,9 @@ def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
     """The prompt, and the names of the other fields that may have been meant as part of it."""
     if isinstance(record, str) and record.strip():
         return record, set()
-    fields = _filled(record) if isinstance(record, dict) else {"messages": record}
+    fields = filled(record) if isinstance(record, dict) else {"messages": record}
     if isinstance(fields.get("body"), dict):  # a request in a batch for OpenAI's API
-        fields = _filled(fields["body"])
+        fields = filled(fields["body"])
     name = next((name for name in FIELDS if name in fields), "")
     systems, text = _first_turn(name, fields.pop(name, None), place)
     if not text.strip():
@@ -46,7 +47,7 @@ def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
         if first.strip() == text.strip():
             systems += more
             del fields[other]
-    systems = [_text_of(fields.pop(one), place) for one in _SYSTEM_FIELDS if one in fields] + systems
+    systems = [text_of_content(fields.pop(one), place) for one in _SYSTEM_FIELDS if one in fields] + systems
     for part in _PARTS:
         value = fields.get(part)
         if isinstance(value, list) and all(isinstance(one, str) for one in value):
@@ -61,7 +62,23 @@ def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
     return ChatPrompt(system, text) if system else text, unread
 
 
-def _filled(record: Mapping[str, Any]) -> dict[str, Any]:
+def messages_of(fields: Mapping[str, Any], place: str) -> list[dict[str, str]]:
+    """The whole conversation among these `filled` fields, with OpenAI's roles. There may be none."""
+    name = next((name for name in (*_CONVERSATIONS, "prompt") if name in fields), "")
+    turns = fields.get(name)
+    if isinstance(turns, str) and _SAVED_LIST.match(turns):
+        turns = _saved_list(name, turns, place)
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        return []
+    systems = [{"role": "system", "content": fields[one]} for one in _SYSTEM_FIELDS if one in fields]
+    messages = (_role_and_content(turn) for turn in (*systems, *turns))
+    return [
+        {"role": _ROLES.get(role, role), "content": text_of_content(content, place)}
+        for role, content in messages
+    ]
+
+
+def filled(record: Mapping[str, Any]) -> dict[str, Any]:
     """Without the fields that are empty, as Parquet and tables have them in rows that lack one."""
     return {
         column_name(name): value
@@ -80,13 +97,11 @@ def _first_turn(name: str, value: Any, place: str) -> tuple[list[str], str]:
     for turn in value if isinstance(value, list) else ():
         if isinstance(turn, str) and not texts:
             return systems, turn
-        fields = _filled(turn) if isinstance(turn, dict) else {}
-        role = str(fields.get("role") or fields.get("from") or "").strip().lower()
-        content = next((fields[key] for key in ("content", "value", "text", "parts") if key in fields), "")
+        role, content = _role_and_content(turn)
         if role in _SYSTEM_ROLES:
-            systems.append(_text_of(content, place))
+            systems.append(text_of_content(content, place))
         elif role in _USER_ROLES:
-            texts.append(_text_of(content, place))
+            texts.append(text_of_content(content, place))
         elif texts:
             break
         elif role not in _ANSWERING_ROLES:
@@ -94,6 +109,12 @@ def _first_turn(name: str, value: Any, place: str) -> tuple[list[str], str]:
                 f"{place}: a message's role should be system, user or assistant, but is {role!r:.40}."
             )
     return systems, "\n\n".join(filter(None, texts))
+
+
+def _role_and_content(turn: Any) -> tuple[str, Any]:
+    fields = filled(turn) if isinstance(turn, dict) else {}
+    role = str(fields.get("role") or fields.get("from") or "").strip().lower()
+    return role, next((fields[key] for key in ("content", "value", "text", "parts") if key in fields), "")
 
 
 def _saved_list(name: str, cell: str, place: str) -> Any:
@@ -106,7 +127,7 @@ def _saved_list(name: str, cell: str, place: str) -> Any:
     raise InputError(f"{place}: {name} looks like a list of turns, but is not valid JSON.")
 
 
-def _text_of(content: Any, place: str) -> str:
+def text_of_content(content: Any, place: str) -> str:
     texts = []
     for part in content if isinstance(content, list) else [content]:
         text = part.get("text") if isinstance(part, dict) else part

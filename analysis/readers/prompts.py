@@ -23,7 +23,7 @@ def read_prompts(path: str | Path, notes: list[str] | None = None) -> list[str]:
     """
     path, notes = Path(path).expanduser(), [] if notes is None else notes
     prompts, unread = [], set[str]()
-    for place, record in _records(path, notes):
+    for place, record in records_in(path, notes):
         prompt, others = prompt_of(record, place)
         prompts.append(prompt)
         unread |= others
@@ -37,7 +37,7 @@ def read_prompts(path: str | Path, notes: list[str] | None = None) -> list[str]:
     return prompts
 
 
-def _records(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
+def records_in(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
     """Each with its place, for a message."""
     content, suffix = read_bytes(path), path.suffix.lower()
     if suffix == ".parquet" or content[:4] == content[-4:] == _PARQUET:

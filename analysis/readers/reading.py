@@ -3,16 +3,22 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from ...sim.methods.base import MAX_GAMMA
 from ...sim.support.errors import InputError
+from ...sim.support.files import parse_stored
 from ...sim.support.validated import require_whole
 from . import benchmarks
+from .answers.summary import AnswerAcceptance
 from .block_hashes import RETENTION_SECONDS
+from .clients import aiperf, guidellm
+from .folders import UnknownFormatError, is_results_folder, read_each
 from .model_configs import ModelSize, is_config, model_size, read_config
 from .request_logs import RequestTrace, trace_format, trace_of
 from .servers import responses, sglang
@@ -24,22 +30,28 @@ from .text import read_text
 
 FORMATS = (
     "the log or Prometheus text of vLLM, SGLang or llama.cpp; the result JSON or output of vLLM's or "
-    "SGLang's benchmark; an SGLang or llama.cpp response; a table of benchmark runs; or an Azure, BurstGPT, "
-    "Mooncake or Vidur trace"
+    "SGLang's benchmark; the JSON report of GuideLLM or AIPerf; an SGLang or llama.cpp response; a table of "
+    "benchmark runs; the result of `specbranch acceptance`; or an Azure, BurstGPT, Mooncake or Vidur trace"
 )
+Found = Statistics | RequestTrace | ModelSize | AnswerAcceptance
 _SHOWN_OF_RUNS = ("engine", "quantization", "kv_dtype", "ep", "prefix_hit_rate")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # A comment does not belong there, but a message about JSON says so best.
 _JSON_START = re.compile(r'\s*(?:(?://|#|/\*).*\n\s*)?(\[\s*)?\{\s*"')
 
 
-def read(path: str | Path, gamma: int | None = None) -> Statistics | RequestTrace | ModelSize:
-    """A server's statistics, a request trace or a model's size. `gamma` serves a file that lacks its γ."""
+def read(path: str | Path, gamma: int | None = None) -> Found:
+    """A server's statistics, a request trace, a model's size, or the acceptance on logged answers.
+
+    A folder of results gives the statistics of all its files. `gamma` serves a file that lacks its γ.
+    """
     if gamma is not None:
         require_whole("gamma", gamma, 1, MAX_GAMMA)
     path, notes = Path(path).expanduser(), list[str]()
     if os.path.isfile(path / "config.json"):  # noqa: PTH113 (Path's fails on a name that is too long)
         return model_size(read_config(path, notes), path, notes)
+    if is_results_folder(path):
+        return _together(read_each(path, partial(read, gamma=gamma), notes), notes)
     text = _COLOUR_CODE.sub("", read_text(path, notes)).replace("\N{NO-BREAK SPACE}", " ")
     found = _from_json(text, path, gamma) if _JSON_START.match(text) else None
     if found is None and (table := find_table(text, path, _is_header)):
@@ -51,16 +63,16 @@ def read(path: str | Path, gamma: int | None = None) -> Statistics | RequestTrac
     except InputError as error:
         raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
     if found is None:
-        raise InputError(
+        raise UnknownFormatError(
             f"{path} is in no format that specbranch reads. Give {FORMATS}. "
             "A model's config.json is read too."
         )
     return found.model_copy(update={"notes": notes + found.notes})
 
 
-def summary_of(found: Statistics | RequestTrace | ModelSize) -> list[str]:
+def summary_of(found: Found) -> list[str]:
     """What a file holds, in a few sentences."""
-    if isinstance(found, ModelSize):
+    if isinstance(found, ModelSize | AnswerAcceptance):
         return found.summary()
     if isinstance(found, RequestTrace):
         return [
@@ -118,7 +130,7 @@ def _from_table(table: Table) -> Statistics | RequestTrace:
     return Statistics.of("benchmark table", runs=runs, notes=table.notes)
 
 
-def _from_json(text: str, path: Path, gamma: int | None) -> Statistics | RequestTrace | ModelSize | None:
+def _from_json(text: str, path: Path, gamma: int | None) -> Found | None:
     records, names = [], dict[str, str]()
     for place, record in json_records(text, path):
         if not isinstance(record, dict):
@@ -126,6 +138,10 @@ def _from_json(text: str, path: Path, gamma: int | None) -> Statistics | Request
         names |= {key: column_name(key) for key in record.keys() - names.keys()}
         records.append((place, {names[key]: value for key, value in record.items()}))
     header = list(records[0][1])
+    if records[0][1].get("kind") == "acceptance":
+        return parse_stored(AnswerAcceptance, records[0][1], path, "result of `specbranch acceptance`")
+    if client := next((one for one in (guidellm, aiperf) if one.is_report(header)), None):
+        return _from_client(client, [record for _, record in records], path, gamma)
     if benchmarks.is_result(header):
         return _from_results("result JSON", records, path, gamma)
     if responses.is_response(names.values()):
@@ -138,6 +154,62 @@ def _from_json(text: str, path: Path, gamma: int | None) -> Statistics | Request
     header = sorted(set(names.values()))
     rows = [["" if one.get(name) is None else str(one[name]) for name in header] for _, one in records]
     return _from_table(Table(path, header, rows, [int(place.split()[1]) for place, _ in records]))
+
+
+def _from_client(
+    client: ModuleType, reports: list[dict[str, Any]], path: Path, gamma: int | None
+) -> Statistics:
+    try:
+        results = [result for report in reports for result in client.results(report)]
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        causes = {KeyError: f"it has no {error}", TypeError: "it has text or nothing where a number belongs"}
+        cause = causes.get(type(error), str(error))
+        raise InputError(f"{path} cannot be read as a report of {client.NAME}: {cause}.") from None
+    if not results or not all(one["completed"] for one in results):
+        raise InputError(
+            f"{path} has a benchmark in which no request succeeded, or none at all. Run it again."
+        )
+    # A client sees no speculation, so to say nothing here would pass such a run off as one without.
+    untold = [one for one in results if {"k", "method", "spec_decode_num_drafts"}.isdisjoint(one)]
+    for one in untold:
+        one["k"] = gamma or 0
+    taken = f"γ = {gamma}" if gamma else f"none. {client.HOW_TO_TELL}".rstrip(".")
+    note = f"{client.NAME} does not record the server's speculation, which is taken to be {taken}."
+    found = _from_results(
+        "report", [(f"benchmark {n}", one) for n, one in enumerate(results, 1)], path, gamma
+    )
+    return found.model_copy(
+        update={"format": f"{client.NAME} report", "notes": found.notes + [note] * bool(untold)}
+    )
+
+
+def _together(files: dict[Path, Found], notes: list[str]) -> Statistics:
+    statistics = {path: one for path, one in files.items() if isinstance(one, Statistics)}
+    notes += [
+        f"{path.name} is not in these figures. Import it alone to see it."
+        for path in files
+        if path not in statistics
+    ]
+    notes += [note for path, one in statistics.items() for note in notes_on(path, one)]
+    logs = [one for one in statistics.values() if not one.runs]
+    values = {name: {getattr(one.server, name) for one in logs} - {None} for name in ServerSetup.model_fields}
+    return Statistics.of(
+        f"folder of {len(statistics)} file{'s' * (len(statistics) != 1)}",
+        [observed for one in logs for observed in one.acceptance],
+        [run for one in statistics.values() for run in one.runs],
+        ServerSetup(**{name: found.pop() for name, found in values.items() if len(found) == 1}),
+        notes,
+        any(one.speculates for one in logs),
+    )
+
+
+def notes_on(path: Path, found: Found) -> list[str]:
+    """For a file among others, so that each note names it."""
+    return [
+        note if note.startswith(path.name) else f"{path.name}: {note}"
+        for note in found.notes
+        if "headline" not in note
+    ]
 
 
 def _from_printed(text: str, path: Path, gamma: int | None) -> Statistics:

@@ -11,15 +11,19 @@ from ...sim.costs.models.architecture import CacheType
 from ...sim.methods.base import MAX_GAMMA, MAX_LANES, geometric_sum
 from ...sim.methods.table import BUILT_IN, METHODS
 from ...sim.serving.deployment import OnMiss
+from ...sim.serving.draft_lengths import DraftLengths
 from ...sim.serving.position_acceptance import Rates
 from ...sim.serving.traffic import MAX_REQUESTS
 from ...sim.support.errors import InputError
+from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
 
 _ROUNDING = 0.011
 SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its nearest kin
 _SSD_AS = "hedged"
 _ENGINES = {"trt": "trtllm", "tensorrtllm": "trtllm", "trtllm": "trtllm", "vllm": "vllm", "sglang": "sglang"}
+OWN_ENGINE = _ENGINES["specbranch"] = "specbranch"
+SYNTHETIC = "synthetic"  # the dataset of a run on random text
 _PRECISIONS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16") | {
     "fp8e4m3": "fp8",
     "fp8e5m2": "fp8",
@@ -73,6 +77,7 @@ class BenchmarkRun(ServerSetup):
     """A row of a benchmark table. One that is yet to be forecast has no results."""
 
     k: int = Field(default=0, ge=0, le=MAX_GAMMA)
+    gamma_by_batch: DraftLengths | None = None  # k is then its longest
     alpha: float | None = Field(default=None, ge=0, le=1)
     dataset: str | None = None
     max_concurrency: int | None = Field(default=None, ge=1, le=MAX_REQUESTS)
@@ -104,6 +109,10 @@ class BenchmarkRun(ServerSetup):
         takes_any_k = self.method in METHODS and BUILT_IN[self.method].replays_passes
         if self.method and not takes_any_k and (self.method in ("none", "ar")) != (self.k == 0):
             raise ValueError(f"the method {self.method} cannot have k = {self.k}")
+        if self.gamma_by_batch and self.k != self.gamma_by_batch.longest:
+            raise ValueError(f"k should be the longest of gamma_by_batch, {self.gamma_by_batch.longest}")
+        if self.gamma_by_batch:
+            self.gamma_by_batch.require_suited(BUILT_IN[self.our_method], self.k)
         if self.position_rates and len(self.position_rates) != self.k:
             raise ValueError(f"k is {self.k}, but there are {len(self.position_rates)} per-position rates")
         if any(later > earlier + _ROUNDING for earlier, later in pairwise(self.position_rates)):
@@ -139,7 +148,8 @@ class BenchmarkRun(ServerSetup):
             return None
         length = 1 + sum(self.position_rates) if self.position_rates else self.acceptance_length or 1.0
         rounds = (self.total_output_tokens or self.output_tokens or 1) / length
-        return Observed.of(self.k, length, rounds, self.position_rates, self.draft)
+        found = Observed.of(self.k, length, rounds, self.position_rates, self.draft)
+        return found.in_every_draft(self.gamma_by_batch) if self.gamma_by_batch else found
 
 
 class Observed(Record):
@@ -159,7 +169,7 @@ class Observed(Record):
     ) -> Self:
         if not 1 <= gamma <= MAX_GAMMA or not 1 <= tokens_per_round <= gamma + 1 + _ROUNDING:
             raise InputError(
-                f"{tokens_per_round:.3g} tokens a round cannot come from γ = {gamma}. "
+                f"{rounded(tokens_per_round)} tokens a round cannot come from γ = {gamma}. "
                 f"A round gives 1 to γ + 1, and γ is at most {MAX_GAMMA}."
             )
         from scipy.optimize import brentq  # slow to import
@@ -175,6 +185,11 @@ class Observed(Record):
             position_rates=tuple(rates),
             rounds=rounds,
         )
+
+    def in_every_draft(self, lengths: DraftLengths) -> "Observed | None":
+        """Where the length varied, later positions were not always drafted, and would read as rejected."""
+        rates = self.position_rates[: min(gamma for _, _, gamma in lengths.root if gamma)]
+        return Observed.of(len(rates), 1 + sum(rates), self.rounds, rates, self.draft) if rates else None
 
     @property
     def rates(self) -> Rates:

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from ...sim.support.errors import InputError
 from ...sim.support.files import read_bytes
+from .folders import UnknownFormatError
 
 _FENCED = re.compile(r"(\s*)```[\w-]* *(\n.*\n)```\s*", re.DOTALL)  # as copied from a chat or a README
 
@@ -24,7 +24,7 @@ def text_of(content: bytes, path: Path, notes: list[str] | None = None) -> str:
     decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     if "\0" in text or (text and decoded.contains_replacement_characters):
-        raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
+        raise UnknownFormatError(f"{path} is not a text file. Save it as UTF-8 text.")
     if notes is not None and not encoding.startswith("utf"):
         notes.append(
             f"{path.name} is not in Unicode, and was read as {encoding}. If that is wrong, save it as UTF-8."

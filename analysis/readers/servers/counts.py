@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from math import ceil
 
+from ....sim.serving.draft_lengths import DraftLengths
 from ....sim.support.errors import InputError
+from ..statistics import Observed
 
 NUMBER = r"\d+(?:\.\d+)?"
 # A number that goes on with a comma has been rewritten for another locale, and is not read in part.
@@ -31,6 +33,14 @@ def gamma_of_counts(drafted: float, rounds: float) -> int | None:
     """None if the drafts differ in length, so that their mean does not tell the limit."""
     mean = drafted / rounds
     return ceil(mean - 1e-9) if mean and ceil(mean - 1e-9) - mean < _CUT_SHORT else None
+
+
+def under_lengths(observed: list[Observed], table: str | None, notes: list[str]) -> list[Observed]:
+    """`table` is the server's draft lengths by batch size, if it has any."""
+    if not (table and observed):
+        return observed
+    notes.append("The draft length varied with the batch, so only the positions that every draft had count.")
+    return list(filter(None, (one.in_every_draft(DraftLengths.checked(table)) for one in observed)))
 
 
 def figure(label: str, line: str) -> float | None:

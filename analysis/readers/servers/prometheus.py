@@ -10,9 +10,9 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from ....sim.support.errors import InputError
-from ..statistics import Observed, Statistics
+from ..statistics import OWN_ENGINE, Observed, Statistics
 from . import sglang
-from .counts import gamma_of_counts, required
+from .counts import gamma_of_counts, required, under_lengths
 from .settings import precision_notes, setup_of
 
 _SERVERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
@@ -50,7 +50,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     if server is None:
         return Statistics.of("Prometheus text", server=setup_of(cache), notes=notes) if cache else None
     settings["prefix_hit_rate"] = cache.get("prefix_hit_rate")
-    settings["engine"] = None if server == "llama.cpp" else server
+    settings.setdefault("engine", None if server == "llama.cpp" else server)
     setup, notes = setup_of(settings), notes + precision_notes(settings)
     names = metrics.keys() - {"cache_config_info"}
     observed = _gauged(metrics, gamma) if "accept_length" in names else _counted(metrics, gamma, server)
@@ -59,6 +59,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
             f"its {unread[0]} shows speculation, but the metrics that give the tokens per round are missing. "
             "Give the whole of /metrics"
         )
+    observed = under_lengths(observed, settings.get("lengths"), notes)
     # vLLM has these metrics only with speculation on. The others always have them.
     is_on = server == "vLLM" and bool(names)
     return Statistics.of("Prometheus text", observed, server=setup, notes=notes, speculates=is_on)
@@ -93,6 +94,8 @@ def _settings(metrics: _Metrics) -> dict[str, Any]:
     for labels in (dict(pairs) for series in metrics.values() for pairs in series):
         if (model := labels.get("model_name")) and settings.setdefault("target", model) != model:
             raise InputError("it holds the metrics of several models. Keep those of one")
+        if labels.get("server") == OWN_ENGINE:
+            settings |= {"engine": OWN_ENGINE, "lengths": labels.get("gamma_by_batch")}
         if "cache_dtype" in labels:
             settings["kv_dtype"] = labels["cache_dtype"]
         if labels.get("kv_cache_size_tokens", "").isdecimal():

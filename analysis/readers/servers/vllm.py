@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..statistics import Observed, Statistics
-from .counts import NUMBER, figure, figures, last_before_each_restart, required
+from .counts import NUMBER, figure, figures, last_before_each_restart, required, under_lengths
 from .settings import logged_settings, precision_notes, setup_of
 
 _ARGUMENT = r"'speculative_config': \{[^}\n]*?"
@@ -22,6 +22,7 @@ _SETTINGS = {
     "method": (r"SpeculativeConfig\(method='([^']+)'", _ARGUMENT + r"'method': '([^']+)'"),
     "draft": (r"SpeculativeConfig\([^)\n]*?model='([^']+)'", _ARGUMENT + r"'model': '([^']+)'"),
     "gamma": (r"num_spec_tokens=(\d+)", r"num_speculative_tokens(?:': |=)(\d+)"),
+    "lengths": (r"num_speculative_tokens_per_batch_size(?:': |=)(\[(?:[\[(][\d, ]+[\])],? ?)+\])",),
     "kv_cache_tokens": (r"GPU KV cache size: (\d[\d,]*) tokens",),
     "async_sched": (r"Async(?:hronous)? scheduling is (enabled|disabled)",),
     "max_num_seqs": (r"'max_num_seqs': (\d+)",),
@@ -78,6 +79,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         length, drafted, emitted = cumulative[at]
         if length and drafted:
             observed.append(Observed.of(length, emitted * length / drafted, drafted / length, (), draft))
+    observed = under_lengths(observed, settings.get("lengths"), notes)
     if unread:
         notes.append(f"{unread} lines of speculation metrics are cut short or altered, and are left out.")
     if "kv_cache_tokens" in settings:

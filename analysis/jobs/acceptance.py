@@ -1,0 +1,104 @@
+"""`acceptance`: how much a drafter would have got right of the answers that a server has already given."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from ...sim.acceptance.logged import GAMMAS, Exchange, Proposals, of_look_up, of_matches, tally
+from ...sim.support.errors import InputError
+from ...sim.support.files import load, save
+from ...sim.support.progress import Progress, silent
+from ...sim.support.validated import require_seed, require_whole
+from ..readers.answers.logs import read_exchanges
+from ..readers.answers.summary import AnswerAcceptance, DraftAcceptance
+from ..readers.evidence import LOOK_UP
+from ..readers.statistics import OWN_ENGINE, engine_named
+from ..replicas.catalogs import full_name
+
+DEFAULT_LIMIT = 500
+_FEW = 30  # answers
+
+
+def acceptance(
+    log: str | Path,
+    target: str | Path,
+    draft: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    tokenizer: str | Path | None = None,
+    engine: str = OWN_ENGINE,
+    limit: int = DEFAULT_LIMIT,
+    raw: bool = False,
+    device: str = "cpu",
+    dtype: str | None = None,
+    seed: int = 0,
+    trust_remote_code: bool = False,
+    progress: Progress = silent,
+) -> AnswerAcceptance:
+    """That of n-gram look-up, and of `draft`, on up to `limit` of the log's answers, drawn at random.
+
+    Of the `target` only the tokenizer is read, or that of `tokenizer` in its place. Look-up follows the rule
+    of the `engine`. `raw` skips the chat template. `predict` and `plan` import the file `out`.
+    """
+    require_whole("limit", limit, 1, 1_000_000)
+    require_seed(seed)
+    if (rule := engine_named(engine)) not in (OWN_ENGINE, "vllm"):
+        raise InputError(f"Look-up can follow the rule of {OWN_ENGINE} or of vllm, and not of {engine!r}.")
+    out, notes = None if out is None else _free(Path(out).expanduser()), list[str]()
+    exchanges = _sample(read_exchanges(Path(log).expanduser(), notes), limit, seed, notes)
+    target, draft = full_name(str(target), notes), None if draft is None else full_name(str(draft), notes)
+    from ...engine.measure.logged_answers import draft_reader, tokenizer_of, tokens_of  # which load torch
+
+    splitter = tokenizer_of(tokenizer or target, draft, trust_remote_code)
+    texts = [tokens_of(one, splitter, raw) for one in exchanges]
+    drafts = [_tallied("ngram", LOOK_UP, [of_look_up(*text, rule == "vllm") for text in texts])]
+    if draft:
+        with draft_reader(draft, device, dtype, trust_remote_code) as reader:
+            matches = list[list[bool]]()
+            for text in texts:
+                progress("Reading the answers", len(matches), len(texts))
+                matches.append(reader(*text))
+            progress("Reading the answers", len(texts), len(texts))
+        if cut := sum(len(read) < len(answer) for read, (_, answer) in zip(matches, texts, strict=True)):
+            notes.append(f"{cut:,} requests are longer than the draft's context, and count only up to there.")
+        drafts.insert(0, _tallied("model", draft, list(map(of_matches, matches))))
+    if len(texts) < _FEW:
+        notes.append(f"Acceptance differs much from answer to answer, and these are only {len(texts)}.")
+    found = AnswerAcceptance(
+        target=target,
+        engine=rule,
+        requests=len(texts),
+        mean_input_tokens=fmean(len(prompt) for prompt, _ in texts),
+        mean_output_tokens=fmean(len(answer) for _, answer in texts),
+        drafts=drafts,
+        notes=notes,
+    )
+    if out:
+        save(found, out)
+    return found
+
+
+def _free(out: Path) -> Path:
+    """Only an earlier result may be replaced."""
+    try:
+        if out.exists():
+            load(AnswerAcceptance, out, "result")
+    except (InputError, OSError):
+        raise InputError(f"{out} holds something else, or cannot be written. Choose another --out.") from None
+    return out
+
+
+def _sample(exchanges: Sequence[Exchange], limit: int, seed: int, notes: list[str]) -> Sequence[Exchange]:
+    if len(exchanges) <= limit:
+        return exchanges
+    notes.append(f"{limit:,} of the {len(exchanges):,} answers were drawn at random. --limit takes more.")
+    return [exchanges[at] for at in np.random.default_rng(seed).choice(len(exchanges), limit, replace=False)]
+
+
+def _tallied(drafter: Literal["model", "ngram"], draft: str, answers: Sequence[Proposals]) -> DraftAcceptance:
+    if all(len(one) < 2 for one in answers):
+        raise InputError(f"No answer has a second token that {draft} could draft. Use longer answers.")
+    return DraftAcceptance(drafter=drafter, draft=draft, by_gamma=[tally(answers, gamma) for gamma in GAMMAS])

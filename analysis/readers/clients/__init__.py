@@ -1,0 +1,4 @@
+"""Load clients' results, each turned into the fields of a result of `vllm bench serve`.
+
+- `guidellm`, `aiperf`: their JSON reports
+"""

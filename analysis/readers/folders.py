@@ -1,0 +1,50 @@
+"""A folder of results, which also holds whatever else its benchmarks left there."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from ...sim.support.errors import InputError
+
+MAX_FILES = 2000
+_Found = TypeVar("_Found")
+
+
+class UnknownFormatError(InputError):
+    """The file is none that `import` reads, as opposed to one of those that is damaged."""
+
+
+def is_results_folder(path: Path) -> bool:
+    """One with a config.json is a model. `Path`'s own tests fail on a name that is too long."""
+    return os.path.isdir(path) and not os.path.isfile(path / "config.json")  # noqa: PTH112, PTH113
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, but for hidden ones."""
+    found = []
+    for path in folder.rglob("*"):
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
+            found.append(path)
+        if len(found) > MAX_FILES:
+            raise InputError(f"{folder} has over {MAX_FILES:,} files. Give the folder of the results alone.")
+    return sorted(found)
+
+
+def read_each(folder: Path, read: Callable[[Path], _Found], notes: list[str]) -> dict[Path, _Found]:
+    """Those files that can be read. `notes` names the others."""
+    found, unknown, problems = {}, [], []
+    for path in files_in(folder):
+        try:
+            found[path] = read(path)
+        except UnknownFormatError:
+            unknown.append(path.name)
+        except InputError as error:
+            problems.append(str(error))
+    if not found:
+        raise InputError(problems[0] if problems else f"{folder} has no file that specbranch reads.")
+    notes += [f"A file was left out. {problem}" for problem in problems]
+    if names := sorted(set(unknown)):
+        more = f" and {len(names) - 3} more" * (len(names) > 3)
+        notes.append(f"These files of {folder.name} hold no results: {', '.join(names[:3])}{more}.")
+    return found
