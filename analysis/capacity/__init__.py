@@ -2,6 +2,10 @@
 
 - `forecasting`, `planning`: the commands
 - `question`, `load`, `drafts`, `options`: what is asked, its traffic, and the drafts and deployments to try
+- `scenarios`: saved questions, with their files
+- `problem`: all of those for one question
+- `by_load`, `day`: a draft length for each batch size; replicas by the hour
 - `estimating`, `search`: one run's results, with their interval; the fewest replicas
-- `answer`, `reporting`: the plan, and its tables and figures
+- `choice`, `answer`: one deployment; the plan
+- `reporting`, `day_reporting`: their tables and figures
 """

@@ -1,157 +1,24 @@
 """What `plan` answers. Every figure in it is simulated."""
 
-from typing import Any, Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
-from ...sim.acceptance.recorded import UNLIMITED
-from ...sim.costs.constants import ENGINE_NAMES
-from ...sim.costs.placement import Drafter
-from ...sim.serving import Objective, ServingMetrics
-from ...sim.serving.deployment import OnMiss
+from ...sim.serving import Objective
+from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
-from ..replicas import own_engine, vllm
-from ..replicas.intervals import time_factors
-from ..replicas.pricing import CostSource
-from ..replicas.replica import draft_label
-from .load import Load
+from .by_load import ByLoad
+from .choice import ASSUMED, Choice
+from .day import Day
 from .question import Question
-from .search import Trial
 
-LATENCY_NAMES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "end-to-end latency"}
-_ASSUMED = "acceptance is "
+LATENCY_NAMES = {"ttft": "time to first token", "tpot": "time per token", "e2e": "end-to-end latency"}
 COST_SOURCES = {
     "roofline": "public runs of other set-ups",
     "calibration": "your runs",
     "scaled": "public runs, scaled to a set-up that you ran",
     "profile": "a profile",
 }
-
-
-class Choice(Record):
-    """One deployment, and how it serves the load."""
-
-    method: str
-    draft: str | None
-    drafter: Drafter | None
-    gamma: int | None
-    settings: str
-    placement: Literal["shared", "own"] | None
-    gpu: str
-    tp: int
-    draft_gpus: int  # of one replica, as `tp` is
-    replicas: int
-    gpus: int
-    price_per_hour: float
-    meets_objective: bool
-    margin: float  # the share of the tightest limit that is left unused
-    latencies_ms: dict[str, float]  # at the objective's percentile
-    metrics: ServingMetrics
-    weight_gib: float | None  # of one replica, as the cache is
-    kv_cache_tokens: int
-    max_batch: int
-    max_step_tokens: int
-    async_scheduling: bool
-    on_miss: OnMiss | None  # of a parallel method
-    ep: int
-    runs_in: str  # "vLLM", "SGLang", "TensorRT-LLM" or "specbranch"
-    speculative_config: dict[str, Any] | None
-    command: str | None  # that starts one replica
-    cost_source: CostSource
-    acceptance_source: str | None
-    mean_tpot_ms_low: float  # a 90% interval
-    mean_tpot_ms_high: float
-    extrapolations: list[str]
-    validated: bool  # measured costs cover it, and a real server has checked the simulator for its method
-    serve_command: str | None = None  # where it runs only in our engine, and that can serve it
-
-    @classmethod
-    def of(cls, trial: Trial, load: Load, question: Question) -> Self:
-        option, replica, metrics = trial.option, trial.option.replica, trial.service.metrics
-        settings, draft = replica.settings, option.draft
-        config = command = None
-        if option.in_vllm and option.parts.engine == "vllm":
-            config = draft and vllm.speculative_config(draft.drafter, draft.name, settings.gamma)
-            # vLLM will not start if its cache cannot hold the longest request that it is to accept.
-            longest = (
-                option.longest_request if option.longest_request < min(load.longest, UNLIMITED) else None
-            )
-            if longest and load.longest == UNLIMITED:  # the model's own limit is not known
-                longest = min(longest, load.longest_request)
-            command = vllm.command(
-                option.parts, replica, question.memory_utilization, longest, config, bool(load.lengths.cached)
-            )
-        scale = trial.replicas / trial.service.deployment.replicas
-        rates = {
-            name: getattr(metrics, name) * scale
-            for name in ("output_throughput", "request_throughput", "goodput")
-        }
-        beyond = option.priced.reach.exceeded_in(metrics, load.mean_context, settings.gamma or 0)
-        extrapolations = [*option.priced.extrapolations, *beyond]
-        if draft and draft.accepted.is_typical:
-            extrapolations.append(f"{_ASSUMED}{draft.accepted.source}")
-        doubt = draft.accepted.doubt(settings.gamma or 0) if draft else (1.0, 1.0)
-        low, high = time_factors(option.priced.basis, doubt)
-        return cls(
-            method=settings.method,
-            draft=draft and draft.name,
-            drafter=draft and draft.drafter,
-            gamma=settings.gamma,
-            settings=settings.describe(),
-            placement=("own" if replica.draft_gpus else "shared") if draft else None,
-            gpu=option.gpu,
-            tp=replica.target_gpus,
-            draft_gpus=replica.draft_gpus,
-            replicas=trial.replicas,
-            gpus=trial.replicas * replica.gpus,
-            price_per_hour=round(trial.price, 9),
-            meets_objective=trial.meets,
-            margin=1 - trial.strain,
-            latencies_ms=trial.latencies_ms,
-            metrics=metrics.model_copy(update=rates),
-            weight_gib=option.priced.cache.weight_gib,
-            kv_cache_tokens=replica.kv_cache_tokens,
-            max_batch=replica.max_batch,
-            max_step_tokens=replica.max_step_tokens,
-            async_scheduling=replica.async_scheduling,
-            on_miss=replica.on_miss if settings.schedule.has_lanes else None,
-            ep=option.parts.ep,
-            runs_in=ENGINE_NAMES[option.parts.engine] if option.in_vllm else "specbranch",
-            speculative_config=config,
-            command=command,
-            cost_source=option.priced.source,
-            acceptance_source=draft and draft.accepted.source,
-            mean_tpot_ms_low=low * metrics.tpot_ms.mean,
-            mean_tpot_ms_high=high * metrics.tpot_ms.mean,
-            extrapolations=extrapolations,
-            validated=not extrapolations and (option.in_vllm or metrics.peak_batch == 1),
-            serve_command=None if option.in_vllm else own_engine.serve_command(option.parts, replica),
-        )
-
-    @property
-    def hardware(self) -> str:
-        own = f" + {self.draft_gpus} for the draft" if self.draft_gpus else ""
-        replicas = f"{self.replicas:,} replica{'s' * (self.replicas > 1)}"
-        return f"{self.gpus:,} × {self.gpu} ({replicas}, tp={self.tp}{own})"
-
-    @property
-    def decoding(self) -> str:
-        if self.method == "ar":
-            return "no speculation"
-        draft = f" with {draft_label(self.draft)}" if self.draft else ""
-        return f"{self.method}{draft}, {self.settings}{', redrafting' * (self.on_miss == 'redraft')}"
-
-    @property
-    def availability(self) -> str:
-        if self.runs_in != "specbranch":
-            return f"deployable in {self.runs_in}"
-        return "only in this engine" + "; not yet validated above batch 1 on a GPU" * (
-            self.metrics.peak_batch > 1
-        )
-
-    @property
-    def offer(self) -> str:
-        return f"{self.hardware} at ${self.price_per_hour:,.2f} an hour"
 
 
 class BreakEven(Record):
@@ -202,6 +69,8 @@ class Plan(Record):
     runners_up: list[Choice] = Field(default_factory=list)
     without_speculation: Choice | None = None
     best_in_vllm: Choice | None = None
+    by_load: ByLoad | None = None
+    day: Day | None = None
     break_even: BreakEven | None = None
     sensitivity: list[Change] = Field(default_factory=list)
     curves: list[CurvePoint] = Field(default_factory=list)
@@ -211,7 +80,7 @@ class Plan(Record):
 
 
 def describe_objective(objective: Objective) -> str:
-    limits = (f"{LATENCY_NAMES[name]} ≤ {limit:,g} ms" for name, limit in objective.limits.items())
+    limits = (f"{LATENCY_NAMES[name]} ≤ {rounded(limit, 6)} ms" for name, limit in objective.limits.items())
     return f"p{objective.percentile:g} {' and '.join(limits)}"
 
 
@@ -243,25 +112,39 @@ def verdict_of(
         sentences = [f"{advice}: {first.offer} meets the objective."]
     else:
         sentences = [
-            f"Speculate: {first.decoding}, meets the objective on {first.offer}, {_saving(first, plain)}."
+            f"Speculate: {first.decoding} meets the objective on {first.offer}, {_saving(first, plain)}."
         ]
-    spare = f", and still meets it with {headroom:.0%} more traffic" if headroom else ""
-    sentences += [f"It stays {first.margin:.0%} under the tightest limit{spare}.", _evidence(first)]
-    if any(one.startswith(_ASSUMED) for one in first.extrapolations):
-        sentences.append(
-            f"Its {first.metrics.tokens_per_round:.1f} tokens a round are only typical of such drafters."
-        )
+    sentences += _grounds(first, headroom, "It")
     if first.method == "ar" and sooner:
         gain = 1 - sooner.metrics.e2e_ms.mean / first.metrics.e2e_ms.mean
         sentences.append(
-            f"At the same price, {sooner.decoding}, has less to spare, but answers {gain:.0%} sooner "
+            f"At the same price, {sooner.decoding} has less to spare, but answers {gain:.0%} sooner "
             "on average."
         )
     if not in_vllm:
         sentences.append(f"It runs {best.availability}. In the serving engine, nothing meets the objective.")
     elif first != best:
-        sentences.append(f"{best.decoding}, would take {best.offer}, but it runs {best.availability}.")
+        sentences.append(
+            f"With {best.decoding} it would take {best.offer}, but that runs {best.availability}."
+        )
     return " ".join(sentences)
+
+
+def day_verdict(day: Day, headroom: float, untried: str | None) -> str:
+    choice = day.best.deployment
+    sentences = [f"Speculation was not evaluated: {untried}."] * bool(untried)
+    sentences += [day.sentence, *_grounds(choice, headroom, "In its busiest hour it")]
+    return " ".join(sentences + [f"It runs {choice.availability}."] * (not choice.deployable))
+
+
+def _grounds(choice: Choice, headroom: float, subject: str) -> list[str]:
+    spare = f", and still meets it with {headroom:.0%} more traffic" if headroom else ""
+    sentences = [f"{subject} stays {choice.margin:.0%} under the tightest limit{spare}.", _evidence(choice)]
+    if any(one.startswith(ASSUMED) for one in choice.extrapolations):
+        sentences.append(
+            f"Its {choice.metrics.tokens_per_round:.1f} tokens a round are only typical of such drafters."
+        )
+    return sentences
 
 
 def _saving(choice: Choice, plain: Choice | None) -> str:
@@ -269,15 +152,15 @@ def _saving(choice: Choice, plain: Choice | None) -> str:
         return "and nothing does without speculation"
     if plain.price_per_hour > choice.price_per_hour:
         return f"{1 - choice.price_per_hour / plain.price_per_hour:.0%} less than without speculation"
-    return "as ar does at that price with less to spare"
+    return "which is the price without speculation too, but leaves more to spare"
 
 
 def _evidence(choice: Choice) -> str:
     if choice.cost_source in ("roofline", "scaled"):
         return (
             f"This is an estimate from {COST_SOURCES[choice.cost_source]}, so benchmark it first: its mean "
-            f"TPOT of {choice.metrics.tpot_ms.mean:.3g} ms has a 90% interval of "
-            f"{choice.mean_tpot_ms_low:.3g} to {choice.mean_tpot_ms_high:.3g}."
+            f"time per token of {rounded(choice.metrics.tpot_ms.mean)} ms has a 90% interval of "
+            f"{rounded(choice.mean_tpot_ms_low)} to {rounded(choice.mean_tpot_ms_high)}."
         )
     beyond = ", and reaches beyond what was measured" if choice.extrapolations else ""
     return f"This is calibrated on {COST_SOURCES[choice.cost_source]}{beyond}."

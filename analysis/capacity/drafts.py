@@ -11,8 +11,9 @@ from ...sim.profiles.profile import PairProfile
 from ...sim.serving import PositionAcceptance
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, MTP, Evidence, same_model
+from ..readers.statistics import SYNTHETIC
 from ..replicas import catalogs
-from ..replicas.acceptance import Accepted, best_draft, known_acceptance, of_matched_rounds, published_for
+from ..replicas.acceptance import Accepted, best_draft, known_acceptance, of_answers, of_logs, published_for
 from ..replicas.calibration import Calibration
 from ..replicas.pricing import measured_draft
 from ..replicas.replica import DRAFTER_NAMES, drafter_of
@@ -20,6 +21,10 @@ from ..replicas.replica import DRAFTER_NAMES, drafter_of
 _HEADS: tuple[Drafter, ...] = ("eagle3", "dflash")
 # Embedding tables of one tokenizer are padded by less than this.
 _PADDING = 0.01
+_ON_RANDOM_TEXT = (
+    "The runs measured the acceptance on random text, and yours will differ. Import the result of "
+    "`specbranch acceptance`, or set --alpha."
+)
 
 
 class Draft(NamedTuple):
@@ -65,11 +70,7 @@ class DraftFinder(NamedTuple):
         if self.profile and set(wanted.drafters) - {"model"}:
             raise InputError("A pair's costs are those of its draft model. Leave out --drafter, or --pair.")
         given = [self.profile.setup.draft] if self.profile else list(wanted.drafts)
-        names = (
-            given
-            or [name for name in wanted.alphas if name != "*"]
-            or [one.draft for one in observed if one.draft]
-        )
+        names = given or [name for name in wanted.alphas if name != "*"] or self._in_files()
         names = [name if name in DRAFTER_NAMES else catalogs.full_name(name, self.notes) for name in names]
         if wanted.drafters:
             names = [name for name in names if given or self._drafter(name) in wanted.drafters]
@@ -88,6 +89,18 @@ class DraftFinder(NamedTuple):
         if len(names) > 1 and any(one.draft is None for one in observed):
             raise InputError("An imported file does not name its draft. Give that one draft with --draft.")
         return names
+
+    def _in_files(self) -> list[str]:
+        """A load client's run may name its draft, and leave the acceptance to a file that names none."""
+        evidence = self.evidence
+        runs = [run for run in evidence.runs if run.k and same_model(run.target, self.target)]
+        named = [one.draft for one in evidence.acceptance(self.target) if one.draft]
+        named += [run.draft for run in runs if run.draft]
+        # Logged answers always give look-up's acceptance, which must not hide the drafts that the target has.
+        answered = [one.draft for one in evidence.answered(self.target)]
+        if any(one.draft is None for one in evidence.acceptance(self.target)):
+            return named
+        return named + answered if named or answered != [LOOK_UP] else []
 
     def _own(self) -> list[str]:
         """What the target has, beside look-up."""
@@ -120,14 +133,15 @@ class DraftFinder(NamedTuple):
         alpha = next((alphas[key] for key in alphas if key != "*" and self._is(draft, key)), alphas.get("*"))
         if alpha is not None:
             return Accepted(PositionAcceptance.of_alpha(alpha), f"α = {alpha:g}, as given")
+        if answered := of_answers(self.evidence, self.target, draft):
+            return answered
         for calibration in self.calibrations:
             if (key := measured_draft(calibration, draft)) is not None:
+                if set(calibration.rates[key]) == {SYNTHETIC}:
+                    self.notes.append(_ON_RANDOM_TEXT)
                 return Accepted(calibration.acceptance(key, None), "fitted to the imported runs")
-        if observed := self.evidence.acceptance_of(self.target, draft):
-            rates = [one.rates for one in observed]
-            if drafter == LOOK_UP:
-                return of_matched_rounds(rates)
-            return Accepted(PositionAcceptance.of_rates(rates), "measured, in the imported files")
+        if logged := of_logs(self.evidence, self.target, draft, drafter):
+            return logged
         if self.profile and self.profile.workloads:
             alpha = trace_alpha(self.profile.workload().traces)
             return Accepted(PositionAcceptance.of_alpha(alpha), f"α = {alpha:.2f}, measured by the profile")

@@ -17,9 +17,9 @@ from ...sim.serving import PositionAcceptance, Service, Traffic
 from ...sim.serving.position_acceptance import Rates
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, Evidence
-from ..readers.statistics import SSD, BenchmarkRun, Observed
+from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun, Observed
 from ..replicas import vllm
-from ..replicas.acceptance import Accepted, known_acceptance, of_matched_rounds
+from ..replicas.acceptance import Accepted, known_acceptance, of_answers, of_logs
 from ..replicas.benchmarking import DATASET_SPREAD, Behaviour, Results, results_of, services_of, with_totals
 from ..replicas.calibration import Calibration, draft_key
 from ..replicas.catalogs import architecture_at_hand, find_gpu, gpu_name, load_architecture, load_gpus
@@ -40,6 +40,7 @@ from .load import ASSUMED_INPUT_TOKENS, ASSUMED_OUTPUT_TOKENS
 _EFFORT = 1500
 _TPS = (1, 2, 4, 8, 16)
 _FULLEST = 0.98  # of a GPU's memory, for a model that the usual share cannot hold
+_FULL = f"it fits only if the server may use {_FULLEST:.0%} of each GPU's memory"
 _LEAST_CACHE = 4096  # tokens, with fewer of which nobody would serve
 _INHERITED = ("async_sched", "max_num_seqs", "max_num_batched_tokens", "method", "draft_gpus")
 _SET_UP = ("tp", "engine", "quantization", "kv_dtype", "ep")
@@ -53,7 +54,14 @@ _LOAD: tuple[str, ...] = (
     "burstiness",
     "requests",
 )
-_LOAD += ("total_input_tokens", "total_output_tokens", "lanes", "on_miss", "verified_tokens")
+_LOAD += (
+    "total_input_tokens",
+    "total_output_tokens",
+    "lanes",
+    "on_miss",
+    "verified_tokens",
+    "gamma_by_batch",
+)
 _IF_GIVEN = (
     "dataset",
     "kv_cache_tokens",
@@ -74,6 +82,10 @@ class Estimate(NamedTuple):
     services: list[Service] | None = None
     accepted: Accepted | None = None
     speedup_factors: tuple[float, float] = (1.0, 1.0)  # as `time_factors`, for a time ÷ that without a draft
+
+    @property
+    def memory_utilization(self) -> float:
+        return _FULLEST if _FULL in self.extrapolations else DEFAULT_MEMORY_UTILIZATION
 
     @property
     def tokens_per_round(self) -> float | None:
@@ -145,7 +157,13 @@ class Estimator:
         if not (kv_cache_tokens := run.kv_cache_tokens or priced.cache.tokens):
             raise InputError(f"The weights do not fit on {run.tp or 1} of these GPUs.")
         replica, accepted = _replica(run), None
-        if calibration and key is not None and run.alpha is None:
+        if (
+            run.k
+            and run.alpha is None
+            and (answered := of_answers(self.evidence, replica.target, replica.draft))
+        ):
+            accepted = answered
+        elif calibration and key is not None and run.alpha is None:
             accepted = Accepted(calibration.acceptance(key, run.dataset), "fitted to the imported runs")
         elif run.k:
             accepted = self._accepted(run, replica, length)
@@ -162,6 +180,7 @@ class Estimator:
             lane_share=priced.cache.lane_share,
             platform=self.fit.platform(gpu, replica.engine) if gpu else None,
             settings=settings,
+            proposed_share=accepted and accepted.proposed_share,
         )
         services = services_of(vllm.with_batch_limits(run, gpu), behaviour, effort, self.seed, traffic)
         results = results_of(run, services)
@@ -201,8 +220,7 @@ class Estimator:
         priced = priced_at(run.tp or 1)
         if priced.cache.tokens < _LEAST_CACHE and not run.kv_cache_tokens:
             priced = priced_at(run.tp or 1, _FULLEST)
-            full = f"it fits only if the server may use {_FULLEST:.0%} of each GPU's memory"
-            priced = priced._replace(extrapolations=(*priced.extrapolations, full))
+            priced = priced._replace(extrapolations=(*priced.extrapolations, _FULL))
         return run, priced
 
     def _accepted(self, run: BenchmarkRun, replica: Replica, length: Callable[[], float | None]) -> Accepted:
@@ -214,11 +232,8 @@ class Estimator:
                 PositionAcceptance.of_rates([rates]) if is_serial else PositionAcceptance.of_alpha(run.alpha)
             )
             return Accepted(given, f"α = {run.alpha:g}, as given")
-        if observed := self.evidence.acceptance_of(run.target, replica.draft):
-            rates_seen = [one.rates for one in observed]
-            if replica.drafter == LOOK_UP:
-                return of_matched_rounds(rates_seen)
-            return Accepted(PositionAcceptance.of_rates(rates_seen), "measured, in the imported files")
+        if logged := of_logs(self.evidence, replica.target, replica.draft, replica.drafter):
+            return logged
         if tokens := length():
             rates = Observed.of(run.k, tokens, 1.0, (), None).rates
             return Accepted(PositionAcceptance.of_rates([rates]), f"{tokens:g} tokens a round, as given")
@@ -305,7 +320,7 @@ def _beyond(
     reasons += priced.reach.exceeded_by(batch, 0, mean_context(run), run.k)
     if not BUILT_IN[run.our_method].in_vllm:
         reasons.append(f"{run.our_method} is not yet validated above batch 1 on a GPU")
-    if not calibration and run.engine not in (None, *ENGINE_NAMES):
+    if not calibration and run.engine not in (None, OWN_ENGINE, *ENGINE_NAMES):
         reasons.append(f"no public run has the engine {run.engine}, so vLLM stands in")
     if (
         calibration

@@ -12,7 +12,7 @@ from ...sim.serving import Service, Traffic, TrafficShape
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.serving.traffic import MAX_SERVED_TOKENS
 from ...sim.support.errors import InputError
-from ..readers.request_logs import RequestTrace
+from ..readers.evidence import Evidence
 from ..readers.statistics import BenchmarkRun, ServerSetup
 from ..replicas.benchmarking import with_totals
 from .question import Question
@@ -138,6 +138,12 @@ class Load:
         traffic = replace(_traffic(self, 1.0, count, effort), max_concurrency=None)
         return Cell(1, replace(traffic, arrivals=np.zeros(count)), self._stride(effort))
 
+    def users(self, concurrency: int, count: int) -> Cell:
+        """About `count` requests for one replica, from so many users who never pause."""
+        traffic = _traffic(replace(self, factor=1.0), 1.0, self._count(count, 1), "quick")
+        traffic = replace(traffic, arrivals=np.zeros(len(traffic)), max_concurrency=concurrency)
+        return Cell(1, traffic, self._stride("quick"))
+
     def is_carried_by(self, service: Service) -> bool:
         """Whether the requests keep up with their arrivals, as far as this one run shows."""
         if self.is_drawn:
@@ -172,12 +178,13 @@ class Load:
 
 def load_of(
     question: Question,
-    trace: RequestTrace | None,
+    evidence: Evidence,
     runs: Sequence[BenchmarkRun],
     logs: Sequence[ServerSetup],
     context_limit: int,
 ) -> tuple[Load, list[str]]:
-    """The load, and notes on it. `runs` give the lengths if nothing else does."""
+    """The load, and notes on it. Logged answers, or else `runs`, give the lengths if nothing else does."""
+    trace, runs = evidence.trace, runs or evidence.runs
     hit_rate, notes = question.prefix_hit_rate, []
     has_prefixes = trace and trace.traffic.prefix_shares is not None
     logged = [one.prefix_hit_rate for one in (*logs, *runs) if one.prefix_hit_rate]
@@ -213,6 +220,8 @@ def load_of(
             totals = sum(getattr(run, f"total_{side}_tokens") for run in runs)
             mean = totals / sum(run.requests or 0 for run in runs) if runs else assumed
             origin = "as in the imported runs" if runs else "which is assumed"
+            if answered := evidence.logged_tokens(side):
+                mean, origin = answered, "as in the logged answers"
             notes.append(f"A request has {mean:.0f} {side} tokens on average, {origin}. Set --{side}-tokens.")
         lengths[f"{side}_tokens"] = mean
     if sum(lengths.values()) > context_limit:

@@ -11,6 +11,7 @@ from ...sim.costs.model_catalog import short_name
 from ...sim.costs.models.architecture import Architecture
 from ...sim.methods.base import Method
 from ...sim.methods.lookup import parse_methods
+from ...sim.methods.sps import Sps
 from ...sim.methods.table import ABLATIONS, BUILT_IN, METHODS
 from ...sim.profiles.store import load_pair
 from ...sim.serving import Deployment
@@ -20,14 +21,15 @@ from ...sim.support.errors import InputError
 from ...sim.support.validated import require_once
 from ..readers.evidence import LOOK_UP, Evidence, model_key, same_model
 from ..readers.statistics import ServerSetup
-from ..replicas import catalogs, vllm
+from ..replicas import catalogs, own_engine, vllm
 from ..replicas.acceptance import match_share, require_task
 from ..replicas.benchmarking import settings_for
 from ..replicas.calibration import Calibration
 from ..replicas.measured import Calibrations
-from ..replicas.pricing import Priced, by_calibration, by_profile, by_roofline, measured_draft
-from ..replicas.replica import Replica
+from ..replicas.pricing import Priced, by_calibration, by_guess, by_profile, by_roofline, measured_draft
+from ..replicas.replica import Launch, Replica
 from .drafts import Draft, DraftFinder, Wanted
+from .load import Load
 from .question import Question
 
 UNNAMED_GPU = "measured device"
@@ -45,10 +47,13 @@ class Option:
     replica: Deployment
     sure_cache_tokens: int
     parts: Replica
+    memory_gib: float | None  # of one GPU
 
     @cached_property
     def in_vllm(self) -> bool:
         """Or in the engine that was asked for."""
+        if self.parts.is_own:
+            return own_engine.serves(self.parts)
         takes_draft = self.draft is None or (self.draft.in_vllm and not self.replica.draft_gpus)
         return BUILT_IN[self.replica.settings.method].in_vllm and takes_draft
 
@@ -57,6 +62,27 @@ class Option:
         """vLLM keeps one block of its cache empty."""
         sure = self.replica.model_copy(update={"kv_cache_tokens": self.sure_cache_tokens})
         return sure.longest_request - BLOCK_TOKENS
+
+    def is_kin_of(self, other: "Option") -> bool:
+        """Whether they differ only in their settings."""
+        return self.priced is other.priced and self.replica.settings.method == other.replica.settings.method
+
+    def launch(self, load: Load, question: Question) -> Launch:
+        # A server will not start if its cache cannot hold the longest request that it is to accept.
+        longest = self.longest_request if self.longest_request < min(load.longest, UNLIMITED) else None
+        if longest and load.longest == UNLIMITED:  # the model's own limit is not known
+            longest = min(longest, load.longest_request)
+        is_counted = bool(self.draft and self.draft.drafter == LOOK_UP and self.draft.accepted.proposed_share)
+        caches = True if load.lengths.cached else None
+        return Launch(
+            self.parts,
+            self.replica,
+            question.memory_utilization,
+            self.memory_gib,
+            longest,
+            caches,
+            is_counted,
+        )
 
     def variants(self) -> Iterator[list["Option"]]:
         """Ways to change one setting other than γ. Each is a list of steps that go further and further."""
@@ -89,7 +115,7 @@ Family = list[Option]
 class SearchSpace:
     """A question's names, resolved to models, GPUs, acceptance and costs."""
 
-    def __init__(self, question: Question, evidence: Evidence) -> None:
+    def __init__(self, question: Question, evidence: Evidence, may_guess: bool = False) -> None:
         self.question, self.evidence, self.notes = question, evidence, list[str]()
         self.profile = None if question.pair is None else load_pair(question.pair).profile
         self.target = self._target()
@@ -112,6 +138,12 @@ class SearchSpace:
             for name, price in question.price.items()
         }
         self.gpus, self.measured_gpus = self._gpus()
+        self.is_guessed = UNNAMED_GPU in self.gpus and not (self.profile or self.runs)
+        if self.is_guessed and not may_guess:
+            raise InputError(
+                "Nothing has timed this machine. Import the runs that `specbranch suggest` writes with the "
+                "same options, or give --pair or --gpu."
+            )
         self.methods = self._methods()
         fits = [self._calibration(gpu, None) for gpu in self.measured_gpus if self.runs]
         finder = DraftFinder(
@@ -161,7 +193,9 @@ class SearchSpace:
             return []
         costs = priced.costs
         if draft and draft.drafter == LOOK_UP:
-            costs = costs._replace(verified_share=match_share(draft.acceptance))
+            costs = costs._replace(
+                verified_share=draft.accepted.proposed_share or match_share(draft.acceptance)
+            )
         power = shipped_fit().platform(spec).power if spec and priced.source != "profile" else None
         busy, idle = (spec.watts, spec.idle_watts) if spec else (0.0, 0.0)
         if self.profile and (footprint := self.profile.costs.target_footprint):
@@ -183,6 +217,7 @@ class SearchSpace:
             idle_watts=idle,
             power=power,
             cache_shape=priced.cache.shape,
+            lazy_draft=parts.is_own,
         )
         gammas = (
             sorted(set(question.gamma or (_BLOCK_GAMMAS if draft.drafter == "dflash" else _GAMMAS)))
@@ -198,11 +233,14 @@ class SearchSpace:
                 replica.model_copy(update={"settings": settings_for(method, gamma)}),
                 sure,
                 parts,
+                spec.memory_gib if spec else None,
             )
             for gamma in gammas
             if gamma < replica.max_step_tokens
         ]
-        return [option for option in options if option.in_vllm or not question.vllm_only]
+        # `ar` is what all else is compared with. Our own engine has no other to fall back on.
+        only_deployable = (question.vllm_only or parts.is_own) and method != "ar"
+        return [option for option in options if option.in_vllm or not only_deployable]
 
     def _parts(self) -> Replica:
         """What all the options share: as given, or else as on the user's server."""
@@ -214,6 +252,8 @@ class SearchSpace:
         return Replica.of(ServerSetup(target=self.target, **known), speculates=False)
 
     def _is_async(self, draft: Draft | None) -> bool:
+        if self.parts.is_own:
+            return False
         if draft and not vllm.runs_async(draft.drafter) and self.parts.engine == "vllm":
             return False
         if self.question.async_scheduling is not None:
@@ -230,7 +270,9 @@ class SearchSpace:
         if not any(given):
             used = ((one.max_num_seqs, one.max_num_batched_tokens) for one in (*self.runs, *self.logs))
             given = next(filter(any, used), given)
-        return vllm.batch_limits(None if gpu in self.measured_gpus else self.known_gpus[gpu], *given)
+        return vllm.batch_limits(
+            None if gpu in self.measured_gpus else self.known_gpus[gpu], *given, self.parts.is_own
+        )
 
     def _calibration(self, gpu: str, tp: int | None) -> Calibration:
         name = self.measured_gpus[gpu] or (gpu if gpu in self.known_gpus else None)
@@ -254,6 +296,8 @@ class SearchSpace:
             )
         if self.profile:
             return by_profile(self.profile, replica, spec, utilization)
+        if self.is_guessed:
+            return by_guess(replica)
         calibration = self._calibration(gpu, replica.tp)
         key = measured_draft(calibration, replica.draft) if replica.draft else None
         return by_calibration(calibration, replica, key, spec, utilization)
@@ -283,6 +327,8 @@ class SearchSpace:
                 raise InputError("Say with --measured-gpu which of the GPUs the measurements are from.")
             name = question.measured_gpu or next(iter(asked), None)
             measured = {catalogs.gpu_name(name, known) if name else UNNAMED_GPU: None}
+        if self.parts.is_own and not (asked or measured):
+            measured = {UNNAMED_GPU: None}
         searched = asked or list(measured or known)
         if set(searched) - set(known) and "*" not in self.prices:
             self.notes.append(
@@ -290,8 +336,13 @@ class SearchSpace:
             )
         return searched, measured
 
+    @property
+    def _is_own_cpu(self) -> bool:
+        return self.parts.is_own and self.gpus == [UNNAMED_GPU] and not self.profile
+
     def _methods(self) -> list[str]:
-        asked = self.question.method
+        # On a CPU a serial method has all the cores, so its runs say nothing of a method that splits them.
+        asked = self.question.method or (Sps.name,) * self._is_own_cpu
         named = [name.lower() for name in asked]
         # Before any look-up, which would run a file that a scenario names.
         if unknown := [name for name in named if name not in (*BUILT_IN, "all")]:
@@ -313,7 +364,11 @@ class SearchSpace:
         return list(dict.fromkeys(["ar", *methods]))
 
     def _tps(self, gpu: str) -> list[int]:
-        if self.profile and gpu in self.measured_gpus:
+        if self.parts.is_own and (
+            set(self.question.tp) - {1} or not own_engine.serves(self.parts._replace(tp=1))
+        ):
+            raise InputError("specbranch serves a target of 16 bits on one device. Choose another --engine.")
+        if self.parts.is_own or (self.profile and gpu in self.measured_gpus):
             return [1]
         if gpu in self.measured_gpus and not all(run.tp for run in self.runs):
             if len(set(self.question.tp)) > 1:
@@ -359,7 +414,7 @@ class SearchSpace:
         if not BUILT_IN[method].uses_draft:
             yield None, 0
             return
-        placements, spec = self.question.placement, self.known_gpus.get(gpu)
+        placements, spec = self.question.placement or ("shared",) * self._is_own_cpu, self.known_gpus.get(gpu)
         for draft in self.drafts:
             if self.profile and gpu in self.measured_gpus:
                 yield draft, self.profile.costs.devices - 1

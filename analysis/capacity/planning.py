@@ -3,33 +3,38 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
 from ...sim.costs.model_catalog import short_name
+from ...sim.support.numbers import rounded
 from ...sim.support.progress import Progress, silent
-from ..readers.evidence import LOOK_UP, Evidence
-from ..replicas import vllm
+from ..readers.evidence import LOOK_UP
 from .answer import (
     LATENCY_NAMES,
     BreakEven,
     Change,
-    Choice,
     CurvePoint,
     Plan,
     Shortfall,
+    day_verdict,
     describe_objective,
     verdict_of,
 )
-from .load import load_of
-from .options import Family, SearchSpace
+from .by_load import ByLoad, by_load, can_vary, with_best_lengths
+from .choice import Choice
+from .day import Day, DayPlanner, hours_of
+from .options import Option
+from .problem import Problem
 from .question import Question
-from .search import Search, Trial, side_by_side
+from .search import Trial, side_by_side
 
 _RUNNERS_UP = 5
 _ERROR = 0.1
 _NOTICEABLE = 0.95  # of a latency
+_DAY_FAMILIES = 2  # whose every γ is tried over the day
+_LEAST_SHOWN = 16  # requests in flight
 _ANY_NUMBER = 2**40  # of GPUs
 _CURVE_LOADS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 # Any load adds to what an idle server achieves, so the nearest objective is sought at these multiples of it.
@@ -40,35 +45,20 @@ def plan(
     scenario: str | Path | Question | None = None, *, progress: Progress = silent, **options: Any
 ) -> Plan:
     """`scenario` is a TOML file. `options` are the fields of `Question`, and replace the file's."""
-    if isinstance(scenario, Question):
-        options = dict(scenario) | options
-        scenario = None
     notes: list[str] = []
     answer = _Planner(Question.of(scenario, options, notes), progress).answer()
     return answer.model_copy(update={"notes": notes + answer.notes})
 
 
-class _Planner:
+def _kind(choice: Choice) -> tuple[object, ...]:
+    return choice.draft, choice.gpu, choice.tp, choice.draft_gpus
+
+
+class _Planner(Problem):
     def __init__(self, question: Question, progress: Progress) -> None:
-        self.question, self.progress = question, progress
-        evidence = Evidence.read(question.imports, question.log_gamma)
-        progress("Working out costs", 0, 1)
-        self.space = SearchSpace(question, evidence)
-        self.load, notes = load_of(
-            question,
-            evidence.trace,
-            self.space.runs or evidence.runs,
-            self.space.logs,
-            self.space.context_limit,
-        )
-        self.search = Search(self.load, question.objective, question.max_gpus, headroom=question.headroom)
-        families = ([one for one in family if self.search.fits(one)] for family in self.space.families())
-        self.families: list[Family] = list(filter(None, families))
+        super().__init__(question, progress)
         self.untried = self._why_untried()
-        self.notes = evidence.notes + self.space.notes + notes + self.space.calibrations.notes()
-        self.notes += [note for name in self._models() for note in vllm.missing_weights(name)]
-        self.notes += vllm.missing_checkpoint(self.space.parts) if self.space.parts.engine == "vllm" else []
-        progress("Working out costs", 1, 1)
+        self.hours = hours_of(self.load, question)
 
     def answer(self) -> Plan:
         trials = self.search.cheapest(self.families, self.progress)
@@ -90,14 +80,11 @@ class _Planner:
             **fields,
         )
 
-    def _models(self) -> list[str]:
-        return [self.space.target, *(draft.name for draft in self.space.drafts)]
-
     def _why_untried(self) -> str | None:
         if any(family[0].replica.settings.method != "ar" for family in self.families):
             return None
         if self.space.methods == ["ar"]:
-            return "only ar was asked for"
+            return "no other method was asked for"
         if not self.space.drafts:
             return "no draft is known for this target"
         return "no draft can run beside the target on these GPUs with these methods"
@@ -109,6 +96,8 @@ class _Planner:
         self.progress("Varying the load", 0, 1)
         plain = next((one for one in trials if not one.speculates), None)
         speculating = next((one for one in trials if one.speculates), None)
+        day = self._day(trials)
+        lengths, trials = self._by_load(trials, day)
         in_vllm = next((one for one in trials if one.option.in_vllm), None)
         best, without, deployable = (
             self._choice(trials[0]),
@@ -137,8 +126,63 @@ class _Planner:
             ),
             "curves": side_by_side(lambda one: self._point(*one), product(drawn.values(), _CURVE_LOADS)),
         }
+        fields |= {"by_load": lengths, "day": day}
+        if day:
+            fields["verdict"] = day_verdict(day, self.question.headroom, self.untried)
         self.progress("Varying the load", 1, 1)
         return fields
+
+    def _varied(self, option: Option) -> Option | None:
+        """With its best length at each batch size, unless that is one length, or the user fixed one."""
+        if not can_vary(option) or len(set(self.question.gamma)) == 1:
+            return None
+        varied = with_best_lengths(self.family_of(option), self.load.lengths)
+        table = varied and varied.replica.gamma_by_batch
+        return varied if table and len(table.root) > 1 else None
+
+    def _by_load(self, trials: Sequence[Trial], day: Day | None) -> tuple[ByLoad | None, Sequence[Trial]]:
+        """Also the trials, with the table's among them if it gains anything here."""
+        varying = [one for one in trials if can_vary(one.option)]
+        if day and day.by_load:  # so that the whole answer is about one table
+            wanted = _kind(day.by_load.deployment)
+            varying.sort(key=lambda one: _kind(self._choice(one)) != wanted)
+        fixed = next(iter(varying), None)
+        if not (fixed and (varied := self._varied(fixed.option))):
+            return None, trials
+        sized = self.search.thorough.sized(varied, fixed.replicas)
+        top = min(varied.replica.max_batch, max(_LEAST_SHOWN, 2 * fixed.service.metrics.peak_batch))
+        found = by_load(
+            varied, fixed.option, self.plain_for(varied), self.load, top, sized and self._choice(sized)
+        )
+        is_advised = bool(day and day.best == day.by_load)
+        if sized and (sized.price < fixed.price or (is_advised and sized.price == fixed.price)):
+            strain = -inf if is_advised else fixed.strain
+            trials = sorted(
+                [sized, *trials], key=lambda one: (*one.rank[:2], strain if one is sized else one.strain)
+            )
+        return found, trials
+
+    def _day(self, trials: Sequence[Trial]) -> Day | None:
+        if self.hours is None:
+            return None
+        self.progress("Sizing the hours", 0, 1)
+        options = [one.option for one in trials if one.option.in_vllm] or [one.option for one in trials]
+        leaders = [one for one in options if one.replica.settings.gamma][:_DAY_FAMILIES]
+        # What is best at the peak need not be best over the day.
+        fixed = [
+            kin
+            for one in leaders
+            for kin in (self.family_of(one) if one.replica.settings.schedule.in_vllm else [one])
+        ]
+        plain = [one for one in options if one.replica.settings.method == "ar"]
+        varied = list(filter(None, map(self._varied, leaders)))
+        day = DayPlanner(self.hours, self.search, self.question).day(varied, fixed, plain)
+        if day is None:
+            self.notes.append(
+                "No deployment meets the objective in every hour by itself, so there is no plan for the day."
+            )
+        self.progress("Sizing the hours", 1, 1)
+        return day
 
     def _sooner(self, trials: Sequence[Trial], plain: Trial | None) -> Choice | None:
         if plain is None:
@@ -160,16 +204,18 @@ class _Planner:
 
     def _break_even(self, speculating: Trial) -> BreakEven:
         option, choice = speculating.option, self._choice(speculating)
-        (plain,) = self.space.family(option.gpu, choice.tp, "ar")
+        plain = self.plain_for(option)
         factor = self.search.break_even(speculating, plain, choice.gpus // choice.tp)
         load = factor and factor * self.load.level
-        sentence = f"On the same {choice.gpus} × {choice.gpu}, {choice.decoding}, "
+        sentence = f"On the same {choice.gpus} × {choice.gpu}, {choice.decoding} "
         if load is None:
-            sentence += "is faster than ar at every load that ar can carry."
+            sentence += "is faster than no speculation at every load that it can carry."
         elif load:
-            sentence += f"stops paying at {load:,.3g} {self.load.unit}. Switch speculation off above that."
+            sentence += (
+                f"stops paying at {rounded(load)} {self.load.unit}. Switch speculation off above that."
+            )
         else:
-            sentence += "is slower than ar at every load."
+            sentence += "is slower than no speculation at every load."
         length = self.search.break_even_length(speculating, plain, choice.gpus // choice.tp)
         sentence += (
             f" At this load it breaks even at {length:.2f} tokens a round, and is taken to give "
@@ -190,7 +236,7 @@ class _Planner:
                 found = filter(None, [cheapest, varied.resized(one, is_harder, one.replicas)])
                 cheapest = min(found, key=lambda trial: trial.rank, default=None)
         return Change(
-            change=f"{name} {error:+.0%}",
+            change=f"{name} {error:+z.0%}",
             still_meets=same.meets,
             latencies_ms=same.latencies_ms,
             cheapest=cheapest and self._choice(cheapest),
@@ -249,8 +295,8 @@ class _Planner:
         sentence = (
             f"No deployment meets the objective: p{objective.percentile:g} {LATENCY_NAMES[binding]} binds. "
             "Even with no "
-            f"load, the nearest takes {floor[binding]:,.3g} ms against a limit of "
-            f"{objective.limits[binding]:,g}{', which leaves no margin' * is_met_idle}."
+            f"load, the nearest takes {rounded(floor[binding])} ms against a limit of "
+            f"{rounded(objective.limits[binding], 6)}{', which leaves no margin' * is_met_idle}."
         )
         fields: dict[str, Any] = {"binding": binding, "nearest_objective": None, "nearest": None}
         for margin in _MARGINS:

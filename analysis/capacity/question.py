@@ -1,7 +1,7 @@
 """What `plan` is asked, from flags or from a TOML scenario."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,12 +15,13 @@ from ...sim.methods.base import MAX_GAMMA
 from ...sim.serving import Objective
 from ...sim.serving.deployment import MAX_REPLICAS, Router
 from ...sim.support.errors import InputError
-from ...sim.support.files import FORMAT_VERSION, Stored, claim_path, home, slug, write_atomically
+from ...sim.support.files import FORMAT_VERSION, Stored, home
 from ...sim.support.validated import require_once
+from ..jobs.uploads import keep_files
+from ..readers.folders import files_in, is_results_folder
 from ..readers.statistics import KvDtype, Quantization, engine_named
 from ..readers.structured import read_toml
 from ..readers.table import column_name
-from ..readers.text import read_text
 
 MAX_GPUS = 8 * MAX_REPLICAS
 _MOST_CHOICES = 64
@@ -79,6 +80,7 @@ class Question(Stored):
     )
 
     rate: float | None = Field(default=None, ge=1e-6, le=1e7)
+    trough_rate: float | None = Field(default=None, ge=1e-6, le=1e7)  # with it, `rate` is a day's peak
     burstiness: float = Field(default=1.0, ge=0.001, le=1e6)
     max_concurrency: int | None = Field(default=None, ge=1, le=1_000_000)
     input_tokens: float | None = Field(default=None, ge=1, le=100_000)
@@ -99,7 +101,7 @@ class Question(Stored):
     gpu: Annotated[tuple[str, ...], *_List] = ()
     max_gpus: int = Field(default=256, ge=1, le=MAX_GPUS)
     vllm_only: bool = False
-    engine: Annotated[ServingEngine | None, BeforeValidator(engine_named)] = None
+    engine: Annotated[ServingEngine | Literal["specbranch"] | None, BeforeValidator(engine_named)] = None
     quantization: Quantization = None
     kv_dtype: KvDtype = None
     ep: int | None = Field(default=None, ge=1, le=1024)
@@ -119,8 +121,24 @@ class Question(Stored):
     async_scheduling: bool | None = None
     seed: int = Field(default=0, ge=0, lt=2**63)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _splits_two_rates(cls, fields: Any) -> Any:
+        rate = fields.get("rate") if isinstance(fields, dict) else None
+        if not isinstance(rate, str | list | tuple):
+            return fields
+        rates = _listed(rate)
+        if len(rates) > 2 or any(re.fullmatch(r"0\d*", str(one)) for one in rates if len(rates) > 1):
+            raise ValueError(
+                f"rate should be one number, or a trough above 0 and a peak such as 4,20, but is "
+                f"{rate!r:.40}. Write decimals with a point, and no mark for thousands."
+            )
+        return fields | dict(zip(("rate", "trough_rate"), reversed(rates), strict=False))
+
     @model_validator(mode="after")
-    def _has_an_objective(self) -> Self:
+    def _is_complete(self) -> Self:
+        if self.trough_rate and not self.trough_rate <= (self.rate or 0):
+            raise ValueError("A day's trough comes first and its peak second, as in --rate 4,20.")
         if not self.objective.limits:
             raise ValueError("A plan needs an objective. Give --ttft-ms, --tpot-ms or --e2e-ms.")
         return self
@@ -131,15 +149,21 @@ class Question(Stored):
 
     @classmethod
     def of(
-        cls, scenario: str | Path | None, options: Mapping[str, Any], notes: list[str] | None = None
+        cls,
+        scenario: "str | Path | Question | None",
+        options: Mapping[str, Any],
+        notes: list[str] | None = None,
     ) -> Self:
         """The scenario's fields, with those of `options` that are not None in their place."""
         given = {name: _plain(value) for name, value in options.items()}
         given = {name: value for name, value in given.items() if value not in (None, (), [])}
         if isinstance(given.get("pair"), Path):
             given["pair"] = str(given["pair"])
-        path = None if scenario is None else Path(scenario).expanduser()
-        fields = (_read_fields(path, notes) if path else {}) | given
+        path = Path(scenario).expanduser() if isinstance(scenario, str | Path) else None
+        fields = (
+            _read_fields(path, notes) if path else dict(scenario) if isinstance(scenario, Question) else {}
+        )
+        fields |= ({"trough_rate": None} if "rate" in given else {}) | given
         try:
             if unknown := fields.keys() - cls.model_fields.keys():
                 raise InputError(
@@ -154,27 +178,21 @@ class Question(Stored):
         return tomli_w.dumps({"format_version": self.format_version} | fields)
 
 
-def scenario_folder() -> Path:
-    return home() / "scenarios"
-
-
 def inputs_version(question: Question) -> list[int]:
     """Changes when a file that the answer rests on does."""
-    names = [*question.imports, *question.draft, question.target, question.pair, str(home() / "gpus.toml")]
+    names = [
+        *map(str, _files(question)),
+        *question.draft,
+        question.target,
+        question.pair,
+        str(home() / "gpus.toml"),
+    ]
     return [Path(name).stat().st_mtime_ns for name in names if name and _exists(Path(name))]
 
 
-def save_scenario(question: Question) -> Path:
-    """Under its name, with copies of the files that it imports. It never replaces another scenario."""
-    stem = slug(question.name or question.target or "scenario")
-    with claim_path(scenario_folder(), stem, ".toml") as path:
-        copies = [
-            f"{path.stem}.files/{number}-{Path(one).name}" for number, one in enumerate(question.imports, 1)
-        ]
-        for original, copy in zip(question.imports, copies, strict=True):
-            write_atomically(path.parent / copy, read_text(Path(original).expanduser()).encode())
-        write_atomically(path, question.model_copy(update={"imports": tuple(copies)}).to_toml().encode())
-    return path
+def _files(question: Question) -> list[Path]:
+    paths = map(Path, question.imports)
+    return [file for path in paths for file in (files_in(path) if is_results_folder(path) else [path])]
 
 
 def _read_fields(path: Path, notes: list[str] | None) -> dict[str, Any]:
@@ -187,19 +205,31 @@ def _read_fields(path: Path, notes: list[str] | None) -> dict[str, Any]:
     version = fields.get("format_version", FORMAT_VERSION)
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}. Upgrade specbranch to open it.")
+    folder = _unpacked(fields.pop("files", {}), path)
     if "imports" in fields:
-        fields["imports"] = [path.parent / Path(one).expanduser() for one in _paths(fields["imports"])]
+        fields["imports"] = [folder(one) / Path(one).expanduser() for one in _paths(fields["imports"])]
 
     def beside(name: Any) -> Any:
         """A model or a profile may be a file, named from the scenario's folder."""
-        return (
-            str(path.parent / name)
-            if isinstance(name, str) and name and _exists(path.parent / name)
-            else name
-        )
+        is_there = isinstance(name, str) and name and _exists(folder(name) / name)
+        return str(folder(name) / name) if is_there else name
 
     fields |= {name: beside(fields[name]) for name in ("target", "pair") if name in fields}
     return fields | ({"draft": list(map(beside, _listed(fields["draft"])))} if "draft" in fields else {})
+
+
+def _unpacked(files: Any, path: Path) -> Callable[[str], Path]:
+    """Where each name starts from: a folder made of the scenario's own `files`, or else the scenario's."""
+    if not isinstance(files, dict) or not all(isinstance(text, str) for text in files.values()):
+        raise InputError(f"{path}: files should be a table with the text of each file under its name.")
+    kept = keep_files({name: text.encode() for name, text in files.items()})
+    roots = {name.split("/")[0]: one.parents[name.count("/")] for name, one in kept.items()}
+    return lambda name: roots.get(name.split("/")[0], path.parent)
+
+
+def is_file(name: str) -> bool:
+    """As opposed to a model's name."""
+    return _exists(path := Path(name).expanduser()) and path.is_file()
 
 
 def _exists(path: Path) -> bool:

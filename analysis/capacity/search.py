@@ -110,10 +110,10 @@ class Search:
             step *= 2
         return best
 
-    def sized(self, screened: Trial) -> Trial | None:
+    def sized(self, option: Option, guess: int = 1) -> Trial | None:
         """At the load itself, with replicas that leave both the headroom and no doubt."""
-        option, most = screened.option, self._at_most(screened.option, inf)
-        if not (least := self.fewest(option, screened.replicas)):
+        most = self._at_most(option, inf)
+        if not (least := self.fewest(option, guess)):
             return None
         replicas, step = least.replicas, 1 + least.replicas // 50
         while True:
@@ -153,7 +153,9 @@ class Search:
         finalists = found[:_FINALISTS]
         for kind in {_kind(one.option) for one in found}:
             finalists += [one for one in found if _kind(one.option) == kind][:2]
-        sized = side_by_side(self.thorough.sized, {one.option: one for one in finalists}.values())
+        sized = side_by_side(
+            lambda one: self.thorough.sized(*one), {one.option: one.replicas for one in finalists}.items()
+        )
         return sorted(filter(None, sized), key=lambda one: one.rank)
 
     def least_strained(self, families: Sequence[Family]) -> Trial:

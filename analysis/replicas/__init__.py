@@ -3,10 +3,10 @@
 - `catalogs`: GPUs and models by name
 - `replica`: what a replica is made of
 - `vllm`: what vLLM needs in order to start it, its defaults, and its command
-- `own_engine`: the command for a method that only our engine runs
+- `sglang`, `own_engine`, `launching`: SGLang's command; that of our own engine; whichever applies
 - `pricing`: its costs and its cache, and how far their source reaches
 - `measured`, `calibration`, `benchmarking`: a user's benchmark runs; the fit to them; one simulated run
-- `noisy_fit`: least squares through a simulation
+- `cost_factors`, `noisy_fit`: what that fit decides; least squares through a simulation
 - `acceptance`: what is published about each drafter
 - `intervals`: how far estimates missed the runs that they had not seen
 """

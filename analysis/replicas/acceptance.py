@@ -15,13 +15,14 @@ from ...sim.serving import PositionAcceptance
 from ...sim.serving.position_acceptance import Rates
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
-from ..readers.evidence import model_key, same_model
+from ..readers.evidence import LOOK_UP, Evidence, model_key, same_model
 from .replica import DRAFTER_NAMES
 
 ASSUMED_ALPHA = 0.7
 _ASSUMED_RANGE = (0.5, 0.85)
 DEPTH = 16  # to which each entry has rates
 _QUOTED_GAMMA = 3
+_PLANNED_GAMMA = 8  # longer drafts would outweigh those that plans choose among
 _QUANTILES = (0.1, 0.5, 0.9)
 # Where look-up has a match, its first token passes about this often. That tells how often it has one.
 _ACCEPTED_OF_MATCHES = 0.6
@@ -43,6 +44,7 @@ class Accepted(NamedTuple):
     source: str
     ends: tuple[Rates, Rates] | None = None  # of what it may be: over the tasks, or over drafters of its kind
     is_typical: bool = False  # nothing is known of this pair
+    proposed_share: float | None = None  # of γ tokens a round, where logged answers tell it
 
     def range_at(self, gamma: int) -> tuple[float, float] | None:
         """In tokens a round."""
@@ -121,7 +123,25 @@ def match_share(acceptance: PositionAcceptance) -> float:
     return min(1.0, float(acceptance.rates(1)[0]) / _ACCEPTED_OF_MATCHES)
 
 
-def of_matched_rounds(observed: Sequence[Rates]) -> Accepted:
+def of_answers(evidence: Evidence, target: str, draft: str | None) -> Accepted | None:
+    """On the user's own traffic, which counts for more than any benchmark's prompts."""
+    tallies = [tally for one in evidence.answered_by(target, draft) for tally in one.by_gamma]
+    if not (tallies := [one for one in tallies if one.gamma <= _PLANNED_GAMMA] or tallies):
+        return None
+    found = PositionAcceptance.of_rates([Rates(one.position_rates, one.rounds) for one in tallies])
+    proposed = sum(one.draft_tokens for one in tallies) / sum(one.gamma * one.rounds for one in tallies)
+    return Accepted(found, "measured, on your logged answers", proposed_share=proposed)
+
+
+def of_logs(evidence: Evidence, target: str, draft: str | None, drafter: Drafter) -> Accepted | None:
+    if not (rates := [one.rates for one in evidence.acceptance_of(target, draft)]):
+        return None
+    if drafter == LOOK_UP:
+        return _of_matched_rounds(rates)
+    return Accepted(PositionAcceptance.of_rates(rates), "measured, in the imported files")
+
+
+def _of_matched_rounds(observed: Sequence[Rates]) -> Accepted:
     """A server counts only the rounds in which look-up had a match, and does not say how many had none."""
     share = match_share(_typical("ngram", None).acceptance)
     rates = [one._replace(by_position=tuple(share * rate for rate in one.by_position)) for one in observed]

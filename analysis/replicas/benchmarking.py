@@ -13,7 +13,7 @@ from ...sim.methods.settings import Settings
 from ...sim.methods.table import BUILT_IN
 from ...sim.serving import Deployment, PositionAcceptance, Service, StepCosts, Traffic, TrafficShape, serve
 from ..readers.evidence import LOOK_UP
-from ..readers.statistics import SSD, BenchmarkRun
+from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun
 from .acceptance import match_share
 
 UNLIMITED_CACHE = 2**40
@@ -45,6 +45,7 @@ class Behaviour(NamedTuple):
     lane_share: float = 1.0
     platform: Platform | None = None  # for its watts
     settings: Settings | None = None  # in place of those that the run implies
+    proposed_share: float | None = None  # as in `Accepted`
 
 
 def settings_for(method: str, gamma: int, **chosen: float) -> Settings:
@@ -158,7 +159,8 @@ def _deployment(run: BenchmarkRun, behaviour: Behaviour) -> Deployment:
         tree = (run.verified_tokens - 1) / run.k
         costs = costs._replace(verified_share=tree, draft_width=float(run.tree_topk or 1))
     if run.draft == LOOK_UP and behaviour.acceptance:
-        costs = costs._replace(verified_share=costs.verified_share * match_share(behaviour.acceptance))
+        share = behaviour.proposed_share or match_share(behaviour.acceptance)
+        costs = costs._replace(verified_share=costs.verified_share * share)
     optional = {"max_batch": run.max_num_seqs, "max_step_tokens": run.max_num_batched_tokens}
     return Deployment.checked(
         settings=behaviour.settings or settings_of(run),
@@ -168,7 +170,9 @@ def _deployment(run: BenchmarkRun, behaviour: Behaviour) -> Deployment:
         lane_share=behaviour.lane_share,
         target_gpus=run.tp or 1,
         draft_gpus=run.draft_gpus or 0 if run.k else 0,
-        async_scheduling=run.async_sched is not False,  # vLLM's default
+        async_scheduling=run.async_sched is not False and run.engine != OWN_ENGINE,  # vLLM's default
+        gamma_by_batch=run.gamma_by_batch,
+        lazy_draft=run.engine == OWN_ENGINE,
         on_miss="redraft" if run.redrafts else "skip",
         busy_watts=platform.gpu.watts if platform else 0.0,
         idle_watts=platform.gpu.idle_watts if platform else 0.0,

@@ -8,7 +8,7 @@ one common `unit` scales them all, so a slow run cannot be explained by any one 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -25,8 +25,10 @@ from ...sim.serving.position_acceptance import DEFAULT_SPREAD, Rates
 from ...sim.support.errors import InputError
 from ..readers.evidence import Evidence
 from ..readers.statistics import BenchmarkRun
+from . import own_engine
 from .benchmarking import Behaviour, Results, set_spread, simulate_run, with_totals
 from .catalogs import load_gpus
+from .cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, GUESS_DEVIATION, ROOFLINE_DEVIATION, scaled
 from .noisy_fit import best_point, loss
 from .replica import Replica
 from .vllm import with_batch_limits
@@ -43,34 +45,11 @@ _ONE_LENGTH = 1.005  # the most that the runs' mean lengths may then differ by
 # Typical of a dense model in bfloat16 and its draft. They stand in where the architectures are not at hand.
 _TYPICAL_TARGET = PassCost(0.02, 8e-5, per_cached=8e-8, per_pair=2e-9, ramp=1e-3, ramp_tokens=16)
 _TYPICAL_DRAFT_SHARE = PassCost(0.07, 0.04, per_cached=0.25, per_pair=0.1)
-# The deviation of the common factor's logarithm: on the roofline, and on a guess from the runs.
-_ROOFLINE_DEVIATION, _GUESS_DEVIATION = 0.12, 1.0
-_UNLIKE = 3.5  # such deviations
-# Which factor scales each term of a pass.
-_TERMS = {
-    "weights": ("weights", "fixed"),
-    "experts": ("experts",),
-    "per_token": ("per_token", "per_moved", "per_pair", "per_window_pair"),
-    "per_cached": ("per_cached", "per_windowed", "per_state"),
-    "per_output": ("per_request",),
-    "ramp": ("ramp",),
-    "eager": ("eager",),
-}
-# The deviations of the factors' logarithms.
-_DEVIATIONS = {"weights": 0.15, "experts": 0.4, "per_token": 0.6, "per_cached": 0.5}
-_DEVIATIONS |= {
-    "ramp": 1.2,
-    "eager": 0.6,
-    "knee": 0.7,
-    "ramp_tokens": 0.8,
-    "per_output": 1.5,
-    "front_end": 1.5,
-}
+_UNLIKE = 3.5  # deviations of the common factor
 # A few runs cannot tell those terms apart, and one odd run would bend them all. So they are held closer.
 _FEW_RUNS, _FEW_RUNS_SHARE = 3, 0.3
 # Otherwise these start where `vllm bench serve` has them on short prompts, which the public runs lack.
 _KNEE, _RAMP_TOKENS, _FRONT_END_SECONDS = 2.0, 24.0, 0.01
-_DRAFT_DEVIATIONS = {"weights": 0.6, "per_token": 0.7, "per_cached": 0.5, "per_round": 1.5}
 
 # A parameter's name, and the draft or dataset that it belongs to.
 Name = tuple[str, str]
@@ -95,13 +74,16 @@ class Roofline:
 
     def costs(self, replica: Replica, speculates: bool) -> StepCosts:
         if (replica, speculates) not in self._costs:
-            self._costs[replica, speculates] = self._worked_out(replica, speculates)
+            costs = self._worked_out(replica, speculates)
+            self._costs[replica, speculates] = own_engine.as_own(costs) if replica.is_own else costs
         return self._costs[replica, speculates]
 
     def platform(self, replica: Replica) -> Platform:
         return self.fit.platform(self.gpu or load_gpus()["H100"], replica.engine)
 
     def _worked_out(self, replica: Replica, speculates: bool) -> StepCosts:
+        if replica.is_own and self.gpu is None:
+            return own_engine.cpu_costs(replica, speculates)
         platform = self.platform(replica)
         if replica.is_at_hand and speculates == bool(replica.draft):
             return roofline.step_costs(replica.placement, platform, replica.is_async)
@@ -150,7 +132,12 @@ class Calibration:
                 f"Settings other than those measured need the config of {first.target or 'the target'}. "
                 "Give the path of its config.json as the target."
             )
-        if draft is None and speculates and first.alone.is_at_hand and not replica.is_at_hand:
+        if (
+            draft is None
+            and speculates
+            and first.alone.is_at_hand
+            and not (replica.is_at_hand or replica.is_own)
+        ):
             placement = replica.placement  # which asks the hub for the draft's config
             prior = roofline.step_costs(placement, self.roofline.platform(replica), replica.is_async)
         else:
@@ -159,22 +146,7 @@ class Calibration:
         def factor(name: str, owner: str | None = None) -> float:
             return self.values.get((name, "") if owner is None else (f"draft_{name}", owner), 1.0)
 
-        def scaled(cost: PassCost, owner: str | None) -> PassCost:
-            terms = {
-                term: getattr(cost, term) * factor("unit") * factor(name, owner)
-                for name, terms in _TERMS.items()
-                for term in terms
-            }
-            shapes = {name: getattr(cost, name) * factor(name) for name in ("knee", "ramp_tokens")}
-            return cost._replace(**terms, **shapes)
-
-        return prior._replace(
-            target=scaled(prior.target, None),
-            draft=scaled(prior.draft, draft),
-            per_output=prior.per_output * factor("per_output"),
-            per_round=prior.per_round * factor("per_round", draft),
-            front_end=prior.front_end * factor("front_end"),
-        )
+        return scaled(prior, factor, partial(factor, owner=draft))
 
     def acceptance(self, draft: str, dataset: str | None) -> PositionAcceptance:
         """On a dataset that the draft was not measured on, all its rates count."""
@@ -250,7 +222,7 @@ def calibrate(
     is_known = bool(gpu and runs[0].tp and replicas[runs[0]][0].alone.is_at_hand)
     found = fitted(is_known)
     # A server that is unlike the public ones, such as one without CUDA graphs, is fitted to its runs alone.
-    if is_known and abs(np.log(found.values["unit", ""])) > _UNLIKE * _ROOFLINE_DEVIATION:
+    if is_known and abs(np.log(found.values["unit", ""])) > _UNLIKE * ROOFLINE_DEVIATION:
         found = fitted(False)
     _simulated.cache_clear()
     _acceptance.cache_clear()
@@ -302,22 +274,22 @@ def _priors(unfitted: Calibration, trusts_roofline: bool) -> dict[Name, Prior]:
         return seconds / (pass_time(costs.target, 1, 0, 0) + steps * pass_time(costs.draft, 1, 0, 0))
 
     first = unfitted.replicas[runs[0]][0].alone
-    unit = Prior(1.0, _ROOFLINE_DEVIATION)
+    unit = Prior(1.0, ROOFLINE_DEVIATION)
     if not trusts_roofline:
-        unit = Prior(min(map(slowness, [run for run in runs if not run.k] or runs)), _GUESS_DEVIATION)
+        unit = Prior(min(map(slowness, [run for run in runs if not run.k] or runs)), GUESS_DEVIATION)
     target = unfitted.roofline.costs(first, False).target
     share = _FEW_RUNS_SHARE if len(runs) <= _FEW_RUNS and trusts_roofline else 1.0
     priors = {("unit", ""): unit} | {
         (name, ""): Prior(1.0, deviation * (share if name != "front_end" else 1))
-        for name, deviation in _DEVIATIONS.items()
+        for name, deviation in DEVIATIONS.items()
         if name not in ("experts", "eager") or getattr(target, name)
     }
     if share == 1:
         usual = {"knee": _KNEE / target.knee, "ramp_tokens": _RAMP_TOKENS / target.ramp_tokens}
         usual["front_end"] = _FRONT_END_SECONDS / unfitted.roofline.costs(first, False).front_end
-        priors |= {(name, ""): Prior(median, _DEVIATIONS[name]) for name, median in usual.items()}
+        priors |= {(name, ""): Prior(median, DEVIATIONS[name]) for name, median in usual.items()}
     for draft in rates:
-        priors |= {(f"draft_{name}", draft): Prior(1.0, one) for name, one in _DRAFT_DEVIATIONS.items()}
+        priors |= {(f"draft_{name}", draft): Prior(1.0, one) for name, one in DRAFT_DEVIATIONS.items()}
         priors["spread", draft] = Prior(DEFAULT_SPREAD, 0.55)
     return priors
 
@@ -334,6 +306,8 @@ def _rates(first: BenchmarkRun, runs: Sequence[BenchmarkRun], evidence: Evidence
     rates = rates or [
         Rates(tuple(run.alpha ** np.arange(1, run.k + 1))) for run in own if run.alpha is not None
     ]
+    answered = evidence.answered_by(first.target, first.draft)
+    rates = rates or [Rates(tally.position_rates) for one in answered for tally in one.by_gamma]
     if not rates:
         raise InputError(
             f"No measured run of {first.draft or 'the draft'} says how much was accepted. "

@@ -43,6 +43,12 @@ def load_gpus(
     return gpus
 
 
+def catalog_version() -> int:
+    """Changes when the user's gpus.toml does."""
+    own = home() / "gpus.toml"
+    return own.stat().st_mtime_ns if own.exists() else 0
+
+
 def gpu_name(given: str, gpus: Mapping[str, Gpu]) -> str:
     """The catalog's spelling of a name."""
     name = find_gpu(given, gpus)

@@ -15,6 +15,7 @@ from ...sim.serving import ServingMetrics, StepCosts
 from ...sim.serving.traffic import MAX_REQUESTS
 from ..readers.evidence import same_model
 from ..readers.statistics import BenchmarkRun, ServerSetup
+from . import own_engine
 from .benchmarking import UNLIMITED_CACHE
 from .calibration import Calibration, draft_key
 from .intervals import Basis
@@ -85,12 +86,15 @@ def by_roofline(
 ) -> Priced:
     """The caches in `logs` correct the estimate of memory, where they show less of it."""
     usable = utilization * platform.gpu.memory_gib
-    alike = [one for one in logs if _SAME_MEMORY * usable <= (_implied_gib(replica, one) or 0) <= usable]
+    alike = [one for one in logs if _SAME_MEMORY * usable <= (implied_gib(replica, one) or 0) <= usable]
     cache = _measured_cache(replica, bool(replica.draft), alike) or _estimated_cache(replica, usable)
     caveats = [ESTIMATED] + ["no public run is on this kind of GPU"] * (not platform.is_fitted)
     costs = roofline.step_costs(replica.placement, platform, replica.is_async)
     basis: Basis = "speculation"  # the widest
-    if platform.is_fitted and not replica.draft:
+    if replica.is_own:
+        costs = own_engine.as_own(costs)
+        caveats.append("our own engine has not been timed on a GPU, so vLLM's kernels stand in")
+    elif platform.is_fitted and not replica.draft:
         config = catalogued_config(replica.target)
         basis = (
             "known model"
@@ -98,6 +102,12 @@ def by_roofline(
             else "new model"
         )
     return Priced("roofline", costs, cache, Reach(), tuple(caveats), basis)
+
+
+def by_guess(replica: Replica) -> Priced:
+    """For our engine on a CPU that nothing has timed. It is good only for choosing what to time."""
+    costs = own_engine.cpu_costs(replica, bool(replica.draft))
+    return Priced("roofline", costs, _NO_CACHE, Reach(), (NO_MEMORY,), "speculation")
 
 
 def by_profile(profile: PairProfile, replica: Replica, gpu: Gpu | None, utilization: float) -> Priced:
@@ -172,11 +182,11 @@ def _measured_cache(replica: Replica, speculates: bool, setups: Sequence[ServerS
         if one.kv_cache_tokens and same_draft and theirs == ours:
             sizes = _estimated_cache(replica, 1.0) if replica.is_at_hand else _NO_CACHE
             return sizes._replace(tokens=one.kv_cache_tokens, sure_tokens=one.kv_cache_tokens)
-    gib = next(filter(None, (_implied_gib(replica, one) for one in setups)), None)
+    gib = next(filter(None, (implied_gib(replica, one) for one in setups)), None)
     return _estimated_cache(replica, gib) if gib and replica.is_at_hand else None
 
 
-def _implied_gib(wanted: Replica, setup: ServerSetup) -> float | None:
+def implied_gib(wanted: Replica, setup: ServerSetup) -> float | None:
     replica = Replica.of(setup, _speculates(setup))._replace(target=wanted.target)
     is_whole = setup.tp and _speculates(setup) == bool(replica.draft) and not replica.draft_gpus
     if not (setup.kv_cache_tokens and is_whole and replica.is_at_hand):

@@ -1,5 +1,6 @@
 """What one replica is made of, by name."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple, Self, get_args
 
@@ -9,9 +10,10 @@ from ...sim.costs.models import heads
 from ...sim.costs.models.architecture import Architecture, CacheType, Precision
 from ...sim.costs.models.quantization import with_precision
 from ...sim.costs.placement import Drafter, Placement
+from ...sim.serving import Deployment
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, MTP
-from ..readers.statistics import ServerSetup
+from ..readers.statistics import OWN_ENGINE, ServerSetup
 from .catalogs import architecture_at_hand, load_architecture
 
 DRAFTER_NAMES: dict[Drafter, str] = {
@@ -37,6 +39,7 @@ class Replica(NamedTuple):
     kv_dtype: CacheType | None = None
     draft_layers: int | None = None  # of a DFlash head that is derived from the target
     is_async: bool = True
+    is_own: bool = False  # our engine serves it, and `engine` only lends its constants
 
     @classmethod
     def of(cls, setup: ServerSetup, speculates: bool, target: str | None = None) -> Self:
@@ -52,7 +55,8 @@ class Replica(NamedTuple):
             quantization=setup.quantization,
             kv_dtype=setup.kv_dtype,
             draft_layers=getattr(setup, "draft_layers", None),
-            is_async=setup.async_sched is not False,  # vLLM's default
+            is_async=setup.async_sched is not False and setup.engine != OWN_ENGINE,  # vLLM's default
+            is_own=setup.engine == OWN_ENGINE,
         )
 
     @property
@@ -91,6 +95,26 @@ class Replica(NamedTuple):
         if self.drafter == "dflash":
             return heads.dflash_head(target, self.draft_layers or _DFLASH_LAYERS)
         return heads.eagle_head(target, reduced=self.drafter == "eagle3")
+
+
+class Launch(NamedTuple):
+    """All that a server's command says."""
+
+    parts: Replica
+    replica: Deployment
+    utilization: float
+    memory_gib: float | None  # of one GPU, if that is known
+    max_model_len: int | None
+    caches_prefixes: bool | None  # None leaves it to the server
+    pins_matches: bool = False  # the acceptance of look-up was found with our own lengths of a match
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.parts.is_own and self.memory_gib is None
+
+
+def flag_words(flags: Mapping[str, object]) -> list[str]:
+    return [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
 
 
 def draft_label(draft: str) -> str:

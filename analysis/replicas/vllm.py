@@ -2,19 +2,20 @@
 
 import json
 import os
-import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...sim.acceptance.ngram import LONGEST_MATCH, SHORTEST_MATCH
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import Drafter
-from ...sim.serving import Deployment
+from ...sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, MTP
-from ..readers.statistics import BenchmarkRun
+from ..readers.statistics import OWN_ENGINE, BenchmarkRun
 from .catalogs import architecture_at_hand
-from .replica import DRAFTER_NAMES, Replica
+from .replica import DRAFTER_NAMES, Launch, Replica, flag_words
 
 _UNKNOWN_FOLDER = "FOLDER_OF_THE_MODEL"
 _UNKNOWN_HEAD, _UNKNOWN_CHECKPOINT = "NAME_OF_THE_HEAD", "NAME_OF_THE_QUANTIZED_MODEL"
@@ -26,9 +27,13 @@ class BatchLimits(NamedTuple):
     max_step_tokens: int
 
 
-def batch_limits(gpu: Gpu | None, max_batch: int | None, max_step_tokens: int | None) -> BatchLimits:
-    """Those that are given, and else the defaults of `vllm serve` on this GPU."""
-    if gpu is None:
+def batch_limits(
+    gpu: Gpu | None, max_batch: int | None, max_step_tokens: int | None, is_own: bool = False
+) -> BatchLimits:
+    """Those that are given, and else the defaults of `vllm serve` on this GPU, or of our own engine."""
+    if is_own:
+        usual = BatchLimits(DEFAULT_BATCH, DEFAULT_STEP_TOKENS)
+    elif gpu is None:
         usual = BatchLimits(256, 8192)
     elif gpu.memory_gib >= 160:
         usual = BatchLimits(1024, 16_384)
@@ -46,7 +51,7 @@ def batch_limits(gpu: Gpu | None, max_batch: int | None, max_step_tokens: int | 
 
 
 def with_batch_limits(run: BenchmarkRun, gpu: Gpu | None) -> BenchmarkRun:
-    batch, tokens = batch_limits(gpu, run.max_num_seqs, run.max_num_batched_tokens)
+    batch, tokens = batch_limits(gpu, run.max_num_seqs, run.max_num_batched_tokens, run.engine == OWN_ENGINE)
     return run.model_copy(update={"max_num_seqs": batch, "max_num_batched_tokens": tokens})
 
 
@@ -60,47 +65,67 @@ def runs_async(drafter: Drafter) -> bool:
     return drafter != LOOK_UP
 
 
-def speculative_config(drafter: Drafter, draft: str, gamma: int | None) -> dict[str, Any]:
-    model, revision = (_UNKNOWN_HEAD, None) if draft in DRAFTER_NAMES else located(draft)
+def speculative_config(launch: Launch) -> dict[str, Any] | None:
+    parts, lengths = launch.parts, launch.replica.gamma_by_batch
+    if not parts.draft:
+        return None
+    (model, revision), pins = draft_located(parts), launch.pins_matches
     fields = {
-        "method": "draft_model" if drafter == "model" else drafter,
-        "model": None if drafter in (MTP, LOOK_UP) else model,
+        "method": "draft_model" if parts.drafter == "model" else parts.drafter,
+        "model": model,
         "revision": revision,
+        "prompt_lookup_min": SHORTEST_MATCH * pins,
+        "prompt_lookup_max": LONGEST_MATCH * pins,
+        "num_speculative_tokens": launch.replica.settings.gamma,
+        "num_speculative_tokens_per_batch_size": lengths and lengths.model_dump(mode="json"),
     }
-    return {name: value for name, value in fields.items() if value} | {"num_speculative_tokens": gamma}
+    return {name: value for name, value in fields.items() if value}
 
 
-def command(
-    parts: Replica,
-    replica: Deployment,
-    utilization: float,
-    max_model_len: int | None,
-    config: dict[str, Any] | None,
-    caches_prefixes: bool,
-) -> str:
+def command(launch: Launch) -> list[str]:
     """It pins all that the plan assumed, since vLLM's defaults change with its version and with the GPU."""
-    model, revision = (_UNKNOWN_CHECKPOINT, None) if _needs_checkpoint(parts) else located(parts.target)
+    parts, replica, config = launch.parts, launch.replica, speculative_config(launch)
+    model, revision = target_located(parts)
     flags = {
         "revision": revision,
         "tensor-parallel-size": replica.target_gpus,
-        "quantization": "fp8" if parts.quantization == "fp8" and _stored_as(parts) == "bf16" else None,
+        "quantization": conversion(parts),
         "kv-cache-dtype": "bfloat16" if parts.kv_dtype == "bf16" else parts.kv_dtype,
-        "gpu-memory-utilization": utilization,
-        "max-model-len": max_model_len,
+        "gpu-memory-utilization": launch.utilization,
+        "max-model-len": launch.max_model_len,
         "max-num-seqs": replica.max_batch,
         "max-num-batched-tokens": replica.max_step_tokens,
         "speculative-config": config and json.dumps(config),
     }
-    words = [word for name, value in flags.items() if value for word in (f"--{name}", str(value))]
-    words += ["--enable-expert-parallel"] * (parts.ep > 1) + ["--enable-prefix-caching"] * caches_prefixes
-    scheduling = "--async-scheduling" if replica.async_scheduling else "--no-async-scheduling"
-    return shlex.join(["vllm", "serve", model, *words, scheduling])
+    switches = {"enable-prefix-caching": launch.caches_prefixes, "async-scheduling": replica.async_scheduling}
+    words = flag_words(flags) + ["--enable-expert-parallel"] * (parts.ep > 1)
+    words += [f"--{'no-' * (not is_on)}{name}" for name, is_on in switches.items() if is_on is not None]
+    return ["vllm", "serve", model, *words]
+
+
+def target_located(parts: Replica) -> tuple[str, str | None]:
+    return (_UNKNOWN_CHECKPOINT, None) if _needs_checkpoint(parts) else located(parts.target)
+
+
+def draft_located(parts: Replica) -> tuple[str | None, str | None]:
+    if not parts.draft or parts.drafter in (MTP, LOOK_UP):
+        return None, None
+    return (_UNKNOWN_HEAD, None) if parts.draft in DRAFTER_NAMES else located(parts.draft)
+
+
+def conversion(parts: Replica) -> str | None:
+    """What the server is to make of the weights as it loads them."""
+    return "fp8" if parts.quantization == "fp8" and _stored_as(parts) == "bf16" else None
+
+
+def placeholders_in(words: Iterable[str]) -> list[str]:
+    return [name for name in (_UNKNOWN_FOLDER, _UNKNOWN_HEAD, _UNKNOWN_CHECKPOINT) if name in " ".join(words)]
 
 
 def missing_checkpoint(parts: Replica) -> list[str]:
     note = (
-        f"vLLM does not convert these weights to {parts.quantization}. In the command, put a checkpoint that "
-        f"has that precision for {_UNKNOWN_CHECKPOINT}."
+        f"The server does not convert these weights to {parts.quantization}. In the command, put a "
+        f"checkpoint that has that precision for {_UNKNOWN_CHECKPOINT}."
     )
     return [note] * _needs_checkpoint(parts)
 
@@ -122,7 +147,9 @@ def missing_weights(model: str) -> list[str]:
     if folder == _UNKNOWN_FOLDER:
         return [f"{model} is only a config. In the command, put its model's folder or hub name for {folder}."]
     if _on_disk(model) and not any(any(Path(folder).glob(pattern)) for pattern in _WEIGHTS):
-        return [f"{folder} has no weights, which vLLM needs. Add them, or use the hub name in the command."]
+        return [
+            f"{folder} has no weights, which the server needs. Add them, or use the hub name in the command."
+        ]
     return []
 
 

@@ -75,9 +75,11 @@ def test_the_command_has_the_precision_and_the_expert_parallelism():
         plan(**ONE, ep=2)
 
 
-def test_another_engine_gets_its_own_costs_and_no_vllm_command():
+def test_another_engine_gets_its_own_costs_and_command():
     ours, theirs = plan(**ONE).best, plan(**ONE, engine="sglang").best
-    assert (theirs.runs_in, theirs.command) == ("SGLang", None)
+    assert (theirs.runs_in, theirs.speculative_config) == ("SGLang", None) and theirs.command.startswith(
+        "sglang"
+    )
     assert theirs.metrics.tpot_ms.mean != ours.metrics.tpot_ms.mean
 
 

@@ -48,6 +48,7 @@ def rows_of_a_known_server():
             yield fields | results._asdict() | {"per_position_pct": percentages}
 
 
+@pytest.mark.slow
 def test_seven_runs_of_an_unknown_server_predict_its_others(tmp_path):
     table = pd.DataFrame(rows_of_a_known_server())
     is_measured = serving_accuracy.calibration_rows(table)
@@ -134,6 +135,7 @@ def test_an_input_is_never_overwritten(tmp_path):
 
 
 @needs_public_data
+@pytest.mark.slow
 def test_the_published_vllm_runs_are_predicted_within_the_stated_errors():
     rows = serving_accuracy.calibrated(pd.read_csv(PUBLIC / "published" / "vllm_runs.csv"))
     errors = serving_accuracy.errors(rows[~rows["calibrates"]])

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from specbranch.analysis import plan
-from specbranch.analysis.capacity import reporting
-from specbranch.analysis.capacity.question import Question, save_scenario
+from specbranch.analysis.capacity.question import Question
+from specbranch.analysis.capacity.scenarios import save_scenario
 from specbranch.app.cli import main
 from specbranch.sim import InputError
 from tests import samples
@@ -26,7 +26,7 @@ def test_the_shipped_example_is_answered_in_full():
     assert found.without_speculation.method == "ar" and found.without_speculation.price_per_hour >= prices[0]
     assert [one.change for one in found.sensitivity] == ["α -10%", "α +10%", "traffic -10%", "traffic +10%"]
     assert found.sensitivity[0].latencies_ms["tpot"] > found.sensitivity[1].latencies_ms["tpot"]
-    assert found.best.cost_source == "roofline" and reporting.caveats(found)
+    assert found.best.cost_source == "roofline" and "an estimate from public runs" in found.verdict
     words = shlex.split(found.best_in_vllm.command)
     assert json.loads(words[words.index("--speculative-config") + 1]) == found.best_in_vllm.speculative_config
 
