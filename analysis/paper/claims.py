@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...sim.acceptance.statistics import column, was_drafted
+from ...sim.methods.lookup import plain_name
 from ...sim.records.metrics import accepted_length_shares
 from ..reports.tables import ABSENT, Row, with_interval
 from ..validation.bootstrap import paired_totals, speedup_interval, speedup_of
@@ -55,21 +56,22 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
 
     return [
         _claim(
-            "Accepted lengths are truncated geometric",
+            "A draft token's chance does not depend on those before it",
             "A round accepts k draft tokens with chance (1 − α)α^k, and all γ with chance α^γ.",
-            f"The recorded traces are cut into rounds of `sps` with γ = {_GEOMETRIC_GAMMA}. The distance is "
-            "the total variation from the geometric. It holds if chance alone gives such a distance at "
+            f"The recorded traces are cut into rounds of plain speculation with γ = {_GEOMETRIC_GAMMA}. "
+            "The distance is the total variation from that distribution, the truncated geometric. "
+            "It holds if chance alone gives such a distance at "
             "least once in 100 times.",
             each(_geometric),
         ),
         _claim(
-            "The best γ is at most c",
+            "The best draft length is at most c",
             "Under rollback, parallel speculation is fastest at some γ ≤ c.",
             "The best γ is simulated from the recorded traces. It holds if none is above c, rounded up.",
             each(_best_gamma),
         ),
         _claim(
-            "SpecBranch is 1.8–4.5× as fast as ar",
+            "SpecBranch is 1.8–4.5× as fast as no speculation",
             "Speedups over autoregressive decoding range from 1.8× to 4.5×.",
             "It holds if the measured speedup is in that range.",
             each(_speedup_range),
@@ -83,8 +85,8 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         _claim(
             "Rollback is halved on poorly aligned pairs",
             "The rollback rate falls from PEARL's 66–90% to under 40%.",
-            f"It holds if, at α ≤ {POORLY_ALIGNED}, the measured rate is at most half of `pearl`'s. "
-            "`rollback_rate` is this project's reading of the paper's measure.",
+            f"It holds if, at α ≤ {POORLY_ALIGNED}, the measured rate is at most half of PEARL's. "
+            "The rollback rate is this project's reading of the paper's measure.",
             each(_rollback),
         ),
         _claim(
@@ -96,7 +98,7 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             each(_ablations),
         ),
         _claim(
-            "Speed depends little on ε",
+            "Speed depends little on the confidence stop, ε",
             "Over the ε tried, speed falls by 7% with H-RAD, and by 23% with confidence alone.",
             f"The fall is from the best ε to the worst, over {_EPSILONS[0]} to {_EPSILONS[-1]}, simulated at "
             "the measured costs. It holds if the fall with H-RAD is at most 10%.",
@@ -105,14 +107,14 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         _claim(
             "Speed depends little on temperature",
             "The speedup holds up as the temperature rises.",
-            "The same task is timed greedily and sampled. It holds if `specbranch`'s measured speedup "
+            "The same task is timed greedily and sampled. It holds if SpecBranch's measured speedup "
             "changes by at most 10%.",
             _temperature(cases),
         ),
         _claim(
             "H-RAD costs under 1% of a round",
             "Its prediction takes less than 1% of a decoding step.",
-            "It holds if H-RAD's calls took under 1% of `specbranch`'s measured decode time.",
+            "It holds if H-RAD's calls took under 1% of SpecBranch's measured decode time.",
             each(_hrad_cost),
         ),
         _claim(
@@ -171,7 +173,7 @@ def _geometric(case: ClaimEvidence) -> Finding:
 
 def _best_gamma(case: ClaimEvidence) -> Finding:
     gammas = {
-        f"{method}, {costs} costs": case.best(method, costs == "unit").settings.gamma or 0
+        f"{plain_name(method)}, {costs} costs": case.best(method, costs == "unit").settings.gamma or 0
         for costs in ("measured", "unit")
         for method in ("pearl", "specbranch")
     }
@@ -194,7 +196,7 @@ def _lead_over_pearl(case: ClaimEvidence) -> Finding:
     interval = speedup_interval(totals)
     at_unit_costs = case.best("specbranch", unit=True).speedup / case.best("pearl", unit=True).speedup
     row = {
-        "specbranch ÷ pearl, measured": with_interval(float(speedup_of(totals)), interval),
+        "SpecBranch ÷ PEARL, measured": with_interval(float(speedup_of(totals)), interval),
         "simulated at unit costs": f"{at_unit_costs:.2f}×",
     }
     return row, interval[0] > 1
@@ -203,8 +205,8 @@ def _lead_over_pearl(case: ClaimEvidence) -> Finding:
 def _rollback(case: ClaimEvidence) -> Finding:
     methods = ("pearl", "specbranch")
     pearl, specbranch = (case[method].measured.rollback_rate or 0.0 for method in methods)
-    row = {"pearl, measured": f"{pearl:.0%}", "specbranch, measured": f"{specbranch:.0%}"} | {
-        f"{method}, simulated at unit costs": f"{case.best(method, unit=True).metrics.rollback_rate:.0%}"
+    row = {"PEARL, measured": f"{pearl:.0%}", "SpecBranch, measured": f"{specbranch:.0%}"} | {
+        f"{plain_name(method)}, at unit costs": f"{case.best(method, unit=True).metrics.rollback_rate:.0%}"
         for method in methods
     }
     return row, specbranch <= pearl / 2 if case.alpha <= POORLY_ALIGNED else None
@@ -218,7 +220,7 @@ def _ablations(case: ClaimEvidence) -> Finding:
         for costs in ("measured", "unit")
         for part, ablation in (("H-RAD", "specbranch-no-hrad"), ("branches", "specbranch-no-branch"))
     }
-    row = {name: f"{gain:+.1%}" for name, gain in gains.items()}
+    row = {name: f"{gain:+z.1%}" for name, gain in gains.items()}
     if POORLY_ALIGNED < case.alpha < WELL_ALIGNED:
         return row, None
     lead = gains["H-RAD, unit costs"] - gains["branches, unit costs"]
@@ -254,9 +256,9 @@ def _temperature(cases: Sequence[ClaimEvidence]) -> Iterator[Finding]:
             change = result.measured_speedup / before.measured_speedup - 1
             row = {
                 "case": case.measurement.label,
-                "method": result.method,
-                "change from greedy, measured": f"{change:+.0%}",
-                "forecast": f"{result.forecast_speedup / before.forecast_speedup - 1:+.0%}",
+                "method": result.plain_name,
+                "change from greedy, measured": f"{change:+z.0%}",
+                "forecast": f"{result.forecast_speedup / before.forecast_speedup - 1:+z.0%}",
             }
             if result.method != "ar":
                 yield row, abs(change) <= 0.1 if result.method == "specbranch" else None
@@ -274,7 +276,7 @@ def _memory(case: ClaimEvidence) -> Finding:
         return case.varied(case.best("specbranch", unit=True).settings, k_max=k_max).totals.peak_kv_bytes
 
     growth = {k_max: peak(k_max) / peak(1) - 1 for k_max in _BRANCH_COUNTS}
-    return {f"k_max = {k_max}": f"{one:+.1%}" for k_max, one in growth.items()}, max(growth.values()) <= 0.28
+    return {f"k_max = {k_max}": f"{one:+z.1%}" for k_max, one in growth.items()}, max(growth.values()) <= 0.28
 
 
 def _energy(case: ClaimEvidence) -> Finding:
@@ -282,9 +284,9 @@ def _energy(case: ClaimEvidence) -> Finding:
         case[method].measured.joules_per_token or 0.0 for method in ("ar", "pearl", "specbranch")
     )
     row = {
-        "ar, J/token, modelled": f"{ar:.2f}",
-        "pearl": f"{pearl:.2f}",
-        "specbranch": f"{specbranch:.2f}",
+        "no speculation, J/token, modelled": f"{ar:.2f}",
+        "PEARL": f"{pearl:.2f}",
+        "SpecBranch": f"{specbranch:.2f}",
         "saving": f"{1 - specbranch / pearl:.0%}",
     }
     return row, specbranch <= 0.65 * pearl

@@ -5,7 +5,7 @@ are never read by the fit.
 """
 
 from math import ceil, floor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ...sim.costs.steps import pass_time
 from ...sim.methods.pearl import pearl_speedup
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
+from ..jobs.command_line import command_line
 from ..prediction.predicting import MethodPrediction, predict
 from ..replicas.catalogs import load_gpus
 from ..replicas.replica import Replica
@@ -31,7 +32,7 @@ ASSUMPTIONS = (
     f"k_max = {ASSUMED_K_MAX}, and a draft whose confidence and H-RAD tell as much as those of the shipped "
     "SmolLM2 pair."
 )
-_TOKENS = 50_000
+_SIMULATED: dict[str, Any] = {"method": "specbranch", "k_max": ASSUMED_K_MAX, "tokens": 50_000}
 _CONTEXT = 512
 
 
@@ -59,6 +60,11 @@ class PublishedPair(Record):
         )
         return round(target / draft, 1)
 
+    @property
+    def lowest_latency_ratio(self) -> float:
+        """PEARL cannot be more than c times as fast, on any task."""
+        return max(self.pearl.values())
+
     assumed_latency_ratio = latency_ratio  # its name in earlier releases
 
 
@@ -80,6 +86,12 @@ class Reproduction(NamedTuple):
     @property
     def error(self) -> float:
         return self.predicted.speedup / self.specbranch - 1
+
+    @property
+    def command(self) -> str:
+        return command_line(
+            "predict", {"alpha": self.alpha, "latency_ratio": self.latency_ratio} | _SIMULATED
+        )
 
 
 def load_paper() -> Paper:
@@ -108,12 +120,11 @@ def fit_alpha(speedup: float, latency_ratio: float) -> float:
 def reproduce(pair: PublishedPair, latency_ratio: float | None = None) -> list[Reproduction]:
     """Each task of a pair, at its estimated c or at this one."""
     c = pair.latency_ratio if latency_ratio is None else latency_ratio
+    fit_alpha(pair.lowest_latency_ratio, c)  # so that an error names a c which suits every task
     found = []
     for task, pearl in pair.pearl.items():
         alpha = fit_alpha(pearl, c)
-        (predicted,) = predict(
-            alpha, c, method="specbranch", k_max=ASSUMED_K_MAX, tokens=_TOKENS, executor="compiled"
-        ).results
+        (predicted,) = predict(alpha, c, **_SIMULATED).results
         found.append(Reproduction(task, c, pearl, alpha, predicted, pair.specbranch[task]))
     return found
 
@@ -122,7 +133,7 @@ def reproduction_sentence(found: list[Reproduction]) -> str:
     errors = [one.error for one in found]
     return (
         f"From the paper's PEARL figures alone, the simulator predicts its SpecBranch figures with errors of "
-        f"{min(errors):+.0%} to {max(errors):+.0%} (median size {np.median(np.abs(errors)):.0%})."
+        f"{min(errors):+z.0%} to {max(errors):+z.0%} (median size {np.median(np.abs(errors)):.0%})."
     )
 
 
@@ -135,7 +146,7 @@ def reproduction_table(found: list[Reproduction]) -> list[Row]:
             "α, fitted": f"{one.alpha:.2f}",
             "SpecBranch, simulated": f"{one.predicted.speedup:.2f}×",
             "SpecBranch, published": f"{one.specbranch:.2f}×",
-            "error": f"{one.error:+.1%}",
+            "error": f"{one.error:+z.1%}",
         }
         for one in found
     ]

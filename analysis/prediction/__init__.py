@@ -7,13 +7,13 @@
 - `closed_forms`: the theory shown beside it
 - `ranking`: the methods in order, on equal hardware
 - `verdict`: the answer in words
-- `what_if`: quick grids for the app's sliders
+- `what_if`, `method_map`: quick curves at unit costs; the best method over α and c, on real GPUs
 
 For a named target on a named GPU, through the serving simulator:
 
-- `gpu_inputs`: the options, checked
+- `gpu_inputs`, `from_files`: the options, checked; those that imported files stand for
 - `gpu_scenario`: one method's figures, as those of a benchmark row
 - `gpu_search`: its open settings
 - `gpu_prediction`: all the methods, drafters and placements
-- `gpu_verdict`: the answer in words
+- `gpu_verdict`, `plain_answer`: the answer in words; the same for a newcomer
 """

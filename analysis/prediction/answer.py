@@ -1,5 +1,6 @@
 """What `predict` returns."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field, SkipValidation
@@ -81,3 +82,15 @@ class GpuPrediction(Prediction):
     tp: int
     engine: str
     concurrency: int
+    command: str | None = None  # that starts a server as recommended, if the engine runs that
+
+    @property
+    def leader(self) -> GpuResult | None:
+        """The speculation that the verdict is about."""
+        return leader_of(self.placements)
+
+
+def leader_of(results: Sequence[GpuResult]) -> GpuResult | None:
+    """The best speculation for each GPU that can be deployed, or if there is none, the best."""
+    speculative = (one for one in results if one.method != "ar")
+    return max(speculative, key=lambda one: (one.deployable, one.speedup_per_device), default=None)

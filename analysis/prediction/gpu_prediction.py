@@ -62,21 +62,22 @@ def predict_on_gpus(
         alpha=alpha,
         latency_ratio=c,
         basis=(
-            f"Simulated for {short_name(scenario.target)} on {hardware} in {ENGINE_NAMES[engine]}, at "
-            f"concurrency {scenario.concurrency}, with prompts of {prompt:,.0f} "
-            f"tokens and answers of {answer:,.0f}. "
+            f"Simulated for {short_name(scenario.target)} on {hardware} in {ENGINE_NAMES[engine]}, with "
+            f"{scenario.concurrency:,} request{'s' * (scenario.concurrency > 1)} at a time, "
+            f"prompts of {prompt:,.0f} tokens and answers of {answer:,.0f}. "
             f"Acceptance: {its_draft.accepted.source}."
         ),
         results=results,
         placements=placements,
         ranking=[_ranked(one) for one in best_of_each],
-        notes=scenario.notes + [_ASSUMED_PASSES.format(name) for name in assumed],
+        notes=scenario.notes + [_ASSUMED_PASSES.format(BUILT_IN[name].plain_name) for name in assumed],
         simulations={},
         target=scenario.target,
         gpu=scenario.inputs.gpu,
         tp=scenario.tp,
         engine=engine,
         concurrency=scenario.concurrency,
+        command=scenario.command(ar if verdict.recommended == "ar" else leader),
     )
 
 

@@ -15,15 +15,16 @@ from ...sim.methods.table import BUILT_IN
 from ...sim.support.errors import InputError
 from ..capacity.drafts import Draft, DraftFinder, Wanted
 from ..capacity.estimating import Estimate, Estimator
-from ..readers.evidence import Evidence
+from ..readers.evidence import Evidence, same_model
 from ..readers.statistics import BenchmarkRun
-from ..replicas import catalogs, vllm
+from ..replicas import catalogs, launching, vllm
 from ..replicas.benchmarking import settings_for, settings_of
 from ..replicas.pricing import ESTIMATED
-from ..replicas.replica import DRAFTER_NAMES, draft_label
+from ..replicas.replica import DRAFTER_NAMES, Launch, Replica, draft_label
 from .answer import GpuResult
 from .closed_forms import Theory
 from .drafters import PASSES_A_ROUND
+from .from_files import agreed
 from .gpu_inputs import GpuInputs, require_concurrency
 from .gpu_search import LANE_SETTINGS, Values, best_values, open_values
 
@@ -47,6 +48,7 @@ class GpuScenario:
             AlphaModel.checked(alpha=alpha)
         self.inputs, self.alpha, self.concurrency = inputs, alpha, concurrency
         self._notes: list[str] = []
+        self._estimates: dict[tuple[str, str | None, int], Estimate] = {}  # by method, draft and its GPUs
         self.misfits: list[str] = []  # why a placement cannot run
         self.target = catalogs.full_name(inputs.target, self._notes)
         self._estimator = Estimator(evidence, inputs.gpu, inputs.seed, inputs.task)
@@ -57,14 +59,21 @@ class GpuScenario:
         ) | {
             "target": self.target,
             "max_concurrency": concurrency,
-            "input_tokens": inputs.prompt_tokens or (trace and trace.mean_input_tokens),
-            "output_tokens": inputs.output_tokens or (trace and trace.mean_output_tokens),
+            "input_tokens": inputs.prompt_tokens
+            or (trace.mean_input_tokens if trace else evidence.logged_tokens("input")),
+            "output_tokens": inputs.output_tokens
+            or (trace.mean_output_tokens if trace else evidence.logged_tokens("output")),
+        }
+        # A log with speculation would give these to the rows with speculation alone.
+        logs = [server for server, _ in evidence.servers if same_model(server.target, self.target)]
+        self._row |= {
+            name: agreed(logs, name) for name in ("prefix_hit_rate", "max_num_seqs", "max_num_batched_tokens")
         }
         self.ar = self._estimate(Candidate("ar"), {}, Choices())
         assert self.ar.run is not None
         self.run = self.ar.run
         self.tp = self._row["tp"] = self.run.tp or 1
-        self._note_limits(self.ar, "ar")
+        self._note_limits(self.ar, "no speculation")
 
     def drafts(self, name: str | None, drafters: Sequence[Drafter]) -> list[Draft]:
         """Those that were asked for, or else what the target has."""
@@ -99,6 +108,7 @@ class GpuScenario:
         )
         estimate = self.ar if method == "ar" else self._estimate(candidate, values, choices)
         assert estimate.services and estimate.tokens_per_round is not None
+        self._estimates[method, draft and draft.name, draft_gpus] = estimate
         settings, gamma = estimate.services[0].deployment.settings, values.get("gamma", 0)
         self._note_limits(estimate, "speculation")
         speedup, gpus = self._speed(estimate) / self._speed(self.ar), self.tp + draft_gpus
@@ -158,6 +168,19 @@ class GpuScenario:
         candidate = Candidate("sps", draft, _GPU_COUNTS[0] if draft.drafter == "model" else 0)
         c = self._estimate(candidate, {"gamma": 1}, Choices(), is_brief=True).latency_ratio
         return alpha_of(draft.acceptance.rates(1)) if self.alpha is None else self.alpha, c or 0.0
+
+    def command(self, result: GpuResult) -> str | None:
+        """That starts a server with a result's settings, if its engine runs them."""
+        estimate = self._estimates[result.method, result.draft, result.draft_gpus]
+        assert estimate.run and estimate.services
+        parts, replica = Replica.of(estimate.run, bool(result.draft)), estimate.services[0].deployment
+        model, memory = catalogs.architecture_at_hand(self.target), self._estimator.gpus[self.inputs.gpu]
+        # A server will not start if its cache cannot hold the longest request that it is to accept. The
+        # cache's size is an estimate, so only half is counted on.
+        room = replica.longest_request // 2
+        longest = room if model and room < model.context_limit else None
+        launch = Launch(parts, replica, estimate.memory_utilization, memory.memory_gib, longest, None)
+        return launching.command_of(launch) if result.deployable else None
 
     @property
     def notes(self) -> list[str]:
@@ -246,7 +269,7 @@ class GpuScenario:
             f"Beyond the evidence: {one}." for one in estimate.extrapolations if not one.startswith(told)
         ]
         if self.concurrency > 1 and not estimate.services[0].deployment.settings.schedule.in_vllm:
-            self._notes.append("Above batch 1, methods other than ar and sps rest on far fewer public runs.")
+            self._notes.append("Under load, all methods but plain speculation rest on few public runs.")
 
     def _require_layout(self) -> None:
         inputs, name = self.inputs, short_name(self.target)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..replicas.replica import DRAFTER_NAMES, draft_label
-from .answer import GpuResult
-from .verdict import BREAK_EVEN, WORTHWHILE
+from .answer import GpuResult, leader_of
+from .verdict import BREAK_EVEN, NOTHING_TO_COMPARE, WORTHWHILE
 
 
 class GpuVerdict(NamedTuple):
@@ -17,9 +17,7 @@ class GpuVerdict(NamedTuple):
 
     @property
     def leader(self) -> GpuResult | None:
-        """The best speculation that can be deployed, or if there is none, the best."""
-        speculative = self._speculative
-        return next((one for one in speculative if one.deployable), speculative[0] if speculative else None)
+        return leader_of(self.ranked)
 
     @property
     def recommended(self) -> str:
@@ -29,7 +27,7 @@ class GpuVerdict(NamedTuple):
     @property
     def sentence(self) -> str:
         if (leader := self.leader) is None:
-            return "Only ar was run, so there is nothing to compare it with."
+            return NOTHING_TO_COMPARE
         parts = self._answer(leader), self._evidence(leader), self._acceptance(leader), self._rival(leader)
         return " ".join(filter(None, parts))
 
@@ -46,8 +44,8 @@ class GpuVerdict(NamedTuple):
         elif gain >= BREAK_EVEN:
             answer = f"Speculation barely pays{where}: at best, "
         else:
-            answer = f"Speculation does not pay{where or ' on equal hardware'}, so use ar: at best, "
-        load = f" at concurrency {self.concurrency}" * (self.concurrency > 1)
+            answer = f"Speculation does not pay{where or ' on equal hardware'}, so leave it off: at best, "
+        load = f", with {self.concurrency:,} requests at once" * (self.concurrency > 1)
         unsupported = f" {self.engine} does not run that." * (not leader.deployable)
         return f"{answer}{_named(leader)} is {self._gain(leader, load)}.{unsupported}"
 
@@ -68,7 +66,7 @@ class GpuVerdict(NamedTuple):
         if (needed := leader.break_even_length) is None:
             return f"{sentence}."
         if needed > (leader.gamma or 0) + 1:
-            return f"{sentence}, but no acceptance would break even at this γ."
+            return f"{sentence}, but no acceptance would break even at this draft length."
         return f"{sentence}; it breaks even at {needed:.1f}."
 
     def _rival(self, leader: GpuResult) -> str:
@@ -81,15 +79,15 @@ class GpuVerdict(NamedTuple):
         return f"Outside {self.engine}, {_named(best, leader)} would be {self._gain(best)}."
 
     def _gain(self, one: GpuResult, load: str = "") -> str:
-        speed = f"{one.speedup:.2f}× as fast as ar"
+        speed = f"{one.speedup:.2f}× as fast as no speculation"
         if not one.draft_gpus:
             return f"{speed} on the same {self.hardware}{load}"
         more = "one more GPU" if one.draft_gpus == 1 else f"{one.draft_gpus} more GPUs"
-        return f"{speed}{load} with {more} for the draft, which is {one.speedup_per_device:.2f}× per GPU"
+        per_gpu = f"which is {one.speedup_per_device:.2f}× per GPU"
+        return f"{speed}{load}{' and' * bool(load)} with {more} for the draft, {per_gpu}"
 
 
 def _named(one: GpuResult, beside: GpuResult | None = None) -> str:
-    name = f"{one.method} ({one.describe()})"
     if not one.draft or (beside and beside.draft == one.draft):
-        return name
-    return f"{name} with {draft_label(one.draft)}"
+        return one.in_words
+    return f"{one.plain_name} with {draft_label(one.draft)} (draft length {one.gamma})"

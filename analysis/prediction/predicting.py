@@ -13,10 +13,12 @@ from ...sim.methods.lookup import Methods, method_named, parse_methods
 from ...sim.pipeline.simulation import DEFAULT_TOKENS, Simulation, batch_means_stderr, require_executor
 from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
-from ..readers.evidence import Evidence, Files, model_key, same_model
+from ..readers.evidence import LOOK_UP, Evidence, Files
+from ..readers.statistics import Observed
 from .answer import MethodPrediction, Prediction
 from .closed_forms import Theory
 from .drafters import PASSES_A_ROUND, Drafters, methods_for, parse_drafters
+from .from_files import named_target, served_as
 from .gpu_inputs import GpuInputs
 from .gpu_prediction import predict_on_gpus
 from .gpu_scenario import GpuScenario
@@ -65,7 +67,8 @@ def predict(
     about prompts of another length. `round_overhead` (in draft steps) and `shared_device` add to unit costs.
 
     `imports` are files that `read` reads, with `gamma` for a log that needs it. Statistics give α, of
-    `draft` if they cover several, and a trace gives a pair's `prompt_tokens`.
+    `draft` if they cover several, and a trace gives a pair's `prompt_tokens`. With no `pair` and no
+    `latency_ratio`, they also give the target and its set-up.
 
     With a `target` and a `gpu`, the costs follow from the models' shapes, for `concurrency` requests at a
     time, and the answer is a `GpuPrediction`. It tries `draft` or `drafter`, or else what the target has.
@@ -74,14 +77,21 @@ def predict(
     methods = parse_methods(method)
     choices = choices_for(only_settings(settings, methods), methods)
     drafters = parse_drafters(drafter)
-    if inputs := GpuInputs.among(locals()):
-        evidence = Evidence.read(imports, choices.gamma)
+    evidence = Evidence.read(imports, choices.gamma)
+    if inputs := GpuInputs.among(served_as(locals(), evidence)):
         on_gpus = GpuScenario(inputs, evidence, alpha, 1 if concurrency is None else concurrency)
         return predict_on_gpus(on_gpus, draft, drafters, methods, choices)
     if len(drafters) > 1:
         raise InputError("One α and one c describe one drafter. Give one, or add --target and --gpu.")
     methods = methods_for(methods, drafters)
-    alpha, prompt_tokens, imported = _with_imports(imports, draft, choices.gamma, alpha, prompt_tokens, pair)
+    is_given = alpha is not None
+    draft = draft or (LOOK_UP if LOOK_UP in drafters and evidence.answers else None)
+    alpha, prompt_tokens, imported = _with_imports(evidence, draft, choices.gamma, alpha, prompt_tokens, pair)
+    if alpha is not None and not is_given and pair is latency_ratio is None and LOOK_UP not in drafters:
+        raise InputError(
+            f"The files give α = {alpha:.3f}, but name no model, so the draft's cost is unknown. Add "
+            "--target and --gpu, or --latency-ratio."
+        )
     source = ScenarioInputs.among(locals())
     require_executor(executor)
     scenario = Scenario(source, alpha, latency_ratio, *drafters)
@@ -112,7 +122,7 @@ def predict(
 
 
 def _with_imports(
-    imports: Files,
+    evidence: Evidence,
     draft: str | None,
     gamma: int | None,
     alpha: float | None,
@@ -120,24 +130,19 @@ def _with_imports(
     pair: str | Path | None,
 ) -> tuple[float | None, int | None, list[str]]:
     """α and the prompt's length, from the files where they were not given, and notes that say so."""
-    evidence = Evidence.read(imports, gamma)
     notes, has_pair, target = evidence.notes, pair is not None, None
     if pair is not None and evidence.setups:
         setup = load_pair(pair).profile.setup
         target, draft = setup.target, draft or setup.draft
-    elif (
-        len(
-            {
-                model_key(one.target)
-                for _, one in evidence.setups
-                if one.target and same_model(one.draft, draft)
-            }
-        )
-        > 1
-    ):
-        raise InputError("The imported files cover several targets. Import those of one.")
+    else:
+        named_target(evidence, draft)
     notes += evidence.unused([(target, draft)]) if draft else []
     observed = evidence.acceptance_of(target, draft) if alpha is None else []
+    answered = evidence.answered_by(target, draft) if draft else evidence.answered(target)
+    if alpha is None and answered and (draft or answered[0].drafter == "model"):
+        tally = answered[0].nearest(gamma)
+        # As for a log, it is the one α at every position that gives these tokens a round.
+        observed = [Observed.of(tally.gamma, 1 + sum(tally.position_rates), tally.rounds, (), draft)]
     if observed:
         nearest = min(observed, key=lambda one: (abs(one.gamma - (gamma or one.gamma)), -one.rounds))
         alpha = nearest.alpha
@@ -145,7 +150,7 @@ def _with_imports(
             f"α = {alpha:.3f} is imported: {nearest.tokens_per_round:.2f} tokens a round at γ = "
             f"{nearest.gamma}."
         )
-    elif evidence.runs or evidence.servers or draft:
+    elif evidence.setups or draft:
         if alpha is None and not has_pair:
             raise InputError(f"No imported file gives the acceptance of {draft or 'a draft'}. Give --alpha.")
         notes.append("No acceptance was taken from the imported statistics.")
@@ -173,7 +178,7 @@ def _verdict(scenario: Scenario, simulations: list[Simulation], on_all_cores: li
     untimed = ""
     if hardware.cores and hardware.ar_all_cores_speedup is None:
         untimed = (
-            f"This profile did not time ar or the serial methods on {hardware.all_cores}; "
+            f"This profile did not time the target alone or the serial methods on {hardware.all_cores}; "
             "profile --retime adds that."
         )
     evidence = "simulated" if scenario.has_measured_costs else CEILING

@@ -19,6 +19,7 @@ from ...sim.profiles.store import load_pair
 from ...sim.records.rounds import Run
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
+from ...sim.support.numbers import rounded
 from ...sim.support.validated import require_seed, require_whole
 from ..replicas.replica import DRAFTER_NAMES
 from .drafters import FREE_LATENCY_RATIO, PASSES_A_ROUND, unit_costs
@@ -167,8 +168,8 @@ class Scenario:
             )
         if self.latency_ratio < 1:
             notes.append(
-                f"The latency ratio is {self.latency_ratio:.3g}, so the draft is slower than the target. "
-                "It is target time ÷ draft time; Leviathan et al. use the inverse."
+                f"The latency ratio is {rounded(self.latency_ratio)}, so the draft is slower than the "
+                "target. It is target time ÷ draft time; Leviathan et al. use the inverse."
             )
         if self.has_measured_costs and chosen:
             notes += extrapolations(self.costs, chosen, longest_context(self.traces))
@@ -176,9 +177,8 @@ class Scenario:
             notes += [note for settings in chosen for note in profile.hrad_caveats(settings, choices)]
         if any(map(self.is_assumed, chosen)):
             notes.append(
-                "lookahead has no draft, so α says nothing about it. Its figure assumes the tokens per pass "
-                "of the shipped SmolLM2 target, so it is not ranked against the others. "
-                "validate records yours."
+                "Lookahead has no draft, so α says nothing about it. Its figure assumes the tokens per pass "
+                "of the shipped SmolLM2 target, so it is not ranked against the others."
             )
         return list(dict.fromkeys(notes + compile_notes(chosen)))
 

@@ -10,6 +10,8 @@ BREAK_EVEN = 1.01
 WORTHWHILE = 1.15
 CEILING = "a ceiling: simulated at unit costs, where checking more tokens takes no longer"
 
+NOTHING_TO_COMPARE = "No method with speculation was run, so there is nothing to compare."
+
 
 def recommended_of(ranking: Sequence[Ranked]) -> Ranked:
     best = ranking[0]
@@ -32,7 +34,7 @@ class Verdict(NamedTuple):
     def sentence(self) -> str:
         speculative = [one for one in self.ranking if one.method != "ar"]
         if not speculative:
-            return "Only ar was run, so there is nothing to compare it with."
+            return NOTHING_TO_COMPARE
         parts = self._answer(speculative), *self._on_hardware(speculative), self.untimed
         return " ".join(filter(None, parts))
 
@@ -45,7 +47,7 @@ class Verdict(NamedTuple):
         if gain >= WORTHWHILE and best.needs_extra_device:
             return f"Speculation pays at most {gain:.2f}× per {self.hardware.unit}: {result}"
         if gain >= WORTHWHILE:
-            return f"Speculation pays at most {gain:.2f}× over ar, with {_named(best)}. That is {CEILING}."
+            return f"Speculation pays at most {gain:.2f}×, with {best.in_words}. That is {CEILING}."
         if gain >= BREAK_EVEN:
             return f"Speculation barely pays: {at_best}{result}"
         gains_from_more = any(one.speedup >= BREAK_EVEN and one.needs_extra_device for one in speculative)
@@ -55,19 +57,19 @@ class Verdict(NamedTuple):
             answer = "Speculation does not pay as timed"
         else:
             answer = f"Speculation does not pay{' on equal hardware' * gains_from_more}"
-        return f"{answer}, so use ar: {'' if best.needs_extra_device else at_best}{result}"
+        return f"{answer}, so leave it off: {'' if best.needs_extra_device else at_best}{result}"
 
     def _result(self, best: Ranked) -> str:
         hardware = self.hardware
         if hardware.ar_all_cores_speedup is None:
             needs = f", but {self._needs(best)}" if best.needs_extra_device else ""
-            return f"{_named(best)} is {self._times(best.speedup)} as fast as ar{needs}"
+            return f"{best.in_words} is {self._times(best.speedup)} as fast as no speculation{needs}"
         placement = f" on {hardware.all_cores}"
         if not best.on_all_cores:
             placement = ", with the cores split between the models," if best.gamma else ""
-        baseline = f"ar on {hardware.all_cores}" if hardware.ar.on_all_cores else "ar"
+        baseline = "no speculation" + f" on {hardware.all_cores}" * hardware.ar.on_all_cores
         return (
-            f"{_named(best)}{placement} is {self._times(best.equal_hardware_speedup)} as fast as {baseline}"
+            f"{best.in_words}{placement} is {self._times(best.equal_hardware_speedup)} as fast as {baseline}"
         )
 
     def _on_hardware(self, speculative: Sequence[Ranked]) -> list[str]:
@@ -75,22 +77,23 @@ class Verdict(NamedTuple):
         hardware, best = self.hardware, speculative[0]
         if (all_cores := hardware.ar_all_cores_speedup) is not None:
             return [
-                f"ar itself is {all_cores:.2f}× as fast on {hardware.all_cores} as on the target's share."
+                f"The target alone is {all_cores:.2f}× as fast on {hardware.all_cores} as on its own share."
             ]
         if hardware.is_equal:
             return []
         other = next((one for one in speculative if one.needs_extra_device != best.needs_extra_device), None)
         no_extra = f"needs no extra {hardware.unit}"
         if best.needs_extra_device and other:
-            return [f"The best method that {no_extra} is {_named(other)}, at {self._times(other.speedup)}."]
+            return [f"The best method that {no_extra} is {other.in_words}, at {self._times(other.speedup)}."]
         if best.needs_extra_device:
-            return [f"Apart from ar, every method that was evaluated needs the extra {hardware.unit}."]
+            return [f"Every kind of speculation that was evaluated needs the extra {hardware.unit}."]
         sentences = []
         if best.gamma and not hardware.cores and self.recommended == best.method:
-            sentences.append(f"{best.method} {no_extra} if both models fit on the target's: they take turns.")
+            sentences.append(f"It {no_extra} if both models fit on the target's: they take turns.")
         if other:
             sentences.append(
-                f"{_named(other)} is {self._times(other.speedup)} as fast as ar, but {self._needs(other)}."
+                f"With {other.in_words} the speedup is {self._times(other.speedup)}, but that "
+                f"{self._needs(other)}."
             )
         return sentences
 
@@ -101,7 +104,3 @@ class Verdict(NamedTuple):
 
     def _times(self, speedup: float) -> str:
         return f"{'at most ' * (self.evidence == CEILING)}{speedup:.2f}×"
-
-
-def _named(one: Ranked) -> str:
-    return f"{one.method} ({one.describe()})"

@@ -10,8 +10,8 @@ from ...sim.records.timelines import timeline
 _THREADS = ("target", "draft")
 
 
-def chrome_trace(runs: Mapping[str, Run], seconds_per_unit: float = 1.0) -> str:
-    """Each run is a process, with a thread for each model. Bubbles are the gaps."""
+def chrome_trace(runs: Mapping[str, Run], seconds_per_unit: float = 1.0, inputs: str = "") -> str:
+    """Each run is a process, with a thread for each model. Bubbles are the gaps. `inputs` is kept too."""
     events: list[dict[str, Any]] = []
     scale = 1e6 * seconds_per_unit
     for process, (name, run) in enumerate(runs.items(), 1):
@@ -28,4 +28,5 @@ def chrome_trace(runs: Mapping[str, Run], seconds_per_unit: float = 1.0) -> str:
                 events.append(
                     {"ph": "X", "name": activity, **place, "dur": (end - start) * scale, "args": details}
                 )
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+    about = {"otherData": {"inputs": inputs}} if inputs else {}
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"} | about)

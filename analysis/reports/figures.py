@@ -2,25 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from typing import NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
 
 from ...sim.costs.tables import Costs
 from ...sim.methods.base import Method
-from ...sim.methods.lookup import own_methods
+from ...sim.methods.lookup import own_methods, plain_name
 from ...sim.methods.table import BUILT_IN
 from ...sim.records.metrics import accepted_length_shares
 from ...sim.records.rounds import Run
 from ...sim.records.timelines import timeline
+from ...sim.support.numbers import rounded
 from ...sim.theory import CLOSED_FORMS, theorem1_speedup
-from ..paper.published import Reproduction
-from ..prediction.predicting import Prediction
 from ..validation.accuracy import timed_cells
 from ..validation.measurement import SCRIPTED
 from ..validation.report import ValidationReport
-from ..validation.results import Interval
 
 # After Okabe and Ito's palette, which colour-blind readers can tell apart, on light and dark backgrounds.
 METHOD_COLOURS = {name: method.colour for name, method in BUILT_IN.items()}
@@ -34,16 +31,10 @@ _ACTIVITY_COLOURS = {
     "H-RAD": "#F0E442",
     "cache upkeep": GREY,
 }
+_ACTIVITY_NAMES = {"verify": "verifying", "draft": "drafting", "bubble": "waiting"}
 _SCRIPTED_MARK = "diamond-open"
-SPEEDUP_AXIS = "speedup over ar (×)"
-CEILING_AXIS = "speedup over ar, at most (×)"
-
-
-class _Bar(NamedTuple):
-    source: str
-    speedup: float | None
-    opacity: float
-    interval: Interval | None = None
+SPEEDUP_AXIS = "speedup over no speculation"
+CEILING_AXIS = "speedup, at most"
 
 
 def colour_of(method: str) -> str:
@@ -56,23 +47,6 @@ def colours_of(methods: Iterable[str]) -> dict[str, str]:
     return METHOD_COLOURS | {method: colour_of(method) for method in methods}
 
 
-def comparison_figure(report: ValidationReport, all_cores: bool = False) -> go.Figure:
-    """Theory, simulation and measurement side by side for each method, or for each on all the cores."""
-    figure = _speedup_bars(
-        {
-            result.method: [
-                _Bar("Theorem 1", result.theorem1_speedup, 0.2),
-                _Bar("closed form", result.theory_speedup, 0.35),
-                _Bar("forecast", result.forecast_speedup, 0.6, result.forecast_interval),
-                _Bar("replay", result.replay_speedup, 0.6, result.replay_interval),
-                _Bar("measured", result.measured_speedup, 1.0, result.measured_interval),
-            ]
-            for result in (report.all_cores_results if all_cores else report.results)
-        }
-    )
-    return figure.update_xaxes(title=SCRIPTED) if report.measurement.is_scripted else figure
-
-
 def agreement_figure(reports: Sequence[ValidationReport], field: str, source: str) -> go.Figure:
     """One point for each timed setting that has the prediction `field`."""
     points = [
@@ -82,7 +56,7 @@ def agreement_figure(reports: Sequence[ValidationReport], field: str, source: st
         if getattr(cell, field) is not None
     ]
     top = 1.05 * max((max(cell.measured_speedup, getattr(cell, field)) for cell, _ in points), default=1)
-    figure = agreement_axes("measured speedup over ar (×)", f"{source}: speedup over ar (×)", top)
+    figure = agreement_axes("measured speedup", f"{source}: speedup", top)
     for method, colour in colours_of(cell.method for cell, _ in points).items():
         if own := [(cell, case) for cell, case in points if cell.method == method]:
             figure.add_scatter(
@@ -90,7 +64,7 @@ def agreement_figure(reports: Sequence[ValidationReport], field: str, source: st
                 y=[getattr(cell, field) for cell, _ in own],
                 text=[f"{escape(case.label)}<br>{cell.describe()}" for cell, case in own],
                 hovertemplate=f"%{{text}}<br>measured %{{x:.2f}}×, {source} %{{y:.2f}}×",
-                name=method,
+                name=plain_name(method),
                 mode="markers",
                 marker={"color": colour, "size": 9},
                 marker_symbol=[_SCRIPTED_MARK if case.is_scripted else "circle" for _, case in own],
@@ -107,42 +81,16 @@ def agreement_axes(x_title: str, y_title: str, top: float) -> go.Figure:
     band = {"fill": "toself", "fillcolor": _ACTIVITY_COLOURS["bubble"], "line_width": 0, "hoverinfo": "skip"}
     figure.add_scatter(x=[0, top, top], y=[0, 1.1 * top, 0.9 * top], mode="lines", name="within 10%", **band)
     figure.add_shape(type="line", x0=0, y0=0, x1=top, y1=top, line={"color": GREY, "width": 1})
-    return figure.update_xaxes(range=[0, top]).update_yaxes(range=[0, top]).update_layout(height=460)
-
-
-def prediction_figure(prediction: Prediction) -> go.Figure:
-    figure = _speedup_bars(
-        {
-            result.method: [
-                _Bar("Theorem 1", result.theorem1_speedup, 0.2),
-                _Bar("closed form", result.theory_speedup, 0.35),
-                _Bar("simulated", result.speedup, 0.8),
-            ]
-            for result in prediction.results
-        }
-    )
-    return figure.update_yaxes(title=CEILING_AXIS) if prediction.is_ceiling else figure
-
-
-def reproduction_figure(found: Sequence[Reproduction]) -> go.Figure:
-    figure, tasks = blank_figure(None, SPEEDUP_AXIS), [one.task for one in found]
-    for method, source, opacity, speedups in (
-        ("pearl", "published", 1.0, [one.pearl for one in found]),
-        ("specbranch", "simulated", 0.6, [one.predicted.speedup for one in found]),
-        ("specbranch", "published", 1.0, [one.specbranch for one in found]),
-    ):
-        name, colour = f"{method}, {source}", colour_of(method)
-        figure.add_bar(x=tasks, y=speedups, name=name, marker_color=colour, opacity=opacity)
-    figure.update_traces(texttemplate="%{y:.2f}×", textposition="outside", cliponaxis=False)
-    return with_ar_line(figure).update_yaxes(hoverformat=".2f")
+    axis = {"range": [0, top], "ticksuffix": "×"}
+    return figure.update_xaxes(**axis).update_yaxes(**axis).update_layout(height=460)
 
 
 def gamma_figure(alpha: float, latency_ratio: float, gamma: int, longest: int) -> go.Figure:
     """The closed forms against γ, with a line at `gamma`."""
-    figure = blank_figure("γ (draft tokens per round)", CEILING_AXIS)
+    figure = blank_figure("draft length (γ)", CEILING_AXIS)
     gammas = list(range(1, longest + 1))
     for method, form in CLOSED_FORMS.items():
-        name = method if BUILT_IN[method].closed_form_is_exact else f"{method}, one lane"
+        name = plain_name(method) + ", one lane" * (not BUILT_IN[method].closed_form_is_exact)
         speedups = [form(alpha, one, latency_ratio) for one in gammas]
         figure.add_scatter(x=gammas, y=speedups, name=name, mode="lines", line_color=colour_of(method))
     paper = [theorem1_speedup(alpha, one, latency_ratio) for one in gammas]
@@ -159,7 +107,7 @@ def accepted_length_figure(runs: Sequence[Run], method: str, alpha: float, evide
     figure.add_bar(y=observed, name=evidence, marker_color=colour_of(method))
     figure.add_scatter(
         y=expected,
-        name=f"truncated geometric, α = {alpha:.2f}",
+        name=f"theory, at α = {alpha:.2f}",
         mode="lines+markers",
         line={"color": GREY, "dash": "dot"},
         marker={"size": 10, "line": {"color": "white", "width": 1}},
@@ -171,9 +119,15 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
     """The first `rounds` rounds of each run, one above the other on the same clock."""
     from plotly.subplots import make_subplots  # slow to import
 
+    shown_runs = {name: run._replace(rounds=run.rounds[:rounds]) for name, run in runs.items()}
+    titles = [
+        f"{escape(name)}: {run.tokens:,} tokens in {rounded(run.duration)} {unit}"
+        for name, run in shown_runs.items()
+    ]
     figure = make_subplots(
-        len(runs), 1, shared_xaxes=True, subplot_titles=list(runs), vertical_spacing=0.32 / max(2, len(runs))
+        len(runs), 1, shared_xaxes=True, subplot_titles=titles, vertical_spacing=0.4 / max(2, len(runs))
     )
+    figure.update_annotations(x=0, xanchor="left", font_size=13)
     in_legend = set()
     for row, run in enumerate(runs.values(), 1):
         # One round more is needed to know what became of the last lane.
@@ -185,13 +139,13 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
             if not shown:
                 continue
             bars = go.Bar(
-                name=activity,
+                name=_ACTIVITY_NAMES.get(activity, activity),
                 orientation="h",
                 y=[segment.model for segment in shown],
                 base=[segment.start for segment in shown],
                 x=[segment.end - segment.start for segment in shown],
                 customdata=[(_round_label(run, one.round_index), one.end - one.start) for one in shown],
-                hovertemplate=f"%{{customdata[1]:.3g}} {unit}<br>%{{customdata[0]}}",
+                hovertemplate=f"%{{customdata[1]:,.3~r}} {unit}<br>%{{customdata[0]}}",
                 marker={"color": colour, "line": {"width": 0}},
                 legendgroup=activity,
                 legendrank=rank,
@@ -205,7 +159,7 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
             y=["draft", "target", None] * len(barriers),
             mode="lines+markers",
             line={"color": GREY, "width": 1},
-            marker={"symbol": "line-ns", "size": 26, "line": {"color": GREY, "width": 1}},
+            marker={"symbol": "line-ns", "size": 20, "line": {"color": GREY, "width": 1}},
             name="end of round",
             hoverinfo="skip",
             legendgroup="end of round",
@@ -216,7 +170,7 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
     figure.update_yaxes(categoryorder="array", categoryarray=["draft", "target"], range=[-0.5, 1.5])
     return figure.update_layout(
         barmode="overlay",
-        height=130 + 120 * len(runs),
+        height=130 + 95 * len(runs),
         margin={"t": 70, "b": 10},
         legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top"},
     )
@@ -239,49 +193,16 @@ def cost_figure(costs: Costs) -> go.Figure:
 
 def _round_label(run: Run, index: int) -> str:
     plan, outcome, _ = run.rounds[index]
-    result = "hit" if outcome.hit else "miss" if outcome.missed else "no rejection"
-    return (
-        f"round {index + 1}: trunk {plan.trunk}, lanes {plan.lanes}, {result}, {outcome.committed} committed"
-    )
+    result = "a lane survived" if outcome.hit else "a rejection" if outcome.missed else "no rejection"
+    return f"round {index + 1}: {plan.trunk} checked, {plan.lanes} lanes, {result}, {outcome.committed} kept"
 
 
-def _speedup_bars(methods: Mapping[str, list[_Bar]]) -> go.Figure:
-    figure = blank_figure(None, SPEEDUP_AXIS)
-    rows = [(method, bar, bar.speedup) for method in methods if method != "ar" for bar in methods[method]]
-    shown = [(method, bar, speedup) for method, bar, speedup in rows if speedup is not None]
-    # Plain positions keep each method's bars in the order given, with a gap between methods.
-    order = list(dict.fromkeys(method for method, _, _ in shown))
-    positions = [index + 0.7 * order.index(method) for index, (method, _, _) in enumerate(shown)]
-    for position, (method, bar, speedup) in zip(positions, shown, strict=True):
-        low, high = bar.interval or (speedup, speedup)
-        whiskers = {
-            "array": [high - speedup],
-            "arrayminus": [speedup - low],
-            "color": GREY,
-            "thickness": 1.5,
-        }
-        figure.add_bar(
-            x=[position],
-            y=[speedup],
-            width=0.85,
-            name=method,
-            showlegend=bar is methods[method][-1],
-            legendgroup=method,
-            marker={"color": colour_of(method), "opacity": bar.opacity},
-            error_y=whiskers if bar.interval else None,
-            hovertemplate=f"{method}, {bar.source}: %{{y:.2f}}×<extra></extra>",
-        )
-        figure.add_annotation(x=position, y=high, text=f"{speedup:.2f}×", showarrow=False, yanchor="bottom")
-    figure.update_xaxes(tickvals=positions, ticktext=[bar.source for _, bar, _ in shown])
-    return with_ar_line(figure).update_layout(barmode="overlay")
-
-
-def with_ar_line(figure: go.Figure, label: str = "ar") -> go.Figure:
+def with_ar_line(figure: go.Figure) -> go.Figure:
     line = {"color": GREY, "dash": "dot", "width": 1}
-    return figure.add_hline(1, line=line, annotation_text=label, annotation_position="right")
+    return figure.add_hline(1, line=line).update_yaxes(ticksuffix="×")
 
 
-def blank_figure(x_title: str | None, y_title: str) -> go.Figure:
+def blank_figure(x_title: str | None, y_title: str | None) -> go.Figure:
     return go.Figure().update_layout(
         xaxis_title=x_title,
         yaxis={"title": y_title, "rangemode": "tozero"},

@@ -1,56 +1,77 @@
-"""Short explanations of terms, for tooltips."""
+"""The terms of the pages and reports, each explained for someone who has not read the paper."""
 
+import inspect
 import re
+from collections.abc import Container
 
+from ...sim.methods.table import BUILT_IN, METHODS
+
+PAPER = "https://arxiv.org/abs/2506.01979"
 LEFT_OUT = "our forecast"
 TERMS = {
-    LEFT_OUT: "Given the run's acceptance, from GPU costs that were fitted without this set-up.",
-    "published run": "The speedup over no speculation that the source reports. We did not measure it.",
-    "90% interval": "The mean time per output token, and the range that should hold it in 9 real runs of 10.",
+    "target": "The model that you serve, and whose text you get.",
+    "draft length": "How many tokens are guessed ahead in a round, at most. Its symbol is γ.",
+    "round": "One pass of the target, with the drafting that goes with it.",
+    **{BUILT_IN[name].plain_name: inspect.getdoc(BUILT_IN[name]) or "" for name in METHODS[1:]},
+    "EAGLE-3": "A small extra layer, trained for one target, that drafts from the target's own states.",
+    "DFlash": "A small extra network, trained for one target, that drafts a whole block in one pass.",
+    "MTP": "Multi-token prediction: a layer for drafting that some targets come with.",
+    "n-gram look-up": "It drafts by copying what followed the same words earlier in the request.",
+    "acceptance": "How often the target agrees with a draft token.",
     "α": "The chance that a draft token is accepted, given that those before it were.",
-    "γ": "Draft tokens per round, at most.",
-    "c": "The latency ratio: target pass time ÷ draft step time.",
-    "TTFT": "Time to first token: from sending a request to the first token of its answer.",
-    "TPOT": "Time per output token: an answer's time after its first token ÷ its other tokens.",
-    "burstiness": "The shape of the gaps between requests. 1 is Poisson, and less is burstier.",
-    "goodput": "Requests a second that meet every limit of the objective.",
-    "GPUs": "In all, and in brackets the replicas and the GPUs that each one's target is split over (tp).",
-    "KV cache": (
-        "The keys and values that the models keep for each token. A request is preempted when it is full."
-    ),
-    "preempted": "Preemptions per request. A preempted request loses its cache, and is prefilled again.",
-    "extrapolated": "Whether the figures rest on loads, lengths or hardware that no measurement covers.",
-    "closed form": "Exact theory from α and c at unit costs. For specbranch it has one lane and no H-RAD.",
-    "Theorem 1": "The paper's approximation for parallel speculation under rollback.",
-    "forecast": "Simulated from the profile, which never saw these prompts.",
-    "replay": "Simulated from these prompts' own traces, at costs timed beside the runs.",
+    "γ": "The draft length.",
+    "c": "How many times as long a pass of the target takes as a step of the draft.",
+    "lanes": "Continuations that the draft writes side by side while the target verifies.",
+    "k_max": "The most continuations that SpecBranch forks.",
+    "ε": "The draft stops at a token in which it has less confidence than this.",
+    "λ": "The higher it is, the sooner AdaEDL stops.",
+    "restart": "The draft length just after a rejection.",
+    "W": "With N and G: how far ahead Lookahead guesses, and how long and how many its guesses are.",
+    "H-RAD": "SpecBranch's small network that predicts whether none, some or all of the next tokens pass.",
+    "theory": "An exact formula in α and c, as if checking several tokens cost no more than checking one.",
+    "closed form": "An exact formula in α and c at unit costs. For SpecBranch it has one lane and no H-RAD.",
+    "Theorem 1": "The SpecBranch paper's approximate formula, for a draft that works beside the target.",
+    "unit costs": "A draft step takes 1 and a target pass takes c, however many tokens they handle.",
+    LEFT_OUT: "Given the run's acceptance, from GPU costs that were fitted without this set-up.",
+    "forecast": "Simulated beforehand, from timed passes and from other prompts than these.",
+    "replay": "Simulated afterwards, from these very prompts and from passes timed beside the runs.",
+    "published run": "The speedup over no speculation that the source reports. We did not measure it.",
+    "90% interval": "The range that should hold the real figure 9 times in 10.",
     "on equal hardware": (
-        "Speed ÷ that of ar on the same cores. Where ar was not given the draft's device, a method that "
-        "needs it has its speedup divided by the devices that it uses."
+        "Against no speculation on the same cores. Where the draft needs a device of its own, the speedup is "
+        "divided by the devices that are used."
     ),
+    "replica": "One copy of the server, on its own GPUs.",
+    "time to first token": "TTFT: from sending a request to the first token of its answer.",
+    "time per token": "TPOT: an answer's time after its first token ÷ its other tokens.",
+    "TTFT": "Time to first token.",
+    "TPOT": "Time per output token, after the first.",
+    "p99": "The tail: 99 requests in 100 are at least this fast.",
+    "typical /": "The median request, and then the tail.",
+    "margin": "The share of the tightest limit that is left unused.",
+    "burstiness": "The shape of the gaps between requests. 1 is random (Poisson), and less is burstier.",
+    "goodput": "Requests a second that meet every limit of the objective.",
+    "KV cache": "The keys and values that the models keep for each token.",
+    "preempted": "Per request, how often one loses its cache for want of room, and is read again.",
+    "extrapolated": "Whether the figures rest on loads, lengths or hardware that no measurement covers.",
     "speedup per device": "The speedup ÷ the devices that the method uses.",
-    "speedup": "Decode tokens/s ÷ that of ar, the target alone. Prefill is left out.",
     "draft acceptance rate": "Accepted ÷ verified draft tokens, which vLLM calls the acceptance rate.",
-    "tokens per round": "Committed tokens ÷ target passes.",
-    "mean accepted length": "Committed tokens ÷ rejections that no lane covered.",
-    "rollback rate": "The share of drafted tokens that were never committed.",
+    "mean accepted length": "The tokens that are written between two rejections that stall the draft.",
+    "rollback rate": "The share of drafted tokens that were thrown away.",
     "utilization": "Busy time ÷ all time.",
-    "H-RAD": (
-        "SpecBranch's small network that predicts whether none, some or all of the next tokens will pass."
-    ),
-    "unit costs": "A draft step takes 1 and a target pass takes c, whatever their width.",
-    "settings": (
-        "γ: draft length. k_max, lanes: branches. ε, λ: where drafting stops. W, N, G: lookahead's shape."
-    ),
 }
-SOURCES = " ".join(
-    f"{term[0].upper()}{term[1:]}: {TERMS[term][0].lower()}{TERMS[term][1:]}"
-    for term in ("closed form", "Theorem 1", "forecast", "replay")
-)
 
 
-def explain_terms(heading: str) -> str | None:
-    """The meaning of the first term that a table's heading uses."""
-    return next(
-        (text for term, text in TERMS.items() if re.search(rf"(?<!\w){re.escape(term)}(?!\w)", heading)), None
-    )
+def terms_in(text: str, known: Container[str] = ()) -> dict[str, str]:
+    """Those that a text uses, in its order, but for the `known` ones."""
+    places = {
+        term: found.start()
+        for term in TERMS
+        if term not in known and (found := re.search(rf"(?<![\w-]){re.escape(term)}s?(?![\w-])", text))
+    }
+    return {term: TERMS[term] for term in sorted(places, key=places.__getitem__)}
+
+
+def capitalized(text: str) -> str:
+    """Symbols stay as they are."""
+    return text[0].upper() + text[1:] if re.match(r"[a-z]{2}", text) else text

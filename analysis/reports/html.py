@@ -6,10 +6,11 @@ from html import escape
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from ..validation.accuracy import answer_of
 from ..validation.comparison import replay_of
 from ..validation.report import ValidationReport
-from . import figures, tables, under_load
-from .glossary import SOURCES, explain_terms
+from . import figures, marks, tables, under_load
+from .glossary import PAPER, TERMS, terms_in
 from .tables import Row
 
 _ROUNDS_SHOWN = 14
@@ -38,20 +39,17 @@ def html_report(report: ValidationReport) -> str:
 def _body(report: ValidationReport) -> Iterator[str]:
     measurement = report.measurement
     yield _element("h1", measurement.label)
-    yield _element("h2", report.verdict)
-    yield _element("p", tables.conditions_sentence(report))
+    headline, rest = answer_of(report)
+    yield _element("h2", headline)
+    yield _element("p", f"{rest} {tables.conditions_sentence(report)}")
     yield from (f'<p class="note">{escape(note)}</p>' for note in report.notes)
-    if ranking := tables.ranking_table(report):
-        yield _element("h3", tables.RANKING)
-        yield _table(ranking)
-        yield _element("h3", tables.OWN_DEVICES)
-    yield _chart(figures.comparison_figure(report))
-    yield _element("p", f"{SOURCES} {tables.noise_sentence(report)}")
+    yield _chart(marks.comparison_figure(report))
+    yield _element("p", tables.noise_sentence(report))
+    yield _table(tables.outcome_table(report))
+    yield _element("h3", tables.OWN_DEVICES)
     yield _table(tables.comparison_table(report))
     if rows := tables.all_cores_table(report):
         yield _element("h3", tables.ALL_CORES)
-        if len(rows) > 1:
-            yield _chart(figures.comparison_figure(report, all_cores=True))
         yield _table(rows)
     if report.under_load:
         yield _element("h3", under_load.UNDER_LOAD)
@@ -65,13 +63,17 @@ def _body(report: ValidationReport) -> Iterator[str]:
                 "simulated (replay)": replay_of(measurement, result.method).runs[0],
                 measurement.evidence: measurement.runs(result.method)[0],
             }
-            yield _element("h3", f"{result.method} ({result.describe()})")
+            yield _element("h3", f"{result.plain_name} ({result.describe()})")
             yield _chart(figures.timeline_figure(runs, _ROUNDS_SHOWN, "s"))
             yield _table(tables.metrics_table(result, measurement.is_scripted))
     yield _element("h3", "Measured costs, and how to repeat this")
     yield _chart(figures.cost_figure(measurement.costs))
     yield _element("pre", measurement.command)
     yield _element("p", tables.provenance_sentence(report))
+    yield _element("h3", "Terms")
+    used = terms_in(f"target theory {tables.comparison_table(report)} {tables.outcome_table(report)}")
+    yield from (f"<p><b>{escape(term)}</b>: {escape(TERMS[term])}</p>" for term in used)
+    yield f'<p>SpecBranch is from <a href="{PAPER}">arXiv 2506.01979</a>.</p>'
 
 
 def _element(tag: str, text: str) -> str:
@@ -85,6 +87,8 @@ def _chart(figure: go.Figure) -> str:
 
 def _table(rows: list[Row]) -> str:
     names = [name for name in rows[0] if any(row[name] != tables.ABSENT for row in rows)]
-    head = "".join(f'<th title="{escape(explain_terms(name) or "")}">{escape(name)}</th>' for name in names)
+    head = "".join(
+        f'<th title="{escape(" ".join(terms_in(name).values()))}">{escape(name)}</th>' for name in names
+    )
     body = "".join(f"<tr>{''.join(_element('td', row[name]) for name in names)}</tr>" for row in rows)
     return f"<table><tr>{head}</tr>{body}</table>"

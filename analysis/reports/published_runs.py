@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
-from plotly.colors import hex_to_rgb
 
 from ...data import SHIPPED
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.validated import Record
-from .figures import GREY, METHOD_COLOURS, agreement_axes, blank_figure, with_ar_line
+from .figures import GREY, METHOD_COLOURS, SPEEDUP_AXIS, agreement_axes
 from .glossary import LEFT_OUT
+from .marks import FORECAST, MEASURED, THEORY, Mark, MarkedRow, marks_figure
 from .tables import ABSENT, Row
 
-_SPEEDUP_AXIS = "speedup over no speculation (×)"
 _DRAFTERS = {"eagle3": "EAGLE-3 head", "dflash": "DFlash head", "ngram": "n-gram look-up", "mtp": "MTP layer"}
 _METHODS = {
     "eagle3": "EAGLE-3",
@@ -25,16 +24,15 @@ _METHODS = {
     "ngram": "n-gram look-up",
     "mtp": "MTP",
     "pearl": "PEARL",
-    "sps": "draft, then verify",
+    "sps": "plain speculation",
     "ssd": "Speculative Speculative Decoding",
 }
 _COLOURS = METHOD_COLOURS | {"eagle3": "#5F7A99", "dflash": "#8CC084", "ngram": "#D9756C", "ssd": "#9467BD"}
 _DOUBTFUL_MARK = "x-open"
 EXPLANATION = (
-    "Closed form: theory for one request, if checking several tokens cost no more than checking one. Not "
-    "every method has one. Forecast: our estimate, given how many draft tokens the run accepted, from GPU "
-    "costs that were fitted without this set-up. γ: tokens drafted ahead in a round. A tree drafts several "
-    "candidates at each of those places."
+    "Theory is for one request, if checking several tokens cost no more than checking one, and not every "
+    "method has it. The forecast is given how many draft tokens the run accepted, and its GPU costs were "
+    "fitted without this set-up. A tree drafts several candidates for each token."
 )
 
 
@@ -68,7 +66,7 @@ class PublishedRun(Record):
     @property
     def settings(self) -> list[str]:
         load = f"{self.concurrency} request{'s' * (self.concurrency > 1)} at once"
-        return [f"γ = {self.gamma}{', tree' * self.is_tree}", load]
+        return [f"draft length {self.gamma}{', tree' * self.is_tree}", load]
 
 
 class PublishedRuns(NamedTuple):
@@ -137,11 +135,11 @@ def run_table(runs: Sequence[PublishedRun]) -> list[Row]:
             "method": run.method_name,
             "hardware": run.gpus,
             "requests at once": str(run.concurrency),
-            "γ": f"{run.gamma}{', tree' * run.is_tree}",
-            "closed form": ABSENT if run.theory is None else f"{run.theory:.2f}×",
+            "draft length": f"{run.gamma}{', tree' * run.is_tree}",
+            "theory": ABSENT if run.theory is None else f"{run.theory:.2f}×",
             LEFT_OUT: f"{run.forecast:.2f}×",
             "published run": f"{run.published:.2f}×",
-            "error": f"{run.error:+.0%}",
+            "error": f"{run.error:+z.0%}",
         }
         | ({"baseline": "in doubt" if run.is_doubtful else ""} if shows_doubt else {})
         for run in runs
@@ -168,28 +166,28 @@ def error_table(runs: Sequence[PublishedRun]) -> list[Row]:
 
 
 def comparison_figure(runs: Sequence[PublishedRun]) -> go.Figure:
-    """Theory, forecast and published speedup side by side, for runs of one task."""
-    figure, has_several = blank_figure(None, _SPEEDUP_AXIS), len({run.method for run in runs}) > 1
-    runs = sorted(runs, key=lambda run: (run.method, run.gamma, run.is_tree, run.concurrency))
-    labels = ["<br>".join([escape(run.method_name)] * has_several + run.settings) for run in runs]
-    # A trace's opacity would fade its labels too, and a marker's does not show in the legend.
-    red, green, blue = hex_to_rgb(_COLOURS.get(runs[0].method, GREY))
-    for name, opacity, speedups in (
-        ("closed form", 0.3, [run.theory for run in runs]),
-        ("forecast", 0.6, [run.forecast for run in runs]),
-        ("published run", 1.0, [run.published for run in runs]),
-    ):
-        if any(speedups):
-            figure.add_bar(y=speedups, name=name, marker_color=f"rgba({red}, {green}, {blue}, {opacity})")
-    figure.update_traces(texttemplate="%{y:.2f}×", textposition="outside", cliponaxis=False)
-    figure.update_xaxes(tickvals=list(range(len(runs))), ticktext=labels)
-    return with_ar_line(figure, "1×").update_yaxes(hoverformat=".2f")
+    """Theory, forecast and published speedup, with a row for each run of one task."""
+    has_several = len({run.method for run in runs}) > 1
+    rows = [
+        MarkedRow(
+            ", ".join([run.method_name] * has_several + run.settings),
+            _COLOURS.get(run.method, GREY),
+            [
+                Mark("theory", THEORY, run.theory),
+                Mark("forecast", FORECAST, run.forecast),
+                Mark("published run", MEASURED, run.published),
+            ],
+            f"<b>{run.published:.2f}×</b>, forecast {run.error:+z.0%}",
+        )
+        for run in sorted(runs, key=lambda run: (run.method, run.gamma, run.is_tree, run.concurrency))
+    ]
+    return marks_figure(rows, SPEEDUP_AXIS)
 
 
 def agreement_figure(runs: Sequence[PublishedRun], chosen: Sequence[PublishedRun] = ()) -> go.Figure:
     """One point for each run. The `chosen` ones are larger."""
     top = 1.05 * max(max(run.published, run.forecast) for run in runs)
-    figure = agreement_axes("published speedup (×)", "our forecast (×)", top)
+    figure = agreement_axes("published speedup", "our forecast", top)
     for method in dict.fromkeys(run.method for run in runs):
         own = [run for run in runs if run.method == method]
         figure.add_scatter(

@@ -4,11 +4,14 @@ import csv
 import io
 from collections.abc import Sequence
 
+from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.profiles.profile import HradSummary
 from ...sim.records.metrics import Metrics
+from ...sim.support.numbers import rounded
 from ..prediction.answer import GpuPrediction, Prediction
 from ..prediction.ranking import Ranked
 from ..replicas.replica import draft_label
+from ..validation.equal_hardware import compared
 from ..validation.measurement import SCRIPTED, Measurement
 from ..validation.report import ValidationReport
 from ..validation.results import Interval, MethodResult
@@ -17,37 +20,57 @@ from .spreadsheet import as_text
 Row = dict[str, str]
 ABSENT = "–"
 # Captions, for where the draft has a device of its own and so the placements differ.
-RANKING = "Ranked on equal hardware"
-OWN_DEVICES = "With each model on its own device, against ar on the target's alone"
-ALL_CORES = "With both models on all the cores, against ar on all the cores"
+OWN_DEVICES = "With each model on its own device, against the target alone on its own"
+ALL_CORES = "With both models on all the cores, against the target alone on all of them"
 
 
-def as_csv(rows: list[Row]) -> bytes:
-    """With a byte order mark, without which Excel garbles α and ×."""
-    text = io.StringIO()
+def as_csv(rows: list[Row], inputs: str = "") -> bytes:
+    """With a byte order mark, without which Excel garbles α and ×. Each row ends with its `inputs`."""
+    text, rows = io.StringIO(), [row | {"inputs": inputs} for row in rows] if inputs else rows
     csv.writer(text).writerows(map(as_text, cells) for cells in (rows[0], *(row.values() for row in rows)))
     return text.getvalue().encode("utf-8-sig")
 
 
-def ranking_table(answer: Prediction | ValidationReport) -> list[Row]:
-    """What the verdict rests on. It is empty where all methods have the same hardware anyway."""
-    has_all_cores = answer.ar_all_cores_speedup is not None
-    if not has_all_cores and not any(one.needs_extra_device for one in answer.ranking):
-        return []
-    if isinstance(answer, Prediction):
-        source = "at most" if answer.is_ceiling else "simulated"
-    else:
-        source = answer.measurement.evidence
+def transposed(rows: list[Row]) -> list[Row]:
+    """For a few rows with many figures. The first column, whose cells must differ, becomes the headings."""
+    heading, *names = rows[0]
+    turned = [{heading: name} | {row[heading]: row[name] for row in rows} for name in names]
+    return [row for row in turned if set(list(row.values())[1:]) != {ABSENT}]
+
+
+def ranking_table(prediction: Prediction) -> list[Row]:
+    """What the verdict rests on, best first."""
+    source = "at most" if prediction.is_ceiling else "simulated"
+    heading = f"{'on equal hardware' if _placements_differ(prediction) else 'speedup'}, {source}"
+    return [
+        {"method": one.plain_name, heading: f"{one.equal_hardware_speedup:.2f}×"} | _how(one, prediction)
+        for one in prediction.ranking
+    ]
+
+
+def outcome_table(report: ValidationReport) -> list[Row]:
+    """The same for a report, beside its forecast."""
+    rows = {one.ranked.method: one for one in compared(report)}
+    ranking = report.ranking or [one.ranked for one in rows.values()]
     return [
         {
-            "method": one.method,
-            "settings": one.describe() or ABSENT,
-            "runs on": _placement(one, has_all_cores),
-            f"on equal hardware, {source}": f"{one.equal_hardware_speedup:.2f}×",
-            "over ar on the target's device": f"{one.speedup:.2f}×",
+            "method": one.plain_name,
+            report.measurement.evidence: f"{one.equal_hardware_speedup:.2f}×",
+            "forecast": f"{rows[one.method].forecast:.2f}×" if one.method in rows else ABSENT,
+            "error": f"{rows[one.method].error:+z.0%}" if one.method in rows else ABSENT,
         }
-        for one in answer.ranking
+        | _how(one, report)
+        for one in ranking
     ]
+
+
+def _placements_differ(answer: Prediction | ValidationReport) -> bool:
+    return answer.ar_all_cores_speedup is not None or any(one.needs_extra_device for one in answer.ranking)
+
+
+def _how(one: Ranked, answer: Prediction | ValidationReport) -> Row:
+    where = {"runs on": _placement(one, answer.ar_all_cores_speedup is not None)}
+    return (where if _placements_differ(answer) else {}) | {"settings": one.describe() or ABSENT}
 
 
 def _placement(one: Ranked, has_all_cores: bool) -> str:
@@ -62,7 +85,7 @@ def prediction_table(prediction: Prediction) -> list[Row]:
     heading = "speedup, at most" if prediction.is_ceiling else "speedup, simulated"
     return [
         {
-            "method": result.method,
+            "method": result.plain_name,
             "settings": result.describe() or ABSENT,
             heading: f"{result.speedup:.2f}× ± {result.speedup_stderr:.2f}",
             "closed form": _format(result.theory_speedup, "{:.2f}×"),
@@ -73,12 +96,44 @@ def prediction_table(prediction: Prediction) -> list[Row]:
     ]
 
 
+def leading_placements(prediction: GpuPrediction) -> list[Row]:
+    """The recommended one, and then by the gain for each GPU: each drafter, and each other method's best."""
+    leader, ranked = prediction.leader, {(one.method, one.draft, one.gpus) for one in prediction.ranking}
+    shown = [
+        one for one in prediction.placements if one.deployable or (one.method, one.draft, one.gpus) in ranked
+    ]
+    is_recommended = leader is not None and leader.method == prediction.recommended
+    shown.sort(key=lambda one: (not (is_recommended and one == leader), -one.speedup_per_device))
+    has_more_gpus = any(one.draft_gpus for one in shown)
+    return [
+        {
+            "method": one.plain_name,
+            "drafts with": draft_label(one.draft) if one.draft else ABSENT,
+            "draft length": str(one.gamma or ABSENT),
+            "speedup (90% interval)": with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
+            **({"per GPU": f"{one.speedup_per_device:.2f}×"} if has_more_gpus else {}),
+            **(
+                {} if all(one.deployable for one in shown) else {_in_engine(prediction): _yes(one.deployable)}
+            ),
+        }
+        for one in shown
+    ]
+
+
+def _in_engine(prediction: GpuPrediction) -> str:
+    return f"in {next(label for name, label in ENGINE_NAMES.items() if name == prediction.engine)}"
+
+
+def _yes(holds: bool) -> str:
+    return "yes" if holds else "no"
+
+
 def placement_table(prediction: GpuPrediction) -> list[Row]:
     """Each method with each drafter and placement. One drafter needs no column."""
     has_several = len({one.draft for one in prediction.placements if one.draft}) > 1
     return [
         {
-            "method": one.method,
+            "method": one.plain_name,
             **({"drafter": one.drafter or ABSENT} if has_several else {}),
             "GPUs": f"{prediction.tp} + {one.draft_gpus}" if one.draft_gpus else str(one.gpus),
             "settings": one.describe() + ", redraft" * (one.on_miss == "redraft") or ABSENT,
@@ -99,7 +154,7 @@ def placement_caption(prediction: GpuPrediction) -> str:
             f"With {prediction.tp} + {own.draft_gpus} GPUs the draft has its own; otherwise it shares the "
             "target's. "
         )
-    return f"{caption}Speedups are over ar on the target's GPUs."
+    return f"{caption}Speedups are over no speculation on the target's GPUs."
 
 
 def comparison_table(report: ValidationReport) -> list[Row]:
@@ -116,7 +171,7 @@ def _comparison_rows(measurement: Measurement, results: Sequence[MethodResult]) 
     prompts = len(measurement.traces)
     return [
         {
-            "method": name,
+            "method": result.plain_name + name.removeprefix(result.method),
             "settings": result.describe() or ABSENT,
             **({"run": SCRIPTED} if measurement.is_scripted else {}),
             "closed form": _format(result.theory_speedup, "{:.2f}×"),
@@ -128,7 +183,7 @@ def _comparison_rows(measurement: Measurement, results: Sequence[MethodResult]) 
             "replay error": _error(result, result.replay_speedup),
             "tokens/s": f"{result.tokens_per_second:.1f}",
             "peak GPU memory": _format((result.peak_memory_bytes or 0) / 2**30 or None, "{:.2f} GiB"),
-            "same text as ar": _format(result.identical_to_ar, f"{{}} of {prompts}"),
+            "same text": _format(result.identical_to_ar, f"{{}} of {prompts}"),
         }
         for name, result in zip(measurement.line_up, results, strict=True)
     ]
@@ -168,8 +223,8 @@ def conditions_sentence(report: ValidationReport) -> str:
 def noise_sentence(report: ValidationReport) -> str:
     floor = with_interval(report.noise_floor, report.noise_floor_interval)
     return (
-        f"Noise floor, ar against itself: {floor}. Ranges are 90% bootstrap intervals over prompts; the "
-        "forecast's also covers swings in the machine's speed, and the cost model's error."
+        f"Noise floor: timed against itself, no speculation gave {floor}. Ranges are 90% intervals over "
+        "prompts; the forecast's also covers swings in the machine's speed, and the cost model's error."
     )
 
 
@@ -186,6 +241,7 @@ def hrad_sentence(hrad: HradSummary) -> str:
 
 
 def _metric_cells(metrics: Metrics) -> Row:
+    joules = metrics.joules_per_token
     kv_mib = None if metrics.peak_kv_bytes is None else metrics.peak_kv_bytes / 2**20
     return {
         "speedup per device": f"{metrics.speedup_per_device:.2f}×",
@@ -197,7 +253,7 @@ def _metric_cells(metrics: Metrics) -> Row:
         "target utilization": f"{metrics.target_utilization:.0%}",
         "draft utilization": f"{metrics.draft_utilization:.0%}",
         "peak KV cache": _format(kv_mib, "{:.1f} MiB"),
-        "energy per token": _format(metrics.joules_per_token, f"{{:.3g}} J, {metrics.energy_source}"),
+        "energy per token": f"{rounded(joules)} J, {metrics.energy_source}" if joules else ABSENT,
     }
 
 
@@ -211,4 +267,4 @@ def with_interval(value: float, interval: Interval) -> str:
 
 
 def _error(result: MethodResult, predicted: float) -> str:
-    return ABSENT if result.method == "ar" else f"{predicted / result.measured_speedup - 1:+.1%}"
+    return ABSENT if result.method == "ar" else f"{predicted / result.measured_speedup - 1:+z.1%}"

@@ -4,6 +4,7 @@ from statistics import median
 
 import plotly.graph_objects as go
 
+from ...sim.methods.lookup import plain_name
 from ..validation.load.records import LoadResult
 from ..validation.report import ValidationReport
 from .figures import blank_figure, colour_of
@@ -14,7 +15,7 @@ CAPTION = (
     "The load, or concurrency, is the number of requests in flight. Throughput counts all output tokens a "
     "second, with the time for reading prompts. TTFT is the mean time to a first token, and TPOT the mean "
     "time for each later one. Each method has the settings that were forecast to be best at that load, and "
-    "speedups are over ar (no speculation) on equal hardware. The forecast rests on other prompts, and on "
+    "speedups are over no speculation on equal hardware. The forecast rests on other prompts, and on "
     "passes over random tokens that were timed in turns with the runs."
 )
 
@@ -24,13 +25,13 @@ def load_sentence(report: ValidationReport) -> str:
     busiest = [one for one in report.under_load if one.concurrency == report.under_load[-1].concurrency]
     best = max(busiest, key=lambda one: one.measured_speedup)
     outcome = (
-        "no method beat ar"
+        "no speculation was fastest"
         if best.method == "ar"
-        else f"{best.method} was {best.measured_speedup:.2f}× as fast as ar"
+        else f"{best.plain_name} was {best.measured_speedup:.2f}× as fast as no speculation"
     )
     return (
-        f"At concurrency {best.concurrency}, {outcome} ({report.measurement.evidence}). The throughput "
-        f"forecast was off by {median(errors):.1%} at the median, and by {errors[-1]:.1%} at most."
+        f"With {best.concurrency} requests at once, {outcome} ({report.measurement.evidence}). The "
+        f"throughput forecast was off by {median(errors):.1%} at the median, and by {errors[-1]:.1%} at most."
     )
 
 
@@ -38,11 +39,11 @@ def load_table(report: ValidationReport) -> list[Row]:
     return [
         {
             "load": str(one.concurrency),
-            "method": one.method,
+            "method": one.plain_name,
             "settings": one.describe() + ", redraft" * (one.on_miss == "redraft") or ABSENT,
             "forecast tokens/s": f"{one.forecast_throughput:,.1f}",
             "measured tokens/s": f"{one.measured_throughput:,.1f}",
-            "error": f"{_error(one):+.1%}",
+            "error": f"{_error(one):+z.1%}",
             "speedup": f"{one.measured_speedup:.2f}×",
         }
         for one in report.under_load
@@ -51,7 +52,7 @@ def load_table(report: ValidationReport) -> list[Row]:
 
 def latency_table(report: ValidationReport) -> list[Row]:
     return [
-        {"load": str(one.concurrency), "method": one.method}
+        {"load": str(one.concurrency), "method": one.plain_name}
         | {
             f"{source} {name.upper()}, ms": f"{getattr(one, f'{source}_{name}_ms'):,.1f}"
             for name in ("ttft", "tpot")
@@ -72,7 +73,7 @@ def break_even_table(report: ValidationReport) -> list[Row]:
 
     return [
         {
-            "method": one.method,
+            "method": plain_name(one.method),
             "stops paying at load: forecast": shown(one.forecast),
             "measured": shown(one.measured),
         }
@@ -81,10 +82,10 @@ def break_even_table(report: ValidationReport) -> list[Row]:
 
 
 def load_figure(report: ValidationReport) -> go.Figure:
-    figure = blank_figure("concurrency (lines: forecast; dots: measured)", "output tokens/s")
+    figure = blank_figure("requests at once (lines: forecast; dots: measured)", "output tokens/s")
     for method in dict.fromkeys(one.method for one in report.under_load):
         own, colour = [one for one in report.under_load if one.method == method], colour_of(method)
-        shared = {"x": [one.concurrency for one in own], "name": method, "legendgroup": method}
+        shared = {"x": [one.concurrency for one in own], "name": own[0].plain_name, "legendgroup": method}
         figure.add_scatter(
             y=[one.forecast_throughput for one in own],
             mode="lines+markers",

@@ -9,5 +9,6 @@
 - `load/`: all of that again, with several requests at once
 - `judging`: the verdict
 - `report`: what is stored
+- `equal_hardware`: a report's methods side by side, on equal hardware
 - `accuracy`: errors over many reports
 """

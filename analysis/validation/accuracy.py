@@ -72,6 +72,20 @@ def coverage_sentence(reports: Sequence[ValidationReport]) -> str:
     )
 
 
+def answer_of(report: ValidationReport) -> tuple[str, str]:
+    """A headline with the forecast's error, and the rest of the verdict, in today's words."""
+    first, _, rest = report.judge.fields["verdict"].partition(". ")
+    if not (cells := timed_cells([report])):
+        return first, rest
+    errors = errors_of(cells, "forecast_speedup")
+    sizes = (
+        f"{errors.median:.0%} at the median, and {errors.worst:.0%} at worst"
+        if cells[1:]
+        else f"{errors.worst:.0%}"
+    )
+    return f"{first.rstrip('.')}. The forecast was off by {sizes}.", rest
+
+
 def error_table(reports: Sequence[ValidationReport]) -> list[Row]:
     """Scripted runs get rows of their own: their forecasts know α, which makes them easier."""
     cells, scripted = (
@@ -127,7 +141,7 @@ def report_table(reports: Sequence[ValidationReport]) -> list[Row]:
 
 
 def _named(one: Ranked) -> str:
-    return one.method + f" γ={one.gamma}" * bool(one.gamma) + ", all cores" * one.on_all_cores
+    return one.plain_name + f" γ={one.gamma}" * bool(one.gamma) + ", all cores" * one.on_all_cores
 
 
 def _error_row(heading: str, name: str, errors: Errors) -> Row:

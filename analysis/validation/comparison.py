@@ -11,6 +11,7 @@ from ...sim.pipeline.simulation import Simulation, execute, reprice, simulate
 from ...sim.profiles.profile import extrapolations
 from ...sim.records.metrics import measure, token_rate
 from ...sim.records.timelines import overlap_share
+from ...sim.support.numbers import rounded
 from ..prediction.closed_forms import Theory
 from .bootstrap import (
     interval_of,
@@ -42,12 +43,12 @@ def compare(measurement: Measurement) -> ValidationReport:
     if all_cores:
         notes += _notes(all_cores, all_cores_cells[:all_cores_count], " on all the cores")
     if not measurement.task.sampling.greedy and not measurement.is_scripted:
-        notes.append("Sampled text is not compared with ar's.")
+        notes.append("Sampled text is not compared with the text without speculation.")
     if len(measurement.traces) < 5:
         notes.append("With fewer than 5 prompts the intervals are too narrow to trust.")
     under_load = load_results(measurement)
     notes += [
-        f"At concurrency {one.concurrency}, {one.method} differs from ar on "
+        f"At concurrency {one.concurrency}, {one.plain_name} differs from no speculation on "
         f"{one.requests - one.identical_to_ar} of {one.requests} requests. "
         "Rounding can depend on the batch, and decide a near-tie."
         for one in under_load
@@ -91,9 +92,9 @@ def _notes(measurement: Measurement, results: list[MethodResult], placement: str
         if result.divergences:
             gap = max(divergence.logit_gap for divergence in result.divergences)
             notes.append(
-                f"{result.method}{placement} differs from ar on {len(result.divergences)} prompts. Where it "
-                f"first does, ar's two best logits are at most {gap:.3g} apart; a small gap is a tie decided "
-                "by rounding."
+                f"{result.plain_name}{placement} differs from no speculation on {len(result.divergences)} "
+                f"prompts. Where it first does, the target's two best logits are at most {rounded(gap)} "
+                "apart; a small gap is a tie decided by rounding."
             )
     return notes
 

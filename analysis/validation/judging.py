@@ -61,9 +61,11 @@ class Judge(NamedTuple):
         hardware = self.measured_hardware
         if not hardware.cores or self.measurement.all_cores:
             return ""
-        names = [] if hardware.ar_all_cores_speedup else ["ar"]
+        names = [] if hardware.ar_all_cores_speedup else ["the target alone"]
         names += [
-            one.method for one in self.measurement.settings if one.method != "ar" and not self._has_lanes(one)
+            one.plain_name
+            for one in self.measurement.settings
+            if one.method != "ar" and not self._has_lanes(one)
         ]
         if not names:
             return ""
@@ -102,8 +104,8 @@ class Judge(NamedTuple):
             if one is not best:
                 _, highest = speedup_interval(paired_totals(self._runs(one), self._runs(best)))
                 if highest * _discount(one) >= _discount(best):
-                    tied.append(one.method)
-        return f" Within noise of {best.method}: {', '.join(tied)}." if tied else ""
+                    tied.append(one.plain_name)
+        return f" Within noise of {best.plain_name}: {', '.join(tied)}." if tied else ""
 
     def _runs(self, one: Ranked) -> list[Run]:
         return self.measurement.runs(all_cores_name(one.method) if one.on_all_cores else one.method)

@@ -16,6 +16,7 @@ from ...sim.methods.lookup import (
     method_named,
     own_methods,
     parse_methods,
+    plain_name,
 )
 from ...sim.methods.settings import Choices, Settings, out_of_order
 from ...sim.methods.table import BUILT_IN, METHODS
@@ -260,9 +261,8 @@ class _Validation(NamedTuple):
 
             methods = [name for name in self.methods if name in BUILT_IN and BUILT_IN[name].uses_draft]
             if left_out := [name for name in self.methods if name not in ("ar", *methods)]:
-                notes.append(
-                    f"Only built-in methods with a draft run under load, so not {', '.join(left_out)}."
-                )
+                names = ", ".join(map(plain_name, left_out))
+                notes.append(f"Only built-in methods with a draft run under load, so not {names}.")
             test = LoadTest(
                 job,
                 requests,

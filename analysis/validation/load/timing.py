@@ -5,7 +5,6 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from ....engine.api import DEFAULT_STEP_TOKENS
 from ....engine.decoding import sequence as sequences
 from ....engine.decoding.batch import Batch, Batching
 from ....engine.decoding.script import Script
@@ -16,6 +15,7 @@ from ....sim.acceptance.alpha_model import rank_odds
 from ....sim.acceptance.recorded import Trace
 from ....sim.methods.base import Method
 from ....sim.methods.settings import Choices
+from ....sim.serving.admission import DEFAULT_STEP_TOKENS
 from .forecasting import Client, in_order, lengths_of
 from .records import BatchCosts, Entrant, Load, LoadRun, TimedRequest
 

@@ -112,7 +112,7 @@ def test_a_rule_decides_by_the_figures(rule, options, holds):
 @pytest.mark.parametrize(("sampled_alpha", "holds"), [(0.8, True), (0.6, False)])
 def test_the_rule_for_temperature_compares_a_sampled_case_with_its_greedy_one(sampled_alpha, holds):
     found = claims._temperature([case(), case((sampled_alpha,), temperature=1)])
-    assert [(row["method"], one) for row, one in found] == [("pearl", None), ("specbranch", holds)]
+    assert [(row["method"], one) for row, one in found] == [("PEARL", None), ("SpecBranch", holds)]
 
 
 def test_a_claim_counts_its_findings_and_every_claim_has_cases_here():

@@ -45,7 +45,7 @@ def test_each_method_is_estimated_on_shared_gpus_and_with_one_more():
 def test_the_verdict_leads_with_what_can_be_deployed_and_says_what_it_rests_on():
     found = large()
     assert found.recommended == "sps"
-    assert "in vLLM: sps" in found.verdict
+    assert "in vLLM: plain speculation" in found.verdict
     for words in ("estimate from public runs", "90% interval", "only typical", "breaks even at", "per GPU"):
         assert words in found.verdict
     poor = predict(0.02, **LARGE, method="sps")
@@ -166,11 +166,11 @@ def test_a_drafter_at_unit_costs_pays_for_its_own_passes(drafter, c, steps):
 
 def test_the_command_prints_a_table_or_json(capsys):
     command = ["predict", "--target", "Llama-3.1-70B", "--draft", "Llama-3.2-1B", "--gpu", "h100"]
-    for extra in ([], ["--json"]):
+    for extra in (["--details"], ["--json"]):
         with pytest.raises(SystemExit, match="0"):
             run([*command, "--method", "sps", *extra])
     *text, last = capsys.readouterr().out.splitlines()
-    assert any(f"{large().tp} + 1" in line and "sps" in line for line in text)
+    assert any(f"{large().tp} + 1" in line and "plain" in line for line in text)
     answer = json.loads(last)
     assert answer.keys() >= predict(0.8, 5, method="sps").model_dump().keys()
     assert answer["results"][0] == large().results[1].model_dump(mode="json")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from specbranch.analysis import predict
-from specbranch.analysis.prediction import what_if
+from specbranch.analysis.prediction.method_map import SERVERS, MethodMap
 from specbranch.analysis.reports import tables
 from specbranch.sim import Choices, Costs, load_pair
 from specbranch.sim.support.files import save
@@ -52,7 +52,7 @@ def test_a_method_that_takes_a_second_gpu_is_ranked_by_its_gain_per_gpu(predict_
     hedged, sps = (speedups(prediction)[name] for name in ("hedged", "sps"))
     assert hedged > sps > hedged / 2
     assert prediction.recommended == "sps"
-    assert "sps needs no extra GPU" in prediction.verdict
+    assert "It needs no extra GPU" in prediction.verdict
     assert (
         f"needs another GPU for the draft, which makes that {hedged / 2:.2f}× per GPU" in prediction.verdict
     )
@@ -62,18 +62,18 @@ def test_beside_a_target_on_four_gpus_one_more_can_pay(predict_on):
     prediction = predict_on("cuda:0,1,2,3", "cuda:4", spread=(4, 1))
     assert prediction.recommended == "hedged"
     assert f"{speedups(prediction)['hedged'] / 1.25:.2f}× per GPU" in prediction.verdict
-    assert "The best method that needs no extra GPU is sps" in prediction.verdict
+    assert "The best method that needs no extra GPU is plain speculation" in prediction.verdict
 
 
 def test_a_draft_on_the_gpus_host_takes_no_extra_gpu(predict_on):
     prediction = predict_on("cuda:0", "cpu:0,1")
-    assert (prediction.recommended, tables.ranking_table(prediction)) == ("hedged", [])
+    assert prediction.recommended == "hedged" and "runs on" not in tables.ranking_table(prediction)[0]
 
 
 def test_a_gain_that_is_smaller_than_its_extra_gpu_does_not_pay(predict_on):
     prediction = predict_on("cuda:0", "cuda:1", method="pearl", gamma=1)
     assert prediction.recommended == "ar"
-    assert "every method that was evaluated needs the extra GPU" in prediction.verdict
+    assert "speculation that was evaluated needs the extra GPU" in prediction.verdict
 
 
 @pytest.mark.parametrize(("pass_time", "winner"), [(3, "sps"), (9, "hedged"), (12, "hedged")])
@@ -89,25 +89,27 @@ def test_on_a_cpu_the_serial_methods_and_ar_get_all_the_cores(predict_on, pass_t
     # Where more cores slow `ar`, it does without them.
     expected = sps.speedup if winner == "sps" else speedups(prediction)["hedged"] / max(1, 10 / pass_time)
     assert best.equal_hardware_speedup == pytest.approx(expected)
-    assert f"{expected:.2f}× as fast as ar" in prediction.verdict
+    assert f"{expected:.2f}× as fast as no speculation" in prediction.verdict
 
 
 def test_a_profile_without_timings_on_all_the_cores_says_so(predict_on):
     prediction = predict_on("cpu:0", "cpu:1")
     assert prediction.recommended == "sps"
-    assert "did not time ar or the serial methods on both cores" in prediction.verdict
+    assert "did not time the target alone or the serial methods on both cores" in prediction.verdict
     assert "not shown to pay" in predict_on("cpu:0", "cpu:1", method="hedged", gamma=2).verdict
     # With three cores of four, the target alone could gain at most a third.
     assert predict_on("cpu:0,1,2", "cpu:3").recommended == "hedged"
 
 
-def test_the_map_counts_the_drafts_device_unless_told_not_to():
-    choices = Choices(lanes=16)
-    equal, fastest = (
-        {cell[:2]: cell for cell in what_if.best_methods(["sps", "hedged"], choices, 0, False, per_device)}
-        for per_device in (True, False)
-    )
-    assert [cells[0.8, 8].settings.method for cells in (equal, fastest)] == ["sps", "hedged"]
+def test_the_map_counts_the_drafts_gpu_among_the_targets():
+    def best(server, **options):
+        return MethodMap(["sps", "hedged"], Choices(), server, **options).best(0.8, [8])[0]
+
+    on_four, on_one = SERVERS[:2]
+    winners = best(on_one), best(on_one, per_gpu=False), best(on_four)
+    assert [one.settings.method for one in winners] == ["sps", "hedged", "hedged"]
+    assert best(on_four).speedup == pytest.approx(best(on_four, per_gpu=False).speedup * 4 / 5)
+    assert best(on_one).speedup < 0.99 * predict(0.8, 8, method="sps").results[0].theory_speedup
 
 
 def test_auto_among_methods_to_compare_means_all_of_them():

@@ -129,6 +129,7 @@ def test_two_sweeps_cannot_share_a_file(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_result(whole, small_chunks, tmp_path):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "scheduler_port": 0}
     with LocalCluster(**options, dashboard_address="127.0.0.1:0") as cluster, Client(cluster) as client:

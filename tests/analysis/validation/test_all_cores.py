@@ -4,7 +4,6 @@ import json
 import os
 
 import pytest
-from streamlit.testing.v1 import AppTest
 
 from benchmarks import write_docs
 from benchmarks.manual import headlines
@@ -21,10 +20,10 @@ from specbranch.sim import Costs, InputError, load_pair
 from specbranch.sim.records.rounds import Span
 from specbranch.sim.support.files import save
 from tests.analysis.validation.test_validation import FIXED, prompt_file
-from tests.app.views.test_pages import MAIN, answer, opened
+from tests.app.views.pages import answer, page
 
 CORES = sorted(os.sched_getaffinity(0))[:2] if hasattr(os, "sched_getaffinity") else []
-pytestmark = pytest.mark.skipif(len(CORES) < 2, reason="pins two cores")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(len(CORES) < 2, reason="pins two cores")]
 DEVICES = dict(zip(("target_device", "draft_device"), (f"cpu:{core}" for core in CORES), strict=False))
 NEW_FIELDS = ("ranking", "forecast_ranking", "all_cores_results", "all_cores_neighbours")
 
@@ -108,10 +107,19 @@ def test_the_profile_has_both_sets_of_costs_and_predict_uses_them(validated):
 @pytest.mark.parametrize(
     ("speeds", "recommended", "words"),
     [
-        ({"sps_all_cores": 3}, "sps", "pays: sps (γ=3) on both cores is 2.00× as fast as ar on both cores"),
-        ({"hedged": 3}, "hedged", "split between the models, is 2.00× as fast as ar on both cores"),
-        ({"hedged": 1.35}, "ar", "Speculation does not pay, so use ar"),
-        ({"hedged": 1.35, "ar_all_cores": 0.5}, "hedged", "is 1.35× as fast as ar (measured)"),
+        (
+            {"sps_all_cores": 3},
+            "sps",
+            "pays: plain speculation (draft length 3) on both cores is 2.00× as fast as "
+            "no speculation on both cores",
+        ),
+        (
+            {"hedged": 3},
+            "hedged",
+            "split between the models, is 2.00× as fast as no speculation on both cores",
+        ),
+        ({"hedged": 1.35}, "ar", "Speculation does not pay, so leave it off"),
+        ({"hedged": 1.35, "ar_all_cores": 0.5}, "hedged", "is 1.35× as fast as no speculation (measured)"),
     ],
 )
 def test_the_verdict_follows_the_fastest_on_the_same_cores(validated, speeds, recommended, words):
@@ -127,19 +135,19 @@ def test_the_verdict_follows_the_fastest_on_the_same_cores(validated, speeds, re
 
 def test_all_that_shows_a_report_shows_both_placements(validated, capsys):
     report = analysis.compare(with_speeds(validated[0].measurement, ar_all_cores=1.5, sps_all_cores=3))
-    console.show_report(report, as_json=False)
+    console.show_report(report, as_json=False, details=True)
     shown = capsys.readouterr().out, analysis.html_report(report), "".join(write_docs.results([report]))
     assert all(tables.ALL_CORES in text for text in shown)
-    assert tables.ranking_table(report)[0]["runs on"] == "all the cores"
-    assert accuracy.report_table([report])[0]["best measured"] == "sps γ=3, all cores"
+    assert tables.outcome_table(report)[0]["runs on"] == "all the cores"
+    assert accuracy.report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
     assert len(accuracy.timed_cells([report])) == 5 + 4
     assert " of 1 cases" in headlines.recommendations([report])
     assert "best serial method on both cores is 2.0×" in headlines.gains([report])
 
     save(report, report_folder() / "mine.json")
-    app = opened(AppTest.from_file(MAIN))
-    assert answer(app) == report.verdict
-    assert tables.ALL_CORES in [one.value for one in app.subheader]
+    app = page("pairs")
+    assert answer(app).startswith(report.verdict.partition(". ")[0])
+    assert any(tables.ALL_CORES in one.value for one in app.markdown)
 
 
 def test_a_report_from_before_these_timings_stays_on_disk_and_gets_a_true_verdict(validated):
@@ -159,8 +167,13 @@ def test_a_report_from_before_these_timings_stays_on_disk_and_gets_a_true_verdic
     report = analysis.load_report(path)
     assert report in load_library().reports
     assert report.recommended == "ar"
-    assert "Speculation pays" not in report.verdict and "0.93× as fast as ar on both cores" in report.verdict
-    assert "Not timed on both cores, where they may be faster: sps, lookahead." in report.verdict
+    assert (
+        "Speculation pays" not in report.verdict
+        and "0.93× as fast as no speculation on both cores" in report.verdict
+    )
+    assert (
+        "Not timed on both cores, where they may be faster: plain speculation, Lookahead." in report.verdict
+    )
     assert accuracy.regret(report) is None
     assert "not evaluated" in headlines.recommendations([report])
     assert path.read_text() == content

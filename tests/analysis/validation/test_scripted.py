@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from specbranch import analysis
-from specbranch.analysis.reports import figures, tables
+from specbranch.analysis.reports import figures, marks, tables
 from specbranch.analysis.validation import accuracy, scripted, timed_runs
 from specbranch.analysis.validation.measurement import SCRIPTED
 from specbranch.analysis.validation.report import shipped_reports
@@ -18,6 +18,8 @@ from specbranch.engine.runners.base import Runner
 from specbranch.sim import InputError, Sampling, load_pair
 from specbranch.sim.acceptance.statistics import trace_alpha
 from tests.tiny_models import SETTINGS, WITH_DRAFT, build
+
+pytestmark = pytest.mark.slow
 
 SMALL = {"limit": 2, "profile_limit": 4, "prompt_tokens": 9, "max_new_tokens": 31}
 
@@ -114,7 +116,7 @@ def test_all_that_shows_the_run_says_that_it_is_scripted(options, capsys):
         tables.conditions_sentence(report),
         *map(str, tables.comparison_table(report)),
         str(tables.metrics_table(report.results[1], is_scripted=True)),
-        figures.comparison_figure(report).to_json(),
+        marks.comparison_figure(report).to_json(),
         figures.agreement_figure([report], "replay_speedup", "replay").to_json(),
         analysis.html_report(report),
         report.path.read_text(),

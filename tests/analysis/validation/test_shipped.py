@@ -85,12 +85,14 @@ def test_the_manual_shows_the_shipped_data():
         "capacity.md",
         "results.md",
         "accuracy.md",
+        "app.md",
         "claims.md",
         "gpu.md",
         "gpu-costs.md",
         "README.md",
         "performance.md",
         "serving.md",
+        "walkthrough.md",
     }
     for page, text in pages.items():
         assert page.read_text() == text, "Run python -m benchmarks.write_docs."
@@ -114,4 +116,6 @@ def test_the_verdict_names_a_tie_and_only_a_tie():
         return compare(measurement.model_copy(update=two | {"timed": timed})).verdict
 
     assert "noise" not in verdict("sps")
-    assert verdict("ar").endswith(("noise of ar: sps.", "noise of sps: ar."))
+    assert verdict("ar").endswith(
+        ("no speculation: plain speculation.", "plain speculation: no speculation.")
+    )

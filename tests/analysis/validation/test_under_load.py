@@ -14,6 +14,8 @@ from specbranch.sim.costs.steps import PassCost, pass_time
 from specbranch.sim.costs.timed_steps import Pass, fit_passes
 from tests.analysis.validation.test_validation import prompt_file
 
+pytestmark = pytest.mark.slow
+
 FIXED = {"gamma": 3, "k_max": 3, "epsilon": 0.2, "lanes": 3, "restart": 1}
 METHODS = ["ar", "sps", "pearl", "specbranch", "hedged"]
 
@@ -47,7 +49,7 @@ def test_each_method_is_forecast_and_timed_at_each_load(report):
     ]
     assert [(one.requests, one.identical_to_ar) for one in report.under_load] == [(3, 3)] * 5 + [(8, 8)] * 5
     assert [one.method for one in report.break_even_loads] == METHODS[1:]
-    assert any("so not lookahead" in note for note in report.notes)
+    assert any("so not Lookahead" in note for note in report.notes)
     assert "--concurrency 1,4" in report.measurement.command
     assert analysis.load_report(report.path) == analysis.compare(report.measurement)
     assert "With several requests at once" in analysis.html_report(report)

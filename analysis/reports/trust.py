@@ -1,0 +1,110 @@
+"""Every predicted speedup that has a measured or a published one beside it, in one plot."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from html import escape
+from typing import NamedTuple
+
+import numpy as np
+import plotly.graph_objects as go
+
+from ..paper.published import PublishedPair, Reproduction, load_paper, reproduce
+from ..validation.accuracy import timed_cells
+from ..validation.report import ValidationReport
+from .figures import agreement_axes
+from .library import Entry, Library
+from .published_runs import PublishedRuns
+from .tables import Row
+
+_ON_GPUS, _OF_THE_PAPER = "published, on GPUs", "the SpecBranch paper's, on GPUs"
+_DOUBTFUL = "published, baseline in doubt"
+_ON_CPUS, _OWN_ON_GPUS, _SCRIPTED = "measured, on CPUs", "measured, on GPUs", "measured, with random weights"
+_MARKS = {
+    _ON_GPUS: {"color": "#5F8FC9", "symbol": "circle", "size": 6, "opacity": 0.6},
+    _DOUBTFUL: {"color": "#5F8FC9", "symbol": "square-open", "size": 5},
+    _OF_THE_PAPER: {"color": "#CC79A7", "symbol": "square", "size": 6},
+    _ON_CPUS: {"color": "#E69F00", "symbol": "diamond", "size": 7},
+    _OWN_ON_GPUS: {"color": "#009E73", "symbol": "star", "size": 9},
+    _SCRIPTED: {"color": "#8C8C8C", "symbol": "diamond-open", "size": 7},
+}
+
+
+class Point(NamedTuple):
+    kind: str
+    pair: str  # these two are the library's labels
+    case: str
+    what: str
+    predicted: float
+    real: float
+
+
+def points_of(library: Library) -> list[Point]:
+    return [
+        Point(kind, pair, case, what, predicted, real)
+        for pair, cases in library.pairs.items()
+        for case, entry in cases.items()
+        for kind, what, predicted, real in _speedups(entry)
+    ]
+
+
+def trust_table(points: Sequence[Point]) -> list[Row]:
+    errors = {kind: [abs(one.predicted / one.real - 1) for one in own] for kind, own in _kinds(points)}
+    return [
+        {
+            "speedups": kind,
+            "count": f"{len(sizes):,}",
+            "typical error": f"{np.median(sizes):.0%}",
+            "9 in 10 within": f"{np.quantile(sizes, 0.9):.0%}",
+        }
+        for kind, sizes in errors.items()
+    ]
+
+
+def trust_figure(points: Sequence[Point]) -> go.Figure:
+    """Each point carries its pair and its case, for a click to open."""
+    top = 1.05 * max(max(one.predicted, one.real) for one in points)
+    figure = agreement_axes("real speedup", "predicted speedup", top)
+    for kind, own in _kinds(points):
+        figure.add_scatter(
+            x=[one.real for one in own],
+            y=[one.predicted for one in own],
+            text=[f"{escape(one.pair)}<br>{escape(one.what)}" for one in own],
+            customdata=[[one.pair, one.case] for one in own],
+            hovertemplate="%{text}<br>predicted %{y:.2f}×, real %{x:.2f}×<extra></extra>",
+            name=kind,
+            mode="markers",
+            marker=_MARKS[kind],
+        )
+    return figure
+
+
+def _kinds(points: Sequence[Point]) -> list[tuple[str, list[Point]]]:
+    return [(kind, own) for kind in _MARKS if (own := [one for one in points if one.kind == kind])]
+
+
+def _speedups(entry: Entry) -> Iterator[tuple[str, str, float, float]]:
+    if isinstance(entry, PublishedRuns):
+        for run in entry.runs:
+            kind = _DOUBTFUL if run.is_doubtful else _ON_GPUS
+            yield kind, ", ".join([run.task, *run.settings]), run.forecast, run.published
+    elif isinstance(entry, PublishedPair):
+        for one in _reproductions()[entry.label]:
+            yield _OF_THE_PAPER, one.task, one.predicted.speedup, one.specbranch
+    elif isinstance(entry, ValidationReport):
+        measurement = entry.measurement
+        kind = _ON_CPUS if measurement.setup.target_device.startswith("cpu") else _OWN_ON_GPUS
+        kind = _SCRIPTED if measurement.is_scripted else kind
+        for cell in timed_cells([entry]):
+            yield kind, cell.in_words, cell.forecast_speedup, cell.measured_speedup
+        for row in (one for one in entry.under_load if one.method != "ar"):
+            yield (
+                kind,
+                f"{row.in_words}, {row.concurrency} at once",
+                row.forecast_speedup,
+                row.measured_speedup,
+            )
+
+
+@cache
+def _reproductions() -> dict[str, list[Reproduction]]:
+    return {pair.label: reproduce(pair) for pair in load_paper().pairs}
