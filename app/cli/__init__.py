@@ -3,6 +3,7 @@
 - `commands`, `capacity_commands`, `serve_command`: the subcommands
 - `options`: the options that they share
 - `console`, `capacity_console`: what they print
+- `printing`: how
 """
 
 import atexit

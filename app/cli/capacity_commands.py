@@ -1,5 +1,6 @@
-"""The commands `import`, `forecast` and `plan`."""
+"""The commands `import`, `acceptance`, `forecast`, `plan` and `suggest`."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,10 @@ from typer import Argument, Option
 
 from ... import analysis
 from ...analysis.capacity.question import Question
-from . import capacity_console, console, options
+from ...analysis.jobs.acceptance import DEFAULT_LIMIT
+from ...analysis.suggestion.suggesting import DEFAULT_PORT
+from . import capacity_console, options
+from .printing import progress_bars
 
 commands = typer.Typer()
 
@@ -27,7 +31,7 @@ def read(
     file: Annotated[
         Path,
         Argument(
-            help="A benchmark result, a server's log or metrics, a request trace, or a model's config.json."
+            help="A benchmark's result or a folder of them, a log or metrics, a trace, or a config.json."
         ),
     ],
     gamma: Annotated[int | None, Option(help="γ, for a file that does not tell it.")] = None,
@@ -35,6 +39,33 @@ def read(
 ) -> None:
     """Read a server's statistics, a request trace or a model's config, and say what it holds."""
     capacity_console.show_import(analysis.read(file, gamma), as_json)
+
+
+@commands.command()
+def acceptance(
+    invocation: typer.Context,
+    log: Annotated[Path, Argument(help="Logged prompts with their answers.")],
+    target: Annotated[str, Option(help="The model that answered. Only its tokenizer is read.")],
+    draft: Annotated[str | None, Option(help="A small model to try, beside n-gram look-up.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The .json file to write, for predict and plan to import.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, Option(help="A model or folder with the tokenizer. Default: the target.")
+    ] = None,
+    engine: Annotated[str, Option(help="Whose rule look-up follows: specbranch or vllm.")] = "specbranch",
+    limit: Annotated[int, Option(help="Answers to read, at most. They are drawn at random.")] = DEFAULT_LIMIT,
+    raw: Annotated[bool, Option("--raw", help="The prompts were sent without the chat template.")] = False,
+    device: Annotated[str, Option(help="Where the draft runs.")] = "cpu",
+    dtype: options.Dtype = None,
+    seed: options.Seed = 0,
+    trust_remote_code: options.TrustRemoteCode = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure acceptance on your logged answers, without the target or a GPU."""
+    with progress_bars() as bars:
+        found = analysis.acceptance(**options.given(invocation), progress=bars.update)
+    capacity_console.show_acceptance(found, out, as_json)
 
 
 @commands.command()
@@ -51,7 +82,7 @@ def forecast(
     as_json: options.Json = False,
 ) -> None:
     """Predict benchmark runs, from a few measured ones or from none."""
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         rows = analysis.forecast(
             measured, configs, out, imports=imports, gamma=gamma, gpu=gpu, seed=seed, progress=bars.update
         )
@@ -67,7 +98,9 @@ def plan(
     drafter: Annotated[str | None, _search("Of model, mtp, eagle3, dflash and ngram.")] = None,
     task: Annotated[str | None, Option(help="Whose published acceptance to take, such as gsm8k.")] = None,
     alpha: Annotated[str | None, Option(help="α of every draft, or DRAFT=α,DRAFT=α.")] = None,
-    rate: Annotated[float | None, Option(help="Requests a second. A trace is stretched to it.")] = None,
+    rate: Annotated[
+        str | None, Option(help="Requests a second, or a day's TROUGH,PEAK. A trace is stretched to it.")
+    ] = None,
     burstiness: Annotated[float | None, _default("burstiness", "1 is Poisson, and less is burstier.")] = None,
     max_concurrency: Annotated[int | None, Option(help="Requests in flight, at most.")] = None,
     input_tokens: Annotated[float | None, Option(help="A prompt's mean length.")] = None,
@@ -88,7 +121,7 @@ def plan(
     gpu: Annotated[str | None, _search("GPUs of the catalog.")] = None,
     max_gpus: Annotated[int | None, _default("max_gpus", "GPUs in all, at most.")] = None,
     vllm_only: Annotated[bool | None, Option("--vllm-only", help="Search only what vLLM can run.")] = None,
-    engine: options.ServingEngine = None,
+    engine: Annotated[str | None, Option(help="vllm, sglang, trtllm or specbranch. Default: vllm.")] = None,
     quantization: options.Quantization = None,
     kv_dtype: options.KvDtype = None,
     ep: options.Ep = None,
@@ -104,9 +137,36 @@ def plan(
     router: Annotated[str | None, _default("router", "least-loaded or round-robin.")] = None,
     async_scheduling: Annotated[bool | None, Option(help="Default: as measured, or else on.")] = None,
     seed: Annotated[int | None, _default("seed", "Seed of every random draw.")] = None,
+    details: options.Details = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the cheapest deployment that meets a latency objective."""
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         answer = analysis.plan(**options.given(invocation), progress=bars.update)
-    capacity_console.show_plan(answer, as_json)
+    capacity_console.show_plan(answer, as_json, details)
+
+
+def suggest(
+    invocation: typer.Context,
+    *,
+    out: Annotated[Path, Option(help="The script to write.")] = Path("benchmark.sh"),
+    client: Annotated[str | None, Option(help="vllm, sglang or guidellm. Default: the engine's own.")] = None,
+    runs: Annotated[
+        int | None, Option(help="How many. Default: 5, or the next one if some are imported.")
+    ] = None,
+    prompts: Annotated[Path | None, Option(help="Your prompts, for the runs. Default: random text.")] = None,
+    requests: Annotated[int | None, Option(help="The fewest in a run. Default: up to 50.")] = None,
+    temperature: options.Temperature = 0.0,
+    port: Annotated[int, Option(help="Where the script starts its servers.")] = DEFAULT_PORT,
+    **of_plan: Any,
+) -> None:
+    """Write the few benchmark runs that would most narrow a plan."""
+    with progress_bars() as bars:
+        found = analysis.suggest(**options.given(invocation), progress=bars.update)
+    capacity_console.show_suggestion(found, of_plan["as_json"])
+
+
+_own = [one for one in inspect.signature(suggest).parameters.values() if one.kind == one.KEYWORD_ONLY]
+_of_plan = [one for one in inspect.signature(plan).parameters.values() if one.name != "details"]
+suggest.__signature__ = inspect.Signature([*_of_plan, *_own])  # type: ignore[attr-defined]
+commands.command()(suggest)

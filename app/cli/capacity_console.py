@@ -1,64 +1,107 @@
-"""What `import`, `forecast` and `plan` print."""
+"""What `import`, `acceptance`, `forecast`, `plan` and `suggest` print."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...analysis.capacity import reporting
+from ...analysis.capacity import day_reporting, reporting
 from ...analysis.capacity.answer import Plan
+from ...analysis.readers.answers.summary import AnswerAcceptance
 from ...analysis.readers.model_configs import ModelSize
-from ...analysis.readers.reading import summary_of
-from ...analysis.readers.request_logs import RequestTrace
-from ...analysis.readers.statistics import Statistics
-from .console import print_json, print_notes, print_table
+from ...analysis.readers.reading import Found, summary_of
+from ...analysis.replicas.replica import draft_label
+from ...analysis.suggestion.suggesting import Suggestion
+from .console import MORE
+from .printing import print_across, print_answer, print_json, print_notes, print_rows, print_wrapped
 
-_COLUMN_WIDTH = 26
 _FORECAST_ROWS = 10
+_LEADING_ROWS = 5
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def show_import(found: Statistics | RequestTrace | ModelSize, as_json: bool) -> None:
+def show_import(found: Found, as_json: bool) -> None:
     if as_json:
-        print_json(found.model_dump(mode="json"))
-    else:
-        print("\n".join(summary_of(found)))
-        option = "as the target or the draft" if isinstance(found, ModelSize) else "with --import"
-        print(f"Give it to predict, forecast or plan {option}.")
+        print_json(found.model_dump(mode="json"), found.notes)
+        return
+    print_wrapped(*summary_of(found))
     print_notes(found.notes)
+    option = "as the target or the draft" if isinstance(found, ModelSize) else "with --import"
+    print(f"Give it to predict, forecast or plan {option}.")
+
+
+def show_acceptance(found: AnswerAcceptance, out: Path | None, as_json: bool) -> None:
+    if as_json:
+        print_json(found.model_dump(mode="json"), found.notes)
+        return
+    print_wrapped(*found.summary())
+    print_notes(found.notes)
+    names = [f"tokens a round: {draft_label(one.draft)}" for one in found.drafts]
+    print_rows(
+        [
+            {"draft length": str(tallies[0].gamma)}
+            | {name: f"{one.tokens_per_round:.2f}" for name, one in zip(names, tallies, strict=True)}
+            for tallies in zip(*(one.by_gamma for one in found.drafts), strict=True)
+        ]
+    )
+    print(f"Give {out} to predict or plan with --import." if out else "To use it in a plan, add --out.")
+
+
+def show_suggestion(found: Suggestion, as_json: bool) -> None:
+    if as_json:
+        print_json(found.model_dump(mode="json"), found.notes)
+        return
+    print_answer(found.verdict, "", found.notes)
+    if found.runs:
+        print_rows(found.table)
+        print_wrapped("What that would settle, by estimate:", *(f"- {one}" for one in found.settles))
+        print_wrapped(f"Run {found.path}, and then give {found.results} to plan or suggest with --import.")
 
 
 def show_forecast(rows: "pd.DataFrame", out: Path, as_json: bool) -> None:
     extrapolated, sources = int(rows["extrapolated"].sum()), sorted(set(rows["source"]))
+    notes = rows.attrs["notes"]
     if as_json:
         summary = {"path": str(out), "rows": len(rows), "extrapolated_rows": extrapolated, "sources": sources}
-        print_json(summary | {"notes": rows.attrs["notes"]})
-    else:
-        print(
-            f"{out} has {len(rows):,} rows, whose sources are {' and '.join(sources)}; {extrapolated:,} are "
-            "extrapolated."
-        )
-        print_table(reporting.forecast_table(rows.head(_FORECAST_ROWS)), _COLUMN_WIDTH)
-        if len(rows) > _FORECAST_ROWS:
-            print(f"These are the first {_FORECAST_ROWS} rows.")
-    print_notes(rows.attrs["notes"])
+        print_json(summary | {"notes": notes}, notes)
+        return
+    answer = f"{out} has {len(rows):,} rows, whose sources are {' and '.join(sources)}."
+    print_answer(f"{answer} {extrapolated:,} are extrapolated.", "", notes)
+    print_rows(reporting.forecast_table(rows.head(_FORECAST_ROWS)))
+    if len(rows) > _FORECAST_ROWS:
+        print(f"These are the first {_FORECAST_ROWS} rows.")
 
 
-def show_plan(plan: Plan, as_json: bool) -> None:
+def show_plan(plan: Plan, as_json: bool, details: bool) -> None:
+    notes = [*reporting.caveats(plan), *plan.notes]
     if as_json:
-        print_json(plan.model_dump(mode="json"))
-    else:
-        print(plan.verdict)
-        choices = reporting.choices_of(plan)
-        print_table(reporting.choice_table(plan), _COLUMN_WIDTH)
-        if plan.best:
-            print_table(reporting.detail_table(plan)[:1], _COLUMN_WIDTH)
-            print_table(reporting.sensitivity_table(plan), _COLUMN_WIDTH)
-        if plan.break_even:
-            print(plan.break_even.sentence)
-        if role := next((role for role, choice in choices.items() if choice.command), None):
-            print(f"To start a replica ({role}):\n  {choices[role].command}")
-        if plan.best and plan.best.serve_command:
-            print(f"To start a replica (cheapest), on our own engine:\n  {plan.best.serve_command}")
-        print(*reporting.without_command(plan), reporting.question_sentence(plan), sep="\n")
-    print_notes([*plan.notes, *reporting.caveats(plan)])
+        print_json(plan.model_dump(mode="json"), notes)
+        return
+    print_answer(plan.verdict, reporting.question_sentence(plan), notes)
+    if plan.day:
+        print_rows(day_reporting.cost_table(plan))
+        print_wrapped(day_reporting.replicas_sentence(plan.day))
+    elif rows := reporting.summary_table(plan):
+        print_rows(rows[:_LEADING_ROWS])
+    for role, command in reporting.commands(plan).items():
+        print(f"To start a replica ({role}):\n  {command}")
+    print_wrapped(*reporting.without_command(plan))
+    if details:
+        _show_details(plan)
+    elif reporting.choices_of(plan):
+        print(MORE)
+
+
+def _show_details(plan: Plan) -> None:
+    if plan.best and plan.best.serve_command and not plan.best.command:
+        print(f"To start a replica (cheapest), on our own engine:\n  {plan.best.serve_command}")
+    print()
+    print_wrapped(plan.break_even.sentence if plan.break_even else "")
+    if plan.by_load:
+        print_wrapped(plan.by_load.sentence)
+        print_rows(day_reporting.load_table(plan.by_load))
+    if plan.day:
+        print_rows(day_reporting.hour_table(plan.day), "Hour by hour")
+    if plan.best:
+        print_rows(reporting.sensitivity_table(plan), "If an input is 10% off")
+    print_across(reporting.detail_table(plan), "Every deployment", column_width=26)

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,7 @@ from ...sim.pipeline.simulation import DEFAULT_TOKENS
 from ...sim.support.errors import EngineError, InputError, MissingExtraError
 from ...sim.support.files import MAX_FILE_BYTES
 from . import capacity_commands, console, options
+from .printing import progress_bars
 from .serve_command import serve
 
 
@@ -60,11 +62,12 @@ def predict(
     temperature: options.TracedTemperature = None,
     top_k: options.TopK = None,
     top_p: options.TopP = None,
+    details: options.Details = False,
     as_json: options.Json = False,
     **settings: Any,
 ) -> None:
     """Simulate each method, for a target on a GPU, from α and c, or from a profiled pair."""
-    console.show_prediction(analysis.predict(**options.given(invocation)), as_json)
+    console.show_prediction(analysis.predict(**options.given(invocation)), as_json, details)
 
 
 def sweep(
@@ -105,7 +108,7 @@ def sweep(
 ) -> None:
     """Predict over a grid. VALUES are like 2,5,10 or 0.3:0.95:0.05, and a range includes its end."""
     grid = SweepGrid.among(options.given(invocation), settings)
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         swept = write_sweep(grid, out, overwrite, workers, cluster, bars.update)
     console.show_sweep(swept, as_json)
 
@@ -138,7 +141,7 @@ def generate(
     **settings: Any,
 ) -> None:
     """Decode one prompt with real models, and stream the answer."""
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         on_text = None if as_json else bars.stream
         generation = analysis.generate(**options.given(invocation), on_text=on_text, progress=bars.update)
     console.show_generation(generation, as_json)
@@ -181,7 +184,7 @@ def profile(
     as_json: options.Json = False,
 ) -> None:
     """Measure a pair's costs and traces, train H-RAD, and save the pair."""
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         profiled = analysis.profile(**options.given(invocation), progress=bars.update)
     console.show_profile(profiled, as_json)
 
@@ -232,13 +235,14 @@ def validate(
     draft_dtype: options.DraftDtype = None,
     stock: options.Stock = False,
     trust_remote_code: options.TrustRemoteCode = False,
+    details: options.Details = False,
     as_json: options.Json = False,
     **settings: Any,
 ) -> None:
     """Profile if needed, predict, time each method, and compare. Default pair: distilgpt2 → gpt2."""
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         report = analysis.validate(**options.given(invocation), progress=bars.update)
-    console.show_report(report, as_json)
+    console.show_report(report, as_json, details)
 
 
 def check(
@@ -250,7 +254,7 @@ def check(
     **settings: Any,
 ) -> None:
     """Test that a method keeps the target's text, on tiny random models. It exits with 1 if not."""
-    with console.progress_bars() as bars:
+    with progress_bars() as bars:
         found = analysis.check(**options.given(invocation), progress=bars.update)
     console.show_check(found, as_json)
     raise typer.Exit(0 if found.lossless else 1)
@@ -281,10 +285,24 @@ def app(
     os.execv(sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", script, *settings])
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"specbranch {metadata.version('specbranch')}")
+        raise typer.Exit
+
+
+def _before_any(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version, and exit.")
+    ] = False,
+) -> None:
+    """Will speculative decoding pay for your model? Predict it, then measure it."""
+
+
 def commands_for(own: Sequence[type[Method]] = ()) -> typer.Typer:
     """The subcommands, with a flag for each setting of the built-in methods and of these."""
     commands = typer.Typer(
-        help="Will speculative decoding pay for your model pair? Predict it, then measure it.",
+        callback=_before_any,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,

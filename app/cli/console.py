@@ -1,91 +1,48 @@
-"""What the commands print. Results go to stdout; progress and notes go to stderr."""
+"""What the commands for one request at a time print."""
 
-import json
 import sys
-import textwrap
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
-
-from rich import box, progress
-from rich.console import Console
-from rich.table import Column, Table
+from typing import TYPE_CHECKING
 
 from ...analysis.jobs.checking import Losslessness
 from ...analysis.prediction.answer import GpuPrediction, Prediction
 from ...analysis.reports import tables, under_load
 from ...analysis.sweeps.sweeping import Swept
+from ...analysis.validation.accuracy import answer_of
 from ...analysis.validation.profiling import Profiled
 from ...analysis.validation.report import ValidationReport
 from ...sim.acceptance.statistics import mean_context, trace_alpha
+from ...sim.support.numbers import rounded
+from .printing import print_across, print_answer, print_json, print_notes, print_rows, print_wrapped
 
 if TYPE_CHECKING:
     from ...engine import Generation
 
-_COLUMN_WIDTH = 16
-_QUIET_S = 0.5  # a sweep reports many times a second
+MORE = "Add --details for the rest."
 
 
-class Bars:
-    def __init__(self) -> None:
-        self.display = progress.Progress(
-            progress.TextColumn("{task.description}"),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            console=Console(stderr=True),
-            disable=not sys.stderr.isatty(),
-            redirect_stdout=False,
-            refresh_per_second=1,  # drawing shares the cores that are being timed
-        )
-        self.stages: dict[str, progress.TaskID] = {}
-        self.shown, self.shown_at = ("", 0), 0.0
-
-    def update(self, stage: str, done: int, total: int) -> None:
-        is_too_soon = 0 < done < total and time.monotonic() - self.shown_at < _QUIET_S
-        if is_too_soon or (stage, done) == self.shown:
-            return
-        self.shown, self.shown_at = (stage, done), time.monotonic()
-        if stage not in self.stages:
-            self.stages[stage] = self.display.add_task(stage)
-        self.display.update(self.stages[stage], completed=done, total=total, refresh=True)
-        if self.display.disable:
-            print(f"{stage}: {done}/{total}", file=sys.stderr, flush=True)
-
-    def stream(self, text: str) -> None:
-        self.stop()
-        print(text, end="", flush=True)
-
-    def stop(self) -> None:
-        if self.display.live.is_started:
-            self.display.stop()
-
-
-@contextmanager
-def progress_bars() -> Iterator[Bars]:
-    bars = Bars()
-    bars.display.start()
-    try:
-        yield bars
-    finally:
-        bars.stop()
-
-
-def show_prediction(prediction: Prediction, as_json: bool) -> None:
+def show_prediction(prediction: Prediction, as_json: bool, details: bool) -> None:
     if as_json:
-        print_json(prediction.model_dump(mode="json"))
-    elif isinstance(prediction, GpuPrediction):
-        print_wrapped(prediction.verdict)
-        print_rows(tables.placement_table(prediction), gap=0)
-        print_wrapped(tables.placement_caption(prediction))
-        print_wrapped(f"α = {prediction.alpha:.2f}, c = {prediction.latency_ratio:,.1f}. {prediction.basis}")
+        print_json(prediction.model_dump(mode="json"), prediction.notes)
+        return
+    print_answer(prediction.verdict, prediction.basis, prediction.notes)
+    if isinstance(prediction, GpuPrediction):
+        print_rows(tables.leading_placements(prediction))
+        if prediction.command:
+            print(f"To start the server:\n  {prediction.command}")
+        if details:
+            print_rows(tables.placement_table(prediction), "\nEvery method and placement")
+            print_wrapped(tables.placement_caption(prediction))
     else:
-        print(prediction.verdict)
-        print_ranking(prediction)
-        print_table(tables.prediction_table(prediction))
-        print(f"α = {prediction.alpha:.3g}, c = {prediction.latency_ratio:.3g}. {prediction.basis}")
-    print_notes(prediction.notes)
+        print_rows(tables.ranking_table(prediction))
+        if details:
+            print_across(tables.prediction_table(prediction), "Each method, with a device for each model")
+    if not details:
+        print(MORE)
+    elif any(one.gamma for one in prediction.results):
+        print_wrapped(
+            f"A draft token is accepted with chance α = {prediction.alpha:.2f}, and a pass of the target "
+            f"takes as long as c = {rounded(prediction.latency_ratio)} steps of the draft."
+        )
 
 
 def show_sweep(swept: Swept, as_json: bool) -> None:
@@ -116,8 +73,7 @@ def show_generation(generation: "Generation", as_json: bool) -> None:
         if generation.choice:
             print(generation.choice, file=sys.stderr)
         print(
-            f"{settings.method} {settings.describe()}".strip()
-            + f": {len(generation.token_ids)} tokens in {generation.round_count} rounds, "
+            f"{settings.in_words}: {len(generation.token_ids)} tokens in {generation.round_count} rounds, "
             f"{generation.tokens_per_second:.1f} tokens/s, first token after {generation.ttft_s:.2f} s",
             file=sys.stderr,
         )
@@ -156,67 +112,22 @@ def show_profile(profiled: Profiled, as_json: bool) -> None:
     print_notes(notes)
 
 
-def show_report(report: ValidationReport, as_json: bool) -> None:
+def show_report(report: ValidationReport, as_json: bool, details: bool) -> None:
     if as_json:
         summary = report.model_dump(mode="json", exclude={"measurement"})
-        print_json(summary | {"pair": report.measurement.pair, "report": str(report.path)})
-    else:
-        print(report.verdict)
-        print_ranking(report)
-        print_table(tables.comparison_table(report))
-        if rows := tables.all_cores_table(report):
-            print(f"{tables.ALL_CORES}:")
-            print_table(rows)
-        if report.under_load:
-            print_wrapped(f"{under_load.UNDER_LOAD}: {under_load.load_sentence(report)}")
-            for make in (under_load.load_table, under_load.latency_table, under_load.break_even_table):
-                if rows := make(report):
-                    print_rows(rows, gap=0)
-        print(f"{tables.conditions_sentence(report)}\n{tables.noise_sentence(report)}\nSaved {report.path}")
-    print_notes(report.notes)
-
-
-def print_ranking(answer: Prediction | ValidationReport) -> None:
-    """If there is one to show, it ends with the caption of the table that follows."""
-    if rows := tables.ranking_table(answer):
-        print(f"\n{tables.RANKING}:")
+        print_json(summary | {"pair": report.measurement.pair, "report": str(report.path)}, report.notes)
+        return
+    headline, rest = answer_of(report)
+    loaded = under_load.load_sentence(report) if report.under_load else ""
+    print_wrapped(headline, " ".join(filter(None, (rest, loaded))))
+    print_answer(tables.conditions_sentence(report), tables.noise_sentence(report), report.notes)
+    if rows := tables.outcome_table(report):
         print_rows(rows)
-        print(f"{tables.OWN_DEVICES}:")
-
-
-def print_rows(rows: list[tables.Row], gap: int = 1) -> None:
-    columns = (Column(heading, overflow="fold") for heading in rows[0])
-    table = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, gap))
-    for row in rows:
-        table.add_row(*row.values())
-    Console(markup=False, highlight=False, emoji=False).print(table)
-
-
-def print_wrapped(text: str) -> None:
-    """A terminal would break a long line inside a word. A pipe gets it whole."""
-    print(textwrap.fill(text, Console().width, break_on_hyphens=False) if sys.stdout.isatty() else text)
-
-
-def print_json(fields: dict[str, Any]) -> None:
-    print(json.dumps(fields, allow_nan=False))
-
-
-def print_table(rows: list[tables.Row], column_width: int = _COLUMN_WIDTH) -> None:
-    """Rows go across, because there are few of them and many figures. A narrow screen takes two tables."""
-    screen = Console(markup=False, highlight=False, emoji=False)
-    across = max(1, screen.width // column_width - 1)
-    for shown in (rows[first : first + across] for first in range(0, len(rows), across)):
-        heading, *names = rows[0]
-        table = Table(
-            *(Column(text, overflow="fold") for text in ("", *(row[heading] for row in shown))),
-            box=box.SIMPLE_HEAD,
-        )
-        for name in names:
-            if any(row[name] != tables.ABSENT for row in shown):
-                table.add_row(name, *(row[name] for row in shown))
-        screen.print(table)
-
-
-def print_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        print(f"Warning: {note}", file=sys.stderr)
+    if details:
+        print_across(tables.comparison_table(report), tables.OWN_DEVICES)
+        print_across(tables.all_cores_table(report), tables.ALL_CORES)
+    if details and report.under_load:
+        print_rows(under_load.load_table(report), under_load.UNDER_LOAD)
+        for rows in filter(None, (under_load.latency_table(report), under_load.break_even_table(report))):
+            print_rows(rows)
+    print(f"Saved {report.path}", *[MORE] * (not details), sep="\n")

@@ -10,6 +10,7 @@ from ...sim.methods.keywords import explanation
 from ...sim.methods.table import ABLATIONS, METHODS
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else there.")]
+Details = Annotated[bool, Option("--details", help="Print every table, and not only the first.")]
 Seed = Annotated[int, Option(help="Seed of every random draw.")]
 
 _METHODS = f"{', '.join(METHODS)}, the ablations {' and '.join(ABLATIONS)}, or your own by its .py file"
@@ -107,7 +108,7 @@ OnMiss = Annotated[
 
 def given(invocation: Context) -> dict[str, Any]:
     """A command's options, as the arguments of its function."""
-    return {name: value for name, value in invocation.params.items() if name != "as_json"}
+    return {name: value for name, value in invocation.params.items() if name not in ("as_json", "details")}
 
 
 def setting_option(name: str, setting: Setting, is_axis: bool = False) -> Any:

@@ -35,6 +35,10 @@ def serve(
     on_miss: Annotated[
         str, Option(help="After a miss in a batch, a parallel method may skip or redraft its trunk.")
     ] = "skip",
+    gamma_by_batch: Annotated[
+        str | None,
+        Option(help="A draft length for each range of batch sizes, such as 1-4:5,5-16:2,17-:0. 0 is off."),
+    ] = None,
     target_device: options.Device = "auto",
     draft_device: options.Device = "auto",
     dtype: options.Dtype = None,

@@ -60,7 +60,7 @@ def test_predict_prints_one_json_object(run):
 
 def test_predict_opens_with_its_answer(run):
     _, out, _ = run("predict --alpha 1 --latency-ratio 4 --method sps --gamma 4 --tokens 500")
-    assert out.startswith("Speculation pays at most 2.50× over ar, with sps (γ=4). That is a ceiling")
+    assert out.startswith("Speculation pays at most 2.50×, with plain speculation (draft length 4).")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_generate_streams_text_or_prints_json(run, models):
 def test_profile_then_predict_and_validate_the_pair(run, models, tmp_path):
     status, out, err = run(f"profile {models} --limit 6 --max-new-tokens 10 --gamma 3 --json")
     pair = json.loads(out)["pair"]
-    assert "Training H-RAD: 1/1" in err
+    assert "H-RAD: " not in err  # progress is only for a terminal
     assert json.loads(run(f"predict --pair {pair} --method specbranch --json")[1])["results"][0]["hrad"]
     command = f"validate --pair {pair} --limit 2 --max-new-tokens 10 --method pearl --gamma 2"
     (result,) = json.loads(run(f"{command} --json")[1])["results"]
