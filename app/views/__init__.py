@@ -1,6 +1,9 @@
 """The app's pages.
 
-- `pairs`, `what_if`, `capacity`, `claims`, `measure`: one page each
-- `report`, `published`, `published_runs`, `capacity_form`: their larger parts
-- `widgets`: the pieces that they share
+- `start`, `capacity`, `what_if`, `pairs`, `claims`, `measure`: one page each
+- `how_it_works`: the first page's diagram
+- `capacity_files`, `capacity_form`: what a plan's inputs start from, and their controls
+- `capacity_answer`, `scenarios`: the plan, and saving it
+- `report`, `published`, `published_runs`: a pair that we measured, one of the paper's, and one of others'
+- `parts/`: what all pages are made of
 """

@@ -1,94 +1,84 @@
 """How many GPUs, with which speculation, for this traffic and this objective."""
 
-from pathlib import Path
+from collections import OrderedDict
 
 import streamlit as st
 
 from ...analysis.capacity import reporting
 from ...analysis.capacity.answer import Plan
 from ...analysis.capacity.planning import plan
-from ...analysis.capacity.question import Question, inputs_version, save_scenario, scenario_folder
-from ...sim.support.errors import InputError
-from .capacity_form import ask
-from .widgets import IN_URL, answer, plain, table, warnings
+from ...analysis.capacity.question import Question, inputs_version
+from ...analysis.capacity.scenarios import saved_scenarios
+from . import capacity_answer, capacity_form, scenarios
+from .parts import display
+from .parts.controls import ask
+from .parts.page import errors_shown, page
+
+_INTRODUCTION = """
+Give your traffic and your latency limits. This searches GPUs and ways to speculate for the cheapest
+deployment that meets them. To speculate, a **draft** guesses tokens that your model (the **target**) checks.
+"""
+_KEPT_PLANS = 32
+_CANCELLED = "_cancelled"
 
 
 def show() -> None:
-    try:
-        found = _plan(ask())
-    except InputError as error:
-        st.error(plain(str(error)))
-    else:
-        _show_plan(found)
-        _offer_saving(found.question)
-    _compare_saved()
+    with page("How many GPUs do you need?", _INTRODUCTION, ("target",)):
+        question = None
+        with st.sidebar:
+            opened = scenarios.choose()
+        with errors_shown():
+            question, is_asked = capacity_form.ask_question(opened)
+            if is_asked:
+                st.session_state[_CANCELLED] = set()
+            if found := _plan(question, "answer"):
+                capacity_answer.show(found)
+            else:
+                display.answer("The search was cancelled.", "Narrow it if you like, and press Plan.")
+        scenarios.manage(question, opened)
+        _compare()
 
 
-def _plan(question: Question) -> Plan:
-    return _cached_plan(question.model_dump_json(), inputs_version(question))
-
-
-@st.cache_resource(max_entries=32, show_spinner="Searching the deployments", show_time=True)
-def _cached_plan(question: str, version: list[int]) -> Plan:
-    return plan(Question.model_validate_json(question))
-
-
-def _show_plan(found: Plan) -> None:
-    answer(found.verdict)
-    st.caption(plain(reporting.question_sentence(found)))
-    warnings([*reporting.caveats(found), *found.notes])
-    if choices := reporting.choices_of(found):
-        table(reporting.choice_table(found), "deployments")
-        deployable = [role for role, choice in choices.items() if choice.command]
-        if deployable:
-            role = st.radio("Start a replica in vLLM", deployable, horizontal=True)
-            st.code(choices[role].command, language="bash", wrap_lines=True)
-        if found.best and found.best.serve_command:
-            st.caption("Start a replica of the cheapest deployment on specbranch's own engine")
-            st.code(found.best.serve_command, language="bash", wrap_lines=True)
-        for sentence in reporting.without_command(found):
-            st.caption(sentence)
-    if not found.best:
+def _compare() -> None:
+    if not (saved := saved_scenarios()):
         return
-    st.subheader("Latency against load", anchor=False, help="A curve ends where its queue starts to grow.")
-    if found.break_even:
-        st.markdown(plain(found.break_even.sentence))
-    latencies = list(dict.fromkeys(["ttft", "tpot", *found.objective.limits]))
-    for column, latency in zip(st.columns(len(latencies)), latencies, strict=True):
-        column.plotly_chart(reporting.latency_figure(found, latency))
-    st.subheader(
-        "Cost against load", anchor=False, help="Each load gets the fewest replicas that meet the objective."
-    )
-    left, right = st.columns(2)
-    left.plotly_chart(reporting.price_figure(found))
-    right.plotly_chart(reporting.token_cost_figure(found))
-    st.subheader("If α or traffic is 10% off", anchor=False)
-    table(reporting.sensitivity_table(found), "sensitivity")
-    st.subheader("Details", anchor=False)
-    table(reporting.detail_table(found), "details")
-
-
-def _offer_saving(question: Question) -> None:
-    st.subheader("Scenarios", anchor=False, help="`specbranch plan FILE` runs one from the command line.")
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        name = st.text_input("Name of this scenario", question.name or "", max_chars=100)
-        question = question.model_copy(update={"name": name or None})
-        if st.button("Save"):
-            try:
-                st.success(plain(f"Saved {save_scenario(question)}"))
-            except InputError as error:
-                st.error(plain(str(error)))
-        portable = question.model_copy(update={"imports": tuple(Path(one).name for one in question.imports)})
-        st.download_button("Download as TOML", portable.to_toml(), "scenario.toml", on_click="ignore")
-
-
-def _compare_saved() -> None:
-    saved = {path.stem: path for path in sorted(scenario_folder().glob("*.toml"))}
     plans = {}
-    for name in st.multiselect("Compare saved scenarios", list(saved), key="compare", **IN_URL):
-        try:
-            plans[name] = _plan(Question.of(saved[name], {}))
-        except InputError as error:
-            st.error(plain(str(error)))
+    for name in ask.several("Compare saved scenarios", "compare", list(saved), "none"):
+        with errors_shown():
+            if found := _plan(Question.of(saved[name], {}), name):
+                plans[name] = found
+            else:
+                display.caption(f"The search for {name} was cancelled. Press Plan to start it again.")
     if plans:
-        table(reporting.scenario_table(plans), "scenarios")
+        display.carry("; ".join(f"specbranch plan {saved[name].name}" for name in plans))
+        display.table(reporting.scenario_table(plans), "scenarios")
+
+
+def _plan(question: Question, purpose: str) -> Plan | None:
+    """None if the visitor cancelled it. Any click ends the search, at its next report of progress."""
+    key, plans = f"{question.model_dump_json(exclude={'name'})} {inputs_version(question)}", _plans()
+    if found := plans.get(key):
+        return found
+    cancelled, place = st.session_state.setdefault(_CANCELLED, set()), st.empty()
+    if key in cancelled:
+        return None
+    with place.container(horizontal=True, vertical_alignment="bottom"):
+        bar = st.progress(0.0, "Starting the search")
+        st.button("Cancel", key=f"_cancel-{purpose}", on_click=cancelled.add, args=[key])
+
+    def report(stage: str, done: int, total: int) -> None:
+        bar.progress(done / max(1, total), stage + f": {done:,} of {total:,}" * (total > 1))
+
+    try:
+        plans[key] = found = plan(question, progress=report)
+    finally:
+        place.empty()
+    if len(plans) > _KEPT_PLANS:
+        plans.popitem(last=False)
+    return found
+
+
+@st.cache_resource
+def _plans() -> OrderedDict[str, Plan]:
+    """For all visitors. Streamlit's own cache would replay the progress bar."""
+    return OrderedDict()

@@ -1,24 +1,35 @@
-"""The capacity page's inputs."""
+"""The capacity page's inputs. They start from a scenario, and the address holds what differs from it."""
 
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any, get_args
 
 import streamlit as st
 
-from ...analysis.capacity.question import MAX_GPUS, Question, scenario_folder
-from ...analysis.jobs.uploads import keep_upload
-from ...analysis.readers.reading import FORMATS, read, summary_of
+from ...analysis.capacity.question import MAX_GPUS, Question
+from ...analysis.readers.reading import FORMATS
+from ...analysis.readers.request_logs import RequestTrace
 from ...analysis.replicas.acceptance import published_tasks
-from ...analysis.replicas.catalogs import load_gpus
+from ...analysis.replicas.catalogs import find_gpu, load_architecture, load_gpus
 from ...analysis.replicas.replica import DRAFTER_NAMES
 from ...analysis.reports.glossary import TERMS
 from ...sim.costs.constants import ENGINE_NAMES
-from ...sim.costs.model_catalog import catalogued_models
+from ...sim.costs.model_catalog import catalogued_models, short_name
 from ...sim.costs.models.architecture import CacheType
+from ...sim.methods.base import MAX_GAMMA
 from ...sim.profiles.store import pair_names
 from ...sim.support.errors import InputError
-from .widgets import IN_URL, plain
+from ...sim.support.numbers import rounded
+from .capacity_files import start_from
+from .parts.controls import Controls, ask
+from .parts.files import paths_of, uploaded
+from .parts.page import current
+from .parts.wording import plain, without_folders
 
-_TARGET = "meta-llama/Llama-3.3-70B-Instruct"
+TARGET = "meta-llama/Llama-3.3-70B-Instruct"
+MODEL_HELP = "Type to search the catalog, or enter any name on the Hugging Face hub."
+_USUAL = Question(target=TARGET, rate=20, input_tokens=175, output_tokens=150, ttft_ms=500, tpot_ms=40)
 _PRECISIONS = ("bf16", "fp8", "fp4", "int4")
 _OWN_GPU = {
     "memory_gib": "Memory (GiB)",
@@ -27,216 +38,220 @@ _OWN_GPU = {
     "watts": "Watts",
     "price": "$ an hour",
 }
+_LONGEST_MS = 1e9
+_FROM_FILES = "as in your files"
 
 
-def ask() -> Question:
+@cache
+def offered_targets() -> list[str]:
+    """The catalog also has draft heads, which nobody serves alone."""
+    names = [one for one in catalogued_models() if not load_architecture(one).reads_target_states]
+    return sorted(names, key=lambda name: (name != TARGET, short_name(name).lower()))
+
+
+def model_label(model: str) -> str:
+    return short_name(model) if model in catalogued_models() else without_folders(model)
+
+
+def ask_question(opened: Path | None) -> tuple[Question, bool]:
+    """Also whether Plan was just pressed."""
     with st.sidebar:
-        saved = {path.stem: path for path in sorted(scenario_folder().glob("*.toml"))}
-        chosen = (
-            st.selectbox("Saved scenario", list(saved), None, key="scenario", **IN_URL) if saved else None
-        )
-        with st.form("question", border=False):
-            st.form_submit_button("Plan", type="primary", width="stretch", disabled=bool(chosen))
-            fields = _models() | _traffic() | _objective()
-            uploads = st.file_uploader(
-                "Your files",
-                accept_multiple_files=True,
-                help=f"A TOML scenario, which replaces this form; a model's config.json; or {FORMATS}.",
+        about = f"A scenario in TOML; a model's config.json; or {FORMATS}."
+        references = uploaded("Your files", "file", "--import", about)
+        log_gamma = (
+            ask.number(
+                "Draft length, if a file does not tell it",
+                "log_gamma",
+                None,
+                1,
+                MAX_GAMMA,
+                empty="none",
+                flag="--gamma",
             )
-            with st.expander("Engine and precision"):
-                fields |= _serving()
-            with st.expander("GPUs and prices"):
-                fields |= _hardware()
-            with st.expander("More"):
-                fields |= _others()
-    if chosen:
-        return Question.of(saved[chosen], {})
-    paths = [keep_upload(one.name, one.getvalue()) for one in uploads or ()]
-    scenarios = [path for path in paths if path.suffix.lower() == ".toml"]
-    configs = [path for path in paths if path.name.lower() == "config.json"]
-    imports = [path for path in paths if path not in scenarios + configs]
-    if len(scenarios) > 1 or len(configs) > 1:
-        raise InputError("Upload one scenario and one config.json at a time.")
-    given: dict[str, Any] = {"imports": imports} | ({"target": str(configs[0])} if configs else {})
-    if scenarios:
-        return Question.of(scenarios[0], given)
-    stretch, found = fields.pop("stretch"), [read(path, fields["log_gamma"]) for path in imports]
-    for path, one in zip(imports, found, strict=True):
-        st.sidebar.caption(plain(f"{path.name}: {' '.join(summary_of(one)[:3])}"))
-    if any(one.kind == "trace" for one in found):
-        fields |= {"input_tokens": None, "output_tokens": None, "rate": fields["rate"] if stretch else None}
-    return Question.of(None, fields | ({"target": None, "draft": None} if fields["pair"] else {}) | given)
-
-
-def _models() -> dict[str, Any]:
-    drafters = "; ".join(f"{name}: {what}" for name, what in DRAFTER_NAMES.items())
-    return {
-        "target": st.selectbox(
-            "Target",
-            sorted({_TARGET, *catalogued_models()}, key=lambda name: (name != _TARGET, name.lower())),
-            accept_new_options=True,
-            key="target",
-            help="Type to search the catalog, or enter any name on the Hugging Face hub.",
-            **IN_URL,
-        ),
-        "drafter": st.multiselect(
-            "Drafters",
-            list(DRAFTER_NAMES),
-            key="drafter",
-            placeholder="all that the target has",
-            help=f"What proposes the tokens. {drafters}.",
-            **IN_URL,
-        ),
-        "draft": st.text_input(
-            "Drafts",
-            key="draft",
-            placeholder="the usual ones for the target",
-            help="Draft models or heads, named as the target is, with commas between them.",
-            **IN_URL,
-        ),
-        "alpha": st.number_input(
-            "α",
-            0.0,
-            1.0,
-            None,
-            0.05,
-            key="alpha",
-            placeholder="imported or published",
-            help=TERMS["α"],
-            **IN_URL,
-        ),
-        "task": st.selectbox(
-            "Task",
-            published_tasks(),
-            None,
-            key="task",
-            placeholder="the median of all",
-            help="The kind of prompts whose published acceptance is taken, unless you give α or a file does.",
-            **IN_URL,
-        ),
-    }
-
-
-def _traffic() -> dict[str, Any]:
-    left, right = st.columns(2)
-    return {
-        "rate": left.number_input("Requests/s", 0.001, 1e6, 20.0, 1.0, "%g", key="rate", **IN_URL),
-        "burstiness": right.number_input(
-            "Burstiness", 0.01, 100.0, 1.0, 0.1, "%g", key="burstiness", help=TERMS["burstiness"], **IN_URL
-        ),
-        "input_tokens": left.number_input(
-            "Input tokens", 1, 100_000, 175, key="input", help="On average.", **IN_URL
-        ),
-        "output_tokens": right.number_input(
-            "Output tokens", 1, 100_000, 150, key="output", help="On average.", **IN_URL
-        ),
-        "prefix_hit_rate": st.number_input(
-            "Prefix cache hit rate",
-            0.0,
-            1.0,
-            None,
-            0.05,
-            key="prefix_hit_rate",
-            placeholder="as in your files, or 0",
-            help="The share of the prompts' tokens that the server has cached, from 0 to 1.",
-            **IN_URL,
-        ),
-    }
-
-
-def _serving() -> dict[str, Any]:
-    of_config = "the model's own"
-    return {
-        "engine": st.selectbox(
-            "Serving engine",
-            list(ENGINE_NAMES.values()),
-            None,
-            key="engine",
-            placeholder="as in your files, or vLLM",
-            **IN_URL,
-        ),
-        "quantization": st.selectbox(
-            "Weights' precision", _PRECISIONS, None, key="quantization", placeholder=of_config, **IN_URL
-        ),
-        "kv_dtype": st.selectbox(
-            "KV cache's precision", get_args(CacheType), None, key="kv_dtype", placeholder=of_config, **IN_URL
-        ),
-        "ep": st.number_input(
-            "Expert parallelism",
-            1,
-            1024,
-            None,
-            key="ep",
-            placeholder="as in your files, or 1",
-            help="The GPUs of a replica over which a mixture of experts spreads its experts.",
-            **IN_URL,
-        ),
-    }
-
-
-def _objective() -> dict[str, Any]:
-    left, right = st.columns(2)
-    return {
-        "ttft_ms": left.number_input(
-            "TTFT limit (ms)", 1, None, 500, 50, key="ttft", help=TERMS["TTFT"], **IN_URL
-        ),
-        "tpot_ms": right.number_input(
-            "TPOT limit (ms)", 1, None, 40, 5, key="tpot", help=TERMS["TPOT"], **IN_URL
-        ),
-    }
-
-
-def _hardware() -> dict[str, Any]:
-    gpus = load_gpus()
-    chosen = st.multiselect("GPUs to try", list(gpus), key="gpu", placeholder="all", **IN_URL)
-    prices = {
-        name: st.number_input(
-            f"{name} ($ an hour)", 0.001, None, gpu.price, 0.1, "%g", key=f"price-{name}", **IN_URL
+            if references
+            else None
         )
-        for name, gpu in gpus.items()
-    }
-    st.caption("A GPU of your own")
-    own = {
-        name: st.number_input(label, 0.001, None, None, key=name, **IN_URL)
-        for name, label in _OWN_GPU.items()
-    }
-    own = {name: value for name, value in own.items() if value is not None}
-    return {
-        "gpu": [*chosen, *(["own"] if own and chosen else [])],
-        "price": {name: price for name, price in prices.items() if price != gpus[name].price},
-        "hardware": {"own": own} if own else {},
-        "measured_gpu": st.selectbox(
-            "GPU of your runs or profile", list(gpus), None, key="measured", **IN_URL
-        ),
-    }
+        files = start_from(paths_of(references), opened, _USUAL, log_gamma)
+        for line in files.summaries:
+            st.caption(plain(line))
+        with st.form("question", border=False):
+            form = _Form(files.question, files.trace)
+            is_asked = form.controls.button("Plan", type="primary", width="stretch")
+            form.ask()
+        if others := form.without_a_control():
+            st.caption(plain(without_folders(f"The scenario also sets: {others}.")))
+    return form.question(), is_asked
 
 
-def _others() -> dict[str, Any]:
-    pairs = pair_names()
-    return {
-        "percentile": st.number_input(
-            "Percentile of the limits", 1.0, 99.9, 99.0, 1.0, "%g", key="percentile", **IN_URL
-        ),
-        "headroom": st.number_input(
-            "Headroom",
-            0.0,
-            1.0,
-            Question.model_fields["headroom"].default,
-            0.01,
-            "%g",
-            key="headroom",
-            help="The objective must also be met with this share more traffic.",
-            **IN_URL,
-        ),
-        "e2e_ms": st.number_input("End-to-end limit (ms)", 1, None, None, key="e2e", **IN_URL),
-        "max_concurrency": st.number_input(
-            "Requests in flight, at most", 1, 1_000_000, None, key="concurrency", **IN_URL
-        ),
-        "max_gpus": st.number_input("GPUs, at most", 1, MAX_GPUS, 256, key="max_gpus", **IN_URL),
-        "vllm_only": st.toggle("Only what the serving engine can run", key="vllm_only", **IN_URL),
-        "stretch": st.toggle("Stretch a trace to these requests/s", key="stretch", **IN_URL),
-        "log_gamma": st.number_input(
-            "γ, if a file does not tell it", 1, 256, None, key="log_gamma", **IN_URL
-        ),
-        "pair": st.selectbox("Models and costs from a profile", pairs, None, key="pair", **IN_URL),
-    }
+class _Form:
+    """A field keeps the scenario's own value until its control changes, since not every value fits one."""
+
+    def __init__(self, start: Question, trace: RequestTrace | None) -> None:
+        self.start, self.trace, self.controls = start, trace, Controls(in_form=True)
+        self.changes: dict[str, Any] = {}
+        self.shown = {"name", "imports", "log_gamma", "format_version"}
+
+    def question(self) -> Question:
+        fields = dict(self.start) | self.changes
+        if fields["trough_rate"] and fields["trough_rate"] > (fields["rate"] or 0):
+            raise InputError("“Requests/s in the quietest hour” cannot be more than “Requests/s”.")
+        if self.changes.get("pair"):
+            fields |= {"target": None, "draft": ()}
+        return Question.checked(**fields)
+
+    def without_a_control(self) -> str:
+        given = self.start.model_dump(mode="json", exclude_defaults=True, exclude=self.shown)
+        return "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in given.items())
+
+    def ask(self) -> None:
+        self._models()
+        self._traffic()
+        limit = {"low": 1e-3, "high": _LONGEST_MS, "empty": "no limit"}
+        self._number("ttft_ms", "Limit on time to first token (ms)", "ttft", step=50.0, **limit)
+        self._number("tpot_ms", "Limit on time per token (ms)", "tpot", step=5.0, **limit)
+        with st.expander("Drafts"):
+            self._drafts()
+        with st.expander("Engine and precision"):
+            self._serving()
+        with st.expander("GPUs and prices"):
+            self._hardware()
+        with st.expander("More"):
+            self._number("e2e_ms", "Limit on a whole request (ms)", "e2e", step=100.0, **limit)
+            self._others()
+
+    def _take(self, name: str, value: Any, default: Any, stored: Any = None) -> None:
+        self.shown.add(name)
+        if value != default:
+            self.changes[name] = value if stored is None else stored
+
+    def _number(self, name: str, label: str, key: str | None = None, **options: Any) -> None:
+        default, flag = getattr(self.start, name), f"--{name.replace('_', '-')}"
+        self._take(name, self.controls.number(label, key or name, default, flag=flag, **options), default)
+
+    def _choice(
+        self, name: str, label: str, values: Sequence[str], key: str | None = None, **options: Any
+    ) -> None:
+        default, flag = getattr(self.start, name), f"--{name.replace('_', '-')}"
+        self._take(
+            name, self.controls.choice(label, key or name, values, default, flag=flag, **options), default
+        )
+
+    def _several(
+        self, name: str, label: str, values: Sequence[str], empty: str, shown: Callable[[Any], str] = str
+    ) -> None:
+        default = list(map(str, getattr(self.start, name)))
+        self._take(name, self.controls.several(label, name, values, empty, default, shown), default)
+
+    def _models(self) -> None:
+        self._choice(
+            "target",
+            "Model",
+            offered_targets(),
+            empty=None if self.start.target else _FROM_FILES,
+            shown=model_label,
+            accept_new_options=True,
+            help=MODEL_HELP,
+        )
+
+    def _drafts(self) -> None:
+        self._several(
+            "drafter", "Kinds of draft", list(DRAFTER_NAMES), "all that it has", DRAFTER_NAMES.__getitem__
+        )
+        drafts = ",".join(self.start.draft)
+        about = "Draft models or heads, named as the model is, with commas between them."
+        typed = self.controls.text("Drafts", "draft", drafts, placeholder="the usual ones", help=about)
+        self._take("draft", typed, drafts)
+        alpha = self.start.alpha.get("*")
+        typed = self.controls.number(
+            "Acceptance", "alpha", alpha, 0, 1, 0.05, "yours or published", help=TERMS["α"]
+        )
+        self._take("alpha", typed, alpha, {} if typed is None else {"*": typed})
+        self.shown -= {"alpha"} if self.start.alpha.keys() - {"*"} else set()
+        self._choice(
+            "task", "Kind of prompts", published_tasks(), empty="any", help="For published acceptance."
+        )
+
+    def _traffic(self) -> None:
+        rate: dict[str, Any] = {"low": 1e-6, "high": 1e7, "step": 1.0}
+        if self.trace:
+            # The rate has a key of its own here, so that one which was typed before does not stretch it.
+            own = rounded(self.trace.traffic.rate)
+            about = "The trace gives the rate and the lengths. Type another rate to stretch it to that."
+            self._number("rate", "Requests/s", "stretch_to", empty=f"the trace's {own}", help=about, **rate)
+            st.caption(
+                f"From the trace: {self.trace.mean_input_tokens:,.0f} tokens in a prompt, and "
+                f"{self.trace.mean_output_tokens:,.0f} in an answer."
+            )
+        else:
+            self._number("rate", "Requests/s", empty="none", **rate)
+            length = {"low": 1, "high": 100_000, "step": 1.0, "empty": _FROM_FILES}
+            self._number("input_tokens", "Tokens in a prompt, on average", "input", **length)
+            self._number("output_tokens", "Tokens in an answer, on average", "output", **length)
+        about = "With this, Requests/s is the day's peak, and each hour gets its own replicas."
+        label = "Requests/s in the quietest hour"
+        self._number("trough_rate", label, "trough", empty="the same all day", help=about, **rate)
+
+    def _serving(self) -> None:
+        labels: dict[Any, str] = {**ENGINE_NAMES}
+        empty = f"{_FROM_FILES}, or vLLM"
+        self._choice(
+            "engine", "Serving engine", list(labels), empty=empty, shown=lambda one: labels.get(one, one)
+        )
+        self._choice("quantization", "Weights' precision", _PRECISIONS, empty="the model's own")
+        self._choice("kv_dtype", "KV cache's precision", get_args(CacheType), empty="the model's own")
+        self._several("tp", "GPUs in a replica", ["1", "2", "4", "8", "16"], "any")
+        about = "The GPUs of a replica over which a mixture of experts spreads its experts."
+        self._number("ep", "Expert parallelism", low=1, high=1024, empty=f"{_FROM_FILES}, or 1", help=about)
+        about = "The share of the prompts' tokens that the server has cached, from 0 to 1."
+        share: dict[str, Any] = {"low": 0, "high": 1, "step": 0.05, "empty": f"{_FROM_FILES}, or 0"}
+        self._number("prefix_hit_rate", "Prefix cache hit rate", help=about, **share)
+        only = self.controls.toggle("Only what the serving engine can run", "vllm_only", self.start.vllm_only)
+        self._take("vllm_only", only, self.start.vllm_only)
+
+    def _hardware(self) -> None:
+        start, gpus = self.start, load_gpus(self.start.hardware)
+        self._several("gpu", "GPUs to try", list(gpus), "all")
+        given = {find_gpu(name, gpus) or name: price for name, price in start.price.items()}
+        before = {name: given.get(name, given.get("*", gpu.price)) for name, gpu in gpus.items()}
+        prices = {
+            name: self.controls.number(plain(f"{name} ($ an hour)"), f"price-{name}", price, 1e-6, 1e9, 0.1)
+            for name, price in before.items()
+        }
+        self._take(
+            "price",
+            prices,
+            before,
+            given | {name: one for name, one in prices.items() if one != before[name]},
+        )
+        current().labels["--price"] = "GPUs and prices"
+        st.caption("A GPU of your own")
+        self._own_gpu()
+        self._choice("measured_gpu", "GPU of your runs or profile", list(gpus), "measured", empty="not given")
+
+    def _own_gpu(self) -> None:
+        start = self.start
+        before = {name: start.hardware.get("own", {}).get(name) for name in _OWN_GPU}
+        own = {
+            name: self.controls.number(label, name, before[name], 1e-6, 1e9, 1.0, "none", flag=f"own {name}")
+            for name, label in _OWN_GPU.items()
+        }
+        typed = {
+            name: value for name, value in (start.hardware.get("own", {}) | own).items() if value is not None
+        }
+        hardware = {name: one for name, one in (start.hardware | {"own": typed}).items() if one}
+        self._take("hardware", own, before, hardware)
+        self.shown -= {"hardware"} if start.hardware.keys() - {"own"} else set()
+        chosen = self.changes.get("gpu", start.gpu)
+        if typed and chosen and "own" not in start.hardware:
+            self.changes["gpu"] = [*chosen, "own"]
+
+    def _others(self) -> None:
+        self._number("percentile", "Percentile of the limits", low=1, high=99.9, step=1.0)
+        about = "The objective must also be met with this share more traffic."
+        self._number("headroom", "Headroom", low=0, high=1, step=0.01, help=about)
+        self._number("burstiness", "Burstiness", low=0.001, high=1e6, step=0.1, help=TERMS["burstiness"])
+        self._number(
+            "max_concurrency", "Requests in flight, at most", "concurrency", low=1, high=10**6, empty="any"
+        )
+        self._number("max_gpus", "GPUs, at most", low=1, high=MAX_GPUS)
+        self._choice("pair", "Models and costs from a profile", pair_names(), empty="none")

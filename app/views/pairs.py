@@ -1,91 +1,97 @@
-"""Theory, simulation and measurement side by side, for a pair that we or others measured."""
-
-import shlex
+"""Theory, forecast and measurement side by side, for a pair that we or others measured."""
 
 import streamlit as st
 
+from ...analysis.jobs.command_line import command_line
 from ...analysis.paper.published import PublishedPair
 from ...analysis.prediction.predicting import Prediction, predict
-from ...analysis.reports import figures, tables
-from ...analysis.reports.glossary import SOURCES
+from ...analysis.reports import figures, marks, tables
 from ...analysis.reports.library import Library, library_version, load_library
 from ...analysis.reports.published_runs import PublishedRuns
 from ...analysis.validation import accuracy
 from ...analysis.validation.report import ValidationReport
 from ...sim.profiles.store import StoredPair
-from ...sim.support.errors import InputError
 from . import published, published_runs
+from .parts import display
+from .parts.controls import ask
+from .parts.page import errors_shown, page
+from .parts.wording import plain
 from .report import show_report
-from .widgets import IN_URL, answer, plain, ranking, table, warnings
 
-_LIST_HEIGHT = 560  # pixels. The list scrolls, so that the choice below it stays in sight
+_INTRODUCTION = """
+A **pair** is a small model that guesses tokens (the **draft**), and the model that checks them (the
+**target**). We measured the first pairs of the list ourselves, and others published the rest for GPUs.
+"""
 _PREDICTIONS = {
     "forecast": "forecast_speedup",
     "replay": "replay_speedup",
     "closed form": "theory_speedup",
     "Theorem 1": "theorem1_speedup",
 }
+_OF_A_CASE = ("task", "method", "shown_prompt")  # which another case may not have
 
 
 def show() -> None:
-    library = _library_at(library_version())
-    with st.sidebar:
-        pair = st.container(height=_LIST_HEIGHT).radio(
-            "Pair (draft → target)", list(library.pairs), format_func=plain, key="pair", **IN_URL
-        )
-        st.caption(f"{len(library.pairs)} pairs. Scroll the list for GPU runs that others published.")
-        entry = library.pairs[pair][
-            st.selectbox("Measurement", list(library.pairs[pair]), key="case", **IN_URL)
-        ]
-    try:
-        if isinstance(entry, ValidationReport):
-            show_report(entry)
-        elif isinstance(entry, PublishedPair):
-            published.show(entry)
-        elif isinstance(entry, PublishedRuns):
-            published_runs.show(entry)
-        else:
-            _show_profile(entry)
-    except InputError as error:
-        st.error(plain(str(error)))
-    if not isinstance(entry, PublishedRuns):  # those are never shown among our measurements
-        _show_accuracy(library.reports)
-    warnings(library.problems)
+    with page("Did the predictions come true?", _INTRODUCTION, ("target",)):
+        library = library_at(library_version())
+        left, right = st.columns([3, 2])
+        with left:
+            pair = ask.choice(
+                "Pair (draft → target)", "pair", list(library.pairs), clears=("case", *_OF_A_CASE)
+            )
+        with right:
+            case = ask.choice("Measurement", "case", list(library.pairs[pair]), clears=_OF_A_CASE)
+        entry = library.pairs[pair][case]
+        with errors_shown():
+            if isinstance(entry, ValidationReport):
+                show_report(entry)
+            elif isinstance(entry, PublishedPair):
+                published.show(entry)
+            elif isinstance(entry, PublishedRuns):
+                published_runs.show(entry)
+            else:
+                _show_profile(entry)
+        if not isinstance(entry, PublishedRuns):  # those are never shown among our measurements
+            _show_accuracy(library.reports)
+        for problem in library.problems:
+            st.warning(plain(problem))
 
 
 @st.cache_resource(max_entries=1, show_spinner=False)
-def _library_at(version: list[tuple[str, int]]) -> Library:
+def library_at(version: list[tuple[str, int]]) -> Library:
     return load_library()
 
 
 def _show_accuracy(reports: list[ValidationReport]) -> None:
     st.divider()
-    st.subheader("Predicted against measured, over every report", anchor=False)
-    left, right = st.columns([3, 2])
-    name = right.radio(
-        "Prediction", list(_PREDICTIONS), key="prediction", horizontal=True, help=SOURCES, **IN_URL
-    )
-    left.plotly_chart(figures.agreement_figure(reports, _PREDICTIONS[name], name))
+    display.section("Predicted against measured, over every report")
+    display.carry("Every shipped report, and every one of yours.")
+    left, right = st.columns(2)
     with right:
-        st.caption(f"Error against the measured speedup. {accuracy.coverage_sentence(reports)}")
-        table(accuracy.error_table(reports), "errors")
+        name = ask.choice("Prediction", "prediction", list(_PREDICTIONS), radio=True)
+        display.caption(f"Error against the measured speedup. {accuracy.coverage_sentence(reports)}")
+        display.table(accuracy.error_table(reports), "errors")
+    with left:
+        display.chart(figures.agreement_figure(reports, _PREDICTIONS[name], name))
 
 
 def _show_profile(stored: StoredPair) -> None:
-    alpha = None
+    alpha, name = None, stored.path.stem
     if not stored.profile.workloads:
         reason = "This pair was timed with random weights, so its acceptance is yours to assume."
-        alpha = st.slider("α: acceptance, assumed", 0.0, 1.0, 0.8, 0.01, key="alpha", help=reason, **IN_URL)
+        alpha = ask.number("Acceptance (α), assumed", "alpha", 0.8, 0, 1, 0.05, help=reason)
     prediction = _predict_pair(str(stored.path), stored.profile.created, alpha)
-    answer(prediction.verdict)
-    st.caption(plain(prediction.basis))
-    warnings(prediction.notes)
-    ranking(tables.ranking_table(prediction))
-    st.plotly_chart(figures.prediction_figure(prediction))
-    table(tables.prediction_table(prediction), "prediction")
-    st.info("This profile has not been checked against timed runs. To do that:")
-    scripted = [] if alpha is None else ["--random-weights", "--alpha", f"{alpha:g}"]
-    st.code(shlex.join(["specbranch", "validate", "--pair", stored.path.stem, *scripted]), language="bash")
+    display.answer(prediction.verdict)
+    display.caption(prediction.basis)
+    display.notes(prediction.notes)
+    display.repeat_with(command_line("predict", {"pair": name, "alpha": alpha}))
+    display.table(tables.ranking_table(prediction), "ranking")
+    display.chart(marks.prediction_figure(prediction))
+    with st.expander("Every figure"):
+        display.table(tables.transposed(tables.prediction_table(prediction)), "prediction")
+    st.caption("This profile has not been checked against timed runs. To do that:")
+    options = {"pair": name, "random_weights": alpha is not None, "alpha": alpha}
+    st.code(command_line("validate", options), language="bash", wrap_lines=True)
 
 
 @st.cache_resource(max_entries=8, show_spinner="Simulating the pair")

@@ -3,29 +3,37 @@
 import streamlit as st
 
 from ...analysis.paper import published
-from ...analysis.reports import figures
+from ...analysis.reports import marks
+from ...analysis.reports.glossary import PAPER, TERMS
 from ...sim.support.files import slug
-from .widgets import IN_URL, answer, plain, table
+from .parts import display
+from .parts.controls import ask
+from .parts.wording import plain
 
 _LARGEST_LATENCY_RATIO = 60.0
 
 
 def show(pair: published.PublishedPair) -> None:
-    c = st.sidebar.number_input(
-        "c: latency ratio, estimated",
-        1.0,
-        _LARGEST_LATENCY_RATIO,
+    lowest = pair.lowest_latency_ratio
+    c = ask.number(
+        "Times as fast, the draft (c)",
+        f"c-{slug(pair.target)}",
         pair.latency_ratio,
+        lowest,
+        _LARGEST_LATENCY_RATIO,
         0.5,
-        key=f"c-{slug(pair.target)}",
-        **IN_URL,
-        help="Target pass time ÷ draft step time. The paper's own value was not available.",
+        help=f"{TERMS['c']} We estimate it. Below {lowest:g}, PEARL could not reach its published speedups.",
+        width=260,
     )
     with st.spinner("Simulating"):
         found = published.reproduce(pair, c)
     paper = published.load_paper()
-    answer(published.reproduction_sentence(found))
-    st.caption(plain(f"We did not measure this pair. Published for {paper.hardware}: {paper.source}."))
-    st.plotly_chart(figures.reproduction_figure(found))
-    table(published.reproduction_table(found), pair.label)
-    st.caption(plain(published.ASSUMPTIONS))
+    display.answer(published.reproduction_sentence(found))
+    st.caption(f"We did not measure this pair. [The paper]({PAPER}) ran it on {plain(paper.hardware)}.")
+    display.chart(marks.reproduction_figure(found))
+    display.carry(f"Published figures: {paper.source}. {published.ASSUMPTIONS}")
+    display.table(published.reproduction_table(found), pair.label)
+    display.caption(f"{published.ASSUMPTIONS} The published figures are from {paper.source}.")
+    display.repeat_with(
+        "\n".join(one.command for one in found), "The simulated figures in a terminal, by task"
+    )

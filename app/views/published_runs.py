@@ -3,21 +3,29 @@
 import streamlit as st
 
 from ...analysis.reports import published_runs
-from .widgets import IN_URL, answer, plain, table, warnings
+from .parts import display
+from .parts.controls import ask
+from .parts.page import current
 
 
 def show(group: published_runs.PublishedRuns) -> None:
-    answer(published_runs.error_sentence(group.runs))
-    st.caption(plain(published_runs.source_sentence(group)))
-    warnings(published_runs.doubts(group.runs))
-    task = st.radio("Task", group.tasks, format_func=plain, key="task", horizontal=True, **IN_URL)
-    st.plotly_chart(published_runs.comparison_figure([run for run in group.runs if run.task == task]))
-    st.caption(published_runs.EXPLANATION)
-    table(published_runs.run_table(group.runs), "published runs")
+    current().explained |= {"forecast", "theory"}  # which have another meaning here, and their own caption
+    display.answer(published_runs.error_sentence(group.runs), "")
+    display.caption(" ".join([published_runs.source_sentence(group), *published_runs.doubts(group.runs)]))
+    display.carry(published_runs.source_sentence(group))
+    task = ask.choice("Task", "task", group.tasks, radio=True)
+    display.chart(published_runs.comparison_figure([run for run in group.runs if run.task == task]))
+    display.caption(published_runs.EXPLANATION)
+    with st.expander("Every run of this pair"):
+        display.table(published_runs.run_table(group.runs), "published runs")
 
     st.divider()
-    st.subheader("Forecast against published, over every published run", anchor=False)
+    display.section("Forecast against published, over every published run")
+    display.carry("Every published GPU run that ships with specbranch.")
     runs = published_runs.all_runs()
-    st.plotly_chart(published_runs.agreement_figure(runs, group.runs))
-    st.caption("Each point is a run, and this pair's are larger. Below the line, we forecast too little.")
-    table(published_runs.error_table(runs), "errors")
+    left, right = st.columns(2)
+    with left:
+        display.chart(published_runs.agreement_figure(runs, group.runs))
+    with right:
+        st.caption("Each point is a run, and this pair's are larger. Below the line, we forecast too little.")
+        display.table(published_runs.error_table(runs), "errors")

@@ -1,136 +1,103 @@
-"""Sliders for α, c and γ, simulated at unit costs."""
+"""Every method at an acceptance and a draft speed that the user makes up."""
 
 import inspect
 from typing import Any
 
 import streamlit as st
 
+from ...analysis.jobs.command_line import command_line
 from ...analysis.prediction import what_if
-from ...analysis.prediction.predicting import predict
-from ...analysis.reports import figures, tables
-from ...analysis.reports.glossary import TERMS
+from ...analysis.prediction.method_map import SERVERS, Best, MethodMap, map_figure
+from ...analysis.prediction.predicting import Prediction, predict
+from ...analysis.prediction.verdict import BREAK_EVEN, recommended_of
+from ...analysis.reports import figures, marks, tables
+from ...analysis.reports.glossary import TERMS, capitalized
 from ...sim.costs.tables import Costs
-from ...sim.methods.base import Setting
+from ...sim.methods.base import MAX_GAMMA, Setting
 from ...sim.methods.keywords import explanation, split_settings
-from ...sim.methods.lookup import method_named
+from ...sim.methods.lookup import method_argument, method_named, plain_name
 from ...sim.methods.settings import Choices
 from ...sim.methods.table import SETTINGS
-from ...sim.support.errors import InputError
-from .widgets import (
-    IN_URL,
-    TIMELINE_HELP,
-    answer,
-    offer_chrome_trace,
-    offered_methods,
-    plain,
-    table,
-    warnings,
-)
+from .parts import display
+from .parts.controls import ask
+from .parts.page import page
+from .parts.wording import plain
 
-_LONGEST_GAMMA = 24
-# Few enough to redraw in about a second. The table shows the Monte Carlo error that this leaves.
-_TOKENS = 5_000
-_ROUNDS_SHOWN = 10
+_INTRODUCTION = """
+Two numbers decide most of the gain: how often your model (the **target**) accepts a token that the small
+model (the **draft**) has guessed, and how much faster the draft is. Make them up, and compare the methods.
+"""
+_LONGEST_DRAWN = 24
+_CLEAR_GAIN = 1.05
 _TRACE_SECONDS_PER_STEP = 0.001
+_SERVERS = {str(server): server for server in SERVERS}
 
 
 def show() -> None:
-    try:
-        _show()
-    except InputError as error:
-        st.error(plain(str(error)))
+    with page("What if?", _INTRODUCTION, ("target",)):
+        with st.sidebar:
+            options, on_map = _ask()
+        with st.spinner("Simulating"):  # the first call compiles
+            prediction, at_best = _predicted(options), _predicted(options | {"gamma": None})
+        alpha, c = options["alpha"], options["latency_ratio"]
+        _answer(prediction, at_best, options["gamma"], on_map)
+        display.notes(prediction.notes)
+        methods = [method_argument(method_named(name)) for name in options["method"]]
+        brief = {"method": methods, "round_overhead": options["round_overhead"] or None}
+        display.repeat_with(command_line("predict", options | brief))
+        display.table(tables.ranking_table(prediction), "ranking")
+
+        display.section(f"What wins on {on_map['server']}")
+        place = st.container()
+        display.section(
+            "Each method, with a device for each model" if not on_map["shared"] else "Each method"
+        )
+        display.chart(marks.prediction_figure(prediction))
+        _show_curves(prediction, options)
+        with st.expander("Every figure"):
+            display.table(tables.transposed(tables.prediction_table(prediction)), "prediction")
+        # It is drawn last because it is the slowest part, when it has to be worked out again.
+        with place, st.spinner("Simulating the map"):
+            st.plotly_chart(map_figure(_cells(on_map), alpha, c), config={"displayModeBar": False})
+            per_gpu = " for each GPU" * (on_map["per_gpu"] and not on_map["shared"])
+            st.caption(
+                f"Each square has the best method and its speedup{per_gpu}, at its best draft length, for "
+                "one request at a time. Passes cost what we estimate for these GPUs. A lead of under 3% goes "
+                "to the simpler method. The ring marks your two numbers."
+            )
 
 
-def _show() -> None:
-    with st.sidebar:
-        alpha = st.slider("α: acceptance", 0.0, 1.0, 0.8, 0.01, key="alpha", help=TERMS["α"], **IN_URL)
-        c = st.slider("c: latency ratio", 1.0, 40.0, 8.0, 0.5, key="c", help=TERMS["c"], **IN_URL)
-        gamma = st.slider("γ: draft length", 1, _LONGEST_GAMMA, 6, key="gamma", help=TERMS["γ"], **IN_URL)
-        # A method without a draft depends on no slider.
-        offered = [name for name in offered_methods() if method_named(name).uses_draft]
-        chosen = st.multiselect("Methods", offered, key="methods", placeholder="all", **IN_URL)
-        methods = ["ar", *(name for name in offered if name in (chosen or offered))]
+def _ask() -> tuple[dict[str, Any], dict[str, Any]]:
+    """`predict`'s arguments, and the map's."""
+    alpha = ask.number("Acceptance (α)", "alpha", 0.8, 0, 1, 0.05, help=TERMS["α"])
+    c = ask.number(
+        "Times as fast, the draft (c)", "c", 8, 0.1, 1000, 1.0, help=TERMS["c"], flag="--latency-ratio"
+    )
+    is_open = ask.toggle("Find the best draft length", "best_gamma")
+    gamma = ask.number(
+        "Draft length (γ)", "gamma", 6, 1, MAX_GAMMA, help=TERMS["draft length"], disabled=is_open
+    )
+    # A method without a draft depends on none of these.
+    offered = [name for name in display.offered_methods() if method_named(name).uses_draft]
+    chosen = ask.several("Methods", "methods", offered, "all", shown=plain_name, flag="--method")
+    methods = ["ar", *(name for name in offered if name in (chosen or offered))]
+    with st.expander("The methods' own settings"):
         settings, _ = split_settings(_ask_for_settings(offered), methods)
-        st.caption("Hardware")
-        overhead = st.slider(
-            "Cost of a round (draft steps)",
-            0.0,
-            10.0,
-            0.0,
-            0.5,
-            key="overhead",
-            help="Added to each round that uses the draft.",
-            **IN_URL,
-        )
-        shared = st.toggle(
-            "One shared device",
-            key="shared",
-            help="The models take turns. The closed forms assume two devices.",
-            **IN_URL,
-        )
-        per_device = st.toggle(
-            "Count the draft's device in the map",
+    with st.expander("Hardware", expanded=True):
+        server = ask.choice("GPUs of the map", "server", list(_SERVERS))
+        shared = ask.toggle("The models share one device", "shared", help="Then they take turns.")
+        per_gpu = ask.toggle(
+            "Count the draft's GPU in the map",
+            "per_device",
             True,
-            key="per_device",
             disabled=shared,
-            help="A parallel method needs a second device, so on equal hardware its speedup is halved.",
-            **IN_URL,
+            help="A draft that works beside the target needs one more GPU.",
         )
-    with st.spinner("Simulating"):  # the first call compiles
-        hardware: dict[str, Any] = {"round_overhead": overhead, "shared_device": shared}
-        prediction = predict(
-            alpha,
-            c,
-            method=methods,
-            gamma=gamma,
-            **settings,
-            **hardware,
-            tokens=_TOKENS,
-        )
-    costs = Costs.unit(c, **hardware)
-
-    answer(prediction.verdict)
-    st.caption(
-        "Simulated at unit costs: a draft step takes 1 and a target pass takes c, whatever their width. "
-        "Real hardware pays for width, so every speedup here is a ceiling: measure your pair before you "
-        f"decide.{'' if shared else ' The bars and curves give the draft a second device.'}"
-    )
-    warnings(prediction.notes)
-    left, right = st.columns(2)
-    left.subheader("At these settings", anchor=False, help="Settings that are left empty are optimized.")
-    left.plotly_chart(figures.prediction_figure(prediction))
-    right.subheader("Simulated against α", anchor=False)
-    right.plotly_chart(what_if.alpha_figure(prediction.results, costs, alpha))
-    left, right = st.columns(2)
-    left.subheader("Closed forms against γ", anchor=False, help=TERMS["closed form"])
-    left.plotly_chart(figures.gamma_figure(alpha, c, gamma, _LONGEST_GAMMA))
-    right.subheader(
-        "The best method per device" if per_device and not shared else "The fastest method",
-        anchor=False,
-        help="Its speedup at most, with these lanes, at the best of a few γ. A lead of under 3% goes to the "
-        "simpler method.",
-    )
-    st.subheader(
-        "Simulated timelines",
-        anchor=False,
-        help=f"{TIMELINE_HELP} In the Chrome trace, a draft step is 1 ms.",
-    )
-    runs = what_if.short_runs(prediction.results, costs, alpha)
-    st.plotly_chart(figures.timeline_figure(runs, _ROUNDS_SHOWN, "draft steps"))
-    offer_chrome_trace(runs, _TRACE_SECONDS_PER_STEP)
-    table(tables.prediction_table(prediction), "prediction")
-    if rows := tables.ranking_table(prediction):
-        st.caption(tables.RANKING)
-        table(rows, "ranking")
-    # It comes last because it is the slowest part, when it has to be worked out again.
-    cells = _best_methods(
-        methods,
-        {name: value for name, value in settings.items() if name not in what_if.MAP_CHOICES},
-        overhead,
-        shared,
-        per_device,
-    )
-    right.plotly_chart(what_if.map_figure(cells, alpha, c))
+        overhead = ask.number("Cost of a round, in draft steps", "overhead", 0, 0, 1000, 0.5)
+    options = {"alpha": alpha, "latency_ratio": c, "gamma": None if is_open else gamma, "method": methods}
+    options |= settings | {"round_overhead": overhead, "shared_device": shared}
+    on_map = {"server": server, "overhead": overhead, "shared": shared, "per_gpu": per_gpu}
+    return options, on_map | {"methods": methods, "settings": settings}
 
 
 def _ask_for_settings(methods: list[str]) -> dict[str, Any]:
@@ -139,32 +106,86 @@ def _ask_for_settings(methods: list[str]) -> dict[str, Any]:
     for method in map(method_named, methods):
         declared = method.settings | ({"hrad": method.hrad} if method.takes_hrad() else {})
         if new := {name: one for name, one in declared.items() if name not in ("gamma", *values)}:
-            st.caption(f"For {method.name}", help=plain(inspect.getdoc(method) or "") or None)
+            st.caption(plain(f"For {method.plain_name}"), help=plain(inspect.getdoc(method) or "") or None)
             values |= {name: _control(name, setting) for name, setting in new.items()}
     return values
 
 
 def _control(name: str, setting: Setting) -> Any:
-    label, kind = plain(": ".join(filter(None, (setting.symbol or name, setting.title)))), setting.kind
-    shared: dict[str, Any] = {
-        "key": name if name in SETTINGS else f"own_{name}",
-        "help": plain(explanation(name, setting)),
-    } | IN_URL
-    if kind is bool:
-        return st.toggle(label, True, **shared)
-    low, high, step = (
-        kind(setting.low),
-        kind(setting.high),
-        kind(1 if kind is int else (setting.high - setting.low) / 20),
+    symbol = setting.symbol or name
+    label = plain(f"{capitalized(setting.title)} ({symbol})" if setting.title else capitalized(symbol))
+    key, about = name if name in SETTINGS else f"own_{name}", plain(explanation(name, setting))
+    if setting.kind is bool:
+        return ask.toggle(label, key, True, help=about)
+    step = 1 if setting.kind is int else float(setting.high - setting.low) / 20
+    return ask.number(label, key, setting.slider, setting.low, setting.high, step, "the best", help=about)
+
+
+@st.cache_resource(max_entries=128, show_spinner=False)
+def _predicted(options: dict[str, Any]) -> Prediction:
+    return predict(**options)
+
+
+def _answer(prediction: Prediction, at_best: Prediction, gamma: int | None, on_map: dict[str, Any]) -> None:
+    """Neither a poor draft length nor a small server must pass for a verdict on speculation."""
+    (mapped,) = MethodMap(**_map_arguments(on_map)).best(prediction.alpha, [prediction.latency_ratio])
+    ours, best = (recommended_of(one.ranking) for one in (prediction, at_best))
+    better = f"{best.in_words} gives at most {best.equal_hardware_speedup:.2f}×"
+    if ours.equal_hardware_speedup < BREAK_EVEN <= best.equal_hardware_speedup:
+        display.answer(f"A draft length of {gamma} loses here, but another pays: {better}.", "")
+    elif ours.equal_hardware_speedup < BREAK_EVEN and mapped.settings.method != "ar":
+        display.answer(
+            "It depends on your GPUs.", "At unit costs, and on equal hardware, no draft length pays."
+        )
+    else:
+        display.answer(prediction.verdict)
+        if best.equal_hardware_speedup > _CLEAR_GAIN * ours.equal_hardware_speedup:
+            display.say(f"Another draft length does better: {better}.")
+    display.say(_on_real_gpus(mapped, on_map))
+
+
+def _on_real_gpus(best: Best, on_map: dict[str, Any]) -> str:
+    opening = f"That is for a target on one device. For {on_map['server']}, as in the map below,"
+    if best.settings.method == "ar":
+        return f"{opening} no method gains 3% or more."
+    gain = f"{best.settings.in_words} would give about {best.speedup:.1f}×"
+    if on_map["shared"] or not best.settings.schedule.has_lanes:
+        return f"{opening} {gain}."
+    return f"{opening} {gain}{' for each GPU' * on_map['per_gpu']}, with one more GPU for the draft."
+
+
+def _show_curves(prediction: Prediction, options: dict[str, Any]) -> None:
+    alpha, c = options["alpha"], options["latency_ratio"]
+    costs = Costs.unit(c, options["round_overhead"], options["shared_device"])
+    gamma = options["gamma"] or recommended_of(prediction.ranking).gamma or 1
+    left, right = st.columns(2)
+    with left:
+        display.section("At another acceptance")
+        display.chart(what_if.alpha_figure(prediction.results, costs, alpha))
+    with right:
+        display.section("At another length, in theory")
+        display.chart(figures.gamma_figure(alpha, c, gamma, max(gamma, _LONGEST_DRAWN)))
+    display.section(f"Writing the same {what_if.TIMELINE_TOKENS} tokens")
+    st.caption(
+        f"The shortest is the fastest, in this one simulated sample. A last round may give a few more. "
+        f"{display.TIMELINE_CAPTION}"
     )
-    if setting.slider is None:
-        return st.number_input(label, low, high, None, step, placeholder="optimized", **shared)
-    longest = max(setting.slider, *setting.candidates) if kind is int else high
-    return st.slider(label, low, kind(longest), kind(setting.slider), step, **shared)
+    runs = what_if.short_runs(prediction.results, costs, alpha)
+    display.chart(figures.timeline_figure(runs, what_if.TIMELINE_TOKENS, "draft steps"))
+    display.offer_chrome_trace(runs, _TRACE_SECONDS_PER_STEP)
+
+
+def _map_arguments(on_map: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "methods": on_map["methods"],
+        "choices": Choices.checked(**on_map["settings"]),
+        "server": _SERVERS[on_map["server"]],
+        "round_overhead": on_map["overhead"],
+        "shared_device": on_map["shared"],
+        "per_gpu": on_map["per_gpu"],
+    }
 
 
 @st.cache_resource(max_entries=64, show_spinner=False)
-def _best_methods(
-    methods: list[str], settings: dict[str, Any], overhead: float, shared: bool, per_device: bool
-) -> list[what_if.Best]:
-    return what_if.best_methods(methods, Choices(**settings), overhead, shared, per_device)
+def _cells(on_map: dict[str, Any]) -> list[Best]:
+    return MethodMap(**_map_arguments(on_map)).cells()

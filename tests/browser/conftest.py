@@ -1,6 +1,10 @@
+import csv
+import io
 import os
+import re
 import shutil
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -36,51 +40,98 @@ def browser():
         yield playwright.chromium.launch(executable_path=program)
 
 
+UNREADABLE = Path(__file__).with_name("unreadable.js").read_text()
+
+
 class App:
     def __init__(self, page, address):
-        self.page, self.address = page, address
-        self.answer = page.get_by_test_id("stMain").locator("h4").first
+        self.page, self.address, self.main = page, address, page.get_by_test_id("stMain")
+        self.answer = self.main.locator("h4").first
 
-    def open(self, path, charts=0):
-        self.page.goto(f"{self.address}/{path}")
-        self.settle(charts)
+    def open(self, path):
+        self.page.goto(path if path.startswith("http") else f"{self.address}/{path}")
+        self.settle()
 
-    def settle(self, charts=0):
-        expect(self.answer).to_be_visible()
-        if charts:
-            expect(self.page.locator(".js-plotly-plot:visible")).to_have_count(charts)
+    def finish_run(self):
+        """Until a run ends, what the last one drew stays on the page beside what replaces it."""
         expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+    def settle(self):
+        expect(self.answer).to_be_visible()
+        self.finish_run()
         expect(self.page.get_by_test_id("stException")).to_have_count(0, timeout=1)
+        # The browser fetches the code of a chart or a control only when a page has one.
+        expect(self.page.get_by_test_id("stSkeleton")).to_have_count(0)
+        expect(self.main.locator("[data-testid=stPlotlyChart]:visible:not(:has(svg text))")).to_have_count(0)
+
+    def shows(self, text):
+        expect(self.main).to_contain_text(text)
+        self.settle()
+
+    def visit(self, title):
+        self.page.get_by_test_id("stTopNavLink").filter(has_text=title).last.click()
 
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
 
-    def fill(self, label, text):
-        field = self.page.get_by_label(label, exact=True)
-        field.fill(text)
-        field.blur()
+    def field(self, label):
+        return self.page.get_by_label(label, exact=True)
 
-    def upload(self, *paths):
-        with self.page.expect_response(lambda response: "upload_file" in response.url):
-            self.page.locator("input[type=file]").set_input_files(paths)
-        expect(self.page.get_by_test_id("stFileUploader").get_by_role("progressbar")).to_have_count(0)
+    def fill(self, label, text):
+        self.field(label).fill(text)
+        self.field(label).blur()
+
+    def choose(self, label, option):
+        self.field(label).click()
+        self.field(label).fill(option)
+        self.page.get_by_role("option", name=option, exact=True).click()
+
+    def upload(self, path):
+        uploader = self.page.get_by_test_id("stFileUploader").filter(visible=True)
+        uploader.locator("input[type=file]").set_input_files(path)
+        # The uploader has a button of the same name, which shows before the app has heard of the file.
+        kept = self.page.get_by_test_id("stButton").get_by_role("button", name=f"Remove {path.name}")
+        expect(kept).to_be_visible()
+        assert uploader.count() == 1
+        self.finish_run()
 
     def download(self, name, index=0):
         with self.page.expect_download() as started:
             self.page.get_by_role("button", name=name).nth(index).click()
         return Path(started.value.path()).read_bytes()
 
-    def screenshot(self, name):
+    def rows(self, index=0):
+        return list(csv.DictReader(io.StringIO(self.download("Download CSV", index).decode("utf-8-sig"))))
+
+    def command(self):
+        return self.main.locator("code", has_text=re.compile("^specbranch (?!serve)")).first.inner_text()
+
+    def charts(self):
+        """Each one's traces."""
+        expect(self.main.locator(".js-plotly-plot svg text").first).to_be_visible()
+        return self.page.evaluate("[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data)")
+
+    def inspect(self, name):
+        """Take a picture of the whole page, with its sections open, and check that all of it can be read."""
+        for section in self.main.locator("details:not([open]) > summary").element_handles():
+            section.click()
+        drawn = self.main.get_by_test_id("stPlotlyChart").count()
+        expect(self.main.locator(".js-plotly-plot")).to_have_count(drawn)
+        self.page.wait_for_function("document.getAnimations().every(one => one.playState !== 'running')")
+        size, height = self.page.viewport_size, self.main.evaluate("one => one.scrollHeight")
+        self.page.set_viewport_size(size | {"height": height})
         SCREENSHOTS.mkdir(parents=True, exist_ok=True)
-        self.page.get_by_test_id("stMain").evaluate_all("all => all.forEach(one => one.scrollTo(0, 0))")
         self.page.screenshot(path=SCREENSHOTS / f"{name}.png")
+        assert self.page.evaluate(UNREADABLE) == []
+        prose = " ".join(self.page.locator(":is(p, h4, td, th):not(:has(code))").all_inner_texts())
+        assert not re.findall(r"\de[+-]\d|-0\.0+[%×]|-0%| --[a-z]+|uploads/|\b(?:ar|sps)\b", prose)
+        self.page.set_viewport_size(size)
 
 
-@pytest.fixture
-def app(browser, server, request):
-    """A new visitor, who fails the test if the page asks any other host for anything."""
-    scheme = getattr(request, "param", "light")
-    with browser.new_context(viewport={"width": 1500, "height": 2300}, color_scheme=scheme) as context:
+@contextmanager
+def visitor(browser, server, scheme="light"):
+    """A new one, who fails the test if the page asks any other host for anything."""
+    with browser.new_context(viewport={"width": 1280, "height": 1000}, color_scheme=scheme) as context:
         elsewhere = []
 
         def refuse(route):
@@ -91,3 +142,15 @@ def app(browser, server, request):
         context.set_default_timeout(PATIENCE_MS)
         yield App(context.new_page(), server[0])
         assert elsewhere == []
+
+
+@pytest.fixture
+def app(browser, server, request):
+    with visitor(browser, server, getattr(request, "param", "light")) as one:
+        yield one
+
+
+@pytest.fixture
+def other(browser, server):
+    with visitor(browser, server) as one:
+        yield one

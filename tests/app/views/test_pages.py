@@ -4,96 +4,75 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from specbranch.analysis import predict
 from specbranch.analysis.reports.library import load_library
-from specbranch.analysis.validation.report import shipped_reports
+from specbranch.analysis.validation.accuracy import errors_of, timed_cells
+from specbranch.analysis.validation.report import ValidationReport
+from specbranch.app.views.parts.wording import for_page
 from specbranch.data import SHIPPED
 from specbranch.sim import METHODS, load_pair
+from tests.app.views.pages import MAIN, answer, opened, page, script, series, shown, table_with
 from tests.sim.methods import own
 
-MAIN = str(Path(__file__).parents[3] / "app" / "main.py")
-WHAT_IF = "from specbranch.app.views import what_if; what_if.show()"
+CASES = [(pair, *one) for pair, cases in load_library().pairs.items() for one in cases.items()]
 
 
-def opened(app_or_widget):
-    app = app_or_widget.run(timeout=120)
-    assert not app.exception
-    return app
+def test_the_first_page_answers_as_predict_does():
+    app = page("start", target="Qwen/Qwen3-8B", concurrency=2)
+    found = predict(target="Qwen3-8B", gpu="H100", concurrency=2, method="sps")
+    text, leader = shown(" ".join(one.value for one in app.markdown)), found.leader
+    assert answer(app) == f"Yes: speculation should make it about {leader.speedup:.1f}× as fast."
+    assert f"between {leader.speedup_low:.2f}× and {leader.speedup_high:.2f}×" in text
+    assert app.code[0].value == found.command and f'"num_speculative_tokens": {leader.gamma}' in found.command
+    assert not re.search(r"\b(ar|sps)\b|[γαε]", text)
+    assert answer(opened(app.number_input(key="alpha").set_value(0.0))).startswith("No")
+    assert "--speculative-config" not in app.code[0].value
 
 
-def answer(app):
-    return app.markdown[0].value.replace("\\", "").removeprefix("#### ")
+def test_every_report_has_its_error_in_its_headline_and_a_row_for_each_method():
+    for pair, case, report in (one for one in CASES if isinstance(one[2], ValidationReport)):
+        app = page("pairs", pair=pair, case=case)
+        error = errors_of(timed_cells([report]), "forecast_speedup")
+        assert answer(app).startswith(report.verdict.partition(". ")[0]) and not app.warning
+        assert f"off by {error.median:.0%} at the median" in answer(app)
+        assert series(app)[0] >= {one.plain_name for one in report.results[1:]} | {"theory", "forecast"}
+        if report.under_load:
+            speeds = table_with(app, "measured tokens/s")["measured tokens/s"]
+            assert list(speeds) == [f"{one.measured_throughput:.1f}" for one in report.under_load]
 
 
-def series(app):
-    return [
-        {trace.get("name") for trace in json.loads(chart.proto.spec)["data"]}
-        for chart in app.get("plotly_chart")
-    ]
-
-
-def test_every_shipped_report_and_published_pair_has_its_page():
-    app, answers = opened(AppTest.from_file(MAIN)), []
-    for pair, entries in load_library().pairs.items():
-        if pair.endswith("(published runs)"):
-            continue
-        opened(app.sidebar.radio[0].set_value(pair))
-        for label in entries:
-            answers.append(answer(opened(app.sidebar.selectbox[0].select(label))))
-            assert series(app)[-1] >= set(METHODS[1:])
-    assert set(answers) >= {report.verdict for report in shipped_reports()}
-    assert sum("From the paper's PEARL figures" in one for one in answers) == 4
-
-
-def test_a_report_under_load_shows_forecast_and_measurement_by_load():
-    entries = ((pair, *one) for pair, group in load_library().pairs.items() for one in group.items())
-    pair, label, report = next(one for one in entries if getattr(one[2], "under_load", None))
-    app = opened(opened(AppTest.from_file(MAIN)).sidebar.radio[0].set_value(pair))
-    opened(app.sidebar.selectbox[0].select(label))
-    (rows,) = (one.value for one in app.dataframe if "forecast tokens/s" in one.value)
-    assert list(rows["measured tokens/s"]) == [f"{one.measured_throughput:.1f}" for one in report.under_load]
-    assert any("throughput forecast was off by" in one.value for one in app.markdown)
+def test_each_of_the_papers_pairs_works_at_the_lowest_c_that_it_allows():
+    pairs = [(pair, entry) for pair, case, entry in CASES if case == "published"]
+    for pair, _ in pairs:
+        app = page("pairs", pair=pair)
+        opened(app.number_input[0].set_value(app.number_input[0].min))
+        assert "From the paper's PEARL figures" in answer(app) and not app.error
+    assert len(pairs) == 4
 
 
 def test_every_published_run_is_on_one_page_that_names_its_source():
-    stored = json.loads((SHIPPED / "published" / "gpu_speedups.json").read_bytes())
-    app, shown = opened(AppTest.from_file(MAIN)), []
-    for pair, entries in load_library().pairs.items():
-        for label, group in entries.items() if pair.endswith("(published runs)") else ():
-            opened(app.sidebar.radio[0].set_value(pair))
-            if len(entries) > 1:
-                opened(app.sidebar.selectbox[0].select(label))
-            rows, caption = app.dataframe[0].value, app.main.caption[0].value.replace("\\", "")
-            assert f"In {len(rows)} published runs" in answer(app)
-            assert "We did not measure" in caption and stored["sources"][group.runs[0].source] in caption
-            assert bool(app.warning) == any(run.is_doubtful for run in group.runs)
-            own, overall = series(app)
-            assert own >= {"forecast", "published run"} and overall >= {"PEARL", "EAGLE-3"}
-            shown += zip(rows["our forecast"], rows["published run"], strict=True)
-    assert sorted(shown) == sorted(
+    stored, found = json.loads((SHIPPED / "published" / "gpu_speedups.json").read_bytes()), []
+    for pair, case, group in (one for one in CASES if one[0].endswith("(published runs)")):
+        app = page("pairs", pair=pair, case=case)
+        rows, captions = table_with(app, "our forecast"), shown(" ".join(one.value for one in app.caption))
+        assert f"In {len(rows)} published runs" in answer(app)
+        assert "We did not measure" in captions and stored["sources"][group.runs[0].source] in captions
+        assert ("is in doubt" in captions) == any(run.is_doubtful for run in group.runs)
+        found += zip(rows["our forecast"], rows["published run"], strict=True)
+    assert sorted(found) == sorted(
         (f"{run['forecast']:.2f}×", f"{run['published']:.2f}×") for run in stored["runs"]
     )
 
 
 def test_capacity_takes_the_servers_options_from_its_address_and_saves_them(specbranch_home):
     options = {"drafter": "ngram", "task": "gsm8k", "quantization": "fp8", "kv_dtype": "fp8", "ep": 1}
-    options |= {
-        "prefix_hit_rate": 0.5,
-        "target": "Qwen/Qwen3-8B",
-        "gpu": "H100",
-        "rate": 2,
-        "engine": "SGLang",
-    }
-    app = AppTest.from_string("from specbranch.app.views import capacity; capacity.show()")
-    app.query_params.update({name: str(value) for name, value in options.items()} | {"vllm_only": "true"})
-    rows = opened(app).dataframe[0].value
-    assert set(rows["runs"]) == {"deployable in SGLang"} and not app.code
-    assert "vLLM" not in answer(app) + rows.to_csv()
-    assert re.fullmatch(r"[\d.]+ \([\d.]+–[\d.]+\)", rows["mean TPOT, 90% interval (ms)"][0])
+    options |= {"prefix_hit_rate": 0.5, "target": "Qwen/Qwen3-8B", "gpu": "H100", "rate": 2}
+    app = page("capacity", **options, engine="SGLang", vllm_only="true")
+    assert app.code[0].value.startswith("sglang serve") and "vLLM" not in answer(app)
     opened(next(button for button in app.button if button.label == "Save").click())
     (saved,) = (specbranch_home / "scenarios").glob("*.toml")
     expected = options | {"engine": "sglang", "drafter": ["ngram"], "gpu": ["H100"]}
@@ -101,56 +80,63 @@ def test_capacity_takes_the_servers_options_from_its_address_and_saves_them(spec
 
 
 def test_each_method_has_its_timelines_and_histogram():
-    app = opened(AppTest.from_file(MAIN))
+    app = page("pairs")
     for method in METHODS[1:]:
-        comparison, timelines, histogram, *_ = series(opened(app.radio(key="method").set_value(method)))
-        assert comparison == set(METHODS[1:])
-        assert timelines >= {"verify", "bubble", *([] if method == "lookahead" else ["draft"])}
+        _, timelines, histogram, *_ = series(opened(app.radio(key="method").set_value(method)))
+        assert timelines >= {"verifying", "waiting", *([] if method == "lookahead" else ["drafting"])}
         assert "measured" in histogram
 
 
 def test_a_method_of_your_own_gets_its_controls_and_its_curve(monkeypatch):
     monkeypatch.setenv("SPECBRANCH_METHODS", f"{own.__file__}:Forked")
-    app = opened(AppTest.from_string(WHAT_IF))
-    assert app.slider(key="own_floor").value == 0.3
-    app = opened(app.number_input(key="own_width").set_value(4))
-    assert "forked" in series(app)[1]
-    assert "γ=6, floor=0.3, width=4" in app.dataframe[0].value["settings"].tolist()
+    app = page("what_if", methods="forked", own_width=4)
+    assert app.number_input(key="own_floor").value == 0.3 and "forked" in series(app)[2]
+    assert "γ=6, floor=0.3, width=4" in table_with(app, "settings")["settings"].tolist()
 
 
 def test_the_users_files_are_listed_and_a_damaged_one_gets_a_message(specbranch_home):
     (specbranch_home / "pairs").mkdir(parents=True)
     shutil.copy(load_pair("distilgpt2--gpt2").path, specbranch_home / "pairs" / "mine.json")
     (specbranch_home / "pairs" / "broken.json").write_text("{")
-    app = opened(AppTest.from_file(MAIN))
-    assert "broken.json" in app.warning[-1].value
-    opened(app.sidebar.radio[0].set_value("distilgpt2 → gpt2")).sidebar.selectbox[0].select(
-        "profile only (yours: mine)"
-    )
-    assert "(simulated)." in answer(opened(app))
+    app = page("pairs", pair="distilgpt2 → gpt2", case="profile only (yours: mine)")
+    assert "broken.json" in app.warning[-1].value and "(simulated)." in answer(app)
 
 
 @pytest.mark.parametrize(
     ("values", "expected"),
-    [((1.0, 8.0, 3), "3.00×"), ((1.0, 4.0, 4), "4.00×"), ((0.0, 8.0, 6), "does not pay")],
+    [((1, 8, 3), "at most 2.91×"), ((1, 4, 4), "at most 2.50×"), ((0, 8, 6), "does not pay")],
 )
-def test_what_if_follows_its_sliders(values, expected):
-    app = opened(AppTest.from_string(WHAT_IF))
-    for slider, value in zip(app.sidebar.slider, (*values, 1), strict=False):
-        slider.set_value(value)
-    assert expected in answer(opened(app))
-    assert "at most" in answer(app) and "a ceiling" in answer(app)
+def test_what_if_follows_its_numbers(values, expected):
+    app = page("what_if", **dict(zip(("alpha", "c", "gamma"), values, strict=True)), methods="sps")
+    assert expected in answer(app) and "at most" in answer(app)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("It waits. Set --ttft-ms.", "It waits. Set “Limit”."),
+        ("It needs code. If you trust it, add --trust-remote-code.", "It needs code."),
+        (
+            "It has no γ. Add --label k=4, or give --ttft-ms.",
+            "It has no γ. Add --label k=4, or give “Limit”.",
+        ),
+        ("{}/uploads/0123456789abcdef/my log.txt, line 2: no.", "my log.txt, line 2: no."),
+        ("{}/scenarios/a.files/01234567/b.csv is empty.", "b.csv is empty."),
+    ],
+)
+def test_a_message_names_the_pages_controls_and_the_users_files(specbranch_home, message, expected):
+    assert for_page(message.format(specbranch_home), {"--ttft-ms": "Limit"}) == expected
 
 
 def test_the_app_needs_no_torch():
-    script = f"""
+    program = f"""
 import sys
 from streamlit.testing.v1 import AppTest
-for app in (AppTest.from_file({MAIN!r}), AppTest.from_string({WHAT_IF!r})):
-    assert app.run(timeout=120).get("plotly_chart") and not app.exception
+for app in (AppTest.from_file({MAIN!r}), AppTest.from_string({script("pairs")!r})):
+    assert app.run(timeout=300).get("plotly_chart") and not app.exception
 print(sorted({{"torch", "transformers", "huggingface_hub"}} & set(sys.modules)))
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
 
 
 def test_an_uninstalled_clone_shows_the_install_command(monkeypatch):

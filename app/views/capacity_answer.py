@@ -1,0 +1,110 @@
+"""A plan, and the benchmarks that would firm it up."""
+
+import streamlit as st
+
+from ...analysis.capacity import day_reporting, reporting
+from ...analysis.capacity.answer import Plan
+from ...analysis.capacity.question import Question, inputs_version
+from ...analysis.capacity.scenarios import command_for
+from ...analysis.reports.tables import transposed
+from ...analysis.suggestion.suggesting import Suggestion, suggest
+from .parts import display
+from .parts.controls import ask
+from .parts.page import errors_shown
+from .parts.wording import without_folders
+
+_CLIENTS = {"own": "the engine's own benchmark", "guidellm": "GuideLLM"}
+_DETAILS_ACROSS = 3
+
+
+def show(plan: Plan) -> None:
+    display.answer(plan.verdict)
+    display.caption(reporting.question_sentence(plan))
+    display.notes([*reporting.caveats(plan), *plan.notes])
+    display.carry(command := command_for(plan.question))
+    if plan.day:
+        display.table(day_reporting.cost_table(plan), "day")
+    elif rows := reporting.summary_table(plan):
+        display.table(rows, "deployments")
+    _show_commands(plan)
+    display.repeat_with(command)
+    if not plan.best:
+        return
+    if plan.day:
+        display.section("Over the day")
+        display.caption(f"Each hour runs the fewest replicas that meet the objective. {plan.day.basis}")
+        display.chart(day_reporting.day_figure(plan.day))
+        display.table(day_reporting.hour_table(plan.day), "hours")
+    if plan.by_load:
+        display.section("Draft length by load")
+        display.say(f"{plan.by_load.sentence} The table has one replica's output tokens a second.")
+        display.table(day_reporting.load_table(plan.by_load), "lengths")
+    _show_curves(plan)
+    display.section("If an input is 10% off")
+    display.table(reporting.sensitivity_table(plan), "sensitivity")
+    with st.expander("Every deployment in full"):
+        rows = reporting.detail_table(plan)
+        for first in range(0, len(rows), _DETAILS_ACROSS):
+            display.table(transposed(rows[first : first + _DETAILS_ACROSS]), f"details {first + 1}")
+    with errors_shown():
+        _offer_runs(plan.question)
+
+
+def _show_commands(plan: Plan) -> None:
+    for role, command in reporting.commands(plan).items():
+        st.caption(f"To start a replica ({role}):")
+        st.code(without_folders(command), language="bash", wrap_lines=True)
+    others = {
+        f"{one.decoding} on {one.hardware}": own
+        for one in reporting.choices_of(plan).values()
+        if (own := one.command or one.serve_command) and own not in reporting.commands(plan).values()
+    }
+    if others:
+        with st.expander("To start the others"):
+            for name, command in others.items():
+                display.caption(name)
+                st.code(without_folders(command), language="bash", wrap_lines=True)
+    for sentence in reporting.without_command(plan):
+        st.caption(sentence)
+
+
+def _show_curves(plan: Plan) -> None:
+    display.section("At another load")
+    if plan.break_even:
+        display.say(plan.break_even.sentence)
+    st.caption(
+        "A latency curve keeps the planned GPUs, and ends where its queue starts to grow. A cost curve gives "
+        "each load the fewest replicas that meet the objective."
+    )
+    latencies = dict.fromkeys(["ttft", "tpot", *plan.objective.limits])
+    curves = [reporting.latency_figure(plan, latency) for latency in latencies]
+    curves += [reporting.price_figure(plan), reporting.token_cost_figure(plan)]
+    for first in range(0, len(curves), 2):
+        for column, figure in zip(st.columns(2), curves[first : first + 2], strict=False):
+            with column:
+                display.chart(figure)
+
+
+def _offer_runs(question: Question) -> None:
+    display.section("Benchmarks that would firm this up")
+    if not ask.toggle("Choose the runs", "suggest"):
+        return
+    chosen = ask.choice("Load client", "client", list(_CLIENTS), shown=_CLIENTS.__getitem__, radio=True)
+    client = None if chosen == "own" else chosen
+    found = _suggested(question.model_dump_json(), inputs_version(question), client)
+    display.say(" ".join([found.verdict, *found.settles]))
+    if script := found.script:
+        display.repeat_with(command := command_for(question, "suggest", client=client), "The same script")
+        display.table(found.table)
+        display.download(
+            "Download the script", lambda: f"{script}# {' '.join(command.split())}\n", "benchmark.sh"
+        )
+        st.caption(
+            "Run it with bash, and upload the files that it leaves in benchmark-results. It sends random "
+            "text, whose acceptance is not that of your traffic. In a terminal, you can give it your prompts."
+        )
+
+
+@st.cache_resource(max_entries=32, show_spinner="Choosing the runs", show_time=True)
+def _suggested(question: str, version: list[int], client: str | None) -> Suggestion:
+    return suggest(Question.model_validate_json(question), client=client)

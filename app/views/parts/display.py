@@ -1,0 +1,116 @@
+"""Answers, notes, tables, charts and downloads. Each explains the terms that the page has not used before."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+import streamlit as st
+
+from ....analysis.reports.chrome_trace import chrome_trace
+from ....analysis.reports.glossary import capitalized, terms_in
+from ....analysis.reports.notes import sorted_notes
+from ....analysis.reports.tables import ABSENT, Row, as_csv
+from ....sim.methods.lookup import installed_methods
+from ....sim.methods.table import METHODS
+from ....sim.records.rounds import Run
+from ....sim.support.files import slug
+from .page import current, worded
+from .wording import for_page, plain, without_folders
+
+TIMELINE_CAPTION = (
+    "The upper bar of each pair is the target, and the lower one the draft. Rolled-back work drafted tokens "
+    "that were thrown away."
+)
+
+
+def answer(text: str, rest: str | None = None) -> None:
+    """Without a `rest`, the first sentence is the headline and the others follow."""
+    if rest is None:
+        text, stop, rest = text.partition(". ")
+        text += stop.strip()
+    st.markdown(f"#### {worded(text)}")
+    if rest:
+        st.markdown(worded(rest))
+    explain(f"{text} {rest}")
+
+
+def say(text: str) -> None:
+    st.markdown(worded(text))
+    explain(text)
+
+
+def caption(text: str) -> None:
+    st.caption(worded(text))
+    explain(text)
+
+
+def section(title: str) -> None:
+    st.subheader(title, anchor=False)
+
+
+def explain(text: str) -> None:
+    explained = current().explained
+    if terms := terms_in(text, explained):
+        explained.update(terms)
+        st.caption(
+            " ".join(f"**{capitalized(term.rstrip(' /'))}:** {plain(what)}" for term, what in terms.items())
+        )
+
+
+def notes(texts: Iterable[str]) -> None:
+    """Only one that the reader can act on here is a warning."""
+    warnings, remarks = sorted_notes(for_page(one, current().labels) for one in texts)
+    if warnings:
+        st.warning("\n".join("- " * (len(warnings) > 1) + plain(one) for one in warnings))
+    if remarks:
+        caption(" ".join(remarks))
+
+
+def repeat_with(command: str, label: str = "The same answer in a terminal") -> None:
+    """The downloads that follow carry it."""
+    carry(command)
+    st.caption(f"{label}:")
+    st.code(current().inputs, language="bash", wrap_lines=True)
+
+
+def carry(inputs: str) -> None:
+    """What the downloads that follow say of where they come from."""
+    current().inputs = without_folders(inputs)
+
+
+def table(rows: list[Row], name: str | None = None) -> None:
+    """Its cells wrap, so nothing is cut off. `name` is that of its download, and the page's only such."""
+    rows = [{heading: without_folders(cell) for heading, cell in row.items()} for row in rows]
+    headings = [heading for heading in rows[0] if any(row[heading] != ABSENT for row in rows)]
+    st.table(
+        pd.DataFrame(rows)[headings].map(plain).rename(columns=plain), border="horizontal", hide_index=True
+    )
+    explain(" ".join([*headings, *(row[heading] for row in rows for heading in headings)]))
+    if name:
+        download("Download CSV", partial(as_csv, rows, current().inputs), f"{slug(name)}.csv")
+
+
+def chart(figure: go.Figure, **options: Any) -> Any:
+    # Its own export would be a picture without its inputs.
+    shown = st.plotly_chart(figure, config={"displayModeBar": False}, **options)
+    explain(" ".join(trace.name or "" for trace in figure.data))
+    return shown
+
+
+def download(label: str, content: Callable[[], str | bytes], name: str) -> None:
+    """The content is made only when it is asked for."""
+    st.download_button(
+        label, content, name, key=name, on_click="ignore", type="tertiary", icon=":material/download:"
+    )
+
+
+def offer_chrome_trace(runs: Mapping[str, Run], seconds_per_unit: float = 1.0) -> None:
+    content = partial(chrome_trace, runs, seconds_per_unit, current().inputs)
+    download("Download as a Chrome trace", content, "timeline.json")
+
+
+def offered_methods() -> list[str]:
+    """The built-in ones, and the user's own. Those come from `app --method` or an entry point."""
+    return [*METHODS, *installed_methods()]

@@ -1,0 +1,62 @@
+"""A page's title, and what it has said so far in this run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from ....sim.support.errors import InputError
+from .wording import for_page, plain
+
+# Streamlit's own margins take a fifth of a laptop's screen.
+# It also keeps a used uploader below its successor until the page is done.
+_STYLE = """<style>
+[data-testid="stMainBlockContainer"] { padding: 3.5rem 2.5rem 5rem; max-width: 90rem }
+[data-testid="stTable"] :is(th, td) { overflow-wrap: break-word; padding: .3rem .5rem }
+[data-testid="stCaptionContainer"] { opacity: .8 }
+[class*="st-key-_upload-"] ~ [class*="st-key-_upload-"] { display: none }
+</style>"""
+
+
+@dataclass
+class Page:
+    title: str
+    notices: DeltaGenerator  # just below the title
+    # These two outlast a run, since a control's callback comes before the next one.
+    writers: dict[str, Callable[[Any], list[str] | None]]  # of each control's value, for the address
+    labels: dict[str, str]  # of the control for each flag
+    inputs: str = ""  # which downloads carry
+    explained: set[str] = field(default_factory=set)
+
+
+def current() -> Page:
+    return st.session_state["_page"]
+
+
+@contextmanager
+def page(title: str, introduction: str, explained: tuple[str, ...] = ()) -> Iterator[None]:
+    """`introduction` is Markdown, and has `explained` some terms."""
+    st.html(_STYLE)
+    st.header(title, anchor=False)
+    st.markdown(introduction)
+    before = st.session_state.get("_page")
+    writers, labels = (before.writers, before.labels) if before and before.title == title else ({}, {})
+    st.session_state["_page"] = Page(title, st.container(), writers, labels, explained=set(explained))
+    with errors_shown():
+        yield
+
+
+@contextmanager
+def errors_shown() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        st.error(worded(str(error)))
+
+
+def worded(message: str) -> str:
+    """As Markdown."""
+    return plain(for_page(message, current().labels))

@@ -1,0 +1,170 @@
+"""The first page: whether to speculate, for a model, a GPU and a load, and how far to trust that."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import streamlit as st
+
+from ...analysis.capacity.load import ASSUMED_INPUT_TOKENS, ASSUMED_OUTPUT_TOKENS
+from ...analysis.jobs.command_line import command_line
+from ...analysis.prediction.answer import GpuPrediction
+from ...analysis.prediction.plain_answer import plain_answer
+from ...analysis.prediction.predicting import predict
+from ...analysis.replicas.acceptance import published_tasks
+from ...analysis.replicas.catalogs import catalog_version, load_gpus
+from ...analysis.reports import tables, trust
+from ...analysis.reports.glossary import PAPER, TERMS
+from ...analysis.reports.library import library_version
+from ...sim.costs.constants import ENGINE_NAMES
+from . import how_it_works, pairs
+from .capacity_form import MODEL_HELP, TARGET, model_label, offered_targets
+from .parts import display
+from .parts.controls import ask
+from .parts.page import errors_shown, page, worded
+from .parts.wording import plain
+
+_INTRODUCTION = f"""
+In **speculative decoding**, something cheap (the **draft**) guesses the next few tokens, and your model (the
+**target**) checks them all in one pass. You get the same text, and sometimes sooner. specbranch simulates
+your server to tell you when. It is named after [the SpecBranch paper]({PAPER}), whose method it also tests.
+"""
+_USUAL_LOAD = 8
+_VARIED = "varied, around {}"
+_ARROW = ":material/arrow_forward:"
+# The first page of earlier releases was Pairs, and links to it have one of these.
+_OF_PAIRS = ("pair", "case", "prediction", "method", "shown_prompt", "rounds")
+
+
+def show(pages: Mapping[str, st.Page]) -> None:
+    address = {key: st.query_params.get_all(key) for key in st.query_params}
+    # Only once, or Back could never get past such a link.
+    if address.keys() & _OF_PAIRS and st.session_state.get("_forwarded") != address:
+        st.session_state["_forwarded"] = address
+        st.switch_page(pages["pairs"], query_params=address)
+    with page("Will speculative decoding speed up your model?", _INTRODUCTION, ("target",)):
+        left, right = st.columns([11, 9], gap="large")
+        with left, errors_shown():
+            options = _ask()
+            with st.spinner("Simulating. The first time on a machine, this compiles for a minute or two."):
+                prediction = _predicted(options, catalog_version())
+            _answer(prediction, options, pages["capacity"])
+        with right:
+            _show_trust(pages["pairs"])
+        how_it_works.show()
+
+
+def _ask() -> dict[str, Any]:
+    model, gpu, load = st.columns([5, 2.4, 2.6])
+    with model:
+        target = ask.choice(
+            "Model",
+            "target",
+            offered_targets(),
+            TARGET,
+            shown=model_label,
+            accept_new_options=True,
+            help=MODEL_HELP,
+        )
+    with gpu:
+        options = {"target": target, "gpu": ask.choice("GPU", "gpu", list(load_gpus()), "H100")}
+    with load:
+        options["concurrency"] = ask.number("Requests at once", "concurrency", _USUAL_LOAD, 1, 4096)
+    with st.expander("More about your server"):
+        left, right = st.columns(2)
+        with left:
+            options["engine"] = ask.choice(
+                "Serving engine", "engine", list(map(str, ENGINE_NAMES)), empty="vLLM", shown=_engine_label
+            )
+            options["prompt_tokens"] = ask.number(
+                "Tokens in a prompt",
+                "prompt_tokens",
+                None,
+                1,
+                100_000,
+                empty=_VARIED.format(ASSUMED_INPUT_TOKENS),
+            )
+            options["task"] = ask.choice("Kind of prompts", "task", published_tasks(), empty="any")
+            options["draft"] = ask.text("Draft", "draft", placeholder="the usual ones").strip() or None
+        with right:
+            options["tp"] = ask.number("GPUs for the model", "tp", None, 1, 1024, empty="the fewest")
+            options["output_tokens"] = ask.number(
+                "Tokens in an answer",
+                "output_tokens",
+                None,
+                2,
+                100_000,
+                empty=_VARIED.format(ASSUMED_OUTPUT_TOKENS),
+            )
+            options["alpha"] = ask.number(
+                "Acceptance", "alpha", None, 0, 1, 0.05, empty="as published", help=TERMS["α"]
+            )
+    # The other methods run in no serving engine, and searching them takes longer.
+    return options | {"method": "ar,sps"}
+
+
+def _engine_label(engine: Any) -> str:
+    return ENGINE_NAMES[engine]
+
+
+@st.cache_resource(max_entries=256, show_spinner=False)
+def _predicted(options: dict[str, Any], version: int) -> GpuPrediction:
+    prediction = predict(**options)
+    assert isinstance(prediction, GpuPrediction)
+    return prediction
+
+
+def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Page) -> None:
+    said = plain_answer(prediction)
+    st.markdown(f"#### {worded(said.headline)}")
+    parts = {"The gain": said.gain, "How": said.how, "What it rests on": said.basis, "Next": said.next_step}
+    st.markdown("\n\n".join(f"**{name}.** {worded(text)}" for name, text in parts.items()))
+    asked = {"target": options["target"], "gpu": options["gpu"], "draft": options["draft"]}
+    asked |= {
+        "input": options["prompt_tokens"] or ASSUMED_INPUT_TOKENS,
+        "output": options["output_tokens"] or ASSUMED_OUTPUT_TOKENS,
+        "engine": options["engine"],
+    }
+    asked |= {name: options[name] for name in ("alpha", "task", "tp")}
+    st.page_link(
+        capacity,
+        label="Plan how many GPUs your traffic needs",
+        icon=_ARROW,
+        query_params={name: str(value) for name, value in asked.items() if value is not None},
+    )
+    display.explain(" ".join(parts.values()))
+    if prediction.command:
+        st.caption("To start the server:")
+        st.code(prediction.command, language="bash", wrap_lines=True)
+    display.repeat_with(command_line("predict", options))
+    with st.expander("Every draft that was tried, and the notes"):
+        display.table(tables.leading_placements(prediction), "drafts")
+        display.notes(prediction.notes)
+
+
+def _show_trust(pairs_page: st.Page) -> None:
+    display.section("How far to trust it")
+    points = _points(library_version())
+    st.caption("Each dot is a speedup that was predicted, and also run for real. Click one for its pair.")
+    clicked = st.plotly_chart(
+        trust.trust_figure(points),
+        key="_trust",
+        on_select="rerun",
+        selection_mode="points",
+        config={"displayModeBar": False},
+    )
+    if found := next((one["customdata"] for one in clicked.selection.points if "customdata" in one), None):
+        # Switching at once would add two steps to the browser's history, and spoil Back.
+        address = {"pair": found[0], "case": found[1]}
+        st.page_link(pairs_page, label=plain(f"Open {found[0]}"), icon=_ARROW, query_params=address)
+    display.table(trust.trust_table(points))
+    st.caption(
+        "Your answer is made as the predictions in the first row were, except that those knew how many "
+        "guesses the target accepted. A baseline is in doubt where the source reports more gain than "
+        "speculation can give. The paper's figures are predicted from its own figures for a rival method."
+    )
+    st.page_link(pairs_page, label="See each pair of a draft and a target", icon=_ARROW)
+
+
+@st.cache_resource(max_entries=1, show_spinner="Gathering the evidence")
+def _points(version: list[tuple[str, int]]) -> list[trust.Point]:
+    return trust.points_of(pairs.library_at(version))
