@@ -6,14 +6,18 @@ PACKAGES := sim engine analysis app data
 OLDEST := build/transformers-5.17
 BUNDLE := build/gpu-bundle
 
-.PHONY: run test test-browser test-install test-oldest test-gpu gpu-bundle gpu-results lint typecheck install
+.PHONY: run test test-slow test-browser test-install test-oldest test-gpu gpu-bundle gpu-results lint typecheck install
 
 run: install
 	$(BIN)/specbranch app
 
 # One thread each, or the two test processes fight over two cores.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+# Worker processes, whole validations, the server's endurance, real models, and the errors on public runs.
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 # It needs Chromium, and leaves screenshots in build/screenshots.
 test-browser: install

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from specbranch.analysis import Plan, plan
-from specbranch.analysis.capacity.answer import Choice
+from specbranch.analysis.capacity.choice import Choice
 from specbranch.analysis.capacity.options import SearchSpace
 from specbranch.analysis.capacity.search import side_by_side
 from specbranch.analysis.readers.evidence import Evidence

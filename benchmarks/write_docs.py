@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.manual import gpu, gpu_costs, headlines, hedged_ceiling, speed, under_load
+from benchmarks.manual import gpu, gpu_costs, headlines, hedged_ceiling, loop, speed, under_load
 from benchmarks.manual.tables import markdown, measured
 from specbranch.analysis.paper import claims, published
 from specbranch.analysis.reports import tables
@@ -36,9 +36,8 @@ def results(reports: list[ValidationReport]) -> Iterator[str]:
         yield (
             f"{len(measurement.traces)} prompts on the {measurement.setup.hardware}, "
             f"forecast from {len(measurement.profile_traces)} others. "
-            f"α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}. `ar` decodes "
-            f"{ar.tokens_per_second:.1f} tokens/s, and is {report.ar_all_cores_speedup:.2f}× as fast on both "
-            f"cores. The noise floor is {noise}."
+            f"α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}. The target alone decodes "
+            f"{ar.tokens_per_second:.1f} tokens/s. The noise floor is {noise}."
         )
         yield report.verdict
         for caption, rows in (
@@ -79,7 +78,7 @@ def hrad_gain(profile: PairProfile, costs: Costs) -> str:
         simulate(best_settings(method, Choices(), costs, traces), costs, traces, executor="compiled").speedup
         for method in ("specbranch", "specbranch-no-hrad")
     )
-    return f"{with_hrad / without - 1:+.1%}"
+    return f"{with_hrad / without - 1:+z.1%}"
 
 
 def hrad_tables(profiles: list[PairProfile]) -> tuple[list[Row], list[Row]]:
@@ -111,7 +110,7 @@ def hrad_study() -> list[Row]:
     names = list(study["variants"][0]["gains"])
     rows = [
         {"inputs": one["inputs"], "accuracy": f"{one['accuracy']:.2f}"}
-        | {name: f"{one['gains'][name]:+.1%}" if name in one["gains"] else ABSENT for name in names}
+        | {name: f"{one['gains'][name]:+z.1%}" if name in one["gains"] else ABSENT for name in names}
         for one in study["variants"]
     ]
     majority = {"inputs": "none: the majority class", "accuracy": f"{study['majority_accuracy']:.2f}"}
@@ -148,8 +147,8 @@ def scripted_against_real() -> Iterator[str]:
                 "measured, scripted acceptance": tables.with_interval(
                     scripted.measured_speedup, scripted.measured_interval
                 ),
-                "difference": f"{scripted.measured_speedup / one['measured_speedup'] - 1:+.1%}",
-                "its replay's error": f"{scripted.replay_speedup / scripted.measured_speedup - 1:+.1%}",
+                "difference": f"{scripted.measured_speedup / one['measured_speedup'] - 1:+z.1%}",
+                "its replay's error": f"{scripted.replay_speedup / scripted.measured_speedup - 1:+z.1%}",
             }
         )
     errors = accuracy.errors_of(accuracy.timed_cells([report]), "replay_speedup")
@@ -169,6 +168,8 @@ def parts() -> dict[str, str]:
     summaries, confusions = hrad_tables(profiles)
     found = claims.check_claims(reports)
     return {
+        "opening": headlines.opening(),
+        "first page": speed.first_page(),
         "headlines": markdown(headlines.headlines(reports)),
         "interval share": headlines.interval_share(reports),
         "tail error": headlines.tail_error(),
@@ -177,6 +178,11 @@ def parts() -> dict[str, str]:
         "gpu intervals": markdown(gpu_costs.interval_table()),
         "gpu peer": markdown(gpu_costs.peer_table()),
         "plan robustness": headlines.plan_robustness(),
+        **{f"walk {step}": loop.transcript(step) for step in ("import", "suggest", "plan")},
+        "suggested runs": markdown(loop.published()),
+        "served loop": markdown(loop.served()),
+        "rising load": markdown(loop.rising_load()),
+        "logged acceptance": markdown(loop.logged()),
         "pick loss": f"{measured('serving_accuracy')['pick_loss']:.1%}",
         "speed conditions": speed.conditions(),
         "ratios": markdown(speed.ratios()),

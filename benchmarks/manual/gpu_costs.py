@@ -77,9 +77,9 @@ def headline() -> dict[str, str]:
     setup, model = (measured("gpu_accuracy")["errors"][f"tpot {out}"] for out in ("setup", "model"))
     what = f"[Error with no benchmark of yours](docs/gpu-costs.md), against {setup['runs']:,} public GPU runs"
     return {
-        what: f"for mean TPOT, {setup['median']:.0%} at the median and {setup['90th percentile']:.0%} at the "
-        f"90th percentile. For a model that the fit has not seen, {model['median']:.0%} and "
-        f"{model['90th percentile']:.0%}"
+        what: f"for the time per token, {setup['median']:.0%} at the median and "
+        f"{setup['90th percentile']:.0%} at the 90th percentile. For a model that the fit has not seen, "
+        f"{model['median']:.0%} and {model['90th percentile']:.0%}"
     }
 
 

@@ -2,7 +2,8 @@
 
 from benchmarks.manual import gpu_costs, speed, under_load
 from benchmarks.manual.tables import measured
-from specbranch.analysis import ValidationReport
+from specbranch.analysis import ValidationReport, predict
+from specbranch.analysis.prediction.plain_answer import plain_answer
 from specbranch.analysis.reports.tables import Row
 from specbranch.analysis.validation import accuracy
 
@@ -56,11 +57,17 @@ def gains(reports: list[ValidationReport]) -> str:
         for case in reports
         if case.all_cores_results[1:]
     ]
-    figure = f"`hedged`, with a core for each model, is {by_task(hedged)} as fast, by task"
+    figure = f"Hedged branching, with a core for each model, is {by_task(hedged)} as fast, by task"
     if not serial:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))
     return f"{figure}. The best serial method on both cores is {by_task(serial)} as fast{among}"
+
+
+def opening() -> str:
+    """The first page's answer to the README's question."""
+    said = plain_answer(predict(target="Llama-3.3-70B-Instruct", gpu="H100", concurrency=8, method="ar,sps"))
+    return f"> **{said.headline}** {said.gain} {said.how}\n>\n> {said.basis}"
 
 
 def headlines(reports: list[ValidationReport]) -> list[Row]:
@@ -68,13 +75,13 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
     cells, serving = accuracy.timed_cells(reports), measured("serving_accuracy")
     forecast, theorem = (accuracy.errors_of(cells, name) for name in ("forecast_speedup", "theorem1_speedup"))
     throughput, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
-    first = reports[0].measurement
+    first, suggested = reports[0].measurement, measured("loop/published")
     same_pair = [report for report in reports if report.measurement.pair == first.pair]
     leads = {what: ratio for what, (_, _, ratio, _) in speed.comparisons().items()}
     loaded = under_load.errors(reports)
     pairs = len({report.measurement.pair for report in reports})
     figures = gpu_costs.headline() | {
-        f"[Forecast error](docs/accuracy.md) at batch 1, over {len(cells)} speedups "
+        f"[Forecast error](docs/accuracy.md) for one request, over {len(cells)} speedups "
         f"measured on {pairs} small pairs on two CPU cores": (
             f"{forecast.median:.1%} at the median and {forecast.worst:.0%} at worst. Where the paper's "
             f"Theorem 1 applies, it has {theorem.median:.0%} and {theorem.worst:.0%}"
@@ -88,12 +95,16 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
         ),
         f"[Error after seven runs](docs/capacity.md#accuracy), against {serving['rows']} "
         "published vLLM runs on GPUs": (
-            f"at the median, {throughput:.1%} for throughput and {tpot:.1%} for mean TPOT"
+            f"at the median, {throughput:.1%} for throughput and {tpot:.1%} for the time per token"
         ),
-        f"{first.setup.short_label}, measured against `ar` on the same two cores": gains(same_pair),
+        "[Error after the five runs that `suggest` asks for](docs/walkthrough.md#on-published-vllm-runs), "
+        f"against {suggested['rows']} such runs": (
+            f"at the median, {suggested['errors']['output_throughput']['median']:.1%} for throughput"
+        ),
+        f"{first.setup.short_label}, measured against no speculation on the same two cores": gains(same_pair),
         "[Our engine against its rivals](docs/performance.md), measured on that pair": (
-            f"`hedged` is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and `adaedl` on "
-            f"both cores {leads['serial against parallel']:.2f}× as fast as `hedged`. Our best is "
+            f"Hedged branching is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and "
+            f"AdaEDL on both cores is {leads['serial against parallel']:.2f}× as fast as that. Our best is "
             f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast as llama.cpp's"
         ),
     }

@@ -141,7 +141,7 @@ def guidellm() -> list[Row]:
             "figure": name,
             "GuideLLM": f"{theirs:,.1f}",
             "`/metrics`": f"{found['ours'][name]:,.1f}",
-            "difference": f"{theirs / found['ours'][name] - 1:+.1%}"
+            "difference": f"{theirs / found['ours'][name] - 1:+z.1%}"
             if theirs != found["ours"][name]
             else ABSENT,
         }
@@ -167,7 +167,7 @@ def pass_neighbours() -> list[Row]:
     rows = []
     for pair, seconds in measured("pass_neighbours")["seconds"].items():
         (first, usual), *others = seconds.items()
-        slower = {name: f"{value / usual - 1:+.0%}" for name, value in others}
+        slower = {name: f"{value / usual - 1:+z.0%}" for name, value in others}
         rows.append({"a target's pass": pair, first: f"{1000 * usual:.0f} ms"} | slower)
     return rows
 
@@ -203,3 +203,12 @@ def _rate(runs: Runs) -> float:
 
 def _share(runs: Runs, part: str) -> float:
     return sum(run[part] for run in runs) / sum(run["seconds"] for run in runs)
+
+
+def first_page() -> str:
+    found = measured("first_page")
+    seconds = list(found["seconds"].values())
+    return (
+        f"over {len(seconds)} changes of model, GPU and load, its answer took {np.median(seconds):.1f} s at "
+        f"the median and {max(seconds):.1f} s at most, on two cores of an {found['hardware']}."
+    )

@@ -20,7 +20,7 @@ assert not find_spec("torch")
 for page in ("pairs", "what_if", "measure"):
     app = AppTest.from_string(f"from specbranch.app.views import {page}; {page}.show()").run(timeout=300)
     assert not app.exception, app.exception
-    print(app.markdown[0].value)
+    print(next(one.value for one in app.markdown if one.value.startswith("####")))
 """
 # The README's measurements take minutes, so here they get fewer prompts and tokens.
 SHORTER = {
@@ -51,7 +51,7 @@ def test_all_but_measuring_works_without_torch_and_the_extra_adds_that(origin, r
     plan = "plan --target Qwen3-32B --gpu H100 --rate 5 --tpot-ms 40 --vllm-only --json"
     assert json.loads(installed("specbranch", *plan.split()).stdout)["feasible"]
     pairs, what_if, measure = installed("python", "-c", EVERY_PAGE).stdout.splitlines()
-    assert "(measured)" in pairs and "ceiling" in what_if and "not installed" in measure
+    assert "(measured)" in pairs and "at most" in what_if and "not installed" in measure
     with served_app(installed.bin / "specbranch", installed.folder) as (_, server):
         assert server.poll() is None
 
