@@ -171,7 +171,7 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
     return figure.update_layout(
         barmode="overlay",
         height=130 + 95 * len(runs),
-        margin={"t": 70, "b": 10},
+        margin={"t": 70, "b": 10, "r": 30},
         legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top"},
     )
 

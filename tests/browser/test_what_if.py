@@ -66,3 +66,8 @@ def test_a_value_out_of_range_in_the_address_is_named(app):
     app.fill("Acceptance (α)", "0.63")
     app.shows("--alpha 0.63 ")
     expect(alerts).to_have_count(0)
+
+
+def test_a_tick_at_the_very_end_of_a_timeline_stays_inside_it(app):
+    app.open("what-if?methods=sps&c=7.81")  # whose axis ends at 400
+    app.inspect("what-if-last-tick")
