@@ -206,7 +206,9 @@ def _rollback(case: ClaimEvidence) -> Finding:
     methods = ("pearl", "specbranch")
     pearl, specbranch = (case[method].measured.rollback_rate or 0.0 for method in methods)
     row = {"PEARL, measured": f"{pearl:.0%}", "SpecBranch, measured": f"{specbranch:.0%}"} | {
-        f"{plain_name(method)}, at unit costs": f"{case.best(method, unit=True).metrics.rollback_rate:.0%}"
+        f"{plain_name(method)}, simulated at unit costs": (
+            f"{case.best(method, unit=True).metrics.rollback_rate:.0%}"
+        )
         for method in methods
     }
     return row, specbranch <= pearl / 2 if case.alpha <= POORLY_ALIGNED else None
