@@ -20,6 +20,9 @@ _BATCH_STEP = 1.12  # between the sizes that are compared, so that every one is 
 _CLEAR_GAIN = 1.004  # a smaller one is not worth another row, and another set of CUDA graphs
 _FEWEST_REQUESTS, _TURNOVERS = 400, 8
 
+# Every batch size asks for the same few.
+_tokens_per_round = lru_cache(maxsize=4096)(PositionAcceptance.tokens_per_round)
+
 
 class AtLoad(Record):
     """One replica's output tokens a second, with so many requests in flight."""
@@ -62,12 +65,7 @@ def answer_seconds(
     """At a steady batch, with the option's own costs and acceptance unless others are given."""
     replica, acceptance = option.replica, acceptance or (option.draft and option.draft.acceptance)
     serial = SerialReplica(costs or replica.costs, replica.settings.schedule, lengths, replica.lazy_draft)
-    return serial.answer_seconds(batch, gamma, tokens_per_round(acceptance, gamma) if acceptance else 1.0)
-
-
-@lru_cache(maxsize=4096)
-def tokens_per_round(acceptance: PositionAcceptance, gamma: int) -> float:
-    return 1 + float(acceptance.rates(gamma).sum())
+    return serial.answer_seconds(batch, gamma, _tokens_per_round(acceptance, gamma) if acceptance else 1.0)
 
 
 def with_best_lengths(family: Family, lengths: Lengths) -> Option | None:

@@ -15,13 +15,14 @@ from ...sim.methods.base import MAX_GAMMA
 from ...sim.serving import Objective
 from ...sim.serving.deployment import MAX_REPLICAS, Router
 from ...sim.support.errors import InputError
-from ...sim.support.files import FORMAT_VERSION, Stored, home
+from ...sim.support.files import FORMAT_VERSION, Stored
 from ...sim.support.validated import require_once
 from ..jobs.uploads import keep_files
 from ..readers.folders import files_in, is_results_folder
 from ..readers.statistics import KvDtype, Quantization, engine_named
 from ..readers.structured import read_toml
 from ..readers.table import column_name
+from ..replicas.catalogs import catalog_version
 
 MAX_GPUS = 8 * MAX_REPLICAS
 _MOST_CHOICES = 64
@@ -180,14 +181,9 @@ class Question(Stored):
 
 def inputs_version(question: Question) -> list[int]:
     """Changes when a file that the answer rests on does."""
-    names = [
-        *map(str, _files(question)),
-        *question.draft,
-        question.target,
-        question.pair,
-        str(home() / "gpus.toml"),
-    ]
-    return [Path(name).stat().st_mtime_ns for name in names if name and _exists(Path(name))]
+    names = [*map(str, _files(question)), *question.draft, question.target, question.pair]
+    changed = [Path(name).stat().st_mtime_ns for name in names if name and _exists(Path(name))]
+    return [*changed, catalog_version()]
 
 
 def _files(question: Question) -> list[Path]:

@@ -22,7 +22,7 @@ def plain_answer(prediction: GpuPrediction) -> PlainAnswer:
     """The prediction must have `ar`, and a method with a draft."""
     leader, plain = prediction.leader, next(one for one in prediction.results if one.method == "ar")
     assert leader
-    engine = next(label for name, label in ENGINE_NAMES.items() if name == prediction.engine)
+    engine = ENGINE_NAMES[prediction.engine]
     has_one = prediction.concurrency == 1
     speeds = (f"{rounded(one.tokens_per_second, 2)}" for one in (leader, plain))
     gain = (

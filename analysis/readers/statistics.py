@@ -24,6 +24,7 @@ _SSD_AS = "hedged"
 _ENGINES = {"trt": "trtllm", "tensorrtllm": "trtllm", "trtllm": "trtllm", "vllm": "vllm", "sglang": "sglang"}
 OWN_ENGINE = _ENGINES["specbranch"] = "specbranch"
 SYNTHETIC = "synthetic"  # the dataset of a run on random text
+EVEN_GAPS = 1e4  # the burstiness of a run at a constant rate
 _PRECISIONS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16") | {
     "fp8e4m3": "fp8",
     "fp8e5m2": "fp8",

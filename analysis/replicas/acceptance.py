@@ -55,7 +55,7 @@ class Accepted(NamedTuple):
 
     def doubt(self, gamma: int) -> tuple[float, float]:
         """The ends of that range ÷ the tokens a round that are assumed."""
-        middle = 1 + float(self.acceptance.rates(gamma).sum())
+        middle = self.acceptance.tokens_per_round(gamma)
         low, high = self.range_at(gamma) or (middle, middle)
         return min(1.0, low / middle), max(1.0, high / middle)
 

@@ -269,7 +269,7 @@ def _priors(unfitted: Calibration, trusts_roofline: bool) -> dict[Name, Prior]:
         seconds = (run.mean_tpot_ms or 0) / 1000 or (run.max_concurrency or 1) / (run.output_throughput or 1)
         costs = unfitted.roofline.costs(unfitted.replicas[run][0], bool(run.k))
         if run.k:
-            seconds *= 1 + _acceptance(rates[draft_key(run)][run.dataset], 0.0).rates(run.k).sum()
+            seconds *= _acceptance(rates[draft_key(run)][run.dataset], 0.0).tokens_per_round(run.k)
         steps = 1 if costs.drafts_at_once else run.k
         return seconds / (pass_time(costs.target, 1, 0, 0) + steps * pass_time(costs.draft, 1, 0, 0))
 

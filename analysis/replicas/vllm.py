@@ -65,13 +65,17 @@ def runs_async(drafter: Drafter) -> bool:
     return drafter != LOOK_UP
 
 
+def method_of(drafter: Drafter) -> str:
+    return "draft_model" if drafter == "model" else drafter
+
+
 def speculative_config(launch: Launch) -> dict[str, Any] | None:
     parts, lengths = launch.parts, launch.replica.gamma_by_batch
     if not parts.draft:
         return None
     (model, revision), pins = draft_located(parts), launch.pins_matches
     fields = {
-        "method": "draft_model" if parts.drafter == "model" else parts.drafter,
+        "method": method_of(parts.drafter),
         "model": model,
         "revision": revision,
         "prompt_lookup_min": SHORTEST_MATCH * pins,

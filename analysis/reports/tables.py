@@ -105,6 +105,7 @@ def leading_placements(prediction: GpuPrediction) -> list[Row]:
     is_recommended = leader is not None and leader.method == prediction.recommended
     shown.sort(key=lambda one: (not (is_recommended and one == leader), -one.speedup_per_device))
     has_more_gpus = any(one.draft_gpus for one in shown)
+    all_deployable, in_engine = all(one.deployable for one in shown), f"in {ENGINE_NAMES[prediction.engine]}"
     return [
         {
             "method": one.plain_name,
@@ -112,20 +113,10 @@ def leading_placements(prediction: GpuPrediction) -> list[Row]:
             "draft length": str(one.gamma or ABSENT),
             "speedup (90% interval)": with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
             **({"per GPU": f"{one.speedup_per_device:.2f}×"} if has_more_gpus else {}),
-            **(
-                {} if all(one.deployable for one in shown) else {_in_engine(prediction): _yes(one.deployable)}
-            ),
+            **({} if all_deployable else {in_engine: "yes" if one.deployable else "no"}),
         }
         for one in shown
     ]
-
-
-def _in_engine(prediction: GpuPrediction) -> str:
-    return f"in {next(label for name, label in ENGINE_NAMES.items() if name == prediction.engine)}"
-
-
-def _yes(holds: bool) -> str:
-    return "yes" if holds else "no"
 
 
 def placement_table(prediction: GpuPrediction) -> list[Row]:

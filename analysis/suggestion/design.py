@@ -11,7 +11,7 @@ import numpy as np
 
 from ...sim.serving import PositionAcceptance, StepCosts
 from ...sim.serving.steady_state import Lengths
-from ..capacity.by_load import answer_seconds, tokens_per_round
+from ..capacity.by_load import answer_seconds
 from ..capacity.options import Family, Option
 from ..replicas.cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, scaled
 
@@ -150,7 +150,7 @@ class Design:
             for point, option in zip(self.points, map(self._option, self.points), strict=True)
         ]
         return np.log(
-            [*seconds, *(tokens_per_round(acceptance, depth) for depth in self.depths if acceptance)]
+            [*seconds, *(acceptance.tokens_per_round(depth) for depth in self.depths if acceptance)]
         )
 
     def _misfit(self) -> np.ndarray:

@@ -147,9 +147,7 @@ class Script(NamedTuple):
             "quantization": parts.quantization,
             "kv_dtype": parts.kv_dtype,
             "ep": parts.ep if parts.ep > 1 else None,
-            "method": ("draft_model" if parts.drafter == "model" else parts.drafter)
-            if parts.draft
-            else "none",
+            "method": vllm.method_of(parts.drafter) if parts.draft else "none",
             "draft": parts.draft,
             "k": replica.settings.gamma or 0,
             "async_sched": "on" if replica.async_scheduling else "off",

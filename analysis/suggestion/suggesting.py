@@ -340,7 +340,7 @@ class _Adviser:
     def _range(self, trial: Trial) -> _Range:
         option, replica = trial.option, trial.option.replica
         point = Point(replica.settings.gamma or 0, max(1, round(trial.service.metrics.mean_in_flight)))
-        doubt = _NINETY * self.design.doubt_at(point)
+        doubt = _half_width(self.design.doubt_at(point))
 
         def slowed(factor: float) -> Trial | None:
             costs = scaled(replica.costs, lambda name: factor if name == "unit" else 1.0, lambda name: 1.0)

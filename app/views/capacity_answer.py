@@ -51,13 +51,14 @@ def show(plan: Plan) -> None:
 
 
 def _show_commands(plan: Plan) -> None:
-    for role, command in reporting.commands(plan).items():
+    leading = reporting.commands(plan)
+    for role, command in leading.items():
         st.caption(f"To start a replica ({role}):")
         st.code(without_folders(command), language="bash", wrap_lines=True)
     others = {
         f"{one.decoding} on {one.hardware}": own
         for one in reporting.choices_of(plan).values()
-        if (own := one.command or one.serve_command) and own not in reporting.commands(plan).values()
+        if (own := one.command or one.serve_command) and own not in leading.values()
     }
     if others:
         with st.expander("To start the others"):

@@ -192,10 +192,13 @@ class _Form:
         self._number("trough_rate", label, "trough", empty="the same all day", help=about, **rate)
 
     def _serving(self) -> None:
-        labels: dict[Any, str] = {**ENGINE_NAMES}
         empty = f"{_FROM_FILES}, or vLLM"
         self._choice(
-            "engine", "Serving engine", list(labels), empty=empty, shown=lambda one: labels.get(one, one)
+            "engine",
+            "Serving engine",
+            list(ENGINE_NAMES),
+            empty=empty,
+            shown=lambda one: ENGINE_NAMES.get(one, one),
         )
         self._choice("quantization", "Weights' precision", _PRECISIONS, empty="the model's own")
         self._choice("kv_dtype", "KV cache's precision", get_args(CacheType), empty="the model's own")

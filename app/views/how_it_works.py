@@ -5,6 +5,7 @@ from html import escape
 import streamlit as st
 
 from ...analysis.reports import stepped
+from ...analysis.reports.glossary import capitalized
 from ...analysis.reports.stepped import PARALLEL, ROUNDS, STAGES, State, Step
 from ...analysis.validation.report import shipped_reports
 from ...sim.methods.lookup import plain_name
@@ -47,8 +48,8 @@ def _show_step(steps: dict[str, list[Step]]) -> None:
             )
         st.markdown(f"Round {at // len(STAGES) + 1} of {ROUNDS}: **{STAGES[at % len(STAGES)]}**")
     for column, (method, own) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
-        step, name = own[at], plain_name(method)
-        column.markdown(f"**{name[0].upper()}{name[1:]}**: {step.written} tokens after {step.seconds:.2f} s")
+        step, name = own[at], capitalized(plain_name(method))
+        column.markdown(f"**{name}**: {step.written} tokens after {step.seconds:.2f} s")
         column.html(_grid(step, steps[PARALLEL]))
         column.markdown(step.sentence)
     keys = (f"<span>{_box(state)} {escape(state)}</span>" for state in _LOOKS)

@@ -10,7 +10,7 @@ from ...analysis.capacity import scenarios
 from ...analysis.capacity.question import Question
 from ...sim.support.errors import InputError
 from .parts import display
-from .parts.controls import ask, go_to
+from .parts.controls import ask, current_address, go_to
 from .parts.page import current, worded
 from .parts.wording import plain
 
@@ -64,10 +64,9 @@ def _offer(label: str, done: str, act: Callable[[], Path], keeps_edits: bool = F
             st.session_state[_OUTCOME] = st.error, str(error)
             return
         st.session_state[_OUTCOME] = st.success, f"{done} {path.stem}."
-        address = {key: st.query_params.get_all(key) for key in st.query_params if keeps_edits}
+        address = current_address() if keeps_edits else {}
         compared = [one for one in st.query_params.get_all("compare") if one in scenarios.saved_scenarios()]
-        address |= {"compare": compared, _KEY: [path.stem] * path.exists()}
-        go_to({key: values for key, values in address.items() if values})
+        go_to(address | {"compare": compared, _KEY: [path.stem] * path.exists()})
 
     st.button(label, on_click=run)
 

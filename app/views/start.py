@@ -19,7 +19,7 @@ from ...sim.costs.constants import ENGINE_NAMES
 from . import how_it_works, pairs
 from .capacity_form import MODEL_HELP, TARGET, model_label, offered_targets
 from .parts import display
-from .parts.controls import ask
+from .parts.controls import ask, current_address
 from .parts.page import errors_shown, page, worded
 from .parts.wording import plain
 
@@ -36,7 +36,7 @@ _OF_PAIRS = ("pair", "case", "prediction", "method", "shown_prompt", "rounds")
 
 
 def show(pages: Mapping[str, st.Page]) -> None:
-    address = {key: st.query_params.get_all(key) for key in st.query_params}
+    address = current_address()
     # Only once, or Back could never get past such a link.
     if address.keys() & _OF_PAIRS and st.session_state.get("_forwarded") != address:
         st.session_state["_forwarded"] = address
@@ -73,7 +73,7 @@ def _ask() -> dict[str, Any]:
         left, right = st.columns(2)
         with left:
             options["engine"] = ask.choice(
-                "Serving engine", "engine", list(map(str, ENGINE_NAMES)), empty="vLLM", shown=_engine_label
+                "Serving engine", "engine", list(ENGINE_NAMES), empty="vLLM", shown=ENGINE_NAMES.__getitem__
             )
             options["prompt_tokens"] = ask.number(
                 "Tokens in a prompt",
@@ -100,10 +100,6 @@ def _ask() -> dict[str, Any]:
             )
     # The other methods run in no serving engine, and searching them takes longer.
     return options | {"method": "ar,sps"}
-
-
-def _engine_label(engine: Any) -> str:
-    return ENGINE_NAMES[engine]
 
 
 @st.cache_resource(max_entries=256, show_spinner=False)

@@ -13,9 +13,8 @@ class NgramIndex:
     ) -> None:
         self.latest = latest
         self.lengths = range(longest, shortest - 1, -1)
-        self._follows: dict[
-            tuple[int, ...], int
-        ] = {}  # where the token after an n-gram's first or latest use is
+        # Where the token after an n-gram's first or latest use is.
+        self._follows: dict[tuple[int, ...], int] = {}
         self._indexed = 0
 
     def continuation(self, text: Sequence[int], count: int) -> list[int]:

@@ -62,6 +62,9 @@ class PositionAcceptance(Record):
         """What a server would report for `sps` with this γ, on long answers."""
         return _expected_rates(self.log_odds(gamma), self.spread)
 
+    def tokens_per_round(self, gamma: int) -> float:
+        return 1 + float(self.rates(gamma).sum())
+
     def scaled(self, factor: float) -> Self:
         """With each position's mean α multiplied by `factor`, up to 1."""
         means = _by_request(self.log_odds(len(self.alphas)), self.spread).mean(axis=0)

@@ -55,7 +55,7 @@ class SteadyState(NamedTuple):
 
         @cache
         def tokens_per_round(gamma: int) -> float:
-            return 1 + acceptance.rates(gamma).sum() if acceptance else float(schedule.widest_pass)
+            return acceptance.tokens_per_round(gamma) if acceptance else float(schedule.widest_pass)
 
         def answer_seconds(batch: float) -> float:
             gamma = deployment.gamma_at(batch)

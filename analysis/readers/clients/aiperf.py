@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..servers.counts import gamma_of_counts
+from ..statistics import EVEN_GAPS
 
 NAME = "AIPerf"
 HOW_TO_TELL = "If it speculated, give --gamma, and import the server's log too."
-_EVEN_GAPS = 1e4  # as a burstiness
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "sec": 1e3, "s": 1e3}
 
 
@@ -34,7 +34,7 @@ def results(report: Mapping[str, Any]) -> list[dict[str, Any]]:
         "failed": round(figure("error_request_count") or 0),
         "max_concurrency": phase.get("concurrency"),
         "request_rate": phase.get("rate"),
-        "burstiness": _EVEN_GAPS if phase["type"] == "constant" else phase.get("smoothness"),
+        "burstiness": EVEN_GAPS if phase["type"] == "constant" else phase.get("smoothness"),
         "total_input_tokens": round(requests * (figure("input_sequence_length") or 0)),
         "total_output_tokens": round(requests * (figure("output_sequence_length") or 0)),
         "output_throughput": figure("output_token_throughput"),

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from ..statistics import EVEN_GAPS
 from ..table import column_name
 
 NAME = "GuideLLM"
 HOW_TO_TELL = "Add --label k=… and --label draft=… to GuideLLM's command, or give --gamma."
-_EVEN_GAPS = 1e4  # as a burstiness
 
 
 def is_report(names: Collection[str]) -> bool:
@@ -42,7 +42,7 @@ def _result(benchmark: Mapping[str, Any]) -> dict[str, Any]:
         "failed": counts["errored"],
         "max_concurrency": streams or strategy.get("max_concurrency"),
         "request_rate": strategy.get("rate"),
-        "burstiness": _EVEN_GAPS if strategy["type_"] == "constant" else None,
+        "burstiness": EVEN_GAPS if strategy["type_"] == "constant" else None,
         "total_input_tokens": round(prompts["total_sum"]),
         "total_output_tokens": round(answers["total_sum"]),
         # With those that a time limit cut off, whose tokens the server wrote too.

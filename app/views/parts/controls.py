@@ -3,7 +3,7 @@
 Streamlit's own binding drops a bad value without a word, and puts an option's label in the address.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import isfinite
 from typing import Any, TypeVar
 
@@ -17,16 +17,20 @@ _Value = TypeVar("_Value")
 _UNSET = object()
 
 
+def current_address() -> dict[str, list[str]]:
+    return {key: st.query_params.get_all(key) for key in st.query_params}
+
+
 def commit(*cleared: str, **changes: list[str]) -> None:
     """Write every control to the address, as one step of the browser's history."""
-    address = {key: st.query_params.get_all(key) for key in st.query_params}
     writers = current().writers
     written = {key: writers[key](st.session_state[key]) for key in writers if key in st.session_state}
-    go_to({key: one for key, one in (address | written | changes).items() if one and key not in cleared})
+    go_to(current_address() | written | changes | dict.fromkeys(cleared))
 
 
-def go_to(address: dict[str, list[str]]) -> None:
-    st.query_params.from_dict(address)
+def go_to(address: Mapping[str, list[str] | None]) -> None:
+    """A key without values is left out."""
+    st.query_params.from_dict({key: values for key, values in address.items() if values})
 
 
 class Controls:
