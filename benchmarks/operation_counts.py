@@ -13,6 +13,7 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from specbranch.engine.runners.base import Feed
 from specbranch.engine.runners.lean.runner import LeanRunner
 from specbranch.engine.runners.stock import StockRunner
 
@@ -38,8 +39,8 @@ class Work(TorchDispatchMode):
         return result
 
 
-def static_pass(family: str, lean: bool, width: int, layers: int = _LAYERS, **changes: Any) -> Work:
-    """The pass that a CUDA graph records, in bfloat16 and with grouped heads."""
+def decoding_pass(family: str, lean: bool, width: int, layers: int = _LAYERS, **changes: Any) -> Work:
+    """In bfloat16, with grouped heads and SDPA."""
     sizes = {
         "hidden_size": 64,
         "intermediate_size": 96,
@@ -52,15 +53,16 @@ def static_pass(family: str, lean: bool, width: int, layers: int = _LAYERS, **ch
     with torch.inference_mode():
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
         runner = LeanRunner(model, {"": "cpu"}) if lean else StockRunner(model, family)
+        cache = runner.open()
         runner.store.hold(_SPAN)
-        inputs, visible = torch.arange(width).repeat(3, 1), torch.ones(width, _SPAN, dtype=torch.bool)
+        cache.resize_for_timing(_SPAN - width)
         with Work() as work:
-            runner._static_pass(inputs, visible)
+            runner.forward([Feed(cache, range(width), outputs=width)])
     return work
 
 
 def per_layer(family: str, lean: bool, width: int, **changes: Any) -> int:
-    fewer, more = (static_pass(family, lean, width, layers, **changes) for layers in (_LAYERS, _LAYERS + 1))
+    fewer, more = (decoding_pass(family, lean, width, layers, **changes) for layers in (_LAYERS, _LAYERS + 1))
     return len(more.operations) - len(fewer.operations)
 
 

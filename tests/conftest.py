@@ -1,9 +1,13 @@
 import gc
+import os
 
 import pytest
+import torch
 
 # With torch loaded, a full collection is slow, and the default threshold starts dozens of them.
 gc.set_threshold(100_000)
+# Triton reads this when it is imported, which transformers may cause.
+os.environ.setdefault("TRITON_INTERPRET", str(int(not torch.cuda.is_available())))
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.measure import turns
 from specbranch.engine.measure.timing import Bench, grid_up_to
 from specbranch.engine.runners.base import Feed
+from specbranch.engine.runners.paging import keep_paths
 from specbranch.sim import METHODS, AlphaModel, Choices, Settings
 from specbranch.sim.acceptance.alpha_model import rank_odds
 from tests.tiny_models import PROMPT, SETTINGS, reference
@@ -19,7 +20,10 @@ class Lone:
 
     def __init__(self, runner, prompt_tokens=0):
         self.runner, self.cache = runner, runner.open(prompt_tokens)
-        self.truncate, self.keep_path = self.cache.truncate, self.cache.keep_path
+        self.truncate = self.cache.truncate
+
+    def keep_path(self, slot):
+        keep_paths([(self.cache, slot)])
 
     def __len__(self):
         return len(self.cache)
@@ -116,8 +120,7 @@ def _check_batch(runner, oracle, tolerance, prefixes):
         expect(feeds, [lane for own in lanes for lane in own])
         tips = [list(range(len(feed.cache) - feed.outputs, len(feed.cache))) for feed in feeds]
     assert len(caches[0]) == len(prefixes[0]) + 15
-    for cache, own in zip(caches, tips, strict=True):
-        cache.keep_path(own[1])
+    keep_paths([(cache, own[1]) for cache, own in zip(caches, tips, strict=True)])
     expect(
         [Feed(cache, [1, 2], outputs=2) for cache in caches],
         [[*own[1], *more] for own in lanes for more in ([1], [1, 2])],

@@ -4,7 +4,7 @@
 - `prompt_pool`: which prompts each may use
 - `scripted`: a validation without weights
 - `timed_runs`: the timed part
-- `measurement`: what it records
+- `measurement`, `stalls`: what it records
 - `comparison`, `results`, `bootstrap`: predictions against it, with intervals
 - `load/`: all of that again, with several requests at once
 - `judging`: the verdict

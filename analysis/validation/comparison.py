@@ -46,6 +46,8 @@ def compare(measurement: Measurement) -> ValidationReport:
         notes.append("Sampled text is not compared with the text without speculation.")
     if len(measurement.traces) < 5:
         notes.append("With fewer than 5 prompts the intervals are too narrow to trust.")
+    if stalls := measurement.all_stalls:
+        notes += stalls.notes
     under_load = load_results(measurement)
     notes += [
         f"At concurrency {one.concurrency}, {one.plain_name} differs from no speculation on "

@@ -12,6 +12,7 @@ from ...sim.profiles.profile import Setup, Task
 from ...sim.records.rounds import Run
 from ...sim.support.validated import Record
 from .load.records import Load
+from .stalls import Stalls
 
 # The second `ar` run of each prompt, which gives the noise floor.
 AR_AGAIN = "ar_again"
@@ -42,7 +43,7 @@ class TimedRun(Record):
     run: Run
     ttft_s: float
     divergence: Divergence | None
-    joules: float | None = None  # from the GPUs' counters
+    joules: float | None = None  # the run's seconds × the method's watts, by the GPUs' counters
     peak_memory_bytes: int | None = None  # on GPUs, weights included
 
 
@@ -84,6 +85,7 @@ class Measurement(Record):
     scripted_alpha: float | None = Field(default=None, ge=0, le=1)
     all_cores: AllCores | None = None  # its runs are in `timed`, by `all_cores_name`
     loads: list[Load] = Field(default_factory=list)  # by rising concurrency
+    stalls: Stalls | None = None  # of `timed`. None in a report from before they were counted
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -102,6 +104,12 @@ class Measurement(Record):
     @property
     def is_scripted(self) -> bool:
         return self.scripted_alpha is not None
+
+    @property
+    def all_stalls(self) -> Stalls | None:
+        """Alone and under load."""
+        under_load = [load.stalls for load in self.loads if load.stalls]
+        return self.stalls and Stalls.summed([self.stalls, *under_load])
 
     @property
     def evidence(self) -> str:

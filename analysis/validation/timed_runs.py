@@ -1,5 +1,6 @@
 """The timed part of a validation: the methods, two runs of `ar` and the cost bench take turns."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from math import ceil
@@ -11,6 +12,7 @@ from ...sim.methods.base import RankOdds
 from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import widest_pass, widest_step
 from .measurement import AR_AGAIN, Divergence, TimedRun, all_cores_name
+from .stalls import Stalls
 
 if TYPE_CHECKING:
     from ...engine.decoding.script import Script
@@ -29,6 +31,8 @@ class TimedPrompt(NamedTuple):
     runs: dict[str, TimedRun]
     costs: Costs
     all_cores_costs: Costs | None
+    stalls: Stalls
+    watts: dict[str, float]  # by method, if this prompt was metered
 
 
 class _Entrant(NamedTuple):
@@ -57,12 +61,9 @@ def time_prompts(
         ]
     order.append((AR_AGAIN, _Entrant(ar)))
     scripts = [Script(trace, models.target_info.vocab_size) if scripted else None for trace in traces]
-    short = requests[0]._replace(
-        prompt=requests[0].prompt[-2:], max_new_tokens=min(_WARM_UP_TOKENS, requests[0].max_new_tokens)
-    )
-    _warm_up(models, short, dict(order), odds, scripts[0])
+    _warm_up(models, shortened(requests[0]), dict(order), odds, scripts[0])
 
-    timed = []
+    timed = list[TimedPrompt]()
     for index, (request, trace, script) in enumerate(zip(requests, traces, scripts, strict=True)):
         job.progress("Timing the methods", index, len(requests))
         # Rotating the order keeps any one method from always following the prefill.
@@ -71,10 +72,23 @@ def time_prompts(
             1, min(len(trace) // _TOKENS_PER_SWEEP, ceil(_SWEEPS_IN_ALL / len(requests)), _MOST_SWEEPS)
         )
         entrants = dict(order[first:] + order[:first])
-        timing = partial(_time_prompt, models, request, len(trace), sweeps, entrants, odds, script)
+        meters = not any(one.watts for one in timed)
+        timing = partial(_time_prompt, models, request, len(trace), sweeps, entrants, odds, script, meters)
         timed.append(job.checkpoint.step(f"timed-{index}", TimedPrompt, timing))
     job.progress("Timing the methods", len(requests), len(requests))
+    watts = next((one.watts for one in timed if one.watts), {})
+    for one in timed:
+        for name in watts.keys() & one.runs.keys():
+            one.runs[name] = one.runs[name].model_copy(
+                update={"joules": watts[name] * one.runs[name].run.duration}
+            )
     return timed
+
+
+def shortened(request: "Request") -> "Request":
+    """Enough of it to warm up."""
+    tokens = min(_WARM_UP_TOKENS, request.max_new_tokens)
+    return request._replace(prompt=request.prompt[-2:], max_new_tokens=tokens)
 
 
 def _warm_up(
@@ -100,47 +114,55 @@ def _time_prompt(
     entrants: Mapping[str, _Entrant],
     odds: RankOdds,
     script: "Script | None",
+    meters: bool,
 ) -> TimedPrompt:
     from ...engine.decoding import sequence
     from ...engine.decoding.batch import Batch
-    from ...engine.measure.timing import Bench, contexts_of_answer, grid_up_to
-    from ...engine.measure.turns import Contender, contender_of, lone_steps, share_prompt, take_turns
+    from ...engine.measure.power import decoding_watts
+    from ...engine.measure.timing import Bench, grid_up_to
+    from ...engine.measure.turns import (
+        Contender,
+        contender_of,
+        lone_steps,
+        places_needed,
+        share_prompt,
+        take_turns,
+    )
 
     chosen = [one.settings for one in entrants.values()]
     grid = grid_up_to(widest_pass(chosen), widest_step(chosen), sweeps)
-    bench = Bench(models, contexts_of_answer(models, len(request.prompt), tokens), request.sampling, grid)
+    bench = Bench(models, [len(request.prompt) + tokens // 2], request.sampling, grid)
     sequences = {
         name: sequence.Sequence(models, request, one.settings.schedule, odds, script)
         for name, one in entrants.items()
     }
     # Where the prompt all but fills the context, the bench needs a shorter text of its own.
     shares_prompt = bench.contexts[0] >= len(request.prompt)
+    shared = len(request.prompt) - 1
+    needs = [places_needed(one, tokens, shared) for one in sequences.values()]
+    models.reserve([*needs, bench.places - shared * shares_prompt], shared)
     prefill = share_prompt(models, sequences.values(), *[bench.cache] * shares_prompt)
     batches = {name: Batch.of(one) for name, one in sequences.items()}
     contenders = {
         name: contender_of(batch, lone_steps(batch, tokens), entrants[name].on_all_cores)
         for name, batch in batches.items()
     }
-    past_the_text = widest_pass(chosen) * (widest_step(chosen) + 1)
-    models.reserve(
-        len(request.prompt) - 1, max(len(request.prompt) + tokens + past_the_text, bench.most_slots)
-    )
-    timing = {_BENCH: Contender(bench.steps(), [bench.cache])}
+    timing, stalls = {_BENCH: Contender(bench.steps(), [bench.cache], warms_up=True)}, Counter[str]()
     for together in [contenders | timing] if shares_prompt else [contenders, timing]:
-        take_turns(models, together)
+        stalls += take_turns(models, together)
+    watts = {name: found for name, one in sequences.items() if meters and (found := decoding_watts(one))}
 
     ar, compares_text = sequences["ar"], request.sampling.greedy and script is None
     runs = {
         name: TimedRun(
             run=one.run,
             ttft_s=prefill.ttft_s(one),
-            joules=batches[name].joules,
             peak_memory_bytes=batches[name].peak_memory_bytes,
             divergence=first_divergence(ar.tokens, ar.logit_gaps, one.tokens) if compares_text else None,
         )
         for name, one in sequences.items()
     }
-    return TimedPrompt(runs, bench.costs(models.footprints), bench.all_cores_costs())
+    return TimedPrompt(runs, bench.costs(models.footprints), bench.all_cores_costs(), Stalls(**stalls), watts)
 
 
 def first_divergence(ar: list[int], logit_gaps: list[float], other: list[int]) -> Divergence | None:

@@ -38,6 +38,7 @@ from .measurement import AllCores, Measurement, line_up
 from .profiling import DEFAULT_NEW_TOKENS, DEFAULT_PROFILE_PROMPTS, MAX_PROMPTS, Profiler, fitting
 from .prompt_pool import PromptPool
 from .report import ValidationReport, report_folder
+from .stalls import Stalls
 from .timed_runs import time_prompts
 
 if TYPE_CHECKING:
@@ -293,6 +294,7 @@ class _Validation(NamedTuple):
             scripted_alpha=scripted_alpha,
             all_cores=all_cores,
             loads=loads,
+            stalls=Stalls.summed(one.stalls for one in timed),
         )
         report = compare(measurement)
         with claim_path(report_folder(), slug(f"{forecast.pair}--{job.task.label}")) as path:

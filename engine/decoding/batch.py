@@ -145,12 +145,11 @@ class Batch:
         started, now = [sequence for sequence in starting if sequence.position], self.now
         for sequence in started:
             sequence.first_token_at = now
-        if started and not self._has_decoded:
-            self._has_decoded, self.joules = True, 0.0
-            self._start_meter()
         for sequence, (plan, outcome) in played.items():
             sequence.run.rounds.append(Round(plan, outcome, self._times(sequence, calls, now)))
             sequence.pass_seconds += calls.pass_seconds
+        if started and not self._has_decoded:
+            self._restart_meter()
         advanced = [*played, *started]
         for sequence in advanced:
             self._requests[sequence.cache]["emitted"] = sequence.position
@@ -206,6 +205,13 @@ class Batch:
     def _start_meter(self) -> None:
         self._gpus = self.models.gpu_uuids(self._drafts)
         self._counter = joules_used(self._gpus)
+
+    def _restart_meter(self) -> None:
+        """At the first token. Asking a GPU's driver takes milliseconds, so the clock stops for it."""
+        assert self._origin is not None
+        self._has_decoded, self.joules, before = True, 0.0, time.perf_counter()
+        self._start_meter()
+        self._origin += time.perf_counter() - before
 
     def _times(self, sequence: Sequence, calls: Calls, now: float) -> Times:
         """A round lasts from the end of the one before, so it includes steps that the sequence sat out."""

@@ -1,8 +1,9 @@
 """From logits to the distributions, proposals and rankings that the verification rule works with."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import torch
@@ -44,34 +45,89 @@ class Drafted(NamedTuple):
         return self.step.q[self.lane]
 
 
-class Scored(NamedTuple):
-    """The rows of a target's pass: p, still on the model's device, and the little that the host reads."""
+class Scoring(NamedTuple):
+    """One sequence's rows of a target's pass. The first test `tested`, and the next draw for `keys`."""
 
-    p: torch.Tensor | None  # [rows, vocab]; None when greedy
-    tokens: dict[int, int]  # by row, a direct draw from p; when greedy, for every row
+    rows: int
+    sampling: Sampling
+    keys: Sequence[Key]  # without any, nothing is scored
+    tested: Sequence[int] = ()
+
+    @property
+    def scored(self) -> int:
+        return len(self.tested) + len(self.keys)
+
+
+class Scored(NamedTuple):
+    """Those rows' p, still on the model's device, and the little that the host reads."""
+
+    p: torch.Tensor | None  # [scored rows, vocab]; None when greedy
+    tokens: dict[int, int]  # by row, a direct draw from p; when greedy, for every scored row
     chances: list[float]  # p of the token that each of the first rows tests
     logit_gaps: list[float]  # each row's lead of its best token over the second. A small lead is a near-tie
+    likeliest: list[int]  # of every row
 
 
-def score(
-    logits: torch.Tensor, sampling: Sampling, keys: Sequence[Key], tested: Sequence[int] = ()
-) -> Scored:
-    """The first rows test the tokens `tested`, and the last rows draw, one for each key. It waits once."""
-    logits, rows = _where_float64_exists(logits), len(logits)
-    largest, tokens = logits.max(dim=-1)
+def score(logits: torch.Tensor, batch: Sequence[Scoring]) -> list[Scored]:
+    """The whole batch's rows, with one wait for the device. Sequences that sample alike share each kernel."""
+    results = [Scored(None, {}, [], [], []) for _ in batch]
+    if not any(one.keys for one in batch):
+        return results
+    logits, starts = _where_float64_exists(logits), [0, *accumulate(one.rows for one in batch)]
+    largest, likeliest = logits.max(dim=-1)
     best = logits.topk(2).values
-    p, chances = None, []
-    if not sampling.greedy:
-        p = _probabilities(logits, largest[:, None], sampling)
-        tokens = draw(p[rows - len(keys) :], keys, Role.DIRECT_DRAW)
-        chances = [p.gather(-1, send(tested, p.device)[:, None]).flatten()] if tested else []
-    columns = [largest, best[:, 0] - best[:, 1], tokens, *chances]
+    columns, sampled = [largest, best[:, 0] - best[:, 1], likeliest], list[tuple[int, torch.Tensor]]()
+    for numbers in alike(one.sampling if one.keys else None for one in batch):
+        group = [batch[number] for number in numbers]
+        if group[0].keys and not group[0].sampling.greedy:
+            rows = [starts[number] + row for number in numbers for row in range(batch[number].scored)]
+            p = _probabilities(take(logits, rows), take(largest, rows)[:, None], group[0].sampling)
+            columns.append(_draws_and_chances(p, group))
+            sampled += zip(numbers, p.split([one.scored for one in group]), strict=True)
+
     fetched = iter(torch.cat([column.double() for column in columns]).tolist())
-    if not all(map(math.isfinite, list(islice(fetched, rows)))):
-        raise InputError(_NOT_FINITE)
-    gaps = list(islice(fetched, rows))
-    drawn = {row: int(next(fetched)) for row in range(rows - len(tokens), rows)}
-    return Scored(p, drawn, certainties(drawn, tested) if p is None else list(fetched), gaps)
+    tops, gaps, argmax = (list(islice(fetched, len(logits))) for _ in range(3))
+    for number, (one, start) in enumerate(zip(batch, starts, strict=False)):
+        if one.keys:
+            own, tokens = slice(start, start + one.scored), list(map(int, argmax[start : start + one.rows]))
+            if not all(map(math.isfinite, tops[own])):
+                raise InputError(_NOT_FINITE)
+            greedy = dict(enumerate(tokens[: one.scored]))
+            results[number] = Scored(None, greedy, certainties(greedy, one.tested), gaps[own], tokens)
+    for number, p in sampled:
+        tests = len(batch[number].tested)
+        chances, drawn = (
+            list(islice(fetched, tests)),
+            {row: int(next(fetched)) for row in range(tests, len(p))},
+        )
+        results[number] = results[number]._replace(p=p, tokens=drawn, chances=chances)
+    return results
+
+
+def alike(settings: Iterable[Hashable]) -> list[list[int]]:
+    """The indices of those that are equal."""
+    groups = defaultdict(list)
+    for index, one in enumerate(settings):
+        groups[one].append(index)
+    return list(groups.values())
+
+
+def take(tensor: torch.Tensor, rows: Sequence[int]) -> torch.Tensor:
+    """These rising rows, without a copy if they are neighbours."""
+    if rows[-1] - rows[0] == len(rows) - 1:
+        return tensor[rows[0] : rows[-1] + 1]
+    return tensor.index_select(0, send(rows, tensor.device))
+
+
+def _draws_and_chances(p: torch.Tensor, group: Sequence[Scoring]) -> torch.Tensor:
+    """A number for each row: p of the token that it tests, or the token that it draws."""
+    tested = [token for one in group for token in (*one.tested, *[-1] * len(one.keys))]
+    drawing = [row for row, token in enumerate(tested) if token < 0]
+    drawn = draw(take(p, drawing), [key for one in group for key in one.keys], Role.DIRECT_DRAW)
+    if len(drawing) == len(p):
+        return drawn
+    chances = p.gather(-1, send([[max(token, 0)] for token in tested], p.device)).flatten()
+    return chances.index_copy_(0, send(drawing, p.device), drawn.double())
 
 
 def certainties(tokens: Mapping[int, int], tested: Sequence[int]) -> list[float]:
@@ -106,10 +162,9 @@ def read(steps: Sequence[Step]) -> list[list[Drafted]]:
     """[step][lane], fetched from the device in one transfer."""
     if not steps:
         return []
-    fetched = torch.stack([step.proposals for step in steps]).tolist()
+    fetched = iter(torch.cat([step.proposals for step in steps]).tolist())
     return [
-        [Drafted(_proposal(*row), step, lane) for lane, row in enumerate(rows)]
-        for step, rows in zip(steps, fetched, strict=True)
+        [Drafted(_proposal(*next(fetched)), step, lane) for lane in range(len(step.tokens))] for step in steps
     ]
 
 

@@ -47,7 +47,8 @@ class Proposal(NamedTuple):
 def draw(weights: torch.Tensor, keys: Sequence[Key], role: Role) -> torch.Tensor:
     """A token for each row, by the inverse CDF. A row need not sum to 1, and a zero weight is never drawn."""
     cumulative = weights.cumsum(dim=-1)  # [rows, vocab]
-    uniforms = send([[key.uniform(role)] for key in keys], weights.device)
+    by_key = {key: key.uniform(role) for key in set(keys)}  # lanes share theirs
+    uniforms = send([[by_key[key]] for key in keys], weights.device)
     tokens = torch.searchsorted(cumulative / cumulative[:, -1:], uniforms, right=True)
     return tokens.flatten().clamp(max=weights.shape[-1] - 1)  # NaN sorts last
 
@@ -66,10 +67,19 @@ def accepted_run(chances: Sequence[float], trunk: Sequence[Proposal], key: Key) 
     )
 
 
-def correction(p: torch.Tensor, q: torch.Tensor | int, key: Key) -> int:
-    """The token that replaces a rejected one, drawn from max(p − q, 0). An id is a q all on that token."""
-    if not isinstance(q, torch.Tensor):
-        q = torch.arange(len(p), device=p.device).eq(q).to(p.dtype)
-    residual = (p - q).clamp(min=0)
+def corrections(
+    p: torch.Tensor, q: torch.Tensor | None, certain: Sequence[int | None], keys: Sequence[Key]
+) -> list[int]:
+    """For each row of p, the token that replaces a rejected one, drawn from max(p − q, 0).
+
+    `certain` has a row's token if its q was all on that one. `q` has the other rows, in order.
+    """
+    residual = p.clone()
+    if q is not None:
+        rows = [row for row, token in enumerate(certain) if token is None]
+        residual.index_add_(0, send(rows, p.device), q, alpha=-1).clamp_(min=0)
+    if taken := [row * p.shape[1] + token for row, token in enumerate(certain) if token is not None]:
+        residual.view(-1).index_fill_(0, send(taken, p.device), 0)
     # Rounding can reject a token although p = q, which leaves no residual.
-    return int(draw(torch.where(residual.any(), residual, p)[None], [key], Role.RESIDUAL_DRAW))
+    weights = torch.where(residual.any(dim=-1, keepdim=True), residual, p)
+    return draw(weights, keys, Role.RESIDUAL_DRAW).tolist()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..runners.cuda.calls import send
 from ..workers.target import Target
 from .network import Hrad
 
@@ -25,13 +26,14 @@ def load_hrad(target: Target, weights: bytes | None) -> None:
 
 def hrad_inputs(target: Target, newest: Sequence[Newest]) -> torch.Tensor:
     """In float16, as they are stored, so that a recording gives the very signals that decoding gets."""
-    rows = []
-    for cache, row, token in newest:
+    rows, embedding = [], target.runner.embedding
+    for cache, row, _ in newest:
         features = target.outputs[cache].features
         assert features is not None
-        rows.append(torch.cat([features[row], target.runner.embedding[token].float()]))
+        rows.append(features[row])
+    embedded = embedding[send([one.token for one in newest], embedding.device)]
     largest = torch.finfo(torch.float16).max
-    return torch.stack(rows).clamp(-largest, largest).half()
+    return torch.cat([torch.stack(rows), embedded.float()], dim=1).clamp(-largest, largest).half()
 
 
 def signals(target: Target, newest: Sequence[Newest]) -> list[int]:

@@ -7,6 +7,8 @@ import torch
 import transformers
 
 from ...sim.support.errors import InputError
+from ..runners import hooked
+from ..runners.attending import AttendingRunner
 from ..runners.base import Feed, Runner
 from ..runners.cuda import graphs
 from ..runners.cuda.calls import gpu_uuid, on_default_streams, release_cached_memory
@@ -60,9 +62,11 @@ class ModelInfo(NamedTuple):
     feature_size: int  # of H-RAD's input
     context_limit: int
     kv_bytes_per_token: int
+    block_size: int
     end_tokens: frozenset[int]
     unapplied: dict[str, Any]  # generation_config settings that the engine does not apply
-    min_span: int
+    pads: bool  # its passes, to the widths of its graphs
+    fallback: str | None  # why it attends with SDPA on a GPU
     gpu_uuids: tuple[str | None, ...]  # None for a device that is no GPU
 
 
@@ -100,7 +104,9 @@ def _load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
     dtype = INT8 if spec.int8 else parse_dtype(model.dtype)
     runner = _runner_for(model.eval().requires_grad_(False), spec, devices)
     release_cached_memory()
-    # This pass also compiles the tuned kernels or captures the graphs, so that no request pays for it.
+    if isinstance(runner, AttendingRunner) and _has_graphs(spec.device):
+        runner.capture()
+    # This pass also compiles the tuned kernels, so that no request pays for it.
     cache = runner.open()
     logits, features = runner.forward([Feed(cache, [0])], features=True)
     cache.truncate(0)
@@ -114,13 +120,15 @@ def _load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
         feature_size=features.shape[-1] + runner.embedding.shape[-1],
         context_limit=runner.context_limit,
         kv_bytes_per_token=runner.kv_bytes_per_token,
+        block_size=runner.store.block_size,
         end_tokens=frozenset([end_tokens] if isinstance(end_tokens, int) else end_tokens or ()),
         unapplied={
             name: value
             for name, neutral in _UNAPPLIED.items()
             if (value := getattr(generation, name, None)) not in (None, neutral)
         },
-        min_span=runner.min_span,
+        pads=runner.pads,
+        fallback=runner.fallback,
         gpu_uuids=tuple(gpu_uuid(torch.device(name)) for name in spec.device.torch_names),
     )
 
@@ -138,12 +146,10 @@ def _runner_for(model: Any, spec: ModelSpec, devices: DeviceMap) -> Runner:
         round_to_int8(model)
         _choose_expert_kernel(model)
         return stock_runner(model, name)
-    # A graph cannot span GPUs. A model that large takes longer to read its weights than to launch kernels.
-    has_graphs = torch.device(device.torch_name).type in graphs.DEVICE_TYPES and not device.more_gpus
     if _is_lean(model.config, spec):
-        return (graphs.LeanGraphs if has_graphs else lean.LeanRunner)(model, devices)
-    if has_graphs and _may_replace(model.config, spec) and graphs.covers_stock(model.config):
-        return graphs.StockGraphs(model, name)
+        return lean.LeanRunner(model, devices)
+    if _has_graphs(device) and _may_replace(model.config, spec) and hooked.covers(model.config):
+        return hooked.HookedRunner(model)
     if device.more_gpus and spec.random_weights:
         from accelerate import dispatch_model
 
@@ -162,6 +168,11 @@ def _choose_expert_kernel(model: Any) -> None:
         raise
     except RuntimeError:  # any other cause comes up again in the runner's first pass
         model.set_experts_implementation("eager")
+
+
+def _has_graphs(device: Device) -> bool:
+    """A graph cannot span GPUs. A model that large spends its time on weights, and not on launches."""
+    return torch.device(device.torch_name).type in graphs.DEVICE_TYPES and not device.more_gpus
 
 
 def _is_lean(config: Any, spec: ModelSpec) -> bool:

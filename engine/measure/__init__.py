@@ -6,7 +6,7 @@
 - `logged_answers`: a draft alone, reading answers that a server wrote
 - `profiling`: both, with H-RAD, as a profile
 - `turns`: several methods timed in turns
-- `energy`: a GPU's counter
+- `energy`, `power`: a GPU's counter, and the watts that it gives for a method
 - `losslessness`: whether a method keeps the target's text
 - `checkpoint`: finished steps, for resuming
 """

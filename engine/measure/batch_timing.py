@@ -6,6 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from ...sim.costs.padding import WIDEST
 from ...sim.costs.steps import StepCosts
 from ...sim.costs.timed_steps import Pass, fit_passes
 from ...sim.methods.ar import Autoregressive
@@ -23,7 +24,7 @@ from .stand_ins import DRAFT_STEPS, StandIns
 
 _WIDTHS, _LANES = (1, 2, 3, 4, 6, 8), (1, 2, 4)
 _UPKEEP_REPEATS = 2  # it is a small part of a step, and takes several steps to time
-_MOST_TOKENS = 64  # in a decoding pass, unless its requests have only two each
+_MOST_TOKENS = 64  # in a decoding pass without a graph, unless its requests have only two each
 
 
 class BatchBench:
@@ -44,19 +45,24 @@ class BatchBench:
         self.stand_ins = StandIns(models, sampling, load + 1)  # the last one reads the chunks
         self.caches = self.stand_ins.caches
         self.placements = (False, True) if models.all_cores else (False,)
+        self.pads = {"target": models.target_info.pads, "draft": models.draft_info.pads}
         widest = max((one.widest_pass for one in schedules), default=_WIDTHS[-1])
         lanes = max(map(most_lanes, schedules), default=_LANES[-1])
         self.prefill = Pass(0, 1, min(chunk, models.context_limit))
         # The batch is full but for its first steps and its last.
         fewer = [Pass(1, 1), Pass(max(1, load // 2), 2), self.prefill]
         self.passes = {
-            "target": sorted({*fewer, *self._full(_WIDTHS, widest)}),
-            "draft": sorted({*fewer, *self._full(_LANES, lanes)}),
+            "target": sorted({*fewer, *self._full("target", _WIDTHS, widest)}),
+            "draft": sorted({*fewer, *self._full("draft", _LANES, lanes)}),
         }
+        # That its caches may take, with those of the short requests that time a step's upkeep.
+        longest = self.context + max(*_WIDTHS, DRAFT_STEPS * max(_LANES))
+        self.places = (load + 1) * models.places_for(longest) + load * models.places_for(0)
+        self.places += models.places_for(self.prefill.chunk)
         self.samples: defaultdict[Any, list[float]] = defaultdict(list)
 
     def steps(self, repeats: int) -> Iterator[float]:
-        """Time a cell at each step, and yield the share that is done."""
+        """Warm up, and then time a cell at each step, and yield the share that is done."""
         self.stand_ins.move_to(self.context)
         cells: list[Callable[[bool], object]] = []
         for repeat in range(repeats):
@@ -68,10 +74,12 @@ class BatchBench:
                 partial(self._time_together, one)
                 for one in (Pass(self.load, 2), self.prefill, Pass(self.load, 1))
             ]
-        for all_cores in self.placements:  # the first calls compile, and warm the allocators
+        for all_cores in self.placements:  # the first calls compile, and on a GPU load each shape's kernels
             with self.models.on_all_cores(all_cores):
-                for model in self.passes:
-                    finish(self._start(model, Pass(self.load, 1)))
+                for model, passes in self.passes.items():
+                    for one in passes if self.pads[model] else [Pass(self.load, 1)]:
+                        finish(self._start(model, one))
+        yield 0.0
         for done, cell in enumerate(cells, 1):
             for all_cores in self.placements:
                 with self.models.on_all_cores(all_cores):
@@ -83,7 +91,7 @@ class BatchBench:
             return fmean(self.samples[*key, all_cores])
 
         (target, per_output), (draft, per_logits) = (
-            fit_passes({one: mean(model, one) for one in passes}, self.context)
+            fit_passes({one: mean(model, one) for one in passes}, self.context, self.pads[model])
             for model, passes in self.passes.items()
         )
         alone, loaded = (mean("upkeep", Autoregressive, requests) for requests in (1, self.load))
@@ -103,9 +111,10 @@ class BatchBench:
             prefill_contention=min(of_prefills / contention, 1.0) if contention else 1.0,
         )
 
-    def _full(self, widths: tuple[int, ...], needed: int) -> list[Pass]:
+    def _full(self, model: str, widths: tuple[int, ...], needed: int) -> list[Pass]:
         most = next((width for width in widths if width >= needed), widths[-1])
-        fitting = (width for width in widths if width <= 2 or self.load * width <= _MOST_TOKENS)
+        tokens = WIDEST if self.pads[model] else _MOST_TOKENS
+        fitting = (width for width in widths if width <= 2 or self.load * width <= tokens)
         return [Pass(self.load, width) for width in fitting if width <= most]
 
     def _start(self, model: str, one: Pass) -> Call[Any]:

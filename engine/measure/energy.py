@@ -6,6 +6,9 @@ from typing import Any
 
 import pynvml
 
+# Long enough for a counter to move many times.
+METERED_SECONDS = 2.0
+
 
 def joules_used(gpu_uuids: Iterable[str | None]) -> float | None:
     """The counters' sum, which only means something as a difference. None if a device has no counter.

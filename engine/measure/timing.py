@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...sim.costs.padding import WIDTHS, step_end
+from ...sim.costs.padding import WIDTHS
 from ...sim.costs.smoothing import smoothed
 from ...sim.costs.tables import Costs, Footprint, LatencyTable
 from ...sim.profiles.profile import Timings
@@ -24,6 +24,7 @@ from ..workers.draft import Draft
 from ..workers.pair import WorkerPair
 from ..workers.target import Check, Rejection, Target
 from ..workers.worker import Call, finish
+from . import energy
 from .energy import joules_since, joules_used
 from .stand_ins import DRAFT_STEPS, StandIns
 
@@ -36,8 +37,6 @@ _ALL_CORES = " on all cores"  # ends the names of that placement's samples
 _LONGEST = 2.0
 # Every speedup is divided by the one-token pass, so it is timed anew after each of this many widths.
 _BASELINE_EVERY, _BASELINE_PASSES = 4, 3
-# Long enough for an energy counter to move many times.
-_POWER_SECONDS = 2.0
 
 
 class TimingGrid(NamedTuple):
@@ -72,14 +71,6 @@ def grid_up_to(width: int, lanes: int, repeats: int) -> TimingGrid:
     return TimingGrid(widths, counts, repeats, side_by_side=True)
 
 
-def contexts_of_answer(models: WorkerPair, prompt_tokens: int, tokens: int) -> list[int]:
-    """Where to time passes for one answer: at its middle, and in each other step of a padded pass's cost."""
-    min_span = max(models.target_info.min_span, models.draft_info.min_span)
-    middle = prompt_tokens + tokens // 2
-    ends = (prompt_tokens + 1, prompt_tokens + tokens) if min_span else ()
-    return [middle, *(end for end in ends if step_end(end, min_span) != step_end(middle, min_span))]
-
-
 def measure_costs(
     models: WorkerPair,
     contexts: Sequence[int],
@@ -92,8 +83,13 @@ def measure_costs(
     bench = Bench(models, contexts, sampling, grid)
     try:
         with models.guarded():
-            for share in bench.steps():
-                progress("Timing passes", int(share * grid.repeats), grid.repeats)
+            models.reserve([bench.places])
+            steps = bench.steps()
+            next(steps)
+            progress("Timing passes", 0, grid.repeats)
+            with models.undisturbed():
+                for share in steps:
+                    progress("Timing passes", int(share * grid.repeats), grid.repeats)
             footprints = bench.footprints() if grid.side_by_side and meter_power else models.footprints
     finally:
         models.release([bench.cache])
@@ -117,20 +113,21 @@ class Bench:
                 f"A context of {models.context_limit} tokens is too short to time. Use other models."
             )
         self.contexts = sorted({max(2, min(context, longest)) for context in contexts})
-        self.min_spans = {"target": models.target_info.min_span, "draft": models.draft_info.min_span}
+        self.pads = {"target": models.target_info.pads, "draft": models.draft_info.pads}
         self.grid = grid._replace(
-            widths=_with_steps(widths) if self.min_spans["target"] else widths,
-            lanes=_with_steps(grid.lanes) if self.min_spans["draft"] else grid.lanes,
+            widths=_with_steps(widths) if self.pads["target"] else widths,
+            lanes=_with_steps(grid.lanes) if self.pads["draft"] else grid.lanes,
             all_cores=grid.all_cores and bool(models.all_cores),
         )
         self.models, self.sampling = models, sampling
-        self.most_slots = self.contexts[-1] + DRAFT_STEPS * max(self.grid.lanes)
+        past_the_text = max(*widths, _BACKGROUND_WIDTH, DRAFT_STEPS * max(self.grid.lanes))
+        self.places = models.places_for(self.contexts[-1] + past_the_text)  # that its cache may take
         self.sweeps: list[Samples] = []
         self.stand_ins = StandIns(models, sampling)
         (self.cache,) = self.stand_ins.caches
 
     def steps(self) -> Iterator[float]:
-        """Time a few cells at each step, and yield the share that is done."""
+        """Warm up, and then time a few cells at each step, and yield the share that is done."""
         self._warm_up()
         yield 0.0
         grid, done = self.grid, 0
@@ -181,23 +178,20 @@ class Bench:
     def _table(
         self, typical: Callable[..., float], model: str, sizes: Sequence[int], placement: str = ""
     ) -> LatencyTable:
-        rows = defaultdict(list)  # contexts that are padded alike share a row
-        for context in self.contexts:
-            rows[step_end(context, self.min_spans[model])].append(context)
         name, steps = model + placement, DRAFT_STEPS if model == "draft" else 1
         alone, side_by_side = (
             [
-                [typical(*((name, context, size, together) for context in row)) / steps for size in sizes]
-                for row in rows.values()
+                [typical((name, context, size, together)) / steps for size in sizes]
+                for context in self.contexts
             ]
             for together in (False, self.grid.side_by_side and not placement)
         )
         return LatencyTable(
-            contexts=list(rows),
+            contexts=self.contexts,
             sizes=list(sizes),
             alone=alone,
             side_by_side=side_by_side,
-            min_span=self.min_spans[model],
+            padded=self.pads[model],
         )
 
     def footprints(self) -> tuple[Footprint, Footprint]:
@@ -212,7 +206,6 @@ class Bench:
     def _warm_up(self) -> None:
         """The first calls warm caches and allocators."""
         models = self.models
-        models.reserve(self.contexts[0] - 1, self.most_slots)
         self.stand_ins.move_to(self.contexts[-1])
         with_features = models.target.submit(Target.verify, self.stand_ins.checks(_BACKGROUND_WIDTH), True)
         finish(with_features, self._lanes(2))
@@ -312,12 +305,12 @@ def _with_steps(sizes: Sequence[int]) -> list[int]:
 def _metered(footprint: Footprint, gpus: Sequence[str | None], work: Callable[[], Call[Any]]) -> Footprint:
     def watts(activity: Callable[[], None]) -> float | None:
         start, counter = time.perf_counter(), joules_used(gpus)
-        while counter is not None and time.perf_counter() - start < _POWER_SECONDS:
+        while counter is not None and time.perf_counter() - start < energy.METERED_SECONDS:
             activity()
         joules = joules_since(counter, gpus)
         return None if joules is None else joules / (time.perf_counter() - start)
 
-    busy, idle = watts(lambda: finish(work())), watts(lambda: time.sleep(_POWER_SECONDS))
+    busy, idle = watts(lambda: finish(work())), watts(lambda: time.sleep(energy.METERED_SECONDS))
     if busy is None or idle is None:
         return footprint
     return footprint.model_copy(update={"busy_watts": busy, "idle_watts": idle, "watts_source": "measured"})
@@ -331,7 +324,7 @@ def _verify(target: Target, checks: list[Check]) -> None:
     target.outputs[cache] = target.outputs[cache]._replace(features=features)
 
 
-def _typical_of(sweeps: Sequence[Samples], *keys: Any) -> float:
-    """The mean of the samples under these keys, to the nanosecond."""
-    samples = [one for sweep in sweeps for key in keys for one in sweep[key]]
+def _typical_of(sweeps: Sequence[Samples], key: Any) -> float:
+    """The mean of the samples under this key, to the nanosecond."""
+    samples = [one for sweep in sweeps for one in sweep[key]]
     return round(float(np.minimum(samples, _LONGEST * np.median(samples)).mean()), 9)

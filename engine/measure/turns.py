@@ -5,23 +5,27 @@ batch, whose clock runs only during its turns.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
+from ...sim.serving.admission import reserved_slots
 from ..decoding.batch import Batch
 from ..decoding.sequence import Sequence
 from ..workers.loaded_model import LoadedModel
 from ..workers.pair import WorkerPair
 
-# Short against the machine's swings. On a GPU it must also be long against the energy counter's steps.
+# Short against the machine's swings. A GPU's speed is steadier, and it takes a moment to wake.
 _TURN_SECONDS, _ON_A_GPU = 0.1, 4
+_ROOM_FOR_ANY_ANSWER = 256
 
 
 class Contender(NamedTuple):
     steps: Iterator[float]  # does a little work at each step, and yields the share of it that is done
     caches: Collection[int]  # that it has now
     turn: Callable[[], AbstractContextManager[object]] = nullcontext  # is entered around each turn
+    warms_up: bool = False  # in its first step, which times nothing
 
 
 class Prefill(NamedTuple):
@@ -44,6 +48,13 @@ def share_prompt(models: WorkerPair, sequences: Collection[Sequence], *other_cac
     return Prefill(target.span.end - start, time.perf_counter() - start)
 
 
+def places_needed(sequence: Sequence, expected_tokens: int, shared: int = 0) -> int:
+    """What it may take of either cache, past the slots that it shares. A sampled answer can run longer."""
+    tokens = min(sequence.budget, max(2 * expected_tokens, _ROOM_FOR_ANY_ANSWER))
+    slots = len(sequence.request.prompt) - shared + tokens + reserved_slots(sequence.schedule)
+    return sequence.models.places_for(slots)
+
+
 def contender_of(batch: Batch, steps: Iterator[float], all_cores: bool) -> Contender:
     @contextmanager
     def turn() -> Iterator[None]:
@@ -61,9 +72,10 @@ def lone_steps(batch: Batch, expected_tokens: int) -> Iterator[float]:
         yield sequence.position / expected_tokens if sequence.run.rounds else 0.0
 
 
-def take_turns(models: WorkerPair, contenders: Mapping[str, Contender]) -> None:
-    """Run all to their ends. The next turn goes to the one that is furthest behind."""
-    done = dict.fromkeys(contenders, 0.0)
+def take_turns(models: WorkerPair, contenders: Mapping[str, Contender]) -> Counter[str]:
+    """Run all to their ends, and count the stalls. The next turn goes to the one that is furthest behind."""
+    done, stalls = dict.fromkeys(contenders, 0.0), Counter[str]()
+    cold = {name for name, one in contenders.items() if one.warms_up}
     last: str | None = None
     seconds = _TURN_SECONDS * (1 if models.target_spec.device.is_cpu else _ON_A_GPU)
     try:
@@ -73,13 +85,18 @@ def take_turns(models: WorkerPair, contenders: Mapping[str, Contender]) -> None:
                 if name != last:
                     leaving = list(contenders[last].caches) if last is not None else []
                     models.call_both(LoadedModel.switch, leaving, list(contenders[name].caches))
+                if name in cold:
+                    cold.remove(name)
+                    next(contenders[name].steps)
                 last, end = name, time.perf_counter() + seconds
-                with contenders[name].turn():
+                with models.undisturbed() as found, contenders[name].turn():
                     for share in contenders[name].steps:
                         done[name] = share
                         if time.perf_counter() > end:
                             break
                     else:
                         del done[name]
+                stalls += found
     finally:
         models.release([cache for one in contenders.values() for cache in one.caches])
+    return stalls

@@ -10,7 +10,7 @@ import torch
 
 from ...sim.acceptance.recorded import UNLIMITED
 from .cuda.calls import Stopwatch, send
-from .paging import Cache, Store, TensorStore
+from .paging import Cache, Store
 from .rotary import rope_settings
 
 FEATURE_LAYERS = 4
@@ -69,12 +69,17 @@ class Runner(ABC):
     backend: str
     kv_bytes_per_token: int
     store: Store
-    min_span = 0  # of its padded passes, if it pads them
+    fallback: str | None = None  # why it attends with SDPA on a GPU
 
     def __init__(self, model: Any) -> None:
         self.embedding: torch.Tensor = model.get_input_embeddings().weight
         self.context_limit = _context_limit(model.config.get_text_config())
         self.stopwatch = Stopwatch(self.embedding.device)
+
+    @property
+    def pads(self) -> bool:
+        """Whether a pass is padded to the width of a CUDA graph."""
+        return False
 
     def open(self, prompt_tokens: int = 0) -> Cache:
         """An empty cache. Some models rotate a prompt by its whole length, even if it comes in chunks."""
@@ -99,9 +104,8 @@ class Runner(ABC):
     def use_threads(self, count: int) -> None:  # noqa: B027
         """Follow a change in the worker's cores. A runner on torch's threads has nothing to do."""
 
-    def reserve(self, shortest: int, longest: int) -> None:
-        """Get ready for passes with this many slots in the store, so that none of them waits for memory."""
-        self.store.hold(longest)
+    def reserve(self, needs: Sequence[int], shared: int = 0) -> None:
+        self.store.reserve(needs, shared)
 
     def close(self) -> None:  # noqa: B027
         """Release what must not be left to the garbage collector."""
@@ -109,21 +113,6 @@ class Runner(ABC):
     @abstractmethod
     def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
         """`tokens` are those of all the rows, end to end."""
-
-
-class StaticRunner(Runner):
-    """A runner that can also make a pass of fixed shape, as a CUDA graph needs."""
-
-    store: TensorStore
-    # One mask may span this many places. A larger tree runs token by token.
-    tree_span: int = UNLIMITED
-
-    def _store_grew(self) -> None:
-        """Its tensors have moved."""
-
-    @abstractmethod
-    def _static_pass(self, inputs: torch.Tensor, visible: torch.Tensor) -> Output:
-        """Every row's outputs, for `inputs` of tokens, positions and places. It reads nothing on the host."""
 
 
 def in_chunks(batch: Sequence[Rows], most: int) -> Iterator[list[Rows]]:

@@ -2,7 +2,7 @@
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch.nn import functional
 from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.serving.admission import BLOCK_TOKENS
 from .cuda.calls import send
+from .stalls import STALLS
 from .tree import TokenTree
 
 
@@ -19,8 +20,6 @@ class Store(ABC):
     """Every sequence's keys and values. A place is a block's number × `block_size`, plus a slot in it."""
 
     block_size = BLOCK_TOKENS
-    # Whether a sequence is faster in consecutive low blocks, so that a waiting one should make way.
-    wants_low_blocks = True
 
     def __init__(self) -> None:
         self.holders: list[int] = []  # for each block, the caches that share it
@@ -47,6 +46,15 @@ class Store(ABC):
             if not self.holders[block]:
                 heapq.heappush(self._free, block)
 
+    @property
+    def sets_aside(self) -> bool:
+        """Whether a sequence that waits for its turn makes way for the others."""
+        return False
+
+    def reserve(self, needs: Sequence[int], shared: int = 0) -> None:
+        """Grow now, for batches that take turns. Each needs so many places besides those that all share."""
+        self.hold(shared + sum(needs))
+
     def scrub(self) -> None:  # noqa: B027
         """After a pass that gave NaN, keep its entries from reaching other sequences."""
 
@@ -63,17 +71,27 @@ class Store(ABC):
 
 
 class TensorStore(Store):
-    """Tensors of [..., places, head size]. One place past `capacity` takes what padding rows write."""
+    """Tensors of [..., places, head size]."""
 
-    def __init__(self, on_growth: Callable[[], None] = lambda: None) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.tensors: list[torch.Tensor] = []
-        self.capacity, self._on_growth = 0, on_growth
+        self.capacity = 0
+        self.wants_low_blocks = True  # because a sequence in one piece is read without a copy
+        self._is_crowded = False
+
+    @property
+    def sets_aside(self) -> bool:
+        return self.wants_low_blocks or self._is_crowded
+
+    def reserve(self, needs: Sequence[int], shared: int = 0) -> None:
+        self._is_crowded = shared + sum(needs) > self.budget
+        self.hold(min(shared + (max(needs) if self.sets_aside else sum(needs)), self.budget))
 
     def add(self, like: torch.Tensor) -> int:
         """The number of a new tensor, for entries like these."""
         # Zeros, because a masked place is still multiplied, and must not be NaN.
-        self.tensors.append(like.new_zeros(*like.shape[:-2], self.capacity + self.block_size, like.shape[-1]))
+        self.tensors.append(like.new_zeros(*like.shape[:-2], self.capacity, like.shape[-1]))
         return len(self.tensors) - 1
 
     def hold(self, places: int) -> None:
@@ -83,7 +101,7 @@ class TensorStore(Store):
             for number, tensor in enumerate(self.tensors):
                 self.tensors[number] = functional.pad(tensor, (0, 0, 0, more))
             self.capacity += more
-            self._on_growth()
+            STALLS["cache_growths"] += 1
 
     def scrub(self) -> None:
         for tensor in self.tensors:
@@ -132,15 +150,13 @@ class Cache:
         self.tree.truncate(length)
         self._fit()
 
-    def keep_path(self, slot: int) -> None:
-        """Keep only the text that ends at `slot`. Only the entries past the shared prefix move."""
+    def cut_to_path(self, slot: int) -> list[tuple[int, int]]:
+        """For `keep_paths`. It returns from where to where the entries past the shared prefix must move."""
         path = self.tree.path(slot)
-        if path.branch:
-            places = self.places(path.shared)
-            entries = self.store.read(places[np.array(path.branch) - path.shared])
-            self.store.write(places[: len(path.branch)], entries)
+        places = self.places(path.shared).tolist()
         self.tree.truncate(path.shared)
         self.append(range(path.shared - 1, path.length - 1))
+        return [(places[slot - path.shared], place) for slot, place in zip(path.branch, places, strict=False)]
 
     def fork(self) -> Self:
         """A copy that shares the full blocks, and so must not be rolled back into them. It is set aside."""
@@ -154,7 +170,7 @@ class Cache:
 
     def set_aside(self) -> None:
         """Move what it does not share to the host's memory, where that helps the others."""
-        if self.store.wants_low_blocks and self._aside is None:
+        if self.store.sets_aside and self._aside is None:
             shared = sum(self.store.holders[block] > 1 for block in self.blocks)
             self._aside = self.store.read(self.places(shared * self.store.block_size), to_host=True)
             self.store.give_back(self.blocks[shared:])
@@ -177,3 +193,10 @@ class Cache:
         self.store.give_back(self.blocks[needed:])
         del self.blocks[needed:]
         self.blocks += [self.store.take() for _ in range(needed - len(self.blocks))]
+
+
+def keep_paths(tips: Sequence[tuple[Cache, int]]) -> None:
+    """Keep only the text that ends at each cache's slot. They share a store, so one copy serves all."""
+    if moves := [move for cache, slot in tips for move in cache.cut_to_path(slot)]:
+        store, (sources, destinations) = tips[0][0].store, np.array(moves).T.copy()
+        store.write(destinations, store.read(sources))

@@ -7,7 +7,7 @@ import torch
 
 from .base import Output, Rows, Runner
 from .cuda.calls import send
-from .paging import Cache, TensorStore
+from .paging import Cache, TensorStore, keep_paths
 from .rotary import Rotary, switch_length
 from .stock import StockRunner
 
@@ -56,15 +56,15 @@ class _TwoSidedCache(Cache):
         for side in self.sides:
             side.truncate(length)
 
-    def keep_path(self, slot: int) -> None:
+    def cut_to_path(self, slot: int) -> list[tuple[int, int]]:
         path = self.tree.path(slot)
         self.tokens = torch.cat([self.tokens[: path.shared], self.tokens[path.branch]])
         for side in self.sides:
             if held := [slot for slot in path.branch if slot < len(side)]:
-                side.keep_path(held[-1])
+                keep_paths([(side, held[-1])])
             else:
                 side.truncate(path.shared)
-        super().keep_path(slot)
+        return super().cut_to_path(slot)
 
     def fork(self) -> Self:
         copy = super().fork()
@@ -107,6 +107,10 @@ class RereadingRunner(Runner):
         cache.sides = [side.open() for side in self.sides]
         cache.tokens = torch.zeros(0, dtype=torch.int64, device=self.embedding.device)
         return cache
+
+    def reserve(self, needs: Sequence[int], shared: int = 0) -> None:
+        for store in (self.store, *(side.store for side in self.sides)):
+            store.reserve(needs, shared)
 
     def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
         parts = zip(tokens.split([rows.size for rows in batch]), batch, strict=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...sim.support.errors import InputError
-from .base import FEATURE_LAYERS, Feed, Output, Rows, StaticRunner, output_rows
+from .base import FEATURE_LAYERS, Feed, Output, Rows, Runner, output_rows
 from .cuda.calls import send
 from .kv_cache import PagedCache, View
 from .paging import TensorStore
@@ -18,14 +18,15 @@ from .tree import ROOT
 _GROUP_SLOTS = 4096
 
 
-class StockRunner(StaticRunner):
+class StockRunner(Runner):
     backend = "stock"
+    store: TensorStore
 
     def __init__(self, model: Any, name: str) -> None:
         super().__init__(model)
         self.model = model
         self.config = model.config.get_text_config()
-        self.store = TensorStore(self._store_grew)
+        self.store = TensorStore()
         self.cache = PagedCache(self.store)
         self.arguments = inspect.signature(model.forward).parameters
         # The argument was renamed within transformers 5, and older releases swallow the new name silently.
@@ -39,6 +40,7 @@ class StockRunner(StaticRunner):
         self.kv_bytes_per_token = sum(tensor[:, :, 0].nbytes for tensor in self.store.tensors)
         # These local attention patterns go by slot, which is not the position once lanes are interleaved.
         windows = [getattr(self.config, name, None) for name in ("window_size", "attention_chunk_size")]
+        # One mask may span this many places. A larger tree runs token by token.
         self.tree_span = min([self.context_limit, *filter(None, windows)])
         if not self._follows_tree_masks():
             self.tree_span = 0
@@ -87,11 +89,6 @@ class StockRunner(StaticRunner):
             shown = send(places[visible], tokens.device)
             singles.append(self._run(token, View(shown[-1:], shown, len(shown) - 1), 1, features))
         return Output.joined(singles[-rows.outputs :])
-
-    def _static_pass(self, inputs: torch.Tensor, visible: torch.Tensor) -> Output:
-        tokens, positions, places = inputs
-        view, mask = View(places, slice(visible.shape[1]), 0), self._additive(visible)
-        return self._run(tokens, view, len(tokens), True, attention_mask=mask, position_ids=positions[None])
 
     def _run(
         self, tokens: torch.Tensor, view: View, outputs: int | torch.Tensor, features: bool, **arguments: Any

@@ -1,12 +1,13 @@
 """The draft model's side of a step: trunks, lanes and rollback. It lives in the draft's worker.
 
-Each sequence's work is a generator that yields its next draft step. All the steps that are due share a pass.
+Each sequence's work is a generator that yields what it needs next. All the steps that are due share a pass,
+and all that the host reads at one time comes in one transfer.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import NamedTuple, TypeVar
+from itertools import accumulate, islice
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -14,10 +15,11 @@ from ...sim.methods.base import KEEP_DRAFTING, USE_CONFIDENCE, Method, RankOdds
 from ...sim.methods.lanes import lane_count, lane_outcomes
 from ...sim.methods.rules import certain_steps, cut_trunk
 from ...sim.sampling import Sampling
-from ..decoding.sampling import Drafted, Step, rankings, read, sample
+from ..decoding.sampling import Drafted, Step, alike, rankings, read, sample, take
 from ..decoding.script import scripted_ranking
 from ..decoding.verification import Key, Proposal
 from ..runners.base import Feed
+from ..runners.paging import keep_paths
 from .loaded_model import LoadedModel, Reading
 
 Result = TypeVar("Result")
@@ -70,7 +72,15 @@ class _Due(NamedTuple):
     offsets: list[int]  # of the positions to sample, past the committed text
 
 
-Work = Generator[_Due, Step, Result]
+class _Fetch(NamedTuple):
+    """What a sequence needs on the host: a result of `function` for each of the items."""
+
+    function: Callable[[Sequence[Any]], list[Any]]
+    items: Sequence[Any]
+    is_last: bool = False  # so that it can wait until the others have taken their steps
+
+
+Work = Generator[_Due | _Fetch, Any, Result]
 
 
 def trunk_length(schedule: Method, signal: int, ahead: Sequence[Proposal]) -> int:
@@ -89,13 +99,15 @@ class Draft(LoadedModel):
         """
         for reading in unread:
             self.feed(reading)
+        tips = []
         for number, length, lane in commits:
             drafts = self.outputs.setdefault(number, _Drafts())
             if lane is None:
                 self.caches[number].truncate(length - 1)
             else:
-                self.caches[number].keep_path(drafts.tips[lane])
+                tips.append((self.caches[number], drafts.tips[lane]))
             self.outputs[number] = _Drafts([] if lane is None else drafts.lanes[lane])
+        keep_paths(tips)
 
     def draft_trunks(self, orders: Sequence[Order]) -> list[list[Proposal]]:
         """The draft stage: step until each trunk is known. An early stop leaves one proposal extra."""
@@ -111,33 +123,40 @@ class Draft(LoadedModel):
 
     def _together(self, work: list[Work[Result]], chunks: Sequence[Reading]) -> list[Result]:
         results: dict[int, Result] = {}
-        steps: dict[int, Step | None] = dict.fromkeys(range(len(work)))
+        needs: dict[int, _Due | _Fetch] = {}
+        answers: dict[int, Any] = dict.fromkeys(range(len(work)))
         prefills = list(map(self.feed, chunks))
-        while steps or prefills:
-            due = {}
-            for index, step in steps.items():
+        while True:
+            for index, answer in answers.items():
                 try:
-                    due[index] = next(work[index]) if step is None else work[index].send(step)
+                    needs[index] = work[index].send(answer)
                 except StopIteration as end:
                     results[index] = end.value
-            if not due and not prefills:
-                break
-            logits = self.runner.forward([one.feed for one in due.values()] + prefills).logits
-            steps, prefills = dict(zip(due, self._sample(list(due.values()), logits), strict=True)), []
-        return [results[index] for index in range(len(work))]
+                    needs.pop(index, None)
+            due = {index: one for index, one in needs.items() if isinstance(one, _Due)}
+            fetches = {index: one for index, one in needs.items() if isinstance(one, _Fetch)}
+            if any(not one.is_last for one in fetches.values()) or (fetches and not due):
+                answers = _fetched(fetches)
+            elif due or prefills:
+                logits = self.runner.forward([one.feed for one in due.values()] + prefills).logits
+                answers, prefills = dict(zip(due, self._sample(list(due.values()), logits), strict=True)), []
+            else:
+                return [results[index] for index in range(len(work))]
 
     def _sample(self, due: list[_Due], logits: torch.Tensor) -> list[Step]:
-        """Neighbours that sample alike do so in one call."""
-        steps, done = [], 0
-        for (sampling, entropy), alike in groupby(due, lambda one: (one.order.sampling, one.order.entropy)):
-            by_sequence = [[one.order.key.ahead(offset) for offset in one.offsets] for one in alike]
-            keys, first = [key for own in by_sequence for key in own], 0
-            step = sample(logits[done : done + len(keys)], self.mailbox.vocab_size, sampling, keys, entropy)
-            for own in by_sequence:
-                steps.append(step.rows(first, first + len(own)) if len(by_sequence) > 1 else step)
-                first += len(own)
-            done += len(keys)
-        return steps
+        """Sequences that sample alike do so in one call."""
+        steps, starts = dict[int, Step](), [0, *accumulate(len(one.offsets) for one in due)]
+        for numbers in alike((one.order.sampling, one.order.entropy) for one in due):
+            rows = [row for number in numbers for row in range(starts[number], starts[number + 1])]
+            keys = [
+                due[number].order.key.ahead(offset) for number in numbers for offset in due[number].offsets
+            ]
+            order, first = due[numbers[0]].order, 0
+            step = sample(take(logits, rows), self.mailbox.vocab_size, order.sampling, keys, order.entropy)
+            for number in numbers:
+                end = first + len(due[number].offsets)
+                steps[number], first = step.rows(first, end) if len(numbers) > 1 else step, end
+        return [steps[number] for number in range(len(due))]
 
     def _trunk(self, order: Order) -> Work[list[Proposal]]:
         ahead = self.outputs[order.cache].ahead
@@ -152,7 +171,7 @@ class Draft(LoadedModel):
             yield from self._extend(order, 1)
         del drafts.ahead[order.trunk + 1 :]
         cache.truncate(order.length + order.trunk)
-        heads = self._heads(order, drafts.ahead)
+        heads = yield from self._heads(order, drafts.ahead)
 
         tokens: Sequence[int] | torch.Tensor = [head.token for head in heads]
         drafts.tips = [order.length - 1 + head.agreed for head in heads]
@@ -161,21 +180,21 @@ class Draft(LoadedModel):
             feed = Feed(cache, tokens, drafts.tips, len(heads))
             steps.append((yield _Due(feed, order, [head.agreed + depth for head in heads])))
             drafts.tips, tokens = list(range(len(cache) - len(heads), len(cache))), steps[-1].tokens
-        by_step = read(steps)
+        by_step = yield _Fetch(read, steps, is_last=True)
         drafts.lanes = [
             _scripted(order, [drafted[lane] for drafted in by_step], head.agreed + 1)
             for lane, head in enumerate(heads)
         ]
         return Fork(drafts.ahead[-1].proposal, heads, [_proposals(lane) for lane in drafts.lanes])
 
-    def _heads(self, order: Order, ahead: list[Drafted]) -> list[Head]:
+    def _heads(self, order: Order, ahead: list[Drafted]) -> Work[list[Head]]:
         trunk, confidences = order.trunk, [one.proposal.confidence for one in ahead]
         lanes = order.lanes or lane_count(order.schedule, confidences[trunk])
         outcomes = lane_outcomes(order.schedule, order.odds, confidences, lanes)
         if outcomes == [(trunk, 0)]:
             return [Head(trunk, ahead[trunk].proposal.token)]
         forks = sorted({agreed for agreed, _ in outcomes})
-        ranked = dict(zip(forks, rankings([ahead[agreed] for agreed in forks]), strict=True))
+        ranked = dict(zip(forks, (yield _Fetch(rankings, [ahead[agreed] for agreed in forks])), strict=True))
         if order.scripted:
             ranked = {at: scripted_ranking(ahead[at].proposal, self.mailbox.vocab_size) for at in forks}
         return [Head(agreed, ranked[agreed][rank]) for agreed, rank in outcomes if rank < len(ranked[agreed])]
@@ -189,7 +208,16 @@ class Draft(LoadedModel):
         for offset in range(len(ahead), len(ahead) + count):
             steps.append((yield _Due(Feed(cache, tokens), order, [offset])))
             tokens = steps[-1].tokens
-        ahead += _scripted(order, [drafted for (drafted,) in read(steps)], len(ahead))
+        by_step = yield _Fetch(read, steps)
+        ahead += _scripted(order, [drafted for (drafted,) in by_step], len(ahead))
+
+
+def _fetched(fetches: dict[int, _Fetch]) -> dict[int, list[Any]]:
+    """The answers to all those that need the same function as the most urgent one."""
+    function = min(fetches.values(), key=lambda one: one.is_last).function
+    chosen = {index: one.items for index, one in fetches.items() if one.function is function}
+    found = iter(function([item for items in chosen.values() for item in items]))
+    return {index: list(islice(found, len(items))) for index, items in chosen.items()}
 
 
 def _scripted(order: Order, positions: list[Drafted], offset: int) -> list[Drafted]:

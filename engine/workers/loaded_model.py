@@ -1,11 +1,13 @@
 """What both workers have: a model, and numbered caches. They hold no request."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..loading.loader import ModelSpec, load_runner
 from ..runners.base import Feed
 from ..runners.paging import Cache
+from ..runners.stalls import Watch
 from .mailbox import Mailbox
 
 
@@ -28,8 +30,14 @@ class LoadedModel:
     def open_mailbox(self, path: str, vocab_size: int, in_process: bool) -> None:
         self.mailbox = Mailbox(path, vocab_size, in_process)
 
-    def reserve(self, shortest: int, longest: int) -> None:
-        self.runner.reserve(shortest, longest)
+    def reserve(self, needs: Sequence[int], shared: int) -> None:
+        self.runner.reserve(needs, shared)
+
+    def watch(self) -> None:
+        self._watch = Watch()
+
+    def end_watch(self) -> Counter[str]:
+        return self._watch.end()
 
     def set_budget(self, slots: int) -> None:
         self.runner.store.budget = slots

@@ -2,7 +2,7 @@
 
 import torch
 
-ROWS = 16  # that it takes at a time
+ROWS = 64  # that it takes at a time
 _between_threads: dict[str, list[torch.Tensor]] = {}
 
 
@@ -11,21 +11,16 @@ class Mailbox:
 
     def __init__(self, path: str, vocab_size: int, in_process: bool) -> None:
         self.path, self.vocab_size = path, vocab_size
-        self.mapped = (
-            None if in_process else torch.from_file(path, True, ROWS * vocab_size, dtype=torch.float64)
-        )
+        self.mapped = None
+        if not in_process:
+            self.mapped = torch.from_file(path, True, ROWS * vocab_size, dtype=torch.float64).view(ROWS, -1)
 
     def post(self, rows: list[torch.Tensor]) -> None:
         if self.mapped is None:
-            _between_threads[self.path] = rows
-            return
-        for place, q in zip(self.mapped.split(self.vocab_size), rows, strict=False):
-            place.copy_(q)
+            _between_threads[self.path] = rows  # a copy on this stream might not be done when the other reads
+        else:
+            self.mapped[: len(rows)] = torch.stack(rows)
 
-    def collect(self) -> list[torch.Tensor]:
-        """What was posted comes first."""
-        return (
-            _between_threads.pop(self.path)
-            if self.mapped is None
-            else list(self.mapped.split(self.vocab_size))
-        )
+    def collect(self, count: int) -> torch.Tensor:
+        """[the rows that were posted, vocab]"""
+        return torch.stack(_between_threads.pop(self.path)) if self.mapped is None else self.mapped[:count]

@@ -4,7 +4,7 @@ import pickle
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import version
@@ -30,6 +30,7 @@ from ..loading.devices import pin
 from ..loading.loader import ModelInfo, ModelSpec
 from ..loading.tokenizer import Prompt, Tokenizer
 from ..runners.cuda.calls import take_peak_memory
+from ..runners.stalls import Watch
 from . import mailbox
 from .draft import Draft
 from .loaded_model import LoadedModel
@@ -142,6 +143,11 @@ class WorkerPair:
     def notes(self) -> list[str]:
         listed = ", ".join(f"{name}={value}" for name, value in self.target_info.unapplied.items())
         notes = [f"The target's generation_config sets {listed}, which is not applied."] if listed else []
+        notes += [
+            f"The {worker.name} attends with SDPA, which is slower on a GPU: the paged kernel {reason}."
+            for worker in self.workers
+            if (reason := worker.loading.value.fallback)
+        ]
         for source in (spec.source for spec in (self.target_spec, self._draft_spec) if spec):
             if source.catalogued and (assumed := (catalogued_config(source.name) or {}).get("assumed")):
                 notes.append(
@@ -204,9 +210,28 @@ class WorkerPair:
                 draft.submit(_learn, pickled, sys.path).result()
             self._taught[method.name] = method
 
-    def reserve(self, shortest: int, longest: int) -> None:
-        """Capture the graphs for texts of these lengths now, so that no timed pass waits for one."""
-        self.call_both(LoadedModel.reserve, shortest, longest)
+    def reserve(self, needs: Sequence[int], shared: int = 0) -> None:
+        """Grow the caches now, so that no timed pass waits for memory. See `Store.reserve`."""
+        self.call_both(LoadedModel.reserve, needs, shared)
+
+    def places_for(self, slots: int) -> int:
+        """The most that a cache of so many slots takes of either store. It may start inside a block."""
+        size = max(worker.loading.value.block_size for worker in self.workers)
+        return (slots // size + 2) * size
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[Counter[str]]:
+        """No process collects garbage inside the block. After it, the counter has the stalls that it held."""
+        stalls, watch = Counter[str](), Watch()
+        try:
+            if not self.in_process:
+                self.call_both(LoadedModel.watch)
+            yield stalls
+        finally:
+            stalls += watch.end()
+            if not self.in_process and self.close.alive and not any(one.busy for one in self.workers):
+                for call in self.call_both(LoadedModel.end_watch):
+                    stalls += call.value
 
     def affordable_cache_tokens(self) -> int:
         """What a third of the free memory holds. Growing takes a second copy, and passes need room."""

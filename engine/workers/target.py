@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 
 from ...sim.sampling import Sampling
-from ..decoding.sampling import score
-from ..decoding.verification import Key, correction
+from ..decoding.sampling import Scoring, score
+from ..decoding.verification import Key, corrections
 from ..hrad.network import Hrad
 from ..loading.loader import ModelSpec
+from ..runners.paging import keep_paths
 from .loaded_model import LoadedModel, Reading
 
 
@@ -27,7 +28,7 @@ class Check(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """The little that the host reads of a pass. The first three are as in `Scored`."""
+    """The little that the host reads of a pass. As in `Scored`, but `likeliest` is the frontier's."""
 
     tokens: dict[int, int]
     chances: list[float]
@@ -56,15 +57,25 @@ class Target(LoadedModel):
 
     def verify(self, checks: Sequence[Check], features: bool) -> list[Verdict]:
         """Roll each cache back, and read all the trunks and chunks in one pass."""
-        feeds = []
-        for check in checks:
-            if check.followed is not None:
-                self.caches[check.reading.cache].keep_path(check.followed)
-            outputs = len(check.parents) if check.parents else len(check.tested) + 1
-            feeds.append(self.feed(check.reading)._replace(parents=check.parents, outputs=outputs))
-        output, counts = self.runner.forward(feeds, features), [feed.outputs for feed in feeds]
+        keep_paths(
+            [(self.caches[one.reading.cache], one.followed) for one in checks if one.followed is not None]
+        )
+        counts = [len(check.parents) if check.parents else len(check.tested) + 1 for check in checks]
+        feeds = [
+            self.feed(check.reading)._replace(parents=check.parents, outputs=count)
+            for check, count in zip(checks, counts, strict=True)
+        ]
+        output, verdicts = self.runner.forward(feeds, features), []
         states = [None] * len(feeds) if output.features is None else output.features.split(counts)
-        return list(map(self._judge, checks, output.logits.split(counts), states))
+        asked = [
+            Scoring(count, one.sampling, one.keys, one.tested)
+            for one, count in zip(checks, counts, strict=True)
+        ]
+        for check, scored, own in zip(checks, score(output.logits, asked), states, strict=True):
+            self.outputs[check.reading.cache] = Kept(scored.p, own)
+            likeliest = [scored.likeliest[row] for row in check.frontier]
+            verdicts.append(Verdict(scored.tokens, scored.chances, scored.logit_gaps, likeliest))
+        return verdicts
 
     def chances(self, tested: Sequence[tuple[int, int, int]]) -> list[float]:
         """p of each token at a row of a cache's newest pass, which began before that token was known."""
@@ -72,24 +83,12 @@ class Target(LoadedModel):
 
     def resample(self, rejections: Sequence[Rejection]) -> list[int]:
         """The tokens that replace rejected ones."""
-        posted = iter(self.mailbox.collect() if any(one.certain is None for one in rejections) else ())
-        tokens = []
-        for cache, row, key, certain in rejections:
-            p = self._p(cache)[row]
-            tokens.append(correction(p, next(posted).to(p.device) if certain is None else certain, key))
-        return tokens
+        p = torch.stack([self._p(one.cache)[one.row] for one in rejections])
+        certain = [one.certain for one in rejections]
+        q = self.mailbox.collect(certain.count(None)).to(p.device) if None in certain else None
+        return corrections(p, q, certain, [one.key for one in rejections])
 
     def _p(self, cache: int) -> torch.Tensor:
         p = self.outputs[cache].p
         assert p is not None
         return p
-
-    def _judge(self, check: Check, logits: torch.Tensor, features: torch.Tensor | None) -> Verdict:
-        if not check.keys:
-            self.outputs[check.reading.cache] = Kept(None, features)
-            return Verdict({}, [], [], [])
-        rows = len(check.tested) + len(check.keys)
-        p, tokens, chances, gaps = score(logits[:rows], check.sampling, check.keys, check.tested)
-        self.outputs[check.reading.cache] = Kept(p, features)
-        likeliest = logits[list(check.frontier)].argmax(dim=-1).tolist() if check.frontier else []
-        return Verdict(tokens, chances, gaps, likeliest)

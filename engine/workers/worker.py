@@ -141,7 +141,7 @@ def finish(*calls: Call[Any] | None, patient: bool = False) -> None:
         raise refusal
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, loaded: Callable[[], None] = lambda: None) -> None:
     """The worker's loop: load the model, then answer calls until the connection closes."""
     with connection, suppress(EOFError, OSError), torch.inference_mode():
         model_class, spec = connection.recv()
@@ -152,7 +152,8 @@ def serve(connection: Connection) -> None:
             if spec.device.cores:
                 pin(spec.device.cores)
             model = model_class(spec)
-            return _timed(model, lambda loaded: loaded.info, (), {})
+            loaded()
+            return _timed(model, lambda one: one.info, (), {})
 
         with working_on(spec.device.torch_names, spec.urgent):
             try:

@@ -13,6 +13,12 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
+def _freeze_survivors() -> None:
+    """Loading imports the model's own code, and may leave weights in cycles, which must go first."""
+    gc.collect()
+    gc.freeze()
+
+
 def main() -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Walking torch's objects is slow: it would delay the start, and later stall a timed pass.
@@ -21,7 +27,7 @@ def main() -> None:
 
     gc.freeze()
     gc.enable()
-    serve(Connection(int(sys.argv[1])))
+    serve(Connection(int(sys.argv[1])), loaded=_freeze_survivors)
     os._exit(0)
 
 

@@ -1,17 +1,25 @@
 """How a pass is padded to fit a CUDA graph. The engine pads by these rules, and costs step with them."""
 
-WIDTHS = (1, 2, 4, 8, 16, 32)
+# A narrow pass waits for the weights, so its padding is nearly free. A wide one pays for it in arithmetic.
+WIDTHS = (1, 2, 4, 8, 16, 32, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512)
 WIDEST = WIDTHS[-1]
+_SPAN_MARGIN = 32
 
 
-def padded_span(cached: int, min_span: int) -> int:
-    """The slots that a pass attends to, after `cached` tokens. There is room for the widest pass."""
-    span = min_span
-    while span < cached + WIDEST:
-        span *= 2
-    return span
+def padded_width(tokens: float) -> float:
+    """The rows that a pass computes. A wider one than any graph is cut into nearly equal passes."""
+    passes = -(-tokens // WIDEST)
+    for width in WIDTHS:
+        if passes * width >= tokens:
+            return passes * width
+    return tokens
 
 
 def step_end(context: int, min_span: int) -> int:
-    """The longest context that has the same span. A context's newest token is not yet in the cache."""
-    return padded_span(context - 1, min_span) - WIDEST + 1 if min_span else context
+    """For a stored table whose spans were powers of two: the longest context with the same span."""
+    if not min_span:
+        return context
+    span = min_span
+    while span < context - 1 + _SPAN_MARGIN:
+        span *= 2
+    return span - _SPAN_MARGIN + 1

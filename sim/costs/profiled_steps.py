@@ -35,6 +35,7 @@ def _fitted(table: LatencyTable) -> PassCost:
             knee,
             per_cached=unit * per_cached / table.contexts[-1],
             per_pair=unit * per_token / _PAIRS_PER_TOKEN,
+            padded=float(table.padded),
         )
 
     def misses(point: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def smoothed(costs: Costs, sweeps: Sequence[Costs]) -> Costs:
 
 
 def _table(table: LatencyTable, sweeps: Sequence[LatencyTable]) -> LatencyTable:
-    if table.min_span or len(sweeps) < _FEWEST_SWEEPS or len(table.sizes) < _FEWEST_SIZES:
+    if table.padded or len(sweeps) < _FEWEST_SWEEPS or len(table.sizes) < _FEWEST_SIZES:
         return table  # a padded pass's cost has real steps
     cells = {}
     for pace in ("alone", "side_by_side"):

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from .padding import WIDEST, padded_width
+
 # Servers replay a prefill of up to this many tokens from a CUDA graph. A longer one is launched by Python.
 _GRAPH_TOKENS = 512
 _EAGER_KNEE = 4.0
@@ -34,6 +36,7 @@ class PassCost(NamedTuple):
     # Neighbouring tokens choose similar experts, so n of one request wake as many as n to this power would.
     expert_spread: float = 1.0
     eager: float = 0.0  # launching a prefill that is too long for a graph
+    padded: float = 0.0  # 1 for our engine's CUDA graphs, whose rows of padding cost arithmetic too
 
 
 class StepCosts(NamedTuple):
@@ -63,7 +66,10 @@ def pass_time(
     """`tokens` are those of `requests`, after `cached` others in all. `prefilled` of them are prompts'."""
     if tokens == 0:
         return 0.0
-    seconds = _slower(weights_time(cost, tokens, requests, prefilled), tokens * cost.per_token, cost.knee)
+    weights, rows = weights_time(cost, tokens, requests, prefilled), tokens
+    if cost.padded:
+        weights, rows = weights * math.ceil(tokens / WIDEST), padded_width(tokens)
+    seconds = _slower(weights, rows * cost.per_token, cost.knee)
     if cost.ramp:
         seconds += cost.ramp * (1 - math.exp((1 - tokens) / cost.ramp_tokens))
     seconds += cost.fixed + tokens * cost.per_moved + requests * cost.per_request

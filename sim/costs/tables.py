@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from ..support.errors import InputError
 from ..support.validated import Record
-from .padding import step_end
+from .padding import padded_width, step_end
 
 
 class Latency(NamedTuple):
@@ -27,10 +27,11 @@ class Cells(NamedTuple):
     alone: Any
     side_by_side: Any
     min_span: int
+    padded: bool
 
     def as_arrays(self) -> "Cells":
         contexts, sizes, alone, side_by_side = map(np.array, self[:4])
-        return Cells(contexts, sizes, alone, side_by_side, self.min_span)
+        return Cells(contexts, sizes, alone, side_by_side, self.min_span, self.padded)
 
 
 class Seconds(NamedTuple):
@@ -52,6 +53,8 @@ def look_up(cells: Cells, size: int, context: int) -> Latency:
     if len(cells.sizes) == 1 and len(cells.contexts) == 1:
         return Latency(cells.alone[0][0], cells.side_by_side[0][0])
     context = step_end(context, cells.min_span)
+    if cells.padded and size > cells.sizes[-1]:  # the measured sizes have both sides of each step
+        size = int(padded_width(size))
     (shorter, longer, past), at_size = _locate(cells.contexts, context), _locate(cells.sizes, size)
     alone, together = cells.alone, cells.side_by_side
     return Latency(
@@ -96,8 +99,9 @@ class LatencyTable(Record):
     sizes: list[PositiveInt] = Field(min_length=1)
     alone: list[list[PositiveFloat]]
     side_by_side: list[list[PositiveFloat]]
-    # Above 0, passes are padded from this span up, and a context costs what the last one of its step does.
+    # Only stored tables have it. Above 0, a context costs what the last one of its step does.
     min_span: int = Field(default=0, ge=0, le=2**20)
+    padded: bool = False  # to the widths of CUDA graphs, so that its cost steps with the size
 
     @model_validator(mode="after")
     def _is_a_grid(self) -> Self:
@@ -114,7 +118,7 @@ class LatencyTable(Record):
 
     @property
     def cells(self) -> Cells:
-        return Cells(self.contexts, self.sizes, self.alone, self.side_by_side, self.min_span)
+        return Cells(self.contexts, self.sizes, self.alone, self.side_by_side, self.min_span, self.padded)
 
     def latency(self, size: int, context: int) -> Latency:
         return look_up(self.cells, size, context)

@@ -28,7 +28,7 @@ class Pass(NamedTuple):
         return self.requests * self.width + bool(self.chunk)
 
 
-def fit_passes(seconds: Mapping[Pass, float], context: int) -> tuple[PassCost, float]:
+def fit_passes(seconds: Mapping[Pass, float], context: int, padded: bool = False) -> tuple[PassCost, float]:
     """One model's cost, and that of each output's logits. The decoding requests had `context` tokens each."""
     from scipy.optimize import least_squares  # slow to import
 
@@ -38,7 +38,9 @@ def fit_passes(seconds: Mapping[Pass, float], context: int) -> tuple[PassCost, f
     def costs(point: np.ndarray) -> tuple[PassCost, float]:
         weights, per_token, knee, per_request, per_output, per_pair = point.tolist()
         attention = {"per_cached": slope * per_request / context, "per_pair": slope * per_pair / context}
-        return PassCost(unit * weights, slope * per_token, knee, **attention), slope * per_output
+        return PassCost(
+            unit * weights, slope * per_token, knee, **attention, padded=float(padded)
+        ), slope * per_output
 
     def misses(point: np.ndarray) -> np.ndarray:
         cost, per_output = costs(point)

@@ -1,26 +1,20 @@
 import copy
-from collections import Counter
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
 from specbranch.analysis.validation.timed_runs import first_divergence
 from specbranch.engine import Engine
-from specbranch.engine.decoding.verification import Key
-from specbranch.engine.loading.devices import Device
-from specbranch.engine.loading.loader import ModelSpec
-from specbranch.engine.loading.sources import ModelSource
 from specbranch.engine.runners.cpu import llama as tuned
 from specbranch.engine.runners.cuda.calls import working_on
-from specbranch.engine.runners.cuda.graphs import LeanGraphs, StockGraphs
-from specbranch.engine.workers.draft import Draft, Order
-from specbranch.engine.workers.loaded_model import Reading
-from specbranch.sim import AlphaModel, Sampling, Settings
-from specbranch.sim.acceptance.alpha_model import rank_odds
+from specbranch.engine.runners.hooked import HookedRunner
+from specbranch.engine.runners.lean.runner import LeanRunner
+from specbranch.engine.runners.stalls import STALLS
+from specbranch.sim import Sampling
 from tests.runner_checks import Lone, check_lanes_and_rollback, check_ragged_batches, check_turns
 from tests.tiny_models import (
     METHODS,
@@ -40,46 +34,58 @@ FAMILIES = LEAN | {"gpt2": {}, "gpt_neox": {"intermediate_size": 48}}
 PRODUCTION_SHAPES = [("llama", 64, 8, 2), ("llama", 128, 4, 4), ("qwen2", 128, 7, 1), ("qwen3", 128, 8, 1)]
 
 
+@contextmanager
 def with_graphs(model, device):
-    if model.config.model_type in LEAN:
-        return LeanGraphs(model, {"": device})
-    return StockGraphs(model.to(device), "model")
+    """Left to the garbage collector, its graphs might be destroyed while another's are captured."""
+    with working_on([device]), torch.inference_mode():
+        is_lean = model.config.model_type in LEAN
+        with closing(
+            LeanRunner(model, {"": device}) if is_lean else HookedRunner(model.to(device))
+        ) as runner:
+            runner.capture()
+            yield runner
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_graphs_equal_the_plain_model(devices, family):
-    oracle, device = build(family, **FAMILIES[family]), devices["target_device"]
-    with working_on([device]), torch.inference_mode():
-        check_lanes_and_rollback(with_graphs(build(family, **FAMILIES[family]), device), oracle, 1e-4)
+    with with_graphs(build(family, **FAMILIES[family]), devices["target_device"]) as runner:
+        check_lanes_and_rollback(runner, build(family, **FAMILIES[family]), 1e-4)
 
 
+@pytest.mark.parametrize("attention", ["sdpa", "paged"])
 @pytest.mark.parametrize(("family", "head_size", "heads", "kv_heads"), PRODUCTION_SHAPES)
-def test_bfloat16_kernels_err_no_more_than_the_stock_models(devices, family, head_size, heads, kv_heads):
+def test_bfloat16_kernels_err_no_more_than_the_stock_models(
+    devices, on_gpu, monkeypatch, attention, family, head_size, heads, kv_heads
+):
     """float64 never reaches the kernels that serve. On a GPU the fallback attention is off, to prove that."""
+    if attention == "sdpa":
+        monkeypatch.setenv("SPECBRANCH_ATTENTION", "sdpa")
+    elif not on_gpu:
+        pytest.skip("too slow in the interpreter; test_paged.py has these shapes")
     shape = {"head_dim": head_size, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
     model = in_bfloat16(build(family, **shape, hidden_size=8 * heads, initializer_range=0.15))
     oracle, device = widened(copy.deepcopy(model)), devices["target_device"]
-    text = [token % 61 for token in range(3, 43)]  # too wide for a graph
+    text = [token % 61 for token in range(3, 43)]
     stock, exact = (one(torch.tensor([text])).logits[0].double() for one in (model, oracle))
     tolerance = 3 * float((stock - exact).abs().max())
     assert tolerance < float((exact[-1] - oracle(torch.tensor([text[-1:]])).logits).abs().max()) / 3
     fused = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION]
-    with working_on([device]), sdpa_kernel(fused), torch.inference_mode():
-        runner = with_graphs(model, device)
+    with with_graphs(model, device) as runner, sdpa_kernel(fused):
+        assert runner.backend == f"lean {attention} graphs"
         check_lanes_and_rollback(runner, oracle, tolerance, text)
         runner = Lone(runner)
-        for width in (1, 2, 3, 7, 16, 17, 32):
+        for width in (1, 2, 3, 7, 16, 17, 32, 33):
             runner.truncate(0)
             runner.forward(text[:-width])
             logits = runner.forward(text[-width:], outputs=width).logits
             torch.testing.assert_close(logits.cpu().double(), exact[-width:], atol=tolerance, rtol=0)
 
 
-def test_greedy_in_bfloat16_equals_ar_up_to_near_ties(tiny, devices, monkeypatch):
+def test_greedy_in_bfloat16_equals_ar_up_to_near_ties(tiny, devices, on_gpu, monkeypatch):
     monkeypatch.setattr(tuned, "covers", lambda model, int8: False)  # which a CPU would take instead
-    target = build(head_dim=64, initializer_range=0.15)
+    target = build(head_dim=64 if on_gpu else 32, initializer_range=0.15)
     with tiny.engine(target, perturbed(target, 0.01), dtype="bfloat16", **devices) as engine:
-        assert engine.models.setup.target_backend == "lean graphs"
+        assert engine.models.setup.target_backend == f"lean {'paged' if on_gpu else 'sdpa'} graphs"
         ar = engine.generate(PROMPT, "ar", 32)
         for method in METHODS:
             other = engine.generate(PROMPT, method, 32, **SETTINGS)
@@ -89,16 +95,14 @@ def test_greedy_in_bfloat16_equals_ar_up_to_near_ties(tiny, devices, monkeypatch
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_graphs_follow_a_text_that_outgrows_the_cache(devices, on_gpu, family):
-    oracle, device = build(family, context=1024), devices["target_device"]
-    text = [token % 61 for token in range(470 if on_gpu else 22)]
-    with working_on([device]), torch.inference_mode():
-        runner = with_graphs(build(family, context=1024), device)
-        runner.reserve(0, 0)
-        first_capacity = runner.store.capacity
-        check_lanes_and_rollback(runner, oracle, 1e-4, text)
-        check_lanes_and_rollback(runner, oracle, 1e-4, [*text, *range(40)])  # too wide for a graph
-    assert runner.store.capacity > first_capacity
+def test_graphs_outlive_the_caches_growth_and_cover_any_width(devices, family):
+    oracle = build(family, context=1024)
+    with with_graphs(build(family, context=1024), devices["target_device"]) as runner:
+        before = STALLS.copy()
+        runner._states = None  # so that only a graph can run a pass
+        for length in (22, 600):
+            check_lanes_and_rollback(runner, oracle, 1e-4, [token % 61 for token in range(length)])
+    assert (STALLS - before).keys() == {"cache_growths"}
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma"], ids=["lean", "stock"])
@@ -116,7 +120,7 @@ def test_a_target_spread_over_two_devices_equals_generate(tiny, devices, family)
 def test_greedy_equals_generate_and_sampled_text_agrees(tiny, devices):
     target = build()
     with tiny.engine(target, perturbed(target), **devices) as engine:
-        assert {engine.models.setup.target_backend, engine.models.setup.draft_backend} == {"lean graphs"}
+        assert {engine.models.setup.target_backend, engine.models.setup.draft_backend} == {"lean sdpa graphs"}
         expected = reference(target, PROMPT, 24)
         for method in METHODS:
             assert engine.generate(PROMPT, method, 24, **SETTINGS).token_ids == expected, method
@@ -145,56 +149,10 @@ def test_sampling_has_the_targets_distribution(tiny, devices, on_gpu):
             assert chisquare(pairs, 500 * np.outer(*[[0.1, 0.6, 0.3]] * 2).ravel()).pvalue > 0.001, method
 
 
-class HostReads(TorchFunctionMode):
-    """Counts the calls that make the host wait for a GPU."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = Counter()
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function.__name__ in (
-            "tolist",
-            "item",
-            "numpy",
-            "cpu",
-            "__bool__",
-            "__int__",
-            "__float__",
-            "__index__",
-        ):
-            self.calls[function.__name__] += 1
-        return function(*args, **(kwargs or {}))
-
-
-@pytest.mark.parametrize("method", ["sps", "adaedl", "pearl", "specbranch", "hedged"])
-def test_only_a_stop_rule_makes_the_host_wait_for_each_draft_token(tiny, devices, method):
-    device, reads = devices["draft_device"], []
-    with working_on([device]), torch.inference_mode():
-        drafter = Draft(
-            ModelSpec(ModelSource.parse(tiny.saved_pair()["draft"]), Device(device), "float32", False)
-        )
-        drafter.open_mailbox("", 64, in_process=True)
-        sampling, odds = Sampling(temperature=0.8, top_k=9), rank_odds(AlphaModel())
-        for gamma in (3, 7):
-            fixed = {"gamma": gamma, "restart": gamma - 1, "epsilon": 0, "stop_threshold": 0}
-            schedule = Settings(method=method, **SETTINGS | fixed).schedule
-            drafter.branch([], [Reading(0, len(PROMPT), 0, PROMPT)])
-            drafter.roll_back([(0, len(PROMPT) + 1, None)])
-            order = Order(0, len(PROMPT) + 1, [1], sampling, Key(0, 1), schedule, odds=odds, lanes=2)
-            with HostReads() as counted:
-                (trunk,) = drafter.draft_trunks([order])
-                if method not in ("sps", "adaedl"):
-                    drafter.branch([order._replace(trunk=len(trunk))])
-            reads.append(counted.calls.total())
-    assert reads[0] > 0
-    assert reads[1] - reads[0] == (4 if method == "adaedl" else 0)
-
-
 def test_methods_that_take_turns_keep_their_own_cache(tiny, devices, monkeypatch):
     target = build()
     with tiny.engine(target, perturbed(target), **devices) as engine:
-        assert engine.models.target_info.backend == "lean graphs"
+        assert engine.models.target_info.backend == "lean sdpa graphs"
         check_turns(engine, monkeypatch, PROMPT, Sampling())
 
 
@@ -206,12 +164,11 @@ def test_a_ragged_batch_with_preemption_equals_generate(tiny, devices, family):
         check_ragged_batches(engine, target, METHODS)
 
 
-def test_graphs_keep_to_the_caches_budget(devices, on_gpu):
-    oracle, device, budget = build(context=1024), devices["target_device"], 800 if on_gpu else 112
+def test_graphs_keep_to_the_caches_budget(devices):
+    oracle, budget = build(), 112
     text = [token % 61 for token in range(budget - 12)]
-    with working_on([device]), torch.inference_mode():
-        runner = Lone(with_graphs(build(context=1024), device))
-        runner.cache.store.budget = budget
+    with with_graphs(build(), devices["target_device"]) as runner:
+        runner.store.budget, runner = budget, Lone(runner)
         runner.forward(text[:-1])
         logits = runner.forward(text[-1:]).logits.cpu()
     torch.testing.assert_close(logits[0], oracle(torch.tensor([text])).logits[0, -1], atol=1e-4, rtol=0)

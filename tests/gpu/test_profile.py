@@ -4,7 +4,6 @@ import transformers
 from specbranch import analysis
 from specbranch.engine.measure import profiling, timing
 from specbranch.sim import InputError
-from specbranch.sim.costs.padding import step_end
 
 # hidden size, MLP size, layers, heads and key-value heads
 SMOLLM2 = {"target": (2048, 8192, 24, 32, 32), "draft": (576, 1536, 30, 9, 3)}
@@ -34,12 +33,8 @@ def test_a_profile_from_configs_alone(devices, on_gpu, tmp_path, monkeypatch):
     ).profile
 
     costs, (hidden, _, layers, heads, kv_heads) = profile.costs, shapes["target"]
-    assert (profile.setup.target_backend, profile.workloads, costs.target.contexts[-1]) == (
-        "lean graphs",
-        [],
-        step_end(context, costs.target.min_span),
-    )
-    assert costs.target.min_span == (512 if on_gpu else 64)
+    assert profile.setup.target_backend == f"lean {'paged' if on_gpu else 'sdpa'} graphs"
+    assert (profile.workloads, costs.target.contexts[-1], costs.target.padded) == ([], context, True)
     assert costs.target_footprint.kv_bytes_per_token == 2 * 2 * layers * kv_heads * hidden // heads
     assert costs.hrad > 0
     assert {4, 5, 8, 9} < set(costs.target.sizes)  # both sides of each step in width

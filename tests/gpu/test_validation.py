@@ -14,7 +14,7 @@ WATTS = 100
 def test_a_validation_with_energy_and_memory(devices, on_gpu, tmp_path, monkeypatch):
     if not on_gpu:
         monkeypatch.setattr(profiling, "full_grid", lambda *size: timing.TimingGrid((1, 4), (1, 3), 1, True))
-        monkeypatch.setattr(timing, "_POWER_SECONDS", 0.01)
+        monkeypatch.setattr(energy, "METERED_SECONDS", 0.2)
         monkeypatch.setattr(loader, "gpu_uuid", lambda device: "GPU-0")
         monkeypatch.setattr(energy, "_handle", str)
         monkeypatch.setattr(

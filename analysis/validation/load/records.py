@@ -8,6 +8,7 @@ from ....sim.costs.steps import StepCosts
 from ....sim.methods.settings import Settings
 from ....sim.serving.deployment import OnMiss
 from ....sim.support.validated import Record
+from ..stalls import Stalls
 
 
 class BatchCosts(Record):
@@ -49,6 +50,7 @@ class Load(Record):
     costs: BatchCosts  # timed before the runs, to choose the settings
     concurrent_costs: BatchCosts  # timed in turns with them
     runs: list[LoadRun] = Field(min_length=1)  # `ar` is the first
+    stalls: Stalls | None = None  # None in a report from before they were counted
 
 
 class LoadResult(Settings):

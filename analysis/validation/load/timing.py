@@ -10,12 +10,14 @@ from ....engine.decoding.batch import Batch, Batching
 from ....engine.decoding.script import Script
 from ....engine.measure.batch_timing import BatchBench
 from ....engine.measure.profiling import Job
-from ....engine.measure.turns import Contender, contender_of, take_turns
+from ....engine.measure.turns import Contender, contender_of, places_needed, take_turns
 from ....sim.acceptance.alpha_model import rank_odds
 from ....sim.acceptance.recorded import Trace
 from ....sim.methods.base import Method
 from ....sim.methods.settings import Choices
 from ....sim.serving.admission import DEFAULT_STEP_TOKENS
+from ..stalls import Stalls
+from ..timed_runs import shortened
 from .forecasting import Client, in_order, lengths_of
 from .records import BatchCosts, Entrant, Load, LoadRun, TimedRequest
 
@@ -46,33 +48,57 @@ class LoadTest(NamedTuple):
         limits = {"max_step_tokens": DEFAULT_STEP_TOKENS, "kv_cache_tokens": models.affordable_cache_tokens()}
         client = Client(concurrency, lengths_of(in_order(self.traces, count)), **limits)
         before = self._bench(client)
-        take_turns(models, {_BENCH: Contender(before.steps(_REPEATS_BEFORE), before.caches)})
+        models.set_budget(client.kv_cache_tokens)
+        models.reserve([before.places])
+        stalls = take_turns(models, {_BENCH: _contender(before, _REPEATS_BEFORE)})
         costs = _costs_of(before)
         entrants = [
             client.best(method, self.choices, costs, self.profile_traces, self.job.seed)
             for method in dict.fromkeys(["ar", *self.methods])
         ]
 
-        contenders, sent, odds = {}, [], rank_odds(self.profile_traces)
+        contenders, sent, needs = {}, [], []
         for entrant in entrants:
-            batch = Batch(models, Batching.checked(max_batch=concurrency, on_miss=entrant.on_miss, **limits))
-            own = []
-            for number in range(count):
-                at = number % len(self.requests)
-                script = Script(self.traces[at], models.target_info.vocab_size) if self.is_scripted else None
-                own.append(
-                    sequences.Sequence(models, self.requests[at], entrant.settings.schedule, odds, script)
-                )
+            batching = Batching.checked(max_batch=concurrency, on_miss=entrant.on_miss, **limits)
+            if models.target_info.pads:
+                self._warm_up(entrant, batching)
+            batch, own = Batch(models, batching), self._sequences(entrant, self.requests, count)
             sent.append(own)
+            places = map(places_needed, own, (tokens for _, tokens in client.lengths))
+            needs.append(sum(sorted(places)[-concurrency:]))
             contenders[entrant.settings.method] = contender_of(
                 batch, _closed_loop(batch, own, client), entrant.on_all_cores
             )
         beside = self._bench(client, [one.settings.schedule for one in entrants])
-        take_turns(models, contenders | {_BENCH: Contender(beside.steps(_REPEATS_BESIDE), beside.caches)})
+        models.reserve([*needs, beside.places])
+        stalls += take_turns(models, contenders | {_BENCH: _contender(beside, _REPEATS_BESIDE)})
         runs = [self._run(entrant, own, sent[0]) for entrant, own in zip(entrants, sent, strict=True)]
         return Load(
-            concurrency=concurrency, **limits, costs=costs, concurrent_costs=_costs_of(beside), runs=runs
+            concurrency=concurrency,
+            **limits,
+            costs=costs,
+            concurrent_costs=_costs_of(beside),
+            runs=runs,
+            stalls=Stalls(**stalls),
         )
+
+    def _sequences(
+        self, entrant: Entrant, requests: Sequence[sequences.Request], count: int
+    ) -> list[sequences.Sequence]:
+        """The requests, in order and again."""
+        models, odds, own = self.job.models, rank_odds(self.profile_traces), []
+        for number in range(count):
+            at = number % len(requests)
+            script = Script(self.traces[at], models.target_info.vocab_size) if self.is_scripted else None
+            own.append(sequences.Sequence(models, requests[at], entrant.settings.schedule, odds, script))
+        return own
+
+    def _warm_up(self, entrant: Entrant, batching: Batching) -> None:
+        """A GPU loads a kernel at its first use, and sampling a whole batch takes others than one request."""
+        batch = Batch(self.job.models, batching)
+        for sequence in self._sequences(entrant, list(map(shortened, self.requests)), batching.max_batch):
+            batch.add(sequence)
+        batch.run_to_end()
 
     def _bench(self, client: Client, schedules: Sequence[Method] = ()) -> BatchBench:
         prompt, answer = map(fmean, zip(*client.lengths, strict=True))
@@ -95,6 +121,10 @@ class LoadTest(NamedTuple):
             requests=list(map(_timed, own)),
             identical_to_ar=same if self.job.task.sampling.greedy and not self.is_scripted else None,
         )
+
+
+def _contender(bench: BatchBench, repeats: int) -> Contender:
+    return Contender(bench.steps(repeats), bench.caches, warms_up=True)
 
 
 def _closed_loop(batch: Batch, own: list[sequences.Sequence], client: Client) -> Iterator[float]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..paging import Store
+from ..stalls import STALLS
 from .linear import aligned_zeros
 from .tiles import PANEL
 
@@ -15,7 +16,6 @@ class BlockStore(Store):
     """
 
     block_size = PANEL
-    wants_low_blocks = False
 
     def __init__(self, layers: int, kv_heads: int, head_size: int) -> None:
         super().__init__()
@@ -25,6 +25,7 @@ class BlockStore(Store):
         self.addresses: list[int] = []
 
     def hold(self, places: int) -> None:
+        STALLS["cache_growths"] += len(self.arrays) * PANEL < places
         while len(self.arrays) * PANEL < places:
             block = aligned_zeros(self.shape, np.float32)
             block.fill(0)  # so that no pass waits for its pages, or finds them all mapped to one

@@ -3,16 +3,20 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-Result = TypeVar("Result")
+from ..stalls import STALLS
 
-_WARM_UP_PASSES = 2
+Result = TypeVar("Result")
+Outside = Callable[[Callable[[], None]], None]  # runs work between two graphs
+
+_WARM_UP_PASSES = 1
 # Not cuDNN's, which torch prefers on Hopper: it plans anew for each shape, and the first method would pay.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _HIGH_PRIORITY = -1
@@ -76,6 +80,15 @@ def on_default_streams(devices: Sequence[str]) -> Iterator[None]:
             stream.synchronize()
 
 
+def on_device(device: torch.device) -> AbstractContextManager[object]:
+    """Triton launches on the current GPU, wherever its tensors are."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def multiprocessors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 2
+
+
 def send(values: Any, device: torch.device) -> torch.Tensor:
     """Put values on the device, without waiting for the work that is queued there."""
     tensor = values if isinstance(values, torch.Tensor) else torch.from_numpy(np.ascontiguousarray(values))
@@ -88,28 +101,42 @@ class GraphPool:
     """CUDA graphs that share their working memory, so a result holds only until the next replay."""
 
     def __init__(self, device: torch.device) -> None:
-        self.on_gpu = device.type == "cuda"
+        self.device = device
         self.graphs: list[torch.cuda.CUDAGraph] = []  # their only references, so that `clear` destroys them
 
-    def capture(self, function: Callable[[], Result]) -> Callable[[], Result]:
-        """`function` must read only tensors that stay in place, and must never wait for the device."""
-        if not self.on_gpu:
-            return function
-        with _capturing:
-            for _ in range(_WARM_UP_PASSES):
-                function()
-            torch.cuda.current_stream().synchronize()
-            index, memory = len(self.graphs), self.graphs[0].pool() if self.graphs else None
+    def capture(self, function: Callable[[Outside], Result]) -> Callable[[], Result]:
+        """`function` must read only tensors that stay in place, and must never wait for the device.
+
+        It hands any other work to its argument, which ends one graph there and begins the next.
+        """
+        steps: list[Callable[[], None]] = []
+
+        def begin() -> None:
+            memory = self.graphs[0].pool() if self.graphs else None
+            steps.append(partial(self._replay, len(self.graphs)))
             self.graphs.append(torch.cuda.CUDAGraph())
             # Not torch.cuda.graph, which synchronizes the whole device, and so the other model's stream.
-            self.graphs[index].capture_begin(pool=memory, capture_error_mode="thread_local")
+            self.graphs[-1].capture_begin(pool=memory, capture_error_mode="thread_local")
+
+        def outside(work: Callable[[], None]) -> None:
+            self.graphs[-1].capture_end()
+            steps.append(work)
+            begin()
+
+        with _capturing:
+            STALLS["captures"] += 1
+            for _ in range(_WARM_UP_PASSES):
+                function(lambda work: work())
+            self._synchronize()
+            begin()
             try:
-                result = function()
+                result = function(outside)
             finally:
-                self.graphs[index].capture_end()
+                self.graphs[-1].capture_end()
 
         def replay() -> Result:
-            self.graphs[index].replay()
+            for step in steps:
+                step()
             return result
 
         return replay
@@ -117,8 +144,15 @@ class GraphPool:
     def clear(self) -> None:
         if self.graphs:
             with _capturing:
-                torch.cuda.current_stream().synchronize()
+                self._synchronize()
                 self.graphs.clear()
+
+    def _replay(self, index: int) -> None:
+        self.graphs[index].replay()
+
+    def _synchronize(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
 
 
 def release_cached_memory() -> None:

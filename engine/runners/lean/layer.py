@@ -1,27 +1,17 @@
 """One decoder layer in few operations. On a GPU each is a kernel, whose launch takes time of its own."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 
 
-class Attending(NamedTuple):
-    """Sequences that attend in one kernel, padded to the same rows and span."""
+class Angles(NamedTuple):
+    """Of the rotary positions of a pass."""
 
-    rows: slice | torch.Tensor  # of the pass: one sequence's, or [sequences, rows]
-    places: slice | torch.Tensor  # one sequence's if they are in one piece, or else [sequences, span]
-    mask: torch.Tensor  # [sequences, 1, rows × query heads of a group, span], additive
-
-
-class PassRows(NamedTuple):
-    """What all layers need to know about the tokens of a pass."""
-
-    places: torch.Tensor  # [tokens]
     cos: torch.Tensor  # [tokens, 1, 2, head size ÷ 2]
     sin: torch.Tensor  # the same, negated in a head's first half
-    attending: list[Attending]
-    order: torch.Tensor | None  # with several sequences: where each token is among those padded rows
 
 
 class Projection(NamedTuple):
@@ -61,36 +51,24 @@ class Layer:
         self.gate_and_up = Projection.fused([mlp.gate_proj, mlp.up_proj], device)
         self.down = Projection.fused([mlp.down_proj], device)
 
-    def advance(self, hidden: torch.Tensor, rows: PassRows, cache: torch.Tensor) -> None:
-        """Change `hidden` in place. `cache` is [key heads and then value heads, places, head size]."""
+    def advance(
+        self, hidden: torch.Tensor, angles: Angles, attend: Callable[[torch.Tensor], torch.Tensor]
+    ) -> None:
+        """Change `hidden` in place."""
         qkv = self.qkv(normed(hidden, self.attention_norm, self.epsilon))
         qkv = qkv.unflatten(1, (-1, self.head_size))  # [tokens, query, key and value heads, head size]
-        self._rotate(qkv[:, : self.heads + self.kv_heads], rows)
-        cache.index_copy_(1, rows.places, qkv[:, self.heads :].transpose(0, 1))
-        self.attention_out.add_to(hidden, self._attend(qkv[:, : self.heads], cache, rows))
+        self._rotate(qkv[:, : self.heads + self.kv_heads], angles)
+        self.attention_out.add_to(hidden, attend(qkv))
         gate, up = self.gate_and_up(normed(hidden, self.mlp_norm, self.epsilon)).chunk(2, dim=1)
         self.down.add_to(hidden, self.activation(gate).mul_(up))
 
-    def _rotate(self, heads: torch.Tensor, rows: PassRows) -> None:
+    def _rotate(self, heads: torch.Tensor, angles: Angles) -> None:
         """Rotary positions, for queries and keys at once and in place."""
         if self.head_norms is not None:
             torch.mul(normed(heads, None, self.epsilon), self.head_norms, out=heads)
         halves = heads.unflatten(2, (2, -1))
         swapped = halves.flip(2)
-        halves.mul_(rows.cos).addcmul_(swapped, rows.sin)
-
-    def _attend(self, queries: torch.Tensor, cache: torch.Tensor, rows: PassRows) -> torch.Tensor:
-        parts = [self._attend_together(queries, cache, one) for one in rows.attending]
-        return parts[0] if rows.order is None else torch.cat(parts)[rows.order]
-
-    def _attend_together(self, queries: torch.Tensor, cache: torch.Tensor, one: Attending) -> torch.Tensor:
-        """A group's query heads go in as more rows of one head, so no key or value is repeated."""
-        own = queries[None, one.rows] if isinstance(one.rows, slice) else queries[one.rows]
-        seen = cache[:, None, one.places] if isinstance(one.places, slice) else cache[:, one.places]
-        keys, values = seen.transpose(0, 1).chunk(2, dim=1)  # [sequences, key-value heads, span, head size]
-        grouped = own.unflatten(2, (self.kv_heads, -1)).transpose(1, 2).flatten(2, 3)
-        attended = functional.scaled_dot_product_attention(grouped, keys, values, one.mask)
-        return attended.unflatten(2, (own.shape[1], -1)).transpose(1, 2).flatten(2).flatten(0, 1)
+        halves.mul_(angles.cos).addcmul_(swapped, angles.sin)
 
 
 def normed(hidden: torch.Tensor, weight: torch.Tensor | None, epsilon: float) -> torch.Tensor:

@@ -11,8 +11,8 @@ from scipy.stats import chisquare
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from specbranch.engine.decoding import round_loop
-from specbranch.engine.decoding.sampling import read, sample, score
-from specbranch.engine.decoding.verification import Key, Proposal, Role, accepts, correction, draw
+from specbranch.engine.decoding.sampling import Scoring, read, sample, score
+from specbranch.engine.decoding.verification import Key, Proposal, Role, accepts, corrections, draw
 from specbranch.engine.measure import recording
 from specbranch.sim import ABLATIONS, Sampling
 from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, constant, perturbed, reference
@@ -102,10 +102,10 @@ def test_joint_with_looked_up_tokens(tiny, small, drafter):
 
 
 def test_the_joint_test_fails_if_a_token_id_is_subtracted_from_p(tiny, small, monkeypatch):
-    def subtracting(p, q, key):
-        return correction(p, torch.full_like(p, q), key)
+    def subtracting(p, q, certain, keys):
+        return corrections(p, p.new_tensor(certain)[:, None].expand_as(p), [None] * len(p), keys)
 
-    monkeypatch.setattr("specbranch.engine.workers.target.correction", subtracting)
+    monkeypatch.setattr("specbranch.engine.workers.target.corrections", subtracting)
     with tiny.engine(small[1], small[1], drafter="ngram") as engine:
         assert joint_p_value(engine, small[1], "sps", prompt=REPETITIVE, temperature=1.0) < 1e-6
 
@@ -113,7 +113,9 @@ def test_the_joint_test_fails_if_a_token_id_is_subtracted_from_p(tiny, small, mo
 def test_a_looked_up_token_keeps_p():
     p, looked_up = torch.tensor([0.25, 0.25, 0.5], dtype=torch.float64), Proposal(2, 1.0, 1.0, 0.0)
     keys = [Key(0, position) for position in range(2000)]
-    tokens = [2 if accepts(0.5, looked_up, key) else correction(p, 2, key) for key in keys]
+    rejected = [key for key in keys if not accepts(0.5, looked_up, key)]
+    tokens = corrections(p.repeat(len(rejected), 1), None, [2] * len(rejected), rejected)
+    tokens += [2] * (len(keys) - len(rejected))
     assert chisquare(np.bincount(tokens), 2000 * p.numpy()).pvalue > SIGNIFICANCE
 
 
@@ -163,7 +165,7 @@ def test_parallel_methods_emit_the_same_text_for_a_seed(tiny):
 def test_filters_match_transformers(options):
     logits = 2 * torch.randn(4, 1000, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     for rows, tolerance in ((logits, 1e-12), (logits.float(), 1e-4)):
-        ours = score(rows, Sampling(temperature=0.7, **options), [Key(0, 0)]).p
+        ours = score(rows, [Scoring(4, Sampling(temperature=0.7, **options), [Key(0, 0)], [1, 2, 3])])[0].p
         np.testing.assert_allclose(ours, warped(logits, 0.7, **options), atol=tolerance)
 
 
@@ -184,7 +186,7 @@ def test_the_verifier_uses_exactly_the_q_that_was_sampled_from():
 
 def test_equal_distributions_leave_no_nan():
     p = torch.tensor([0.0, 1.0, 0.0], dtype=torch.float64)
-    assert correction(p, p, Key(0, 1)) == 1
+    assert corrections(p[None], p[None], [None], [Key(0, 1)]) == [1]
 
 
 def test_a_uniform_of_zero_never_picks_an_impossible_token(monkeypatch):

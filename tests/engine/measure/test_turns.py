@@ -1,6 +1,9 @@
 """Methods that take turns on one prompt do just what each does alone."""
 
+import gc
+import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -62,3 +65,23 @@ def test_a_race_streams_each_method_and_gives_what_each_would_alone(tiny, monkey
     assert [one.token_ids for one in found.values()] == [alone.token_ids] * 2
     assert {method: text for method, text, *_ in shown} == dict.fromkeys(found, alone.text)
     assert order != sorted(order)
+
+
+def collector_is_on(model):
+    return gc.isenabled()
+
+
+def grow(model):
+    model.runner.store.hold(4096)
+
+
+@pytest.mark.slow
+def test_worker_processes_hold_their_collectors_off_too_and_report_their_stalls(tiny, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]), prepend=os.pathsep)
+    with tiny.engine(build(), build(), workers="processes") as engine:
+        models = engine.models
+        with models.undisturbed() as stalls:
+            assert [call.value for call in models.call_both(collector_is_on)] == [False, False]
+            models.call_both(grow)
+        assert [call.value for call in models.call_both(collector_is_on)] == [True, True]
+    assert stalls == {"cache_growths": 2}

@@ -72,7 +72,7 @@ def test_graphs_are_made_and_destroyed_under_the_capture_lock(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(synchronize=lambda: None))
     pool = calls.GraphPool(torch.device("cuda:0"))
-    replays = [pool.capture(lambda: 1) for _ in range(2)]
+    replays = [pool.capture(lambda outside: 1) for _ in range(2)]
     pool.clear()
     assert len(replays) == 2  # which must not keep their graphs alive
     assert events == [

@@ -6,7 +6,8 @@ import pytest
 import torch
 import transformers
 
-from benchmarks.operation_counts import FAMILIES, Work, per_layer, static_pass
+from benchmarks.operation_counts import FAMILIES, Work, decoding_pass, per_layer
+from specbranch.engine.runners import attending
 from specbranch.engine.runners.lean import runner as lean
 from specbranch.engine.runners.stock import StockRunner
 from tests.runner_checks import Lone, check_lanes_and_rollback
@@ -36,7 +37,7 @@ def exact_norm(norm, hidden):
 
 @pytest.mark.parametrize("case", CASES)
 def test_it_equals_the_stock_model_in_float64(case, monkeypatch):
-    monkeypatch.setattr(lean, "_CHUNK_ROWS", 7)
+    monkeypatch.setattr(attending, "WIDEST", 7)
     family, options = CASES[case]
     model = build(family, **options)
     for weight in model.parameters():
@@ -85,14 +86,14 @@ def copies_the_cache(work, slots, kv_heads=2, head_size=16):
 
 
 @pytest.mark.parametrize("width", [1, 2, 8])
-def test_a_graphs_pass_never_copies_the_cache(width):
-    assert not copies_the_cache(static_pass("llama", True, width), 512)
-    assert copies_the_cache(static_pass("llama", False, 8), 512)
+def test_a_lone_requests_pass_never_copies_the_cache(width):
+    assert not copies_the_cache(decoding_pass("llama", True, width), 512)
+    assert copies_the_cache(decoding_pass("llama", False, 8), 512)
 
 
-def test_nor_does_a_pass_that_is_too_wide_for_a_graph():
+def test_nor_does_a_wide_one():
     runner = Lone(lean.LeanRunner(build(context=4096, head_dim=128), {"": "cpu"}))
-    runner.runner.reserve(0, 2048)
+    runner.runner.reserve([2048])
     runner.forward(PROMPT * 200)
     with torch.inference_mode(), Work() as work:
         runner.forward(PROMPT * 7)

@@ -10,11 +10,11 @@ SIZES, CONTEXTS = np.array([1, 2, 3, 4, 5, 6, 7, 8, 12, 16]), np.array([[32], [5
 SMOOTH = np.hypot(1, 0.1 * SIZES) + CONTEXTS * 2e-4
 
 
-def errors(true, noise, seed, min_span=0):
+def errors(true, noise, seed, padded=False):
     """Of the plain means and of the smoothed ones, for 6 sweeps."""
 
     def costs(cells):
-        grid = {"contexts": CONTEXTS.ravel().tolist(), "sizes": SIZES.tolist(), "min_span": min_span}
+        grid = {"contexts": CONTEXTS.ravel().tolist(), "sizes": SIZES.tolist(), "padded": padded}
         table = LatencyTable(**grid, alone=cells.tolist(), side_by_side=cells.tolist())
         return Costs(target=table, draft=table)
 
@@ -34,5 +34,5 @@ def test_a_step_that_the_repeats_agree_on_stays():
 
 
 def test_a_padded_table_is_left_alone():
-    plain, smooth = errors(SMOOTH, 0.2, 0, min_span=512)
+    plain, smooth = errors(SMOOTH, 0.2, 0, padded=True)
     assert smooth == pytest.approx(plain)

@@ -14,13 +14,18 @@ _NARROW = 32
 # CUDA's attention kernel would copy a mask of another length, in every layer.
 _SPAN_MULTIPLE = 16
 
-# Rows of the pass, places in the store, and what each row sees: [sequences, rows, span].
-Part = tuple[slice | torch.Tensor, slice | torch.Tensor, torch.Tensor]
+
+class Part(NamedTuple):
+    """Sequences that attend in one kernel, padded to the same rows and span."""
+
+    rows: slice | torch.Tensor  # of the pass: one sequence's, or [sequences, rows]
+    places: slice | torch.Tensor  # one sequence's if they are in one piece, or else [sequences, span]
+    mask: torch.Tensor  # what each row sees: [sequences, rows, span]
 
 
 class Layout(NamedTuple):
     parts: list[Part]
-    order: torch.Tensor | None  # as in `PassRows`
+    order: torch.Tensor | None  # with several sequences: where each token is among those padded rows
 
 
 def lay_out(batch: Sequence[Rows], device: torch.device) -> Layout:
@@ -32,7 +37,7 @@ def lay_out(batch: Sequence[Rows], device: torch.device) -> Layout:
         parts.append(_part([batch[number] for number in group], starts[group], device))
         for number in group:
             order[starts[number] : starts[number + 1]] = padded + np.arange(batch[number].size)
-            padded += parts[-1][2].shape[1]
+            padded += parts[-1].mask.shape[1]
     return Layout(parts, send(order, device) if len(batch) > 1 else None)
 
 
@@ -47,7 +52,7 @@ def _part(group: Sequence[Rows], starts: np.ndarray, device: torch.device) -> Pa
         visible[index, : rows.size, : rows.end] = rows.visible
         visible[index, rows.size :, 0] = True  # a row that sees nothing would be NaN
     if len(group) > 1:
-        return send(own, device), send(places, device), send(visible, device)
+        return Part(send(own, device), send(places, device), send(visible, device))
     start, first_row = group[0].cache.start, int(starts[0])
     seen = send(places, device) if start is None else slice(start, start + span)
-    return slice(first_row, first_row + width), seen, send(visible, device)
+    return Part(slice(first_row, first_row + width), seen, send(visible, device))
