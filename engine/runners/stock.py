@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.support.errors import InputError
 from .base import FEATURE_LAYERS, Feed, Output, Rows, Runner, output_rows
 from .cuda.calls import send
@@ -21,6 +22,8 @@ _GROUP_SLOTS = 4096
 class StockRunner(Runner):
     backend = "stock"
     store: TensorStore
+    # One mask may span this many places. A larger tree runs token by token.
+    tree_span: int = UNLIMITED
 
     def __init__(self, model: Any, name: str) -> None:
         super().__init__(model)
@@ -40,7 +43,6 @@ class StockRunner(Runner):
         self.kv_bytes_per_token = sum(tensor[:, :, 0].nbytes for tensor in self.store.tensors)
         # These local attention patterns go by slot, which is not the position once lanes are interleaved.
         windows = [getattr(self.config, name, None) for name in ("window_size", "attention_chunk_size")]
-        # One mask may span this many places. A larger tree runs token by token.
         self.tree_span = min([self.context_limit, *filter(None, windows)])
         if not self._follows_tree_masks():
             self.tree_span = 0
