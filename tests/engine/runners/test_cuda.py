@@ -8,6 +8,7 @@ import torch
 from specbranch.engine.loading import loader
 from specbranch.engine.loading.devices import Device
 from specbranch.engine.loading.sources import ModelSource
+from specbranch.engine.runners.attending import AttendingRunner
 from specbranch.engine.runners.base import Runner
 from specbranch.engine.runners.cuda import calls
 from tests.tiny_models import build
@@ -84,7 +85,8 @@ def test_graphs_are_made_and_destroyed_under_the_capture_lock(monkeypatch):
 
 def test_a_worker_closes_its_runner_when_it_ends(tiny, monkeypatch):
     closed = []
-    monkeypatch.setattr(Runner, "close", lambda runner: closed.append(runner.backend))
+    for kind in (Runner, AttendingRunner):
+        monkeypatch.setattr(kind, "close", lambda runner: closed.append(runner.backend))
     with tiny.engine(build(), build("gpt2")):
         assert closed == []
     assert closed == ["lean", "stock"]
