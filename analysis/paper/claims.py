@@ -15,17 +15,37 @@ from ..validation.report import ValidationReport
 from .evidence import POORLY_ALIGNED, WELL_ALIGNED, ClaimEvidence
 from .published import load_paper
 
+SOURCES = (
+    "The claims are quoted from published summaries of the paper, and the rules that decide them are this "
+    "project's."
+)
 SCOPE = (
     "The paper measured models of 7B to 70B parameters on A100 GPUs. These cases are small models on two CPU "
     "cores, where a wider pass takes longer, so a claim that fails here may still hold there. Unit costs, "
-    "at which width and lanes are free, come nearer to a GPU. The claims are quoted from published "
-    "summaries of the paper, and the rules that decide them are this project's."
+    f"at which width and lanes are free, come nearer to a GPU. {SOURCES}"
 )
+ON_CPUS = "On two CPU cores, with real weights"
 # A case's figures, and whether the claim holds there. None means that the claim says nothing about it.
 Finding = tuple[Row, bool | None]
 _GEOMETRIC_GAMMA = 6
 _EPSILONS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _BRANCH_COUNTS = (2, 4, 8, 16)
+_COUNTED = "Joules are measured by the GPU's energy counter."
+_MODELLED = (
+    "These CPUs have no energy counter, so joules are modelled, from measured busy and idle times and "
+    "assumed watts."
+)
+
+
+class _Lack(NamedTuple):
+    """Why the cases cannot judge a claim."""
+
+    needs: str
+    reason: str
+    has_figures: bool = False  # that are still worth showing
+
+
+_REAL_ACCEPTANCE, _TRAINED_HRAD = "real acceptance", "a trained H-RAD"
 
 
 class Claim(NamedTuple):
@@ -35,9 +55,12 @@ class Claim(NamedTuple):
     rows: list[Row]
     held: int
     tested: int
+    needs: str = ""  # what the cases lack, if they cannot judge it
 
     @property
     def verdict(self) -> str:
+        if self.needs:
+            return f"not judged (needs {self.needs})"
         if not self.tested:
             return "not tested"
         word = "held" if self.held == self.tested else "held in part" if self.held else "did not hold"
@@ -45,14 +68,21 @@ class Claim(NamedTuple):
 
 
 def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
-    """The reports must have all seven methods, and H-RAD."""
+    """The reports must have PEARL and SpecBranch, and be all of real weights or all scripted."""
     cases = list(map(ClaimEvidence, reports))
+    is_scripted = any(case.measurement.is_scripted for case in cases)
+    metered = [case for case in cases if case["specbranch"].measured.energy_source == "measured"]
     leads = [
         pair.specbranch[task] / pair.pearl[task] - 1 for pair in load_paper().pairs for task in pair.pearl
     ]
 
-    def each(find: Callable[[ClaimEvidence], Finding]) -> Iterator[Finding]:
-        return ((case.heading | row, holds) for case in cases for row, holds in [find(case)])
+    def each(
+        find: Callable[[ClaimEvidence], Finding], among: list[ClaimEvidence] = cases
+    ) -> Iterator[Finding]:
+        return ((case.heading | row, holds) for case in among for row, holds in [find(case)])
+
+    def if_scripted(needs: str, reason: str, has_figures: bool = False) -> _Lack | None:
+        return _Lack(needs, reason, has_figures) if is_scripted else None
 
     return [
         _claim(
@@ -63,11 +93,15 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             "It holds if chance alone gives such a distance at "
             "least once in 100 times.",
             each(_geometric),
+            if_scripted(
+                _REAL_ACCEPTANCE, "A script draws each token independently, so it would always agree."
+            ),
         ),
         _claim(
             "The best draft length is at most c",
             "Under rollback, parallel speculation is fastest at some γ ≤ c.",
-            "The best γ is simulated from the recorded traces. It holds if none is above c, rounded up.",
+            f"The best γ is simulated from the {'scripts' if is_scripted else 'recorded traces'}. "
+            "It holds if none is above c, rounded up.",
             each(_best_gamma),
         ),
         _claim(
@@ -75,11 +109,21 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             "Speedups over autoregressive decoding range from 1.8× to 4.5×.",
             "It holds if the measured speedup is in that range.",
             each(_speedup_range),
+            if_scripted(
+                _REAL_ACCEPTANCE,
+                "The speedup follows from α, which we gave the script. The figures are for that α.",
+                has_figures=True,
+            ),
         ),
         _claim(
             "SpecBranch leads PEARL",
             f"It is faster on every pair and task, by {min(leads):.0%} to {max(leads):.0%}.",
-            "Each has its own best settings. It holds if the measured ratio's 90% interval is above 1.",
+            "Each has its own best settings. It holds if the measured ratio's 90% interval is above 1."
+            + (
+                " Both follow the same script, which stands in for H-RAD's predictions too."
+                if is_scripted
+                else ""
+            ),
             each(_lead_over_pearl),
         ),
         _claim(
@@ -88,6 +132,10 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             f"It holds if, at α ≤ {POORLY_ALIGNED}, the measured rate is at most half of PEARL's. "
             "The rollback rate is this project's reading of the paper's measure.",
             each(_rollback),
+            if_scripted(
+                _TRAINED_HRAD,
+                "The rate depends on how well H-RAD foresees a rejection, which the script assumes.",
+            ),
         ),
         _claim(
             "H-RAD matters most on poorly aligned pairs, and branches on well aligned ones",
@@ -96,6 +144,7 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             f"settings. It holds if, at unit costs, H-RAD gains more at α ≤ {POORLY_ALIGNED}, and branches "
             f"gain more at α ≥ {WELL_ALIGNED}.",
             each(_ablations),
+            if_scripted(_TRAINED_HRAD, "H-RAD's gain depends on its accuracy, which the script assumes."),
         ),
         _claim(
             "Speed depends little on the confidence stop, ε",
@@ -103,6 +152,9 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             f"The fall is from the best ε to the worst, over {_EPSILONS[0]} to {_EPSILONS[-1]}, simulated at "
             "the measured costs. It holds if the fall with H-RAD is at most 10%.",
             each(_epsilon),
+            if_scripted(
+                _TRAINED_HRAD, "The script assumes both H-RAD's predictions and the confidence that ε tests."
+            ),
         ),
         _claim(
             "Speed depends little on temperature",
@@ -110,11 +162,16 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             "The same task is timed greedily and sampled. It holds if SpecBranch's measured speedup "
             "changes by at most 10%.",
             _temperature(cases),
+            if_scripted(
+                _REAL_ACCEPTANCE,
+                "Temperature changes how often a draft is accepted, which a script holds fixed.",
+            ),
         ),
         _claim(
             "H-RAD costs under 1% of a round",
             "Its prediction takes less than 1% of a decoding step.",
-            "It holds if H-RAD's calls took under 1% of SpecBranch's measured decode time.",
+            "It holds if H-RAD's calls took under 1% of SpecBranch's measured decode time."
+            + (" It was untrained, which does not change its time." if is_scripted else ""),
             each(_hrad_cost),
         ),
         _claim(
@@ -128,24 +185,37 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         _claim(
             "Energy is about 43% below PEARL's",
             "SpecBranch uses about 43% less energy than PEARL.",
-            "These CPUs have no energy counter, so joules are modelled, from measured busy and idle times "
-            "and assumed watts. It holds if the saving is at least 35%.",
-            each(_energy),
+            f"{_COUNTED if metered else _MODELLED} It holds if the saving is at least 35%.",
+            each(_energy, metered or cases),
+            None
+            if metered
+            else if_scripted("an energy counter", "These runs could not read the GPU's counter."),
         ),
     ]
 
 
-def claims_sentence(claims: Sequence[Claim]) -> str:
+def claims_sentence(claims: Sequence[Claim], where: str = "") -> str:
+    """`where` opens the sentence, if there are other cases than these."""
     whole = sum(0 < claim.held == claim.tested for claim in claims)
     part = sum(0 < claim.held < claim.tested for claim in claims)
     failed = sum(claim.held == 0 < claim.tested for claim in claims)
-    return (
-        f"Of {len(claims)} claims of the paper, {whole} held in every case that we tested, {part} in some, "
-        f"and {failed} in none."
-    )
+    tested, opening = whole + part + failed, f"{where}: of" if where else "Of"
+    counts = f"{whole} held in every case that we tested, {part} in some, and {failed} in none."
+    if any(claim.needs for claim in claims):
+        return (
+            f"{opening} {len(claims)} claims of the paper, only {tested} could be judged. Of those, {counts}"
+        )
+    return f"{opening} {len(claims)} claims of the paper, {counts}"
 
 
-def _claim(title: str, published: str, rule: str, found: Iterator[Finding]) -> Claim:
+def _claim(
+    title: str, published: str, rule: str, found: Iterator[Finding], lack: _Lack | None = None
+) -> Claim:
+    if lack:
+        figures = [row for row, _ in found] if lack.has_figures else []
+        return Claim(
+            title, published, f"None, since it needs {lack.needs}. {lack.reason}", figures, 0, 0, lack.needs
+        )
     findings = list(found)
     rows = [row | {"holds": {True: "yes", False: "no", None: ABSENT}[holds]} for row, holds in findings]
     judged = [holds for _, holds in findings if holds is not None]
@@ -270,7 +340,8 @@ def _hrad_cost(case: ClaimEvidence) -> Finding:
     times = [one.times for run in case.measurement.runs("specbranch") for one in run.rounds]
     spent = sum(one.hrad.duration for one in times)
     share = spent / sum(one.whole.duration for one in times)
-    return {"a call, measured": f"{1000 * spent / len(times):.2f} ms", "share": f"{share:.2%}"}, share < 0.01
+    row = {"a call, measured": f"{1000 * spent / len(times):.2f} ms", "share": f"{share:.2%}"}
+    return row, share < 0.01 if case["specbranch"].hrad else None
 
 
 def _memory(case: ClaimEvidence) -> Finding:
@@ -286,7 +357,7 @@ def _energy(case: ClaimEvidence) -> Finding:
         case[method].measured.joules_per_token or 0.0 for method in ("ar", "pearl", "specbranch")
     )
     row = {
-        "no speculation, J/token, modelled": f"{ar:.2f}",
+        f"no speculation, J/token, {case['ar'].measured.energy_source}": f"{ar:.2f}",
         "PEARL": f"{pearl:.2f}",
         "SpecBranch": f"{specbranch:.2f}",
         "saving": f"{1 - specbranch / pearl:.0%}",

@@ -6,5 +6,6 @@
 - `under_load`: the same for a validation with several requests at once
 - `html`, `chrome_trace`, `spreadsheet`: exports
 - `published_runs`: others' GPU runs beside our forecasts, as sentences, tables and plots
+- `gpu_results`: our own shipped GPU runs, by hardware
 - `library`: every stored report and profile, by pair
 """

@@ -46,7 +46,7 @@ def _body(report: ValidationReport) -> Iterator[str]:
     yield _chart(marks.comparison_figure(report))
     yield _element("p", tables.noise_sentence(report))
     yield _table(tables.outcome_table(report))
-    yield _element("h3", tables.OWN_DEVICES)
+    yield _element("h3", tables.own_devices_caption(report))
     yield _table(tables.comparison_table(report))
     if rows := tables.all_cores_table(report):
         yield _element("h3", tables.ALL_CORES)

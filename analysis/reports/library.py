@@ -1,5 +1,6 @@
 """Everything stored, grouped by model pair: the user's reports and profiles beside the shipped ones."""
 
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ from ...sim.profiles.profile import Setup
 from ...sim.profiles.store import StoredPair, list_pairs, pair_folder
 from ..paper.published import PublishedPair, load_paper
 from ..validation.report import ValidationReport, list_reports, report_folder
+from .gpu_results import hardware_of, is_on_gpu, plainest_first
 from .published_runs import PublishedRuns, load_published_runs
 
 Entry = ValidationReport | StoredPair | PublishedPair | PublishedRuns
+OUR_GPU_RUNS = "(our GPU runs)"
 
 
 class Library(NamedTuple):
@@ -25,19 +28,28 @@ class Library(NamedTuple):
 
 
 def load_library() -> Library:
-    """The user's results, then the shipped ones, real before scripted, then the paper's, then others'."""
+    """The user's reports, ours on GPUs, ours on CPUs, any lone profiles, the paper's pairs, then others'."""
     reports, report_problems = list_reports()
     profiles, profile_problems = list_pairs()
     pairs: dict[str, dict[str, Entry]] = {}
-    for path, report in sorted(reports.items(), key=_prominence, reverse=True):
-        measurement = report.measurement
-        label = f"{measurement.task.name}, {measurement.task.sampling.describe()} ({_origin(path)})"
-        pairs.setdefault(_pair_label(measurement.setup), {})[label] = report
+
+    def add(entry: Entry, setup: Setup, path: Path, case: str) -> None:
+        pair, origin = _pair_label(setup), _origin(path)
+        if _is_our_gpu_run(path, setup):  # the same case may have run on several kinds of GPU
+            pair, origin = f"{pair} {OUR_GPU_RUNS}", hardware_of(setup)
+        pairs.setdefault(pair, {})[f"{case} ({origin})"] = entry
+
+    for path, report in _in_order(reports):
+        setup, task = report.measurement.setup, report.measurement.task
+        load = ", under load" if report.under_load and _is_our_gpu_run(path, setup) else ""
+        add(report, setup, path, f"{task.name}, {task.sampling.describe()}{load}")
     validated = {(report.measurement.pair, _is_shipped(path)) for path, report in reports.items()}
     for stored in profiles:
-        if (stored.profile.name, _is_shipped(stored.path)) not in validated:
-            label = f"profile only ({_origin(stored.path)})"
-            pairs.setdefault(_pair_label(stored.profile.setup), {})[label] = stored
+        profile, path = stored
+        if (profile.name, _is_shipped(path)) not in validated:
+            is_sampled = not profile.cost_sampling.greedy and _is_our_gpu_run(path, profile.setup)
+            sampling = f", {profile.cost_sampling.describe()}" if is_sampled else ""
+            add(stored, profile.setup, path, f"profile only{sampling}")
     pairs |= {f"{pair.label} (the paper's)": {"published": pair} for pair in load_paper().pairs}
     for group in load_published_runs():
         pairs.setdefault(f"{group.runs[0].pair} (published runs)", {})[group.label] = group
@@ -50,6 +62,22 @@ def library_version() -> list[tuple[str, int]]:
     return sorted((str(path), path.lstat().st_mtime_ns) for path in paths)
 
 
+def _in_order(reports: dict[Path, ValidationReport]) -> list[tuple[Path, ValidationReport]]:
+    """Among our GPU runs, the pair that has the most comes first, and within it the hardware that has."""
+    on_gpus = {path: one for path, one in reports.items() if _is_our_gpu_run(path, one.measurement.setup)}
+    setups = [report.measurement.setup for report in on_gpus.values()]
+    by_pair, by_hardware = Counter(map(_pair_label, setups)), Counter(map(hardware_of, setups))
+
+    def place(entry: tuple[Path, ValidationReport]) -> tuple[object, ...]:
+        setup = entry[1].measurement.setup
+        pair, hardware = _pair_label(setup), hardware_of(setup)
+        return -by_pair[pair], pair.lower(), -by_hardware[hardware], hardware, plainest_first(entry[1])
+
+    others = sorted((one for one in reports.items() if one[0] not in on_gpus), key=_prominence, reverse=True)
+    users = sum(not _is_shipped(path) for path, _ in others)
+    return others[:users] + sorted(on_gpus.items(), key=place) + others[users:]
+
+
 def _prominence(entry: tuple[Path, ValidationReport]) -> tuple[str, bool, float]:
     path, report = entry
     created = "" if _is_shipped(path) else report.measurement.created
@@ -59,6 +87,10 @@ def _prominence(entry: tuple[Path, ValidationReport]) -> tuple[str, bool, float]
 
 def _is_shipped(path: Path) -> bool:
     return path.is_relative_to(SHIPPED)
+
+
+def _is_our_gpu_run(path: Path, setup: Setup) -> bool:
+    return _is_shipped(path) and is_on_gpu(setup)
 
 
 def _origin(path: Path) -> str:

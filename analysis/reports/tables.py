@@ -15,12 +15,14 @@ from ..validation.equal_hardware import compared
 from ..validation.measurement import SCRIPTED, Measurement
 from ..validation.report import ValidationReport
 from ..validation.results import Interval, MethodResult
+from .gpu_results import shares_a_gpu
 from .spreadsheet import as_text
 
 Row = dict[str, str]
 ABSENT = "–"
 # Captions, for where the draft has a device of its own and so the placements differ.
-OWN_DEVICES = "With each model on its own device, against the target alone on its own"
+_OWN_DEVICES = "With each model on its own device, against the target alone on its own"
+_ONE_GPU = "With both models on one GPU, against the target alone on it"
 ALL_CORES = "With both models on all the cores, against the target alone on all of them"
 
 
@@ -148,6 +150,10 @@ def placement_caption(prediction: GpuPrediction) -> str:
     return f"{caption}Speedups are over no speculation on the target's GPUs."
 
 
+def own_devices_caption(report: ValidationReport) -> str:
+    return _ONE_GPU if shares_a_gpu(report.measurement.setup) else _OWN_DEVICES
+
+
 def comparison_table(report: ValidationReport) -> list[Row]:
     return _comparison_rows(report.measurement, report.results + report.neighbours)
 
@@ -197,17 +203,18 @@ def metrics_table(result: MethodResult, is_scripted: bool = False) -> list[Row]:
 def conditions_sentence(report: ValidationReport) -> str:
     measurement = report.measurement
     task = measurement.task
+    shared = " Both models shared one GPU." if shares_a_gpu(measurement.setup) else ""
     if measurement.is_scripted:
         return (
             f"Random weights with {task.name}: every pass is real, but the acceptance is assumed. "
             f"{len(measurement.traces)} random prompts of {measurement.traces[0].prompt_tokens} tokens, "
             f"{task.max_new_tokens} new tokens each, {task.sampling.describe()}, on "
-            f"{measurement.setup.describe()}. The profile has c = {report.latency_ratio:.1f}."
+            f"{measurement.setup.describe()}. The profile has c = {report.latency_ratio:.1f}.{shared}"
         )
     return (
         f"{len(measurement.traces)} prompts ({task.name}), up to {task.max_new_tokens} tokens each, "
         f"{task.sampling.describe()}, on {measurement.setup.describe()}. "
-        f"The profile has α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}."
+        f"The profile has α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}.{shared}"
     )
 
 

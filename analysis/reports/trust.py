@@ -12,6 +12,7 @@ from ..paper.published import PublishedPair, Reproduction, load_paper, reproduce
 from ..validation.accuracy import timed_cells
 from ..validation.report import ValidationReport
 from .figures import agreement_axes
+from .gpu_results import hardware_of, is_on_gpu
 from .library import Entry, Library
 from .published_runs import PublishedRuns
 from .tables import Row
@@ -19,12 +20,14 @@ from .tables import Row
 _ON_GPUS, _OF_THE_PAPER = "published, on GPUs", "the SpecBranch paper's, on GPUs"
 _DOUBTFUL = "published, baseline in doubt"
 _ON_CPUS, _OWN_ON_GPUS, _SCRIPTED = "measured, on CPUs", "measured, on GPUs", "measured, with random weights"
+SCRIPTED_ON_GPUS = "measured, on GPUs, scripted acceptance"
 _MARKS = {
     _ON_GPUS: {"color": "#5F8FC9", "symbol": "circle", "size": 6, "opacity": 0.6},
     _DOUBTFUL: {"color": "#5F8FC9", "symbol": "square-open", "size": 5},
     _OF_THE_PAPER: {"color": "#CC79A7", "symbol": "square", "size": 6},
     _ON_CPUS: {"color": "#E69F00", "symbol": "diamond", "size": 7},
     _OWN_ON_GPUS: {"color": "#009E73", "symbol": "star", "size": 9},
+    SCRIPTED_ON_GPUS: {"color": "#009E73", "symbol": "triangle-up", "size": 9},
     _SCRIPTED: {"color": "#8C8C8C", "symbol": "diamond-open", "size": 7},
 }
 
@@ -92,14 +95,16 @@ def _speedups(entry: Entry) -> Iterator[tuple[str, str, float, float]]:
             yield _OF_THE_PAPER, one.task, one.predicted.speedup, one.specbranch
     elif isinstance(entry, ValidationReport):
         measurement = entry.measurement
-        kind = _ON_CPUS if measurement.setup.target_device.startswith("cpu") else _OWN_ON_GPUS
-        kind = _SCRIPTED if measurement.is_scripted else kind
+        kind, where = _SCRIPTED if measurement.is_scripted else _ON_CPUS, ""
+        if is_on_gpu(measurement.setup):
+            kind = SCRIPTED_ON_GPUS if measurement.is_scripted else _OWN_ON_GPUS
+            where = f", on {hardware_of(measurement.setup)}"
         for cell in timed_cells([entry]):
-            yield kind, cell.in_words, cell.forecast_speedup, cell.measured_speedup
+            yield kind, cell.in_words + where, cell.forecast_speedup, cell.measured_speedup
         for row in (one for one in entry.under_load if one.method != "ar"):
             yield (
                 kind,
-                f"{row.in_words}, {row.concurrency} at once",
+                f"{row.in_words}, {row.concurrency} at once{where}",
                 row.forecast_speedup,
                 row.measured_speedup,
             )

@@ -26,6 +26,10 @@ class Errors(NamedTuple):
         sizes = [abs(value / truth - 1) for value, truth in ratios if value is not None and truth is not None]
         return cls(len(sizes), float(np.median(sizes)), max(sizes))
 
+    @property
+    def in_words(self) -> str:
+        return f"{self.median:.1%} at the median and {self.worst:.0%} at worst"
+
 
 def timed_cells(reports: Iterable[ValidationReport]) -> list[MethodResult]:
     """Every timed setting, against `ar` in its placement. `ar` itself is 1 by definition, so is left out."""
@@ -63,11 +67,13 @@ def regret(report: ValidationReport) -> float | None:
 
 
 def coverage_sentence(reports: Sequence[ValidationReport]) -> str:
-    cells = timed_cells(report for report in reports if not report.measurement.is_scripted)
+    """Of the runs with real weights, if there are any."""
+    real = timed_cells(report for report in reports if not report.measurement.is_scripted)
+    cells, kind = (real, "of real weights") if real else (timed_cells(reports), f"with {SCRIPTED}")
     covered = sum(map(is_covered, cells))
     widths = [np.ptp(cell.forecast_interval) / 2 / cell.forecast_speedup for cell in cells]
     return (
-        f"The forecast's 90% interval holds {covered} of the {len(cells)} measurements of real weights "
+        f"The forecast's 90% interval holds {covered} of the {len(cells)} measurements {kind} "
         f"({covered / len(cells):.0%}). Its median half-width is {np.median(widths):.0%} of the forecast."
     )
 

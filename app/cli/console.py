@@ -124,7 +124,7 @@ def show_report(report: ValidationReport, as_json: bool, details: bool) -> None:
     if rows := tables.outcome_table(report):
         print_rows(rows)
     if details:
-        print_across(tables.comparison_table(report), tables.OWN_DEVICES)
+        print_across(tables.comparison_table(report), tables.own_devices_caption(report))
         print_across(tables.all_cores_table(report), tables.ALL_CORES)
     if details and report.under_load:
         print_rows(under_load.load_table(report), under_load.UNDER_LOAD)

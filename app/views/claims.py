@@ -2,14 +2,18 @@
 
 import streamlit as st
 
-from ...analysis.paper.claims import SCOPE, Claim, check_claims, claims_sentence
+from ...analysis.paper import on_gpus
+from ...analysis.paper.claims import ON_CPUS, SCOPE, Claim, check_claims, claims_sentence
 from ...analysis.reports.glossary import PAPER
+from ...analysis.reports.gpu_results import CPUS, GpuResults, shipped_gpu_results
 from ...analysis.validation.report import shipped_reports
 from .parts import display
+from .parts.controls import ask
 from .parts.page import page
 from .parts.wording import plain
 
 _COLOURS = {"held": "green", "held in part": "orange", "did not hold": "red"}
+_TESTING = "Testing the claims on the shipped measurements"
 _INTRODUCTION = f"""
 [SpecBranch (Shen et al., arXiv 2506.01979)]({PAPER}) is a way to speculate in which a small model (the
 **draft**) forks several guesses while the large one (the **target**) checks the last ones. We tested what
@@ -19,23 +23,59 @@ its paper claims on our own measurements.
 
 def show() -> None:
     with page("Do the paper's claims hold?", _INTRODUCTION, ("target", "SpecBranch")):
-        claims = _claims()
-        display.answer(claims_sentence(claims))
-        st.caption(SCOPE)
-        display.explain(" ".join(claim.title for claim in claims))
-        for claim in claims:
-            colour = _COLOURS.get(claim.verdict.partition(" (")[0], "gray")
-            with st.expander(f":{colour}-badge[{claim.verdict}] {plain(claim.title)}"):
-                st.markdown(f"**Published:** {claim.published}\n\n**Our test:** {claim.rule}")
-                display.explain(f"{claim.published} {claim.rule}")
-                display.carry(f"The shipped reports. {claim.rule}")
-                if claim.rows:
-                    display.table(claim.rows, claim.title)
+        on_gpu = {results.hardware: results for results in gpu_results()}
+        # Hardware on which only costs were timed has no verdict to open the page with.
+        places = sorted([*on_gpu, CPUS], key=lambda one: one in on_gpu and not on_gpu[one].reports)
+        hardware = ask.choice("Measured on", "hardware", places, radio=True) if on_gpu else CPUS
+        if hardware in on_gpu:
+            _show_gpu(on_gpu[hardware])
+        else:
+            claims = _cpu_claims()
+            display.answer(claims_sentence(claims, ON_CPUS if on_gpu else ""))
+            st.caption(SCOPE)
+            _show_claims(claims, "The shipped reports")
         display.repeat_with(
             "python -m benchmarks.write_docs", "In a clone, this writes them to docs/claims.md"
         )
 
 
-@st.cache_resource(show_spinner="Testing the claims on the shipped measurements")
-def _claims() -> list[Claim]:
+def _show_gpu(results: GpuResults) -> None:
+    claims = _gpu_claims(results.hardware, results)
+    display.answer(on_gpus.answer_on(results, claims))
+    source = f"The shipped reports on {results.hardware}, with scripted acceptance"
+    if claims:
+        display.say(on_gpus.placement_sentence(results))
+        display.caption(on_gpus.scope())
+        _show_claims(claims, source)
+    display.section("How much faster each draft is than its target")
+    display.caption(on_gpus.LATENCY_RATIOS)
+    display.carry(f"Random weights on {results.hardware}. {on_gpus.LATENCY_RATIOS}")
+    display.table(on_gpus.latency_ratio_table([results]), "latency ratios")
+
+
+def _show_claims(claims: list[Claim], source: str) -> None:
+    display.explain(" ".join(claim.title for claim in claims))
+    for claim in claims:
+        colour = _COLOURS.get(claim.verdict.partition(" (")[0], "gray")
+        with st.expander(f":{colour}-badge[{claim.verdict}] {plain(claim.title)}"):
+            st.markdown(f"**Published:** {claim.published}\n\n**Our test:** {claim.rule}")
+            display.explain(f"{claim.published} {claim.rule}")
+            display.carry(f"{source}. {claim.rule}")
+            if claim.rows:
+                display.table(claim.rows, claim.title)
+
+
+@st.cache_resource(show_spinner=_TESTING)
+def _cpu_claims() -> list[Claim]:
     return check_claims(shipped_reports())
+
+
+@st.cache_resource(show_spinner=False)
+def gpu_results() -> list[GpuResults]:
+    return shipped_gpu_results()
+
+
+@st.cache_resource(show_spinner=_TESTING)
+def _gpu_claims(hardware: str, _results: GpuResults) -> list[Claim]:
+    """Streamlit keys its cache by the arguments that have no underscore."""
+    return on_gpus.gpu_claims(_results)

@@ -6,7 +6,8 @@ from ...analysis.jobs.command_line import command_line
 from ...analysis.paper.published import PublishedPair
 from ...analysis.prediction.predicting import Prediction, predict
 from ...analysis.reports import figures, marks, tables
-from ...analysis.reports.library import Library, library_version, load_library
+from ...analysis.reports.gpu_results import CPUS, SCRIPT_EXPLAINED, hardware_of
+from ...analysis.reports.library import OUR_GPU_RUNS, Entry, Library, library_version, load_library
 from ...analysis.reports.published_runs import PublishedRuns
 from ...analysis.validation import accuracy
 from ...analysis.validation.report import ValidationReport
@@ -34,7 +35,8 @@ _OF_A_CASE = ("task", "method", "shown_prompt")  # which another case may not ha
 def show() -> None:
     with page("Did the predictions come true?", _INTRODUCTION, ("target",)):
         library = library_at(library_version())
-        left, right = st.columns([3, 2])
+        has_gpu_runs = any(pair.endswith(OUR_GPU_RUNS) for pair in library.pairs)
+        left, right = st.columns([2, 3] if has_gpu_runs else [3, 2])  # their cases have long names
         with left:
             pair = ask.choice(
                 "Pair (draft → target)", "pair", list(library.pairs), clears=("case", *_OF_A_CASE)
@@ -42,6 +44,8 @@ def show() -> None:
         with right:
             case = ask.choice("Measurement", "case", list(library.pairs[pair]), clears=_OF_A_CASE)
         entry = library.pairs[pair][case]
+        if pair.endswith(OUR_GPU_RUNS) and isinstance(entry, ValidationReport):
+            st.markdown(f"We ran this pair on {plain(_hardware(entry))}. {SCRIPT_EXPLAINED}")
         with errors_shown():
             if isinstance(entry, ValidationReport):
                 show_report(entry)
@@ -52,7 +56,7 @@ def show() -> None:
             else:
                 _show_profile(entry)
         if not isinstance(entry, PublishedRuns):  # those are never shown among our measurements
-            _show_accuracy(library.reports)
+            _show_accuracy(library.reports, _hardware(entry))
         for problem in library.problems:
             st.warning(plain(problem))
 
@@ -62,10 +66,21 @@ def library_at(version: list[tuple[str, int]]) -> Library:
     return load_library()
 
 
-def _show_accuracy(reports: list[ValidationReport]) -> None:
+def _hardware(entry: Entry) -> str:
+    if isinstance(entry, ValidationReport):
+        return hardware_of(entry.measurement.setup)
+    return hardware_of(entry.profile.setup) if isinstance(entry, StoredPair) else CPUS
+
+
+def _show_accuracy(all_reports: list[ValidationReport], hardware: str) -> None:
+    """Errors on CPUs and on each kind of GPU are never pooled."""
+    reports = [report for report in all_reports if _hardware(report) == hardware]
+    if not accuracy.timed_cells(reports):
+        return
+    where = f" on {hardware}" if len(reports) < len(all_reports) else ""
     st.divider()
-    display.section("Predicted against measured, over every report")
-    display.carry("Every shipped report, and every one of yours.")
+    display.section(plain(f"Predicted against measured, over every report{where}"))
+    display.carry(f"Every shipped report{where}, and every one of yours.")
     left, right = st.columns(2)
     with right:
         name = ask.choice("Prediction", "prediction", list(_PREDICTIONS), radio=True)

@@ -2,10 +2,11 @@
 
 import streamlit as st
 
-from ...analysis.paper import published
+from ...analysis.paper import on_gpus, published
 from ...analysis.reports import marks
 from ...analysis.reports.glossary import PAPER, TERMS
 from ...sim.support.files import slug
+from .claims import gpu_results
 from .parts import display
 from .parts.controls import ask
 from .parts.wording import plain
@@ -29,7 +30,8 @@ def show(pair: published.PublishedPair) -> None:
         found = published.reproduce(pair, c)
     paper = published.load_paper()
     display.answer(published.reproduction_sentence(found))
-    st.caption(f"We did not measure this pair. [The paper]({PAPER}) ran it on {plain(paper.hardware)}.")
+    timed = plain(on_gpus.timing_sentence(pair, gpu_results()))
+    st.caption(f"{timed} [The paper]({PAPER}) ran it on {plain(paper.hardware)}.")
     display.chart(marks.reproduction_figure(found))
     display.carry(f"Published figures: {paper.source}. {published.ASSUMPTIONS}")
     display.table(published.reproduction_table(found), pair.label)

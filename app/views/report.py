@@ -37,7 +37,7 @@ def show_report(report: ValidationReport) -> None:
         _show_acceptance(report, speculative[method])
     with st.expander("Every timed setting, and the measured costs"):
         for title, rows, name in (
-            (tables.OWN_DEVICES, tables.comparison_table(report), "methods"),
+            (tables.own_devices_caption(report), tables.comparison_table(report), "methods"),
             (tables.ALL_CORES, tables.all_cores_table(report), "all cores"),
         ):
             if rows:

@@ -14,6 +14,7 @@ from ...analysis.replicas.acceptance import published_tasks
 from ...analysis.replicas.catalogs import catalog_version, load_gpus
 from ...analysis.reports import tables, trust
 from ...analysis.reports.glossary import PAPER, TERMS
+from ...analysis.reports.gpu_results import SCRIPT_EXPLAINED
 from ...analysis.reports.library import library_version
 from ...sim.costs.constants import ENGINE_NAMES
 from . import how_it_works, pairs
@@ -158,6 +159,11 @@ def _show_trust(pairs_page: st.Page) -> None:
         "guesses the target accepted. A baseline is in doubt where the source reports more gain than "
         "speculation can give. The paper's figures are predicted from its own figures for a rival method."
     )
+    if any(one.kind == trust.SCRIPTED_ON_GPUS for one in points):
+        st.caption(
+            f"The green triangles are runs of specbranch's own engine on GPUs. {SCRIPT_EXPLAINED} Their "
+            "predictions knew that rate, and had timings from that very GPU. Your answer has neither."
+        )
     st.page_link(pairs_page, label="See each pair of a draft and a target", icon=_ARROW)
 
 
