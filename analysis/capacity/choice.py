@@ -137,9 +137,8 @@ class Choice(Record):
     def availability(self) -> str:
         if self.deployable:
             return f"deployable in {self.runs_in}"
-        return "only in specbranch's own engine" + "; not yet validated above batch 1 on a GPU" * (
-            self.metrics.peak_batch > 1
-        )
+        caveat = f"; {own_engine.unvalidated_caveat()}" if self.metrics.peak_batch > 1 else ""
+        return f"only in specbranch's own engine{caveat}"
 
     @property
     def offer(self) -> str:

@@ -18,7 +18,7 @@ from ...sim.serving.position_acceptance import Rates
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, Evidence
 from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun, Observed
-from ..replicas import vllm
+from ..replicas import own_engine, vllm
 from ..replicas.acceptance import Accepted, known_acceptance, of_answers, of_logs
 from ..replicas.benchmarking import DATASET_SPREAD, Behaviour, Results, results_of, services_of, with_totals
 from ..replicas.calibration import Calibration, draft_key
@@ -319,7 +319,7 @@ def _beyond(
     batch = batch_of(run, results.output_throughput, results.mean_tpot_ms)
     reasons += priced.reach.exceeded_by(batch, 0, mean_context(run), run.k)
     if not BUILT_IN[run.our_method].in_vllm:
-        reasons.append(f"{run.our_method} is not yet validated above batch 1 on a GPU")
+        reasons.append(f"{run.our_method} is {own_engine.unvalidated_caveat()}")
     if not calibration and run.engine not in (None, OWN_ENGINE, *ENGINE_NAMES):
         reasons.append(f"no public run has the engine {run.engine}, so vLLM stands in")
     if (

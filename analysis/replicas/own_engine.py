@@ -1,5 +1,6 @@
 """Our own engine as the server: its command, and its costs on a CPU before any run."""
 
+from ...data import has_gpu_runs
 from ...sim.costs.models.architecture import Architecture
 from ...sim.serving import PassCost, StepCosts
 from .catalogs import architecture_at_hand
@@ -9,6 +10,19 @@ from .vllm import located
 # Assumed, after the shipped SmolLM2 pairs on two cores. They only give a calibration its start.
 _BYTES_A_SECOND, _PASS_SECONDS = 2.2e10, 0.001
 _UNKNOWN_BYTES, _UNKNOWN_DRAFT_SHARE = 2e9, 0.2
+
+
+def untimed_caveat() -> str:
+    reason = (
+        "no profile of our own engine was given"
+        if has_gpu_runs()
+        else "our own engine has not been timed on a GPU"
+    )
+    return f"{reason}, so vLLM's kernels stand in"
+
+
+def unvalidated_caveat() -> str:
+    return "not yet validated above batch 1 on a GPU" + (" with real weights" if has_gpu_runs() else "")
 
 
 def serves(parts: Replica) -> bool:

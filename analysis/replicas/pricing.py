@@ -93,7 +93,7 @@ def by_roofline(
     basis: Basis = "speculation"  # the widest
     if replica.is_own:
         costs = own_engine.as_own(costs)
-        caveats.append("our own engine has not been timed on a GPU, so vLLM's kernels stand in")
+        caveats.append(own_engine.untimed_caveat())
     elif platform.is_fitted and not replica.draft:
         config = catalogued_config(replica.target)
         basis = (
