@@ -11,55 +11,40 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.manual import gpu, gpu_costs, headlines, hedged_ceiling, loop, speed, under_load
+from benchmarks.manual import (
+    cases,
+    gpu,
+    gpu_costs,
+    gpu_results,
+    headlines,
+    hedged_ceiling,
+    loop,
+    speed,
+    under_load,
+)
 from benchmarks.manual.tables import markdown, measured
-from specbranch.analysis.paper import claims, published
+from specbranch.analysis.paper import claims, on_gpus, published
 from specbranch.analysis.reports import tables
+from specbranch.analysis.reports.gpu_results import is_on_gpu, shipped_gpu_results
 from specbranch.analysis.reports.tables import ABSENT, Row
 from specbranch.analysis.validation import accuracy
-from specbranch.analysis.validation.report import ValidationReport, shipped_reports
+from specbranch.analysis.validation.report import shipped_reports
 from specbranch.data import SHIPPED
 from specbranch.sim import Choices, Costs, PairProfile, best_settings, load_pair, simulate
 from specbranch.sim.acceptance.statistics import mean_context, trace_alpha
 
 ROOT = Path(__file__).parents[1]
 _PART = re.compile(r"<!-- ([a-z -]+) -->(\n?).*?<!-- end -->", re.DOTALL)
-_RESULT_COLUMNS = ("method", "settings", "closed form", "Theorem 1", "forecast", "replay", "measured")
 _CLASSES = ("none", "some", "all")
 
 
-def results(reports: list[ValidationReport]) -> Iterator[str]:
-    for report in reports:
-        measurement, ar = report.measurement, report.results[0]
-        noise = tables.with_interval(report.noise_floor, report.noise_floor_interval)
-        yield f"### {measurement.label}"
-        yield (
-            f"{len(measurement.traces)} prompts on the {measurement.setup.hardware}, "
-            f"forecast from {len(measurement.profile_traces)} others. "
-            f"α = {report.alpha:.2f} and c = {report.latency_ratio:.1f}. The target alone decodes "
-            f"{ar.tokens_per_second:.1f} tokens/s. The noise floor is {noise}."
-        )
-        yield report.verdict
-        for caption, rows in (
-            (tables.OWN_DEVICES, tables.comparison_table(report)[1:]),
-            (tables.ALL_CORES, tables.all_cores_table(report)[1:]),
-        ):
-            if rows:
-                yield f"{caption}:"
-                yield markdown([{name: row[name] for name in _RESULT_COLUMNS} for row in rows])
-
-
-def claim_sections(found: list[claims.Claim]) -> Iterator[str]:
-    yield claims.claims_sentence(found)
-    yield markdown([{"claim": claim.title, "verdict": claim.verdict} for claim in found])
+def claim_sections(found: list[claims.Claim], gpu_sections: list[str]) -> Iterator[str]:
+    if gpu_sections:
+        yield from gpu_sections
+        yield "## On CPUs"
+    yield claims.claims_sentence(found, claims.ON_CPUS if gpu_sections else "")
+    yield cases.verdict_table(found)
     yield claims.SCOPE
-
-
-def claim_cases(found: list[claims.Claim]) -> Iterator[str]:
-    for claim in found:
-        yield f"### {claim.title}"
-        yield f"**Published:** {claim.published}\n\n**Our test:** {claim.rule}"
-        yield markdown(claim.rows)
 
 
 def papers_pairs() -> Iterator[str]:
@@ -134,7 +119,7 @@ def workloads(profiles: list[PairProfile]) -> list[Row]:
 
 def scripted_against_real() -> Iterator[str]:
     real = measured("scripted_against_real")
-    (report,) = (one for one in shipped_reports(scripted=True) if "SmolLM2" in one.measurement.label)
+    (report,) = (one for one in shipped_reports(scripted=True) if not is_on_gpu(one.measurement.setup))
     measurement, rows = report.measurement, []
     for one, scripted in zip(real["results"][1:], report.results[1:], strict=True):
         rows.append(
@@ -167,10 +152,15 @@ def parts() -> dict[str, str]:
     profiles = [load_pair(SHIPPED / "pairs" / f"{name}.json").profile for name in names]
     summaries, confusions = hrad_tables(profiles)
     found = claims.check_claims(reports)
+    gpus = shipped_gpu_results()
+    gpu_claims = {one.hardware: on_gpus.gpu_claims(one) for one in gpus}
     return {
+        **gpu_results.sentences(gpus),
+        "errors on gpus": "\n\n".join(gpu_results.error_sections(gpus)),
+        "cases on gpus": "\n\n".join(gpu_results.appendix(gpus, gpu_claims)),
         "opening": headlines.opening(),
         "first page": speed.first_page(),
-        "headlines": markdown(headlines.headlines(reports)),
+        "headlines": markdown(headlines.headlines(reports, list(gpu_results.headline_rows(gpus)))),
         "interval share": headlines.interval_share(reports),
         "tail error": headlines.tail_error(),
         "serving errors": markdown(headlines.serving_errors()),
@@ -203,13 +193,13 @@ def parts() -> dict[str, str]:
         "coverage": accuracy.coverage_sentence(reports),
         "cases": markdown(accuracy.report_table(reports)),
         "sources": markdown(accuracy.source_table(reports)),
-        "results": "\n\n".join(results(reports)),
+        "results": "\n\n".join(cases.results(reports)),
         "workloads": markdown(workloads(profiles)),
         "hrad": markdown(summaries),
         "confusion": markdown(confusions),
         "study": markdown(hrad_study()),
-        "claims": "\n\n".join(claim_sections(found)),
-        "claim cases": "\n\n".join(claim_cases(found)),
+        "claims": "\n\n".join(claim_sections(found, list(gpu_results.claim_sections(gpus, gpu_claims)))),
+        "claim cases": "\n\n".join(cases.claim_cases(found)),
         "published": "\n\n".join(papers_pairs()),
         "scripted": "\n\n".join(scripted_against_real()),
         "gpu runs": "\n\n".join(gpu.runs()),
@@ -223,8 +213,8 @@ def filled_pages() -> dict[Path, str]:
     filled = parts()
 
     def fill(part: re.Match[str]) -> str:
-        gap = 2 * part[2]
-        return f"<!-- {part[1]} -->{gap}{filled[part[1]]}{gap}<!-- end -->"
+        gap, text = 2 * part[2], filled[part[1]]
+        return f"<!-- {part[1]} -->{f'{gap}{text}{gap}' if text else part[2]}<!-- end -->"
 
     pages = {page: page.read_text(encoding="utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
     return {page: _PART.sub(fill, text) for page, text in pages.items() if _PART.search(text)}

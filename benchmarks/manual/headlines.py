@@ -44,10 +44,11 @@ def recommendations(reports: list[ValidationReport]) -> str:
     return figure + f". Another {others} {untimed}" * bool(others)
 
 
-def gains(reports: list[ValidationReport]) -> str:
-    def by_task(speedups: list[float]) -> str:
-        return "–".join(dict.fromkeys(f"{end(speedups):.1f}" for end in (min, max))) + "×"
+def span(values: list[float], decimals: int = 1) -> str:
+    return "–".join(dict.fromkeys(f"{end(values):.{decimals}f}" for end in (min, max)))
 
+
+def gains(reports: list[ValidationReport]) -> str:
     hedged = [
         one.equal_hardware_speedup for case in reports for one in case.ranking if one.method == "hedged"
     ]
@@ -57,11 +58,11 @@ def gains(reports: list[ValidationReport]) -> str:
         for case in reports
         if case.all_cores_results[1:]
     ]
-    figure = f"Hedged branching, with a core for each model, is {by_task(hedged)} as fast, by task"
+    figure = f"Hedged branching, with a core for each model, is {span(hedged)}× as fast, by task"
     if not serial:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))
-    return f"{figure}. The best serial method on both cores is {by_task(serial)} as fast{among}"
+    return f"{figure}. The best serial method on both cores is {span(serial)}× as fast{among}"
 
 
 def opening() -> str:
@@ -70,8 +71,8 @@ def opening() -> str:
     return f"> **{said.headline}** {said.gain} {said.how}\n>\n> {said.basis}"
 
 
-def headlines(reports: list[ValidationReport]) -> list[Row]:
-    """`reports` begins with the pair that has the most."""
+def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
+    """`reports` are the CPU's, and begin with the pair that has the most."""
     cells, serving = accuracy.timed_cells(reports), measured("serving_accuracy")
     forecast, theorem = (accuracy.errors_of(cells, name) for name in ("forecast_speedup", "theorem1_speedup"))
     throughput, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
@@ -80,16 +81,15 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
     leads = {what: ratio for what, (_, _, ratio, _) in speed.comparisons().items()}
     loaded = under_load.errors(reports)
     pairs = len({report.measurement.pair for report in reports})
+    where = "on two CPU cores " if on_gpus else ""
     figures = gpu_costs.headline() | {
         f"[Forecast error](docs/accuracy.md) for one request, over {len(cells)} speedups "
         f"measured on {pairs} small pairs on two CPU cores": (
-            f"{forecast.median:.1%} at the median and {forecast.worst:.0%} at worst. Where the paper's "
+            f"{forecast.in_words}. Where the paper's "
             f"Theorem 1 applies, it has {theorem.median:.0%} and {theorem.worst:.0%}"
         ),
         f"[Forecast error under load](docs/accuracy.md#under-load), over {loaded.cells} throughputs measured "
-        "with 2 to 16 requests at once, SpecBranch's among them": (
-            f"{loaded.median:.1%} at the median and {loaded.worst:.0%} at worst"
-        ),
+        f"{where}with 2 to 16 requests at once, SpecBranch's among them": loaded.in_words,
         "The method and settings that the forecast recommends, against all others on the same two cores": (
             recommendations(reports)
         ),
@@ -108,7 +108,8 @@ def headlines(reports: list[ValidationReport]) -> list[Row]:
             f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast as llama.cpp's"
         ),
     }
-    return [{"what": what, "figure": figure} for what, figure in figures.items()]
+    first_row, *others = ({"what": what, "figure": figure} for what, figure in figures.items())
+    return [first_row, *on_gpus, *others]
 
 
 def plan_robustness() -> str:
