@@ -11,7 +11,7 @@ from specbranch.analysis.reports.library import load_library
 from tests.samples import written
 
 PAIRS = load_library().pairs
-FIRST, LOADED = next(iter(PAIRS)), next(pair for pair in PAIRS if "135M" in pair and "360M" in pair)
+FIRST, LOADED = (next(pair for pair in PAIRS if "135M" in pair and size in pair) for size in ("1.7B", "360M"))
 PAGES = {
     "start": "",
     "capacity": "capacity?gpu=H100&gpu=H200&trough=4&suggest=true",
@@ -118,7 +118,7 @@ def test_back_and_a_reload_keep_a_pages_inputs(app, other, path, label, usual, v
 
 
 def test_the_address_opens_the_measurement_that_the_screen_shows(app, other):
-    app.open("pairs")
+    app.open(f"pairs?{urlencode({'pair': FIRST})}")
     first = app.answer.inner_text()
     app.choose("Measurement", list(PAIRS[FIRST])[-1])
     expect(app.answer).not_to_have_text(first)

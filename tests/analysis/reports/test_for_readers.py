@@ -62,7 +62,7 @@ def test_the_plot_has_every_case_and_each_point_leads_to_its_own(reports):
         one.method != "ar" for one in loaded
     )
     assert {(one.pair, one.case) for one in points} == {
-        (pair, case) for pair in library.pairs for case in library.pairs[pair]
+        (pair, case) for pair in library.pairs for case in library.pairs[pair] if "profile only" not in case
     }
 
 

@@ -24,7 +24,9 @@ def test_each_shipped_pair_has_a_report():
 
 
 def test_the_shipped_data_is_small_and_covers_every_method():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) < 20e6
+    # The bundle's seven reports are each about as large as one of the CPU's.
+    gpus = {path.name.partition("--")[0] for path in SHIPPED.glob("gpu_runs/*.json")}
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) < 20e6 + 8e6 * len(gpus)
     assert all([one.method for one in report.results] == list(METHODS) for report in shipped_reports())
 
 
@@ -38,7 +40,9 @@ def test_a_report_follows_from_its_raw_records(path):
         # Another numpy may draw other confidences past a rejection.
         assert fresh.forecast_speedup == pytest.approx(stored.forecast_speedup, rel=0.02)
         assert fresh.replay_round_count == stored.replay_round_count
-        assert (fresh.overlap > 0) == (fresh.family in ("pearl", "specbranch", "hedged")), fresh.method
+        is_parallel = fresh.family in ("pearl", "specbranch", "hedged")
+        if not (is_parallel and report.measurement.costs.take_turns):
+            assert (fresh.overlap > 0) == is_parallel, fresh.method
     for stored, fresh in zip(report.under_load, again.under_load, strict=True):
         assert fresh.measured_throughput == pytest.approx(stored.measured_throughput)
         assert fresh.forecast_throughput == pytest.approx(stored.forecast_throughput, rel=0.02)

@@ -10,6 +10,7 @@ from streamlit.testing.v1 import AppTest
 
 from specbranch.analysis import predict
 from specbranch.analysis.reports.library import load_library
+from specbranch.analysis.reports.notes import sorted_notes
 from specbranch.analysis.validation.accuracy import errors_of, timed_cells
 from specbranch.analysis.validation.report import ValidationReport
 from specbranch.app.views.parts.wording import for_page
@@ -37,12 +38,13 @@ def test_every_report_has_its_error_in_its_headline_and_a_row_for_each_method():
     for pair, case, report in (one for one in CASES if isinstance(one[2], ValidationReport)):
         app = page("pairs", pair=pair, case=case)
         error = errors_of(timed_cells([report]), "forecast_speedup")
-        assert answer(app).startswith(report.verdict.partition(". ")[0]) and not app.warning
+        assert answer(app).startswith(report.verdict.partition(". ")[0])
+        assert bool(app.warning) == bool(sorted_notes(for_page(one, {}) for one in report.notes)[0])
         assert f"off by {error.median:.0%} at the median" in answer(app)
         assert series(app)[0] >= {one.plain_name for one in report.results[1:]} | {"theory", "forecast"}
         if report.under_load:
             speeds = table_with(app, "measured tokens/s")["measured tokens/s"]
-            assert list(speeds) == [f"{one.measured_throughput:.1f}" for one in report.under_load]
+            assert list(speeds) == [f"{one.measured_throughput:,.1f}" for one in report.under_load]
 
 
 def test_each_of_the_papers_pairs_works_at_the_lowest_c_that_it_allows():
@@ -80,7 +82,7 @@ def test_capacity_takes_the_servers_options_from_its_address_and_saves_them(spec
 
 
 def test_each_method_has_its_timelines_and_histogram():
-    app = page("pairs")
+    app = page("pairs", pair=next(pair for pair, _, _ in CASES if "SmolLM2" in pair))
     for method in METHODS[1:]:
         _, timelines, histogram, *_ = series(opened(app.radio(key="method").set_value(method)))
         assert timelines >= {"verifying", "waiting", *([] if method == "lookahead" else ["drafting"])}
