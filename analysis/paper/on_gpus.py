@@ -10,10 +10,10 @@ from .claims import SOURCES, Claim, check_claims, claims_sentence
 from .published import PublishedPair, load_paper
 
 LATENCY_RATIOS = (
-    "c is the time of a target pass ÷ that of a draft step, so a higher c leaves more to gain. The paper "
-    "gives none. For its pairs we estimate c from the models' shapes, in plain PyTorch on its GPUs, and our "
-    "simulations of its figures assume that. Its PEARL speedups set a minimum, since PEARL cannot be more "
-    "than c times as fast as no speculation."
+    "c is the time of a target pass ÷ that of a draft step, so a higher c leaves more to gain. The paper's "
+    "figures come without it. For its pairs we estimate c from the models' shapes, in plain PyTorch on its "
+    "GPUs, and our simulations of its figures assume that. Its PEARL speedups set a minimum, since PEARL "
+    "cannot be more than c times as fast as no speculation."
 )
 _NOT_IN_THE_PAPER = "not in the paper"
 _COMPARED = {"ar", "pearl", "specbranch"}
@@ -48,7 +48,8 @@ def scope() -> str:
     return (
         f"{SCRIPT_EXPLAINED} The script also gave the draft's confidence and H-RAD's predictions, assumed to "
         "be as informative as those of the shipped SmolLM2 pair. The best draft length and the memory are "
-        "simulated from what was timed. Lookahead has no draft to script, so it was not run. The paper "
+        "simulated from what was timed. Lookahead has no draft to script, so it was not run. "
+        "What a script cannot judge is judged only on CPUs, with real weights. The paper "
         f"measured real weights on {load_paper().hardware}. {SOURCES}"
     )
 

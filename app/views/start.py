@@ -162,7 +162,8 @@ def _show_trust(pairs_page: st.Page) -> None:
     if any(one.kind == trust.SCRIPTED_ON_GPUS for one in points):
         st.caption(
             f"The green triangles are runs of specbranch's own engine on GPUs. {SCRIPT_EXPLAINED} Their "
-            "predictions knew that rate, and had timings from that very GPU. Your answer has neither."
+            "predictions knew that rate, and had timings from that very GPU. Your answer has neither. "
+            "The last row is the same kind of run on a CPU."
         )
     st.page_link(pairs_page, label="See each pair of a draft and a target", icon=_ARROW)
 
