@@ -69,6 +69,7 @@ def compare(measurement: Measurement) -> ValidationReport:
         all_cores_neighbours=all_cores_cells[all_cores_count:],
         under_load=under_load,
         break_even_loads=break_evens(under_load),
+        stalls=stalls,
         notes=list(dict.fromkeys(notes)),
         measurement=measurement,
     )

@@ -13,6 +13,7 @@ from .judging import Judge
 from .load.records import BreakEven, LoadResult
 from .measurement import Measurement
 from .results import Interval, MethodResult
+from .stalls import Stalls
 
 _DESCRIPTION = "validation report"
 
@@ -41,6 +42,7 @@ class ValidationReport(Stored):
     forecast_ar_all_cores_speedup: float | None = None
     under_load: list[LoadResult] = Field(default_factory=list)
     break_even_loads: list[BreakEven] = Field(default_factory=list)
+    stalls: Stalls | None = None  # in all the timed steps
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

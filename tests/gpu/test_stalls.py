@@ -75,7 +75,7 @@ def test_no_timed_step_has_any_alone_or_under_load(validate, monkeypatch):
     assert len(report.under_load) == 6 and counts["steps"] > 100
     assert (counts["capture"], counts["collections", True]) == (0, 0)
     assert counts["collections", False] > 0  # in the steps that warm up
-    assert report.measurement.all_stalls == Stalls()
+    assert report.stalls == Stalls()
     assert gc.isenabled()
 
 
@@ -98,10 +98,10 @@ def test_a_report_counts_each_kind_and_says_so(validate, devices, monkeypatch):
     monkeypatch.setattr(load_timing, "_closed_loop", stalling(closed_loop, lambda: gc.collect(0)))
     monkeypatch.setattr(WorkerPair, "reserve", lambda *arguments: None)
     report = validate(method="ar", concurrency=16)
-    stalls, runs = report.measurement.all_stalls, 2 * len(("ar", timed_runs.AR_AGAIN))
+    stalls, runs = report.stalls, 2 * len(("ar", timed_runs.AR_AGAIN))
     assert (stalls.compilations, stalls.collections) == (runs, 1)
     assert stalls.captures == runs * (devices["target_device"] == "cpu") and stalls.cache_growths > 0
-    assert analysis.load_report(report.path).measurement.all_stalls == stalls
+    assert analysis.load_report(report.path).stalls == stalls
     assert any("compilations: 4, garbage collections: 1, growths" in note for note in report.notes)
 
 
