@@ -6,14 +6,17 @@ python benchmarks/gpu_bundle/build.py FOLDER
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-HERE = Path(__file__).parent
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # as a script, it has only its own folder
+
+from benchmarks.gpu_bundle.calls import SHIPPED_RUNS, instructions
+
+HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PROJECT = ("sim", "engine", "analysis", "app", "data", "pyproject.toml", "README.md", "LICENSE")
-TESTS = ("__init__.py", "conftest.py", "tiny_models.py", "runner_checks.py", "gpu")
-SCRIPTS = ("run.py", "stages.py", "summary.py")
 # All that the stages import beyond torch, transformers, numba, scipy, pandas and pytest.
 PURE = (
     "accelerate",
@@ -39,9 +42,10 @@ PROCESSORS = ("x86_64", "aarch64")
 
 def build(folder: Path) -> None:
     """What an earlier run left in `folder`/results stays."""
+    if ROOT.is_relative_to(folder.resolve()):
+        sys.exit(f"The bundle would replace folders of {folder}. Give it a folder of its own.")
     wheels = folder / "wheels"
-    for old in (wheels, folder / "tests"):
-        shutil.rmtree(old, ignore_errors=True)
+    shutil.rmtree(wheels, ignore_errors=True)
     with TemporaryDirectory() as clean:  # a build in the checkout would pick up an older one's files
         _copy(ROOT, PROJECT, Path(clean))
         _pip("wheel", "--wheel-dir", wheels, clean)
@@ -59,11 +63,27 @@ def build(folder: Path) -> None:
         for processor in PROCESSORS:
             platforms = [f"--platform={name}_{processor}" for name in ("manylinux2014", "manylinux_2_28")]
             _pip(*download, "--python-version", python, *platforms, *COMPILED)
-    _copy(HERE, SCRIPTS, folder)
-    _copy(ROOT / "tests", TESTS, folder / "tests")
+    copy_sources(folder)
 
 
-def _copy(source: Path, names: tuple[str, ...], destination: Path) -> None:
+def copy_sources(folder: Path, runs: Path = ROOT / "data" / "gpu_runs") -> None:
+    """All but the wheels. The modules keep their places, so that they import each other as they do here."""
+    for old in ("benchmarks", "tests", SHIPPED_RUNS):
+        shutil.rmtree(folder / old, ignore_errors=True)
+    _copy(HERE, ["run.py"], folder)
+    modules = _names(HERE, "*.py") - {"run.py", "build.py", "add.py"}
+    _copy(HERE, [*modules, "jobs"], folder / HERE.relative_to(ROOT))
+    (folder / "benchmarks" / "__init__.py").touch()  # or a host's package of that name would come first
+    helpers = _names(ROOT / "tests", "*.py") - _names(ROOT / "tests", "test_*.py")
+    _copy(ROOT / "tests", [*helpers, "gpu"], folder / "tests")
+    _copy(runs, _names(runs, "*.json"), folder / SHIPPED_RUNS)
+
+
+def _names(folder: Path, pattern: str) -> set[str]:
+    return {path.name for path in folder.glob(pattern)}
+
+
+def _copy(source: Path, names: Iterable[str], destination: Path) -> None:
     destination.mkdir(parents=True, exist_ok=True)
     for name in names:
         if (source / name).is_dir():
@@ -81,4 +101,4 @@ def _pip(command: str, *arguments: object) -> None:
 if __name__ == "__main__":
     (destination,) = sys.argv[1:]
     build(Path(destination))
-    print(f"Copy {destination} to the GPU host, and there run: python {Path(destination).name}/run.py")
+    print(f"# Copy {destination} to the GPU host.", instructions(Path(destination)), sep="\n")
