@@ -10,9 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # as a script, it has only its own folder
+
+from benchmarks.gpu_bundle.figures import Figures
 from specbranch.analysis import load_report
 from specbranch.data import SHIPPED
 from specbranch.sim import InputError, load_pair
+from specbranch.sim.profiles.profile import PairProfile
 from specbranch.sim.support.files import Stored, load, load_folders, save, slug
 from specbranch.sim.support.validated import Record
 
@@ -31,6 +35,7 @@ class Stage(Record):
     status: Literal["passed", "failed", "out of time"]
     seconds: int
     date: str
+    sdpa: bool = False  # whether it was forced in place of the paged kernel
 
 
 class BundleRun(Stored):
@@ -38,6 +43,7 @@ class BundleRun(Stored):
     toy: bool
     host: Host
     stages: dict[str, Stage]
+    figures: Figures = Figures()
 
     @property
     def hardware(self) -> str:
@@ -63,6 +69,7 @@ def add(archive: Path, data: Path) -> list[Path]:
         if not (folder / "run.json").is_file():
             raise InputError(f"{archive} has no run.json. Give the archive that run.py left.")
         run = load(BundleRun, folder / "run.json", _DESCRIPTION)
+        run = run.model_copy(update={"figures": Figures.under(folder)})
         profiles = [load_pair(path).profile for path in sorted(folder.glob("pairs/*.json"))]
         reports = [load_report(path) for path in sorted(folder.glob("reports/*.json"))]
     if run.toy and data.resolve() == SHIPPED.resolve():
@@ -72,23 +79,36 @@ def add(archive: Path, data: Path) -> list[Path]:
 
     hardware, records = slug(run.hardware), dict[Path, Stored]()
     names = {}
-    for profile in profiles:
+    for profile in sorted(profiles, key=_longest_context):
         models = [profile.setup.draft, profile.setup.target]
         sampling = [] if profile.cost_sampling.greedy else [profile.cost_sampling.describe()]
         parts = [*(model.rpartition("/")[2] for model in models), "random-weights", hardware, *sampling]
         name = names[profile.name] = "--".join(map(slug, parts))
-        records[data / "pairs" / f"{name}.json"] = profile.model_copy(update={"name": name})
+        path = data / "pairs" / f"{name}.json"
+        if not (path.exists() and _covers_more(load_pair(path).profile, profile)):
+            records[path] = profile.model_copy(update={"name": name})
     for report in reports:
         measurement = report.measurement.model_copy(update={"pair": names[report.measurement.pair]})
         path = data / "reports" / f"{measurement.pair}--{slug(measurement.task.name)}.json"
         records[path] = report.model_copy(update={"measurement": measurement})
     path = data / "gpu_runs" / f"{hardware}--{slug(run.bundle)}.json"
     if path.exists():  # a host that is lent briefly takes several runs, each with some of the stages
-        run = run.model_copy(update={"stages": load(BundleRun, path, _DESCRIPTION).stages | run.stages})
+        earlier = load(BundleRun, path, _DESCRIPTION)
+        figures = Figures.newest([earlier.figures, run.figures])
+        run = run.model_copy(update={"stages": earlier.stages | run.stages, "figures": figures})
     records[path] = run
     for path, record in records.items():
         save(record, path)
     return list(records)
+
+
+def _covers_more(added: PairProfile, new: PairProfile) -> bool:
+    """On a host that kept nothing, a validation times its own costs, and only at its own short contexts."""
+    return added.setup == new.setup and _longest_context(added) > _longest_context(new)
+
+
+def _longest_context(profile: PairProfile) -> int:
+    return profile.costs.target.contexts[-1]
 
 
 if __name__ == "__main__":
