@@ -1,4 +1,7 @@
-"""The GPU bundle at toy sizes, on a host that has only what the bundle takes as given."""
+"""The GPU bundle at toy sizes, on a host that has only what the bundle takes as given.
+
+tests/bundle has failures, time limits and resuming, with stand-ins for the stages.
+"""
 
 import json
 import os
@@ -8,7 +11,9 @@ import tarfile
 
 import pytest
 
-from benchmarks.gpu_bundle.stages import PAIRS, STAGES
+from benchmarks.gpu_bundle.add import BundleRun
+from benchmarks.gpu_bundle.pairs import PAIRS
+from benchmarks.gpu_bundle.stages import STAGES
 from specbranch.analysis import load_report
 from specbranch.sim import load_pair
 from tests.install.conftest import ROOT, Installation, run
@@ -20,7 +25,8 @@ LACKING = ("pydantic", "pydantic_core", "platformdirs", "simpy", "plotly", "toml
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle") / "gpu-bundle"
-    run("make", "gpu-bundle", f"BUNDLE={folder}", folder=ROOT)
+    printed = run("make", "gpu-bundle", f"BUNDLE={folder}", folder=ROOT).stdout
+    assert run(sys.executable, folder / "run.py", "--calls", folder=ROOT).stdout in printed
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 50e6
     return folder
 
@@ -62,26 +68,13 @@ def test_without_a_gpu_it_says_so(on_host):
     assert refused.returncode == 2 and "sees no CUDA GPU" in refused.stderr
 
 
-def test_it_outlives_bad_stages_resumes_and_leaves_an_archive_for_the_data(bundle, on_host, tmp_path):
-    assert on_host("--toy", "--stage", "losslessness", "--stage-minutes", "0.005").returncode == 1
-    assert statuses(bundle) == {"losslessness": "out of time"}
-
-    (work,) = (bundle / "results").glob("*-toy")
-    obstacle = work / "configs" / f"toy-{PAIRS['llama-7b'].target}"
-    obstacle.parent.mkdir()
-    obstacle.write_text("a file, where two stages need a folder")
-    broken = ["profile-llama-7b", "validate-llama-7b"]
-    first = on_host("--toy")
-    assert statuses(bundle) == {name: "failed" if name in broken else "passed" for name in STAGES}, (
-        first.stdout
-    )
-    assert first.returncode == 1
-
-    obstacle.unlink()
-    second = on_host("--toy")
-    assert second.returncode == 0, second.stdout
-    assert [name for name in STAGES if f"{name}: " in second.stdout] == broken
-    assert second.stdout.count("scripted acceptance") == len(PAIRS) + 2
+def test_every_stage_passes_and_leaves_an_archive_for_the_data(bundle, on_host, tmp_path):
+    done = on_host("--toy")
+    assert statuses(bundle) == dict.fromkeys(STAGES, "passed"), done.stdout
+    assert done.returncode == 0, done.stderr
+    assert "Measured on a CPU, with random weights at toy sizes" in done.stdout
+    assert done.stdout.count("scripted acceptance at α") == len(PAIRS) + 2
+    assert done.stdout.count("stalls inside timed work: ") == len(PAIRS) + 2
 
     archive = bundle / "gpu-results.tar.gz"
     assert "is not shipped" in add(archive).stderr
@@ -101,3 +94,9 @@ def test_it_outlives_bad_stages_resumes_and_leaves_an_archive_for_the_data(bundl
         ]
         assert load_pair(tmp_path / "pairs" / f"{one.pair}.json").profile.costs == one.costs
     assert len(list(tmp_path.glob("pairs/*"))) == len(PAIRS) + 1
+
+    (path,) = tmp_path.glob("gpu_runs/*")
+    figures = BundleRun.model_validate_json(path.read_text()).figures
+    assert all(figure for _, figure in figures)
+    assert {"generate", "assisted generation", "ar", "hedged"} < {one.name for one in figures.peers.runs}
+    assert "over assisted generation" in done.stdout
