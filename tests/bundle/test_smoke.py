@@ -68,7 +68,7 @@ def test_a_fall_back_fails_and_the_next_path_still_runs(monkeypatch, capsys):
     monkeypatch.setattr(smoke_paths.faulthandler, "enable", lambda: None)  # pytest has its own
     smoke_paths.main(["llama/backend", "llama/events"])
     first, second = capsys.readouterr().out.splitlines()
-    assert "llama/backend FAILED" in first and "not lean paged graphs" in first
+    assert "llama/backend FAILED" in first and "not paged graphs" in first
     assert "llama/events passed" in second
 
 

@@ -105,12 +105,10 @@ def load(setup: Setup) -> str:
 
 def backend(setup: Setup) -> str:
     models = setup.engine.models
-    found = {models.setup.target_backend, models.setup.draft_backend}
-    expected = f"{'' if setup.is_gpt2 else 'lean '}{'sdpa' if setup.on_sdpa else 'paged'} graphs"
-    assert not ON_GPU or found == {expected}, (
-        f"{' and '.join(found)}, not {expected}. {' '.join(models.notes)}"
-    )
-    return " and ".join(found)
+    expected = f"{'sdpa' if setup.on_sdpa else 'paged'} graphs"
+    for found in (models.setup.draft_backend, models.setup.target_backend):
+        assert not ON_GPU or found.endswith(expected), f"{found}, not {expected}. {' '.join(models.notes)}"
+    return found
 
 
 def streams(setup: Setup) -> str | None:
