@@ -54,6 +54,7 @@ def test_it_fails_with_every_failed_path_and_the_way_to_sdpa(monkeypatch, capsys
 
     assert ON_SDPA in fail("llama/greedy", "gpt2/growth")
     assert ON_SDPA not in fail("llama/greedy", "llama-sdpa/greedy")
+    assert ON_SDPA not in fail("gpt2/greedy", "gpt2-sdpa/greedy")
 
 
 def test_a_fall_back_fails_and_the_next_path_still_runs(monkeypatch, capsys):

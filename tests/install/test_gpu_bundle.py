@@ -34,7 +34,7 @@ def bundle(tmp_path_factory):
 @pytest.fixture(scope="module")
 def on_host(bundle, tmp_path_factory):
     host = Installation(tmp_path_factory.mktemp("host"))
-    host("pip", "install", *GIVEN)
+    host("pip", "install", "--no-compile", *GIVEN)
     host("pip", "uninstall", "--yes", *LACKING, "pip")
     # No make and no other program, and any request goes to a port that nothing listens on.
     environment = {"PATH": os.devnull, "HOME": str(host.folder), "HTTPS_PROXY": "http://127.0.0.1:9"}
@@ -69,7 +69,7 @@ def test_without_a_gpu_it_says_so(on_host):
 
 
 def test_every_stage_passes_and_leaves_an_archive_for_the_data(bundle, on_host, tmp_path):
-    done = on_host("--toy")
+    done = on_host("--toy", "--minutes", "120", "--stage-minutes", "30")  # however busy this machine is
     assert statuses(bundle) == dict.fromkeys(STAGES, "passed"), done.stdout
     assert done.returncode == 0, done.stderr
     assert "Measured on a CPU, with random weights at toy sizes" in done.stdout

@@ -69,7 +69,9 @@ def _cannot_load(name: str, found: dict[str, str]) -> bool:
 
 def advice(failed: Sequence[str]) -> str:
     lines = [f"Not passed: {', '.join(failed)}. The log has their tracebacks."]
-    if not sdpa_is_forced() and not any(name.startswith("llama-sdpa/") for name in failed):
+    setups = {name.partition("/")[0] for name in failed}
+    only_without_sdpa = [one for one in setups if f"{one.removesuffix('-sdpa')}-sdpa" not in setups]
+    if only_without_sdpa and "llama-sdpa" not in setups and not sdpa_is_forced():
         lines.append(
             f"llama-sdpa passed. If the paged kernel is the cause, put {ON_SDPA} before this "
             "call and the later ones, to go on without it. Their results will say so."
