@@ -87,7 +87,7 @@ def operations() -> Iterator[str]:
     )
     versions = " and ".join(f"{name} {version}" for name, version in found["versions"].items())
     yield (
-        f"`python benchmarks/operation_counts.py` counted these on a CPU, with {versions}, in the pass "
-        "that a graph records. Views are free. An operation may take more than one kernel, and a bias on the "
+        f"`python benchmarks/operation_counts.py` counted these on a CPU, with {versions}, with SDPA "
+        "as the attention. Views are free. An operation may take more than one kernel, and a bias on the "
         "attention's or the MLP's output adds one operation."
     )

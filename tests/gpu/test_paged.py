@@ -11,6 +11,7 @@ from specbranch.engine.runners.base import Rows
 from specbranch.engine.runners.paging import Cache, TensorStore, keep_paths
 from specbranch.engine.runners.stalls import STALLS
 from specbranch.sim import InputError
+from tests.runner_checks import check_ragged_batches
 from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, perturbed, reference
 
 pytestmark = pytest.mark.usefixtures("paged")
@@ -119,6 +120,15 @@ def test_so_does_a_batch_of_gpt2(tiny, devices):
         assert engine.models.setup.target_backend == "hooked paged graphs", engine.models.notes
         found = engine.generate_many(prompts, "specbranch", 8, **SETTINGS)
     assert [one.token_ids for one in found] == [reference(target, prompt, 8) for prompt in prompts]
+
+
+def test_so_does_a_ragged_batch_with_preemption(tiny, devices, on_gpu):
+    if not on_gpu:
+        pytest.skip("takes minutes in the interpreter")
+    target = build(head_dim=64).float()
+    with tiny.engine(target, perturbed(target, 0.01), **devices) as engine:
+        assert engine.models.setup.target_backend == "lean paged graphs", engine.models.notes
+        check_ragged_batches(engine, target, METHODS)
 
 
 def does_not_build(*arguments, **options):
