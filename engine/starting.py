@@ -12,6 +12,7 @@ from .loading.devices import Device, place
 from .loading.loader import INT8, ModelSpec, bytes_of, parse_dtype
 from .loading.sources import ModelSource
 from .loading.spreading import gpus_needed
+from .runners.attention.choosing import sdpa_is_forced
 from .workers.pair import WorkerPair
 
 _WORKERS = ("auto", "processes", "threads")
@@ -35,6 +36,7 @@ def start_workers(
     """Each pair of arguments is the target's and the draft's. The others are `Engine`'s."""
     if drafter not in DRAFTERS:
         raise InputError(f"The engine's drafters are {', '.join(DRAFTERS)}, and not {drafter!r}.")
+    sdpa_is_forced()  # a bad value is refused before any model loads
     target, draft = names
     if stored:
         setup = stored.profile.setup

@@ -37,6 +37,11 @@ class Stage(Record):
     date: str
     sdpa: bool = False  # whether it was forced in place of the paged kernel
 
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        """Archives may be added in any order, so a failure never replaces a pass."""
+        return self.status == "passed", not self.sdpa
+
 
 class BundleRun(Stored):
     bundle: str  # a digest of its code
@@ -95,7 +100,10 @@ def add(archive: Path, data: Path) -> list[Path]:
     if path.exists():  # a host that is lent briefly takes several runs, each with some of the stages
         earlier = load(BundleRun, path, _DESCRIPTION)
         figures = Figures.newest([earlier.figures, run.figures])
-        run = run.model_copy(update={"stages": earlier.stages | run.stages, "figures": figures})
+        better = {
+            name: one for name, one in earlier.stages.items() if one.rank > run.stages.get(name, one).rank
+        }
+        run = run.model_copy(update={"stages": earlier.stages | run.stages | better, "figures": figures})
     records[path] = run
     for path, record in records.items():
         save(record, path)

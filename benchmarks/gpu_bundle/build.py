@@ -44,6 +44,8 @@ def build(folder: Path) -> None:
     """What an earlier run left in `folder`/results stays."""
     if ROOT.is_relative_to(folder.resolve()):
         sys.exit(f"The bundle would replace folders of {folder}. Give it a folder of its own.")
+    if folder.is_file():
+        sys.exit(f"{folder} is a file. Give the bundle a folder of its own.")
     wheels = folder / "wheels"
     shutil.rmtree(wheels, ignore_errors=True)
     with TemporaryDirectory() as clean:  # a build in the checkout would pick up an older one's files

@@ -12,6 +12,7 @@ CALL_MINUTES = 8.5
 CLOSING_SECONDS = 30  # kept back for the summary and the archive
 SHIPPED_RUNS = "shipped"  # the bundle's folder with a copy of data/gpu_runs
 _OPENING_SECONDS = 30  # assumed: unpacking the wheels, and the first import of torch
+_SLACK_SECONDS = 30  # since the stages' durations are assumed too
 _OUT, _WORK = '"${OUT:-gpu-results}"', '"${TMPDIR:-/tmp}/specbranch-gpu"'
 
 
@@ -38,7 +39,9 @@ def instructions(bundle: Path, out: Path | None = None, work: Path | None = None
             f"--work {shlex.quote(str(work)) if work else _WORK}",
             *(f"--stage {name}" for name in names),
         ]
-        lines.append(f"\n# {number}. {rows} (assumed: {minutes:.1f} minutes, and {total:.1f} so far)")
+        lines.append(
+            f"\n# {number}. {rows} (assumed: {minutes:.1f} minutes on an H100, and {total:.1f} so far)"
+        )
         lines.append(" ".join(words))
     return "\n".join(lines)
 
@@ -55,7 +58,7 @@ def shipped_as_passed(folder: Path) -> set[str]:
 
 
 def share_out(left_out: Collection[str] = ()) -> list[list[str]]:
-    room = 60 * CALL_MINUTES - _OPENING_SECONDS - CLOSING_SECONDS
+    room = 60 * CALL_MINUTES - _OPENING_SECONDS - CLOSING_SECONDS - _SLACK_SECONDS
     calls: list[list[str]] = []
     for names in _inseparable(left_out):
         if not calls or _seconds(calls[-1] + names) > room:

@@ -17,6 +17,7 @@ import zipfile
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from packaging.tags import sys_tags
@@ -24,7 +25,7 @@ from packaging.utils import parse_wheel_filename
 
 from benchmarks.gpu_bundle import archive
 from benchmarks.gpu_bundle.calls import CLOSING_SECONDS, instructions
-from benchmarks.gpu_bundle.stages import SMOKE, STAGES, sdpa_is_forced
+from benchmarks.gpu_bundle.stages import ATTENTION_VARIABLE, SMOKE, STAGES, sdpa_is_forced
 
 HERE = Path(__file__).resolve().parent
 TOTAL_MINUTES = 25
@@ -41,6 +42,8 @@ def main() -> int:
     # Results of other code, of other sizes or of another kernel must never be taken for finished stages.
     bundle, sdpa = _digest(), sdpa_is_forced()
     work = (options.work or HERE / "results").resolve() / f"{bundle}{'-sdpa' * sdpa}{'-toy' * options.toy}"
+    for flag, folder in ("--out", options.out or HERE), ("--work", work):
+        _require_writable(flag, folder)
     results, environment = (options.out or HERE) / options.archive, _environment(work)
 
     def command(name: str) -> list[str]:
@@ -113,7 +116,20 @@ def _options() -> argparse.Namespace:
         parser.error(f"--archive should be a file's name that ends in {archive.SUFFIX}. --out is its folder.")
     if options.calls and options.work and options.work.resolve().is_relative_to(HERE):
         parser.error("--work should lie outside the bundle, which may be copied anew for each call.")
+    if options.calls and (options.stage or options.stage_minutes or options.minutes != TOTAL_MINUTES):
+        parser.error("--calls chooses the stages and their limits. Leave out --stage and the minutes.")
+    if (setting := os.environ.get(ATTENTION_VARIABLE)) not in (None, "", "auto", "sdpa"):
+        parser.error(f"{ATTENTION_VARIABLE} should be auto or sdpa, but is {setting!r}.")
     return options
+
+
+def _require_writable(flag: str, folder: Path) -> None:
+    """Before any stage, whose results would otherwise be lost."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        sys.exit(f"Cannot write to {folder}: {error.strerror}. Give another {flag}.")
 
 
 def _record(work: Path, identity: dict[str, Any]) -> dict[str, Any]:

@@ -209,6 +209,9 @@ class Bench:
         self.stand_ins.move_to(self.contexts[-1])
         with_features = models.target.submit(Target.verify, self.stand_ins.checks(_BACKGROUND_WIDTH), True)
         finish(with_features, self._lanes(2))
+        if any(self.pads.values()):  # a GPU loads each shape's kernels at their first use
+            for width, lanes in zip_longest(self.grid.widths, self.grid.lanes, fillvalue=1):
+                finish(self._pass(width), self._lanes(lanes))
         if not self.sampling.greedy:
             self._resample()
         if self.grid.all_cores:

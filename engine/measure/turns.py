@@ -40,12 +40,18 @@ class Prefill(NamedTuple):
 
 def share_prompt(models: WorkerPair, sequences: Collection[Sequence], *other_caches: int) -> Prefill:
     """For sequences with one prompt, before they join their batches."""
-    (prompt, *_), start = (one.request.prompt for one in sequences), time.perf_counter()
-    caches = [*(one.cache for one in sequences), *other_caches]
-    target, *_ = models.call_both(LoadedModel.share_prefix, prompt, caches)
+    (prompt, *_), prefix = (one.request.prompt for one in sequences), models.new_cache()
+    try:
+        with models.undisturbed():
+            start = time.perf_counter()
+            target, *_ = models.call_both(LoadedModel.read_prefix, prefix, prompt)
+            prefill = Prefill(target.span.end - start, time.perf_counter() - start)
+        models.call_both(LoadedModel.share, prefix, [*(one.cache for one in sequences), *other_caches])
+    finally:
+        models.release([prefix])
     for sequence in sequences:
         sequence.prefilled = sequence.draft_read = len(prompt) - 1
-    return Prefill(target.span.end - start, time.perf_counter() - start)
+    return prefill
 
 
 def places_needed(sequence: Sequence, expected_tokens: int, shared: int = 0) -> int:

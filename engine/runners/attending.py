@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ...sim.costs.padding import WIDEST, WIDTHS
+from ...sim.costs.padding import WIDEST
 from .attention.base import Attention, Heads
 from .attention.choosing import choose_attention
 from .base import Output, Rows, Runner, in_chunks, output_rows
@@ -41,8 +41,9 @@ class AttendingRunner(Runner):
         (attention,) = self.attentions
         self.graphs = Graphs(self._states, attention)
         self.backend = f"{type(self).backend} {attention.name} graphs"
-        for width in WIDTHS:  # CUDA loads a kernel at its first use, and the head's depends on the rows
-            functional.linear(self.head.new_zeros(width, self.head.shape[1]), self.head)
+        # CUDA loads a kernel at its first use, and which one the head takes depends on the rows.
+        for rows in (*range(1, 16), *range(16, WIDEST + 1, 8)):
+            functional.linear(self.head.new_zeros(rows, self.head.shape[1]), self.head)
 
     @property
     def pads(self) -> bool:

@@ -58,13 +58,15 @@ class LoadedModel:
             if number in self.caches:
                 self.caches.pop(number).truncate(0)
 
-    def share_prefix(self, prompt: list[int], numbers: Iterable[int]) -> None:
-        """Read all but a prompt's last token once, into each of these caches. They are left set aside."""
-        prefix = self.runner.open(len(prompt))
-        if len(prompt) > 1:
-            self.runner.forward([Feed(prefix, prompt[:-1])])
-        self.caches |= {number: prefix.fork() for number in numbers}
-        prefix.truncate(0)
+    def read_prefix(self, number: int, prompt: list[int]) -> None:
+        """Read all but a prompt's last token into a new cache."""
+        feed = self.feed(Reading(number, len(prompt), 0, prompt[:-1]))
+        if feed.tokens:
+            self.runner.forward([feed])
+
+    def share(self, source: int, numbers: Iterable[int]) -> None:
+        """Open these caches as forks of another. They are left set aside."""
+        self.caches |= {number: self.caches[source].fork() for number in numbers}
 
     def switch(self, leaving: Iterable[int], entering: Iterable[int]) -> None:
         """Set some caches aside and take up others, so that those run as if they were alone."""

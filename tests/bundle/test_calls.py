@@ -195,11 +195,22 @@ def test_the_calls_leave_out_what_ships_as_passed(host):
         (["--stage-minutes", "0"], "--stage-minutes above 0"),
         (["--archive", "out/results.tar.gz"], "--out is its folder"),
         (["--calls", "--work", "{}/results"], "outside the bundle"),
+        (["--calls", "--stage", "step"], "--calls chooses the stages"),
     ],
 )
 def test_bad_options_are_refused(host, arguments, message):
     refused = host.start(*(one.format(host.bundle) for one in arguments))
     assert refused.returncode == 2 and message in refused.stderr
+
+
+@pytest.mark.parametrize("flag", ["--out", "--work"])
+def test_a_folder_that_cannot_be_written_is_refused_before_any_stage(host, flag):
+    refused = host.start("--stage", "step", flag, host.bundle / "run.py")
+    assert f"Give another {flag}" in refused.stderr and not refused.stdout
+
+
+def test_an_unknown_kernel_is_refused(host):
+    assert "should be auto or sdpa" in host.start("--calls", prefix=f"{ATTENTION_VARIABLE}=SDPA").stderr
 
 
 def test_the_bundle_is_not_built_over_the_project(tmp_path, monkeypatch):

@@ -182,3 +182,10 @@ def test_both_backends_get_the_same_numbers_and_a_wrong_kernel_is_named(monkeypa
     assert [case.difference for case in figure.cases] == pytest.approx([0, 0, 0, error], abs=0.01)
     assert reason == ("differed from SDPA by 0.5 for 2 × 3 tokens at 40" if error else None)
     assert figure.kv_bytes_per_token == 4096 and set(figure.cases[0].microseconds) == {"paged", "sdpa"}
+
+
+def test_an_earlier_failure_or_a_run_on_sdpa_never_replaces_a_pass(packed, data):
+    add.add(packed({"smoke": {}, "step": {}, "peers": {"status": "failed"}}), data)
+    add.add(packed({"smoke": {"status": "failed"}, "step": {"sdpa": True}, "peers": {}}), data)
+    (run,) = add.shipped_runs()
+    assert {(one.status, one.sdpa) for one in run.stages.values()} == {("passed", False)}

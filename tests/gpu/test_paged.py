@@ -15,13 +15,14 @@ from tests.runner_checks import check_ragged_batches
 from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, perturbed, reference
 
 pytestmark = pytest.mark.usefixtures("paged")
-# Query heads, key-value heads, head size and dtype, and the tolerance against float64.
+# Query heads, key-value heads, head size and dtype, the tolerance against float64, and spare jobs.
+# With few of those a job loops over many tiles, and with many it has one.
 SHAPES = [
-    (4, 2, 64, torch.float32, 2e-5),
-    (4, 1, 64, torch.bfloat16, 0.03),
-    (7, 1, 128, torch.bfloat16, 0.03),
-    (2, 2, 128, torch.float16, 0.004),
-    (3, 1, 64, torch.float16, 0.004),
+    (4, 2, 64, torch.float32, 2e-5, 2),
+    (4, 1, 64, torch.bfloat16, 0.03, 16),
+    (7, 1, 128, torch.bfloat16, 0.03, 1),
+    (2, 2, 128, torch.float16, 0.004, 3),
+    (3, 1, 64, torch.float16, 0.004, 1),
 ]
 ONE_HEAD = {"num_attention_heads": 1, "num_key_value_heads": 1, "hidden_size": 64, "num_hidden_layers": 1}
 
@@ -29,11 +30,11 @@ ONE_HEAD = {"num_attention_heads": 1, "num_key_value_heads": 1, "hidden_size": 6
 class Both:
     """The same requests under the kernel, and under SDPA in float64."""
 
-    def __init__(self, heads, lengths, tolerance):
+    def __init__(self, heads, lengths, tolerance, spare_jobs):
         from specbranch.engine.runners.attention.paged import PagedAttention
 
         exact = heads._replace(dtype=torch.float64)
-        self.sides = PagedAttention(TensorStore(), heads), SdpaAttention(TensorStore(), exact)
+        self.sides = PagedAttention(TensorStore(), heads, spare_jobs), SdpaAttention(TensorStore(), exact)
         self.caches = [[Cache(side.store) for _ in lengths] for side in self.sides]
         self.heads, self.tolerance, self.generator = heads, tolerance, torch.Generator().manual_seed(0)
         for share in (0.3, 0.6, 1):  # which interleaves their blocks
@@ -63,12 +64,12 @@ class Both:
         assert torch.equal(*(side.cache.double().nan_to_num() for side in self.sides))
 
 
-@pytest.mark.parametrize(("heads", "kv_heads", "size", "dtype", "tolerance"), SHAPES)
+@pytest.mark.parametrize(("heads", "kv_heads", "size", "dtype", "tolerance", "spare_jobs"), SHAPES)
 def test_it_equals_sdpa_on_ragged_batches_with_lanes_and_rollbacks(
-    devices, heads, kv_heads, size, dtype, tolerance
+    devices, heads, kv_heads, size, dtype, tolerance, spare_jobs
 ):
     rng, device = np.random.default_rng(heads), torch.device(devices["target_device"])
-    both = Both(Heads(2, heads, kv_heads, size, dtype, device), [0, 15, 59, 330], tolerance)
+    both = Both(Heads(2, heads, kv_heads, size, dtype, device), [0, 15, 59, 330], tolerance, spare_jobs)
     caches, first_capacity = both.caches[0], both.sides[0].store.capacity
     both.step(
         [range(len(one) - 1, len(one) - 1 + new) for one, new in zip(caches, (19, 1, 3, 2), strict=True)]
@@ -89,9 +90,10 @@ def test_it_equals_sdpa_on_ragged_batches_with_lanes_and_rollbacks(
     both.step([[len(one) - 1, len(one)] for one in caches])
 
 
-def test_a_long_context_is_split_and_no_other_requests_block_is_read(devices, monkeypatch):
-    monkeypatch.setattr("specbranch.engine.runners.attention.paged.multiprocessors", lambda device: 132)
-    both = Both(Heads(2, 2, 1, 64, torch.float16, torch.device(devices["target_device"])), [2500, 90], 0.004)
+def test_a_long_context_is_split_and_no_other_requests_block_is_read(devices):
+    both = Both(
+        Heads(2, 2, 1, 64, torch.float16, torch.device(devices["target_device"])), [2500, 90], 0.004, 500
+    )
     paged, (own, other) = both.sides[0], both.caches[0]
     paged.cache[:, :, other.places()] = torch.nan
     both.sides[1].cache[:, :, other.places()] = 0
@@ -163,7 +165,23 @@ def test_if_it_fails_its_check_the_engine_says_so_and_uses_sdpa(tiny, devices, m
     )
 
 
+@pytest.mark.parametrize(("query_heads", "kv_heads"), [(32, 8), (28, 4), (4, 4)])
+def test_the_check_has_splits_and_a_loop_of_several_tiles_on_any_gpu(
+    devices, monkeypatch, query_heads, kv_heads
+):
+    from specbranch.engine.runners.attention import paged
+
+    split, found = paged.PagedAttention._split, []
+    monkeypatch.setattr(paged, "multiprocessors", lambda device: 132)
+    monkeypatch.setattr(paged, "launch", lambda *arguments, **options: None)
+    monkeypatch.setattr(paged.PagedAttention, "_split", lambda *call: found.append(split(*call)) or found[-1])
+    choosing.choose_attention(
+        Heads(1, query_heads, kv_heads, 128, torch.bfloat16, torch.device(devices["target_device"]))
+    )
+    assert any(len(starts) > 1 and starts.step >= 5 * 64 for starts in found)
+
+
 def test_an_unknown_setting_is_refused(tiny, devices, monkeypatch):
     monkeypatch.setenv(choosing.SETTING, "flash")
     with pytest.raises(InputError, match="SPECBRANCH_ATTENTION should be auto or sdpa"):
-        tiny.engine(build(), build(), **devices)
+        tiny.engine(build(), build(), **devices, stock=True)

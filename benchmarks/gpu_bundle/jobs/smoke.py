@@ -47,6 +47,8 @@ def main(toy: bool) -> None:
     print(*(f"{name}: {outcome}" for name, outcome in results.items()), sep="\n")
     failed = [name for name, outcome in results.items() if not outcome.startswith(PASSED)]
     print(f"{len(results) - len(failed)} of {len(results)} paths passed in {time.monotonic() - start:.0f} s.")
+    if toy:
+        print("On a CPU they use no graph and no paged kernel, so that says nothing about a GPU.")
     if failed:
         sys.exit(advice(failed))
 

@@ -1,6 +1,8 @@
 """A model on a GPU gets the paged kernel, once that has agreed with SDPA there. All else gets SDPA."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -17,14 +19,18 @@ _HEAD_SIZES = (64, 128)
 _TOLERANCES = {torch.bfloat16: 0.06, torch.float16: 0.01, torch.float32: 0.001}
 
 
-def choose_attention(heads: Heads) -> tuple[type[Attention], str | None]:
-    """The backend, and why a GPU has to do without the paged kernel, if it does."""
+def sdpa_is_forced() -> bool:
     wanted = os.environ.get(SETTING) or "auto"
     if wanted not in ("auto", "sdpa"):
         raise InputError(f"{SETTING} should be auto or sdpa, but is {wanted!r}.")
+    return wanted == "sdpa"
+
+
+def choose_attention(heads: Heads) -> tuple[type[Attention], str | None]:
+    """The backend, and why a GPU has to do without the paged kernel, if it does."""
     if heads.device.type not in DEVICE_TYPES:
         return SdpaAttention, None
-    if wanted == "sdpa":
+    if sdpa_is_forced():
         return SdpaAttention, f"is turned off by {SETTING}"
     if heads.size not in _HEAD_SIZES or heads.dtype not in _TOLERANCES:
         dtype = str(heads.dtype).removeprefix("torch.")
@@ -32,7 +38,12 @@ def choose_attention(heads: Heads) -> tuple[type[Attention], str | None]:
     try:
         from .paged import PagedAttention  # Triton may be missing
 
-        error = float((_sample(PagedAttention, heads) - _sample(SdpaAttention, heads)).abs().max())
+        # A large GPU would split this batch into single tiles, and leave the kernel's loop unchecked.
+        error = float(
+            (_sample(partial(PagedAttention, spare_jobs=2), heads) - _sample(SdpaAttention, heads))
+            .abs()
+            .max()
+        )
     except torch.OutOfMemoryError:
         raise
     except Exception as failure:  # a compiler can fail in many ways, and its last line names the cause
@@ -43,15 +54,15 @@ def choose_attention(heads: Heads) -> tuple[type[Attention], str | None]:
     return PagedAttention, None
 
 
-def _sample(backend: type[Attention], heads: Heads) -> torch.Tensor:
-    """Results for a ragged batch in scattered blocks: a prefill, a trunk and lanes, over random entries."""
+def _sample(backend: Callable[[TensorStore, Heads], Attention], heads: Heads) -> torch.Tensor:
+    """Results for a ragged batch in scattered blocks: a prefill, and lanes after a long and a short text."""
     store, generator = TensorStore(), torch.Generator().manual_seed(0)
     attention, caches = backend(store, heads._replace(layers=2)), [Cache(store) for _ in range(3)]
-    for lengths in ((0, 20, 70), (0, 150, 125)):
+    for lengths in ((0, 20, 35), (0, 574, 61)):
         for cache, length in zip(caches, lengths, strict=True):
             cache.resize_for_timing(length)
     batch = []
-    for cache, parents in zip(caches, (range(-1, 4), range(149, 152), (60, 124, 124, 125, 127)), strict=True):
+    for cache, parents in zip(caches, (range(-1, 4), (573, 573, 574), (30, 60, 60, 61, 63)), strict=True):
         cache.append(parents)
         batch.append(Rows(cache, len(cache) - len(parents), len(cache), 0))
     attention.cache.copy_(torch.randn(attention.cache.shape, generator=generator))

@@ -6,6 +6,7 @@ with a long context is thus spread over the whole GPU, and a large batch is hard
 
 from collections.abc import Sequence
 from itertools import chain
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,14 +49,15 @@ class PagedAttention(Attention):
     name = "paged"
     capturable = True
 
-    def __init__(self, store: TensorStore, heads: Heads) -> None:
+    def __init__(self, store: TensorStore, heads: Heads, spare_jobs: int | None = None) -> None:
+        """`spare_jobs` is the most that splitting adds to a pass. By default they fill the GPU."""
         super().__init__(store, heads)
         store.wants_low_blocks = False
         rows, self._tile_keys = _TILES[heads.dtype.itemsize]
         self._tile_rows = max(rows, triton.next_power_of_2(heads.group))
         self._tile_tokens = self._tile_rows // heads.group
         programs = _PROGRAMS_PER_MULTIPROCESSOR * multiprocessors(heads.device)
-        self._spare_jobs = triton.cdiv(programs, heads.kv_heads)  # the most that splitting adds to a pass
+        self._spare_jobs = spare_jobs or ceil(programs / heads.kv_heads)
         self._header = torch.zeros(5, dtype=torch.int64, device=heads.device)  # a pass of no tokens
         triton.knobs.runtime.jit_post_compile_hook = _count_compilation
 
@@ -65,7 +67,7 @@ class PagedAttention(Attention):
             for number, rows in enumerate(batch)
             for first in range(rows.first, rows.end, self._tile_tokens)
         ]
-        even_share = triton.cdiv(sum(end for *_, end in tiles), self._spare_jobs)
+        even_share = ceil(sum(end for *_, end in tiles) / self._spare_jobs)
         starts = [self._split(end, even_share) for *_, end in tiles]
         tokens, jobs, tables = list[_Token](), list[_Job](), list[int]()
         at = len(_Token._fields) * sum(rows.size for rows in batch) + len(_Job._fields) * sum(
@@ -109,8 +111,8 @@ class PagedAttention(Attention):
 
     def _split(self, keys: int, even_share: int) -> range:
         """The first key of each split. They are whole tiles, and nearly equal."""
-        splits = min(triton.cdiv(keys, even_share), _MOST_SPLITS)
-        return range(0, keys, triton.cdiv(keys, splits * self._tile_keys) * self._tile_keys)
+        splits = min(ceil(keys / even_share), _MOST_SPLITS)
+        return range(0, keys, ceil(keys / (splits * self._tile_keys)) * self._tile_keys)
 
 
 class _View(NamedTuple):

@@ -139,6 +139,8 @@ class GraphPool:
                 step()
             return result
 
+        for _ in range(_WARM_UP_PASSES):
+            replay()  # CUDA uploads a graph at its first launch
         return replay
 
     def clear(self) -> None:

@@ -64,6 +64,9 @@ def test_graphs_are_made_and_destroyed_under_the_capture_lock(monkeypatch):
         def capture_end(self):
             pass
 
+        def replay(self):
+            events.append(("replay", None, False))
+
         def pool(self):
             return "the first graph's"
 
@@ -78,7 +81,9 @@ def test_graphs_are_made_and_destroyed_under_the_capture_lock(monkeypatch):
     assert len(replays) == 2  # which must not keep their graphs alive
     assert events == [
         ("capture", None, True),
+        ("replay", None, False),
         ("capture", "the first graph's", True),
+        ("replay", None, False),
         *[("destroy", None, True)] * 2,
     ]
 
