@@ -1,10 +1,13 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests import samples
 
 ROOT = Path(__file__).parents[2]
 
@@ -34,6 +37,15 @@ class Installation:
     def install(self, *requirements):
         self("pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", *requirements)
 
+    def asked_for(self, extra, *arguments):
+        """What the refusal of this command tells the user to install."""
+        refused = self("specbranch", *arguments, check=False)
+        assert refused.returncode == 2 and "Traceback" not in refused.stderr, refused.stderr
+        assert f"[{extra}]" in refused.stderr
+        pip, install, *requirements = shlex.split(refused.stderr.split("Run: ")[1])
+        assert (pip, install) == ("pip", "install")
+        return requirements
+
 
 @pytest.fixture(scope="session")
 def repository(tmp_path_factory):
@@ -52,16 +64,20 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def from_wheel(repository, tmp_path_factory):
+def wheel(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, repository, folder=folder)
-    installation = Installation(folder)
-    installation.install(*folder.glob("*.whl"))
-    return installation
+    (built,) = folder.glob("*.whl")
+    return built
 
 
-@pytest.fixture(scope="session")
-def from_git(repository, tmp_path_factory):
-    installation = Installation(tmp_path_factory.mktemp("git"))
-    installation.install(f"git+{repository.as_uri()}")
+@pytest.fixture(scope="module")
+def from_wheel(wheel, tmp_path_factory):
+    """With no extra, and with the files that the examples and the README name."""
+    installation = Installation(tmp_path_factory.mktemp("user"))
+    installation.install(wheel)
+    shutil.copytree(ROOT / "examples", installation.folder / "examples")
+    prompts = "".join(f"The number after {n} is\n" for n in range(12))
+    samples.written(installation.folder, prompts, "prompts.txt")
+    samples.written(installation.folder, samples.VLLM_LOG, "vllm.log")
     return installation
