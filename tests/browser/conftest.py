@@ -33,7 +33,8 @@ def server(app_home):
 
 @pytest.fixture(scope="session")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
+    # The shell draws pages the same, and does not build a browser's window for each visitor.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
     assert program, "Install Chromium, or set CHROMIUM to its path."
     with sync_playwright() as playwright:
