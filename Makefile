@@ -6,37 +6,61 @@ PACKAGES := sim engine analysis app data
 OLDEST := build/transformers-5.17
 BUNDLE := build/gpu-bundle
 
-.PHONY: run test test-slow test-browser test-install test-oldest test-gpu gpu-bundle gpu-results lint typecheck install
+# One thread each, or the two test processes fight over two cores.
+PYTEST_ON_TWO := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+ENGINE_TESTS := tests/engine tests/app/server tests/analysis/jobs tests/analysis/validation
+
+# The tests start many processes, each of which would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-wheel test-release test-slow test-slow-sim test-slow-engine test-browser test-install \
+	test-loop test-bundle test-oldest test-gpu gpu-bundle gpu-results lint typecheck install
 
 run: install
 	$(BIN)/specbranch app
 
-# One thread each, or the two test processes fight over two cores.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+	$(PYTEST_ON_TWO) -m "not slow"
 
-# Worker processes, whole validations, the server's endurance, real models, and the errors on public runs.
-test-slow: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
+# A wheel in a new environment, with the examples and the README's commands that need no torch.
+test-wheel: install
+	$(BIN)/pytest tests/install/test_wheel.py
+
+# The suites of .ci/suites.toml. SUITES names some, or is --changed.
+test-release: install
+	$(BIN)/python .ci/release.py $(SUITES)
+
+test-slow: test-slow-sim test-slow-engine
+
+test-slow-sim: install
+	$(PYTEST_ON_TWO) -m slow $(addprefix --ignore ,$(ENGINE_TESTS))
+
+test-slow-engine: install
+	$(PYTEST_ON_TWO) -m slow $(ENGINE_TESTS)
 
 # It needs Chromium, and leaves screenshots in build/screenshots.
 test-browser: install
-	$(BIN)/pytest tests/browser
+	$(PYTEST_ON_TWO) tests/browser
 
-# A wheel and a git URL, each in a new environment; the examples; the README's commands; the GPU bundle.
 test-install: install
-	$(BIN)/pytest tests/install
+	$(BIN)/pytest tests/install/test_install.py
+
+test-loop: install
+	$(BIN)/pytest tests/install/test_loop.py
+
+test-bundle: install
+	$(BIN)/pytest tests/install/test_gpu_bundle.py
 
 # The pinned huggingface-hub registers a pytest plugin that the older one lacks.
 test-oldest: install $(OLDEST)
 	PYTHONPATH=$(OLDEST) $(BIN)/python -c "import transformers; assert transformers.__version__.startswith('5.17.')"
-	PYTHONPATH=$(CURDIR)/$(OLDEST) OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal \
+	PYTHONPATH=$(CURDIR)/$(OLDEST) $(PYTEST_ON_TWO) \
 		-p no:huggingface_hub tests/engine tests/analysis/validation/test_validation.py
 
 # These go in front of the pinned versions, so that torch need not be installed twice.
 $(OLDEST): | install
 	$(BIN)/pip install --quiet --no-warn-conflicts --upgrade --target $@.partial "huggingface-hub>=1.5,<2"
-	$(BIN)/pip install --quiet --no-deps --upgrade --target $@.partial "transformers==5.17.*"
+	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target $@.partial "transformers==5.17.*"
 	mv $@.partial $@
 
 # It installs and downloads nothing, so run `make install` first, or point BIN at another environment.
