@@ -57,12 +57,15 @@ class App:
         """Until a run ends, what the last one drew stays on the page beside what replaces it."""
         expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
+    def finish_loading(self):
+        """The browser fetches the code of a chart or a control only when a page has one."""
+        expect(self.page.get_by_test_id("stSkeleton")).to_have_count(0)
+
     def settle(self):
         expect(self.answer).to_be_visible()
         self.finish_run()
         expect(self.page.get_by_test_id("stException")).to_have_count(0, timeout=1)
-        # The browser fetches the code of a chart or a control only when a page has one.
-        expect(self.page.get_by_test_id("stSkeleton")).to_have_count(0)
+        self.finish_loading()
         expect(self.main.locator("[data-testid=stPlotlyChart]:visible:not(:has(svg text))")).to_have_count(0)
 
     def shows(self, text):
@@ -73,7 +76,10 @@ class App:
         self.page.get_by_test_id("stTopNavLink").filter(has_text=title).last.click()
 
     def press(self, name):
-        self.page.get_by_role("button", name=name, exact=True).click()
+        button = self.page.get_by_role("button", name=name, exact=True)
+        button.wait_for()
+        self.finish_loading()  # a control that loads after the next run loses its value
+        button.click()
 
     def field(self, label):
         return self.page.get_by_label(label, exact=True)
