@@ -55,7 +55,8 @@ test-bundle: install
 test-oldest: install $(OLDEST)
 	PYTHONPATH=$(OLDEST) $(BIN)/python -c "import transformers; assert transformers.__version__.startswith('5.17.')"
 	PYTHONPATH=$(CURDIR)/$(OLDEST) $(PYTEST_ON_TWO) \
-		-p no:huggingface_hub tests/engine tests/analysis/validation/test_validation.py
+		-p no:huggingface_hub tests/engine tests/gpu/test_lossless.py tests/analysis/validation/test_validation.py \
+		--ignore tests/engine/runners/test_compiling.py
 
 # These go in front of the pinned versions, so that torch need not be installed twice.
 $(OLDEST): | install

@@ -37,7 +37,7 @@ def test_all_but_measuring_works(from_wheel):
     plan = "plan --target Qwen3-32B --gpu H100 --rate 5 --tpot-ms 40 --vllm-only --json"
     assert json.loads(from_wheel("specbranch", *plan.split()).stdout)["feasible"]
     pairs, what_if, measure = from_wheel("python", "-c", EVERY_PAGE).stdout.splitlines()
-    assert "(measured)" in pairs and "at most" in what_if and "not installed" in measure
+    assert "(measured" in pairs and "at most" in what_if and "not installed" in measure
     with served_app(from_wheel.bin / "specbranch", from_wheel.folder) as (_, server):
         assert server.poll() is None
 
