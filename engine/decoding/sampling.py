@@ -189,13 +189,13 @@ def _proposal(token: float, probability: float, confidence: float, entropy: floa
 
 def _probabilities(logits: torch.Tensor, largest: torch.Tensor, sampling: Sampling) -> torch.Tensor:
     """After temperature, top-k and top-p, in that order."""
-    weights = ((logits - largest) / sampling.temperature).exp()  # [rows, vocab]
+    weights = (logits - largest).div_(sampling.temperature).exp_()  # [rows, vocab], large for a batch
     if sampling.top_k is not None and sampling.top_k < logits.shape[-1]:
-        weights = weights * (logits >= logits.topk(sampling.top_k).values[:, -1:])
+        weights *= logits >= logits.topk(sampling.top_k).values[:, -1:]
     if sampling.top_p is not None and sampling.top_p < 1:
         weights = _nucleus(weights, sampling.top_p)
     weights = weights.double()
-    return weights / weights.sum(dim=-1, keepdim=True)
+    return weights.div_(weights.sum(dim=-1, keepdim=True))
 
 
 def _nucleus(weights: torch.Tensor, top_p: float) -> torch.Tensor:

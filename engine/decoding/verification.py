@@ -49,7 +49,7 @@ def draw(weights: torch.Tensor, keys: Sequence[Key], role: Role) -> torch.Tensor
     cumulative = weights.cumsum(dim=-1)  # [rows, vocab]
     by_key = {key: key.uniform(role) for key in set(keys)}  # lanes share theirs
     uniforms = send([[by_key[key]] for key in keys], weights.device)
-    tokens = torch.searchsorted(cumulative / cumulative[:, -1:], uniforms, right=True)
+    tokens = torch.searchsorted(cumulative.div_(cumulative[:, -1:].clone()), uniforms, right=True)
     return tokens.flatten().clamp(max=weights.shape[-1] - 1)  # NaN sorts last
 
 
