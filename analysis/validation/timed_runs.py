@@ -140,6 +140,7 @@ def _time_prompt(
     shares_prompt = bench.contexts[0] >= len(request.prompt)
     shared = len(request.prompt) - 1
     needs = [places_needed(one, tokens, shared) for one in sequences.values()]
+    models.set_budget(models.affordable_cache_tokens())  # past it, waiting methods make way
     models.reserve([*needs, bench.places - shared * shares_prompt], shared)
     prefill = share_prompt(models, sequences.values(), *[bench.cache] * shares_prompt)
     batches = {name: Batch.of(one) for name, one in sequences.items()}

@@ -25,7 +25,6 @@ from ..workers.pair import WorkerPair
 from ..workers.target import Check, Rejection, Target
 from ..workers.worker import Call, finish
 from . import energy
-from .energy import joules_since, joules_used
 from .stand_ins import DRAFT_STEPS, StandIns
 
 _BACKGROUND_WIDTH = 4
@@ -307,10 +306,10 @@ def _with_steps(sizes: Sequence[int]) -> list[int]:
 
 def _metered(footprint: Footprint, gpus: Sequence[str | None], work: Callable[[], Call[Any]]) -> Footprint:
     def watts(activity: Callable[[], None]) -> float | None:
-        start, counter = time.perf_counter(), joules_used(gpus)
+        start, counter = time.perf_counter(), energy.joules_used(gpus)
         while counter is not None and time.perf_counter() - start < energy.METERED_SECONDS:
             activity()
-        joules = joules_since(counter, gpus)
+        joules = energy.joules_since(counter, gpus)
         return None if joules is None else joules / (time.perf_counter() - start)
 
     busy, idle = watts(lambda: finish(work())), watts(lambda: time.sleep(energy.METERED_SECONDS))
