@@ -56,7 +56,8 @@ def share_prompt(models: WorkerPair, sequences: Collection[Sequence], *other_cac
 
 def places_needed(sequence: Sequence, expected_tokens: int, shared: int = 0) -> int:
     """What it may take of either cache, past the slots that it shares. A sampled answer can run longer."""
-    tokens = min(sequence.budget, max(2 * expected_tokens, _ROOM_FOR_ANY_ANSWER))
+    longest = max(2 * expected_tokens, _ROOM_FOR_ANY_ANSWER)
+    tokens = min(sequence.budget, expected_tokens if sequence.request.sampling.greedy else longest)
     slots = len(sequence.request.prompt) - shared + tokens + reserved_slots(sequence.schedule)
     return sequence.models.places_for(slots)
 

@@ -31,7 +31,8 @@ class LoadedModel:
         self.mailbox = Mailbox(path, vocab_size, in_process)
 
     def reserve(self, needs: Sequence[int], shared: int) -> None:
-        self.runner.reserve(needs, shared)
+        last_block = self.runner.store.block_size if shared else 0  # of the prefix, which each has a copy of
+        self.runner.reserve([need + last_block for need in needs], shared)
 
     def watch(self) -> None:
         self._watch = Watch()

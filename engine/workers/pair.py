@@ -215,9 +215,9 @@ class WorkerPair:
         self.call_both(LoadedModel.reserve, needs, shared)
 
     def places_for(self, slots: int) -> int:
-        """The most that a cache of so many slots takes of either store. It may start inside a block."""
+        """The most that a cache of so many slots takes of either store."""
         size = max(worker.loading.value.block_size for worker in self.workers)
-        return (slots // size + 2) * size
+        return (slots // size + 1) * size
 
     @contextmanager
     def undisturbed(self) -> Iterator[Counter[str]]:
