@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from benchmarks import write_docs
+from benchmarks.manual import cases
 from benchmarks.manual import headlines
 from specbranch import analysis
 from specbranch.analysis.reports import tables
@@ -136,7 +136,7 @@ def test_the_verdict_follows_the_fastest_on_the_same_cores(validated, speeds, re
 def test_all_that_shows_a_report_shows_both_placements(validated, capsys):
     report = analysis.compare(with_speeds(validated[0].measurement, ar_all_cores=1.5, sps_all_cores=3))
     console.show_report(report, as_json=False, details=True)
-    shown = capsys.readouterr().out, analysis.html_report(report), "".join(write_docs.results([report]))
+    shown = capsys.readouterr().out, analysis.html_report(report), "".join(cases.results([report]))
     assert all(tables.ALL_CORES in text for text in shown)
     assert tables.outcome_table(report)[0]["runs on"] == "all the cores"
     assert accuracy.report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
