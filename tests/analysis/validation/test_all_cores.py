@@ -5,8 +5,7 @@ import os
 
 import pytest
 
-from benchmarks.manual import cases
-from benchmarks.manual import headlines
+from benchmarks.manual import cases, headlines
 from specbranch import analysis
 from specbranch.analysis.reports import tables
 from specbranch.analysis.reports.library import load_library
