@@ -6,6 +6,7 @@
 - `benchmarks`, `servers/`, `request_logs`: benchmark runs; a server's statistics; traces of arrivals
 - `clients/`, `answers/`: GuideLLM's and AIPerf's runs; logged answers, and the acceptance that they show
 - `optional_fields`, `block_hashes`: a run's fields that may mean something else; a trace's cached prefixes
+- `own_outputs`: what specbranch predicted, which is never evidence
 - `model_configs`: a model's config.json, and its size
 - `statistics`, `evidence`: what one file holds, and what several hold together
 """

@@ -20,6 +20,7 @@ from .block_hashes import RETENTION_SECONDS
 from .clients import aiperf, guidellm
 from .folders import UnknownFormatError, is_results_folder, read_each
 from .model_configs import ModelSize, is_config, model_size, read_config
+from .own_outputs import refuse_own_output
 from .request_logs import RequestTrace, trace_format, trace_of
 from .servers import responses, sglang
 from .servers.logs import read_log, sign_of_speculation
@@ -53,6 +54,7 @@ def read(path: str | Path, gamma: int | None = None) -> Found:
     if is_results_folder(path):
         return _together(read_each(path, partial(read, gamma=gamma), notes), notes)
     text = _COLOUR_CODE.sub("", read_text(path, notes)).replace("\N{NO-BREAK SPACE}", " ")
+    refuse_own_output(text, path)
     found = _from_json(text, path, gamma) if _JSON_START.match(text) else None
     if found is None and (table := find_table(text, path, _is_header)):
         found = _from_table(table)
