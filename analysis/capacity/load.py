@@ -17,8 +17,8 @@ from ..readers.statistics import BenchmarkRun, ServerSetup
 from ..replicas.benchmarking import with_totals
 from .question import Question
 
-# A larger deployment is simulated as a cell of so many replicas, with their share of the traffic. That gives
-# up a little of a large pool's advantage, so it errs on the safe side.
+# Under drawn traffic, a larger deployment is simulated as a cell of so many replicas with their share of it.
+# That gives up a little of a large pool's advantage, so it errs on the safe side.
 _CELL_REPLICAS = 8
 ASSUMED_INPUT_TOKENS, ASSUMED_OUTPUT_TOKENS = 512, 256
 _IDLE_GAP_SECONDS = 1e4
@@ -26,6 +26,7 @@ _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are 
 _HOPELESS_WAIT = 0.1
 _ACCEPTED_PERCENTILE = 99.9
 _SAMPLE, _MOST_REQUESTS = 10_000, 100_000
+_EXCERPT = 4000  # requests of a longer trace, on which options are ranked
 
 
 class _Length(NamedTuple):
@@ -35,13 +36,11 @@ class _Length(NamedTuple):
     in_flight: int  # a cell has no more replicas than hold so many requests, or else two
 
 
-# "idle" sends each request to an empty server.
-Effort = Literal["idle", "quick", "thorough"]
-_LENGTHS = {
-    "idle": _Length(200, 0, 400, 1),
-    "quick": _Length(1200, 6, 60, 256),
-    "thorough": _Length(10_000, 22, 150, 720),
-}
+# A quick run only ranks the options. A thorough one has every request of a trace.
+Effort = Literal["quick", "thorough"]
+_LENGTHS = {"quick": _Length(1200, 6, 60, 256), "thorough": _Length(10_000, 22, 150, 720)}
+_IDLE_REQUESTS = {"quick": 200, "thorough": 2000}
+_IDLE_FRESH_TOKENS = 400
 
 
 class Cell(NamedTuple):
@@ -65,6 +64,10 @@ class Load:
     @property
     def is_drawn(self) -> bool:
         return isinstance(self.requests, TrafficShape)
+
+    @property
+    def is_ranked_on_excerpts(self) -> bool:
+        return isinstance(self.requests, Traffic) and len(self.requests) > _EXCERPT
 
     @property
     def is_closed(self) -> bool:
@@ -103,19 +106,31 @@ class Load:
         """A run that is long enough for this many replicas to reach their steady state."""
         length, each = _LENGTHS[effort], self.level / replicas
         batch = min(each, steady.batch[-1]) if self.is_closed else steady.batch_at(each)
-        size = min(replicas, _CELL_REPLICAS)
-        if self.is_drawn:  # a trace's length is given, so a smaller cell would only see less of it
-            size = min(size, max(2, int(length.in_flight / max(batch, 1))))
+        if not self.is_drawn:
+            # A share of a trace would lack some of its long prompts and bursts, so all replicas are simulated.
+            count = self._count(_EXCERPT, length.turnovers * replicas * batch)
+            traffic = self._some(count) if effort == "quick" else self._sample
+            return Cell(replicas, traffic.faster(self.factor), self._stride(effort))
+        size = min(replicas, _CELL_REPLICAS, max(2, int(length.in_flight / max(batch, 1))))
         fewest = length.requests
         if effort == "quick" and self.mean_tokens[1] > _LONG_ANSWER:
             fewest //= 2
         count = self._count(fewest, length.turnovers * size * (each if self.is_closed else batch))
-        traffic = _traffic(self, size / replicas, count, effort)
-        if self.is_closed and effort != "idle":
+        traffic = self._some(count).faster(self.factor * size / replicas)
+        if self.is_closed:
             # Users who all began at once would make the first prefill the worst by far.
             share = np.minimum(np.arange(count) / (traffic.max_concurrency or 1), 1)
             traffic = replace(traffic, arrivals=share * np.interp(batch, steady.batch, steady.answer_seconds))
         return Cell(size, traffic, self._stride(effort))
+
+    def idle(self, effort: Effort) -> Cell:
+        """Each request meets an empty server."""
+        if isinstance(self.requests, TrafficShape):
+            traffic = self._some(self._count(_IDLE_REQUESTS[effort], 1))
+        else:
+            traffic = self.requests.quantiles(_IDLE_REQUESTS[effort]) if effort == "quick" else self.requests
+        traffic = replace(traffic, arrivals=_IDLE_GAP_SECONDS * np.arange(len(traffic)), max_concurrency=None)
+        return Cell(1, traffic, max(1, self._short_answer // _IDLE_FRESH_TOKENS))
 
     @property
     def most_in_flight(self) -> float:
@@ -135,12 +150,12 @@ class Load:
         """Requests that keep one replica full, with a queue behind it."""
         length = _LENGTHS[effort]
         count = self._count(length.requests // 3, length.turnovers * 0.7 * steady.batch[-1])
-        traffic = replace(_traffic(self, 1.0, count, effort), max_concurrency=None)
-        return Cell(1, replace(traffic, arrivals=np.zeros(count)), self._stride(effort))
+        traffic = replace(self._some(count), arrivals=np.zeros(count), max_concurrency=None)
+        return Cell(1, traffic, self._stride(effort))
 
     def users(self, concurrency: int, count: int) -> Cell:
         """About `count` requests for one replica, from so many users who never pause."""
-        traffic = _traffic(replace(self, factor=1.0), 1.0, self._count(count, 1), "quick")
+        traffic = self._some(self._count(count, 1))
         traffic = replace(traffic, arrivals=np.zeros(len(traffic)), max_concurrency=concurrency)
         return Cell(1, traffic, self._stride("quick"))
 
@@ -168,12 +183,10 @@ class Load:
 
     @property
     def _sample(self) -> Traffic:
-        requests = self.requests
-        return (
-            _drawn(requests, _SAMPLE, self.seed, self.longest)
-            if isinstance(requests, TrafficShape)
-            else requests
-        )
+        return self.requests if isinstance(self.requests, Traffic) else self._some(_SAMPLE)
+
+    def _some(self, count: int) -> Traffic:
+        return _some(self.requests, count, self.seed, self.longest)
 
 
 def load_of(
@@ -239,19 +252,7 @@ def load_of(
 
 
 @lru_cache(maxsize=64)
-def _traffic(load: Load, part: float, count: int, effort: Effort) -> Traffic:
-    requests = load.requests
-    if isinstance(requests, TrafficShape):
-        traffic = _drawn(requests, count, load.seed, load.longest).faster(load.factor * part)
-    else:
-        traffic = requests.share(min(1.0, count / len(requests)) if effort == "idle" else part)
-        traffic = traffic.faster(load.factor)
-        traffic = traffic.busiest(count) if effort == "quick" else traffic
-    if effort == "idle":
-        return replace(traffic, arrivals=_IDLE_GAP_SECONDS * np.arange(len(traffic)), max_concurrency=None)
-    return traffic
-
-
-@lru_cache(maxsize=32)
-def _drawn(shape: TrafficShape, count: int, seed: int, longest: int) -> Traffic:
-    return shape.draw(count, seed).within(longest)
+def _some(requests: TrafficShape | Traffic, count: int, seed: int, longest: int) -> Traffic:
+    if isinstance(requests, Traffic):
+        return requests.excerpt(count)
+    return requests.draw(count, seed).within(longest)

@@ -232,8 +232,12 @@ class _Planner(Problem):
         is_harder = (error < 0) == (name == "α")
         cheapest = None
         for one in trials:
-            if not (is_harder and cheapest and one.price > cheapest.price):
-                found = filter(None, [cheapest, varied.resized(one, is_harder, one.replicas)])
+            if cheapest and is_harder and one.price > cheapest.price:
+                continue
+            # It is sized as a plan for that case would be, unless a short run shows that it cannot win.
+            screened = varied.resized(one, is_harder, one.replicas) if cheapest else one
+            if screened and not (cheapest and screened.price >= cheapest.price):
+                found = filter(None, [cheapest, varied.thorough.resized(one, is_harder, screened.replicas)])
                 cheapest = min(found, key=lambda trial: trial.rank, default=None)
         return Change(
             change=f"{name} {error:+z.0%}",

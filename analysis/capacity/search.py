@@ -24,7 +24,7 @@ _AT_ONCE = 2  # families. It is fixed, so that an answer does not depend on the 
 _NEARLY_FULL = 0.9
 _PATIENCE = 2  # longer γ without a gain
 _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from what the objective allows
-_COUNT_PRECISION = {"idle": 0.0, "quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
+_COUNT_PRECISION = {"quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
 _IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
 _Item = TypeVar("_Item")
@@ -66,6 +66,7 @@ class Search:
     alpha_factor: float = 1.0
     headroom: float = 0.0
     screens: bool = False  # it only ranks the options, and leaves their capacity unchecked
+    is_idle: bool = False  # each request meets an empty server
 
     @property
     def thorough(self) -> "Search":
@@ -128,15 +129,18 @@ class Search:
             replicas, step = min(replicas + step, most), 2 * step
 
     def resized(self, planned: Trial, is_harder: bool, guess: int) -> Trial | None:
-        """For another load or α. This quick search must not contradict the thorough one behind `planned`."""
-        found = self.fewest(planned.option, guess)
+        """For another load or α. Chance must not make a harder case need fewer replicas than `planned`."""
+        found = (self.sized if self.effort == "thorough" else self.fewest)(planned.option, guess)
         if is_harder:
-            return found and self.trial(planned.option, max(found.replicas, planned.replicas))
-        return self.trial(planned.option, min((found or planned).replicas, planned.replicas))
+            replicas = found and max(found.replicas, planned.replicas)
+        else:
+            replicas = min((found or planned).replicas, planned.replicas)
+        return self.trial(planned.option, replicas) if replicas else None
 
     def cheapest(self, families: Sequence[Family], progress: Progress = silent) -> list[Trial]:
         """The best few, and the best of each kind, cheapest first. Each has passed a thorough trial."""
         found: list[Trial] = []
+        families = [one for one in families if self._prefills_in_time(one[0])]
         # Good answers early let the search pass over the dear ones.
         ordered, screen = sorted(families, key=self._promise), replace(self, screens=True)
         for done in range(0, len(ordered), _AT_ONCE):
@@ -153,17 +157,17 @@ class Search:
         finalists = found[:_FINALISTS]
         for kind in {_kind(one.option) for one in found}:
             finalists += [one for one in found if _kind(one.option) == kind][:2]
-        sized = side_by_side(
-            lambda one: self.thorough.sized(*one), {one.option: one.replicas for one in finalists}.items()
-        )
-        return sorted(filter(None, sized), key=lambda one: one.rank)
+        sized = self._sized_each({one.option: one.replicas for one in finalists})
+        if self.load.is_ranked_on_excerpts:
+            # An excerpt may lack the requests that the finalists fail on, or have too many of them.
+            for kind in {_kind(one[0]) for one in families} - {_kind(one.option) for one in sized}:
+                idle = self._nearest_when_idle([one for one in families if _kind(one[0]) == kind])
+                sized += self._sized_each({one.option: 1 for one in idle if one.strain <= 1})
+        return sorted(sized, key=lambda one: one.rank)
 
     def least_strained(self, families: Sequence[Family]) -> Trial:
         """The option that comes nearest to the objective with no load at all."""
-        idle, best = replace(self, effort="idle"), []
-        for family in families:
-            best.append(_climb(family, lambda option, _: idle.trial(option, 1), lambda one: one.strain))
-        return min(filter(None, best), key=lambda one: one.strain)
+        return min(self._nearest_when_idle(families), key=_strain)
 
     def break_even(self, speculating: Trial, plain: Option, plain_replicas: int) -> float | None:
         """The factor on the load past which `plain` answers sooner on average, or None if it never does."""
@@ -216,6 +220,24 @@ class Search:
         )
         return max(1.0, float(slowdown * speculating.service.metrics.tokens_per_round))
 
+    def _prefills_in_time(self, option: Option) -> bool:
+        """If a trace's prompts take too long on an empty server, no γ and no number of replicas can help."""
+        if self.load.is_drawn or self.objective.ttft_ms is None:
+            return True
+        traffic = self.load.idle("thorough").traffic
+        prompts = replace(traffic, output_tokens=np.ones_like(traffic.output_tokens))
+        service = serve(option.replica, prompts, _acceptance(option, 1.0))
+        return service.percentile_ms("ttft", self.objective.percentile) <= self.objective.ttft_ms
+
+    def _sized_each(self, guesses: dict[Option, int]) -> list[Trial]:
+        return list(filter(None, side_by_side(lambda one: self.thorough.sized(*one), guesses.items())))
+
+    def _nearest_when_idle(self, families: Sequence[Family]) -> list[Trial]:
+        idle = replace(self, is_idle=True, effort="quick")
+        ranked = (_climb(one, lambda option, _: idle.trial(option, 1), _strain) for one in families)
+        finalists = sorted(filter(None, ranked), key=_strain)[:_FINALISTS]
+        return side_by_side(lambda one: idle.thorough.trial(one.option, 1), finalists)
+
     def _steady(self, option: Option) -> SteadyState:
         return _steady_state(option, self.alpha_factor, self.load.lengths)
 
@@ -231,7 +253,7 @@ class Search:
 
         A run of any length can hide a small overload, so this alone shows that a steady state exists.
         """
-        if self.screens or self.effort == "idle" or self.load.is_closed or not self.load.is_drawn:
+        if self.screens or self.is_idle or self.load.is_closed or not self.load.is_drawn:
             return inf
         return _saturated_rate(replace(self.load, factor=1.0), option, self.alpha_factor, bool(overfills))
 
@@ -278,7 +300,10 @@ class Search:
         return best
 
     def _trial(self, option: Option, replicas: int, gives_up: bool) -> Trial | None:
-        size, traffic, stride = self.load.cell(replicas, self.effort, self._steady(option))
+        if self.is_idle:
+            size, traffic, stride = self.load.idle(self.effort)
+        else:
+            size, traffic, stride = self.load.cell(replicas, self.effort, self._steady(option))
         deployment = option.replica.model_copy(update={"replicas": size})
         if self.load.is_drawn:
             traffic = traffic.within(option.longest_request)
@@ -340,6 +365,10 @@ def _price_to_beat(option: Option, found: Sequence[Trial]) -> float:
     if not option.in_vllm and any(one.speculates for one in found):
         return finalist
     return max(finalist, own)
+
+
+def _strain(trial: Trial) -> float:
+    return trial.strain
 
 
 def _kind(option: Option) -> tuple[bool, bool]:

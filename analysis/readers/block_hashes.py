@@ -1,7 +1,8 @@
 """What a prefix cache would hold of each prompt, from a trace's block hashes."""
 
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from math import inf
 
 import numpy as np
@@ -12,6 +13,10 @@ BLOCK_TOKENS = 512
 # A trace tells neither the cache's size nor when an answer ended, so these are assumed.
 RETENTION_SECONDS = 300.0  # after the end of the last request that had a block
 FIRST_TOKEN_SECONDS, SECONDS_PER_TOKEN = 1.0, 0.03  # together, how long a request is in flight
+_FEWEST_SETTLED = 30  # requests, from which the start of a trace is warmed
+_MOST_WARMED = 0.75  # of a short trace
+_LOOK_BACKS = (0.0, *(RETENTION_SECONDS * 0.5 ** np.arange(10, 0, -0.5)))  # seconds
+_ALIKE = 2  # doublings by which the prefills of two requests may differ, for one to stand for the other
 _HASH = re.compile(r"[^\s,;|\[\]'\"]+")
 
 Hashes = tuple[str, ...]
@@ -40,24 +45,63 @@ def prefix_shares(
     ends = arrivals + FIRST_TOKEN_SECONDS + SECONDS_PER_TOKEN * output_tokens
     # A block is known by its hash and the block before it, because its keys depend on all that precedes it.
     blocks: dict[tuple[int, str], int] = {}
-    held_until: dict[int, float] = {}
-    shares = []
-    for arrival, end, tokens, own in zip(
-        arrivals.tolist(), ends.tolist(), input_tokens.tolist(), hashes, strict=True
-    ):
-        block, cached, in_flight = -1, 0, 0
+    held: dict[int, tuple[float, float]] = {}  # when each was last asked for, and until when it is in use
+    hits, ages = [], []  # for each cached block: its request, and the seconds since it was asked for
+    in_flight = np.zeros(len(arrivals))
+    for row, (arrival, end, own) in enumerate(zip(arrivals.tolist(), ends.tolist(), hashes, strict=True)):
+        block, in_use = -1, 0
         for one in own:
             block = blocks.setdefault((block, one), len(blocks))
             # No block is held for longer than the one before it, so only leading ones count.
-            until = held_until.get(block, -inf)
-            cached += arrival <= until + RETENTION_SECONDS
-            in_flight += arrival < until
-            held_until[block] = max(until, end)
-        shares.append([_share(count, len(own), tokens) for count in (cached, in_flight)])
-    return np.array(shares)
+            asked, until = held.get(block, (-inf, -inf))
+            if arrival <= until + RETENTION_SECONDS:
+                hits.append(row)
+                ages.append(arrival - asked)
+            in_use += arrival < until
+            held[block] = arrival, max(until, end)
+        in_flight[row] = in_use
+    counts, hit_rows, hit_ages = np.array(list(map(len, hashes))), np.array(hits, int), np.array(ages)
+
+    def tokens_in(matched: np.ndarray) -> np.ndarray:
+        """A last block that is not full counts only if the whole prompt is repeated."""
+        whole = np.where(matched == counts, matched, np.minimum(matched, input_tokens // BLOCK_TOKENS))
+        return np.minimum(input_tokens, whole * BLOCK_TOKENS)
+
+    def missed(look_back: float) -> np.ndarray:
+        return input_tokens - tokens_in(np.bincount(hit_rows[hit_ages <= look_back], minlength=len(counts)))
+
+    cached = input_tokens - _warmed(arrivals, missed, hashes)
+    return np.column_stack([cached, tokens_in(in_flight)]) / input_tokens[:, None]
 
 
-def _share(matched: int, hashes: int, tokens: int) -> float:
-    """A last block that is not full counts only if the whole prompt is repeated."""
-    whole = matched if matched == hashes else min(matched, tokens // BLOCK_TOKENS)
-    return min(1.0, whole * BLOCK_TOKENS / tokens)
+def _warmed(
+    arrivals: np.ndarray, missed: Callable[[float], np.ndarray], hashes: Sequence[Hashes]
+) -> np.ndarray:
+    """The tokens that each request prefills, on a server that was running before the capture began.
+
+    `missed(seconds)` gives them for a cache that has seen only so many seconds of requests. An early request
+    has that short a history. Later ones that would miss as much with it show what a longer one saves.
+    """
+    whole = missed(inf)
+    if len(arrivals) < 2 * _FEWEST_SETTLED:
+        return whole
+    is_settled = arrivals >= min(RETENTION_SECONDS, _MOST_WARMED * arrivals[-1], arrivals[-_FEWEST_SETTLED])
+    warmed, early = whole.copy(), np.flatnonzero(~is_settled & (whole > 0))
+    periods = np.searchsorted(_LOOK_BACKS, arrivals[early], side="right") - 1
+    for period in np.unique(periods):
+        cold = missed(_LOOK_BACKS[period])
+        later = np.flatnonzero(is_settled & (cold > 0))
+        later_sizes, rows = _doublings(cold[later]), early[periods == period]
+        for size in np.unique(_doublings(whole[rows])):
+            distances = np.abs(later_sizes - size)
+            alike = later[distances == distances.min(initial=_ALIKE)]
+            if len(alike):
+                own = rows[_doublings(whole[rows]) == size]
+                # Drawn by the prompt's own hash, so that it does not change with the other rows.
+                draws = [zlib.crc32(" ".join(hashes[row][-1:]).encode()) / 2**32 for row in own]
+                warmed[own] *= np.quantile(whole[alike] / cold[alike], draws, method="inverted_cdf")
+    return np.rint(warmed)
+
+
+def _doublings(tokens: np.ndarray) -> np.ndarray:
+    return np.log2(np.maximum(tokens, BLOCK_TOKENS)).astype(int)

@@ -89,17 +89,22 @@ class State(NamedTuple):
 
 def _run(server: Server, state: State, draws: Draws, limits: Limits) -> bool:
     """Whether every request was answered."""
-    requests, sent, answered, now = state.requests, 0, 0, 0.0
+    requests, sent, answered, now, behind = state.requests, 0, 0, 0.0, 0
     while answered < len(requests):
-        index = 0
-        for other in range(1, len(state.wake_at)):
-            index = other if state.wake_at[other] < state.wake_at[index] else index
-        may_send = sent < len(requests) and sent - answered < server.max_concurrency
-        if may_send and max(now, requests[sent]["arrival"]) <= state.wake_at[index]:
-            now = max(now, requests[sent]["arrival"])
-            _route(server, state, sent, now)
-            sent += 1
-            continue
+        if sent < len(requests) and sent - answered < server.max_concurrency:
+            # Replicas meet only at the router, so each in turn runs up to the next arrival.
+            due = max(now, requests[sent]["arrival"])
+            while behind < len(state.wake_at) and state.wake_at[behind] >= due:
+                behind += 1
+            if behind == len(state.wake_at):
+                _route(server, state, sent, due)
+                sent, now, behind = sent + 1, due, 0
+                continue
+            index = behind
+        else:
+            index = 0
+            for other in range(1, len(state.wake_at)):
+                index = other if state.wake_at[other] < state.wake_at[index] else index
         now, replica = state.wake_at[index], state.replicas[index]
         answered += _end_step(server, state, index, now, limits)
         if max(state.misses[0], state.misses[1], state.misses[2]) > limits.misses:

@@ -14,6 +14,7 @@ from ..support.validated import Record, require_seed, require_whole
 MAX_REQUESTS = 5_000_000
 MAX_REQUEST_TOKENS = 10_000_000
 MAX_SERVED_TOKENS = 2_000_000_000
+_STRETCHES = 8  # of an excerpt
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,23 +84,27 @@ class Traffic:
     def first(self, count: int) -> Self:
         return self._rows(np.arange(count))
 
-    def share(self, part: float) -> Self:
-        """What a router leaves for this part of the replicas, if it deals requests out in turn."""
-        cap = self.max_concurrency and max(1, round(self.max_concurrency * part))
-        return replace(self._rows(np.arange(0, len(self), 1 / part).astype(int)), max_concurrency=cap)
-
     def between(self, start: float, end: float) -> Self:
         """Those that arrive in this stretch of time, of which there must be some."""
         window = self._rows(np.flatnonzero((self.arrivals >= start) & (self.arrivals < end)))
         return replace(window, arrivals=window.arrivals - start)
 
-    def busiest(self, count: int) -> Self:
-        """The `count` requests in a row that arrive in the shortest time."""
+    def excerpt(self, count: int) -> Self:
+        """About `count` requests, in stretches from the busiest to a quiet one, joined end to end."""
         if count >= len(self):
             return self
-        first = int(np.argmin(self.arrivals[count - 1 :] - self.arrivals[: len(self) - count + 1]))
-        window = self._rows(np.arange(first, first + count))
-        return replace(window, arrivals=window.arrivals - window.arrivals[0])
+        stretches = np.array_split(np.arange(len(self)), len(self) * _STRETCHES // count)
+        gaps, tokens = np.diff(self.arrivals, prepend=0), np.add(self.input_tokens, self.output_tokens)
+        by_load = np.argsort([gaps[rows].sum() / tokens[rows].sum() for rows in stretches], kind="stable")
+        chosen = by_load[np.arange(_STRETCHES) * len(stretches) // _STRETCHES]
+        rows = np.concatenate([stretches[one] for one in sorted(chosen)])
+        return replace(self._rows(rows), arrivals=gaps[rows].cumsum())
+
+    def quantiles(self, count: int) -> Self:
+        """Up to `count` requests, at even quantiles of the tokens that they prefill."""
+        count = min(count, len(self))
+        by_prefill = np.argsort(self.input_tokens - self.prefix_tokens[0], kind="stable")
+        return self._rows(np.sort(by_prefill[(2 * np.arange(count) + 1) * len(self) // (2 * count)]))
 
     def within(self, tokens: int) -> Self:
         """With the longest requests cut to this many tokens, unless even the mean one is longer."""
