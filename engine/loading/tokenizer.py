@@ -16,9 +16,10 @@ from jinja2 import TemplateError
 from ...sim.chat_prompt import ChatPrompt
 from ...sim.support.errors import InputError
 from .sources import ModelSource
+from .tool_calls import Messages, loses_tool_calls, with_parsed_arguments
 
-# Text, chat messages with a role and a content each, or token ids.
-Prompt = str | Sequence[Mapping[str, str]] | Sequence[int]
+# Text, chat messages in OpenAI's form, or token ids.
+Prompt = str | Messages | Sequence[int]
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
 _NO_PROMPT = "A prompt should be text, chat messages or a flat list of ids."
@@ -77,11 +78,16 @@ class Tokenizer:
             messages = (
                 prompt.messages if isinstance(prompt, ChatPrompt) else [{"role": "user", "content": prompt}]
             )
-        try:
-            text = self._chat_text(messages)
-        except TemplateError as error:
-            raise InputError(f"The chat template of {self.name} refuses these messages: {error}") from None
-        return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        elif self.loses_tool_calls(messages):
+            raise InputError(
+                f"The chat template of {self.name} would leave out these messages' tool calls or their "
+                "results. Write them as text of the assistant and the user, or use a model made for tools."
+            )
+        return tokenizer.encode(self._chat_text(messages), add_special_tokens=False, verbose=False)
+
+    def loses_tool_calls(self, messages: Messages) -> bool:
+        """Whether the chat template leaves out any of their tool calls or results."""
+        return loses_tool_calls(self._chat_text, messages)
 
     def encode_answer(self, text: str, has_ended: bool) -> list[int]:
         """As the model wrote it: with no token before it, and with its end token if it `has_ended`."""
@@ -91,7 +97,13 @@ class Tokenizer:
         end = [tokenizer.eos_token_id] if has_ended and tokenizer.eos_token_id is not None else []
         return tokenizer.encode(text, add_special_tokens=False, verbose=False) + end
 
-    def _chat_text(self, messages: Sequence[Mapping[str, str]]) -> str:
+    def _chat_text(self, messages: Messages) -> str:
+        try:
+            return self._render(with_parsed_arguments(messages))
+        except (TemplateError, TypeError) as error:  # a template may join text to what is none
+            raise InputError(f"The chat template of {self.name} refuses these messages: {error}") from None
+
+    def _render(self, messages: Messages) -> str:
         """Where the template refuses or ignores a system message, that opens the user's turn instead."""
         render = partial(self._tokenizer.apply_chat_template, add_generation_prompt=True, tokenize=False)
         roles = [one.get("role") for one in messages[:2] if isinstance(one.get("content"), str)]

@@ -47,6 +47,41 @@ def test_messages_that_a_template_refuses_get_its_reason(tmp_path):
         )
 
 
+def with_calls(calls="one.tool_calls", roles="'user', 'assistant', 'tool'"):
+    call = "{{ call.function.name }} {{ call.function.arguments.city or call.function.arguments }} "
+    turn = "{{ one.content }} {% for call in " + calls + " %}" + call + "{% endfor %}"
+    return "{% for one in messages if one.role in [" + roles + "] %}" + turn + "{% endfor %}"
+
+
+HISTORY = [
+    {"role": "user", "content": "w4"},
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [
+            {"function": {"name": "w5", "arguments": '{"city": "w6"}'}},
+            {"function": {"name": "w7", "arguments": "w8"}},
+        ],
+    },
+    {"role": "tool", "content": "w9"},
+]
+
+
+def test_tool_calls_reach_the_template_with_their_arguments_parsed(tmp_path):
+    tokenizer = loaded(word_tokenizer(chat_template=with_calls()), tmp_path)
+    assert tokenizer.encode(HISTORY, raw=False) == [4, 5, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [WITH_ROLES, with_calls(calls="(one.tool_calls or [])[:1]"), with_calls(roles="'user', 'assistant'")],
+    ids=["no calls", "only the first call", "no results"],
+)
+def test_tool_calls_that_a_template_would_drop_are_refused(tmp_path, template):
+    with pytest.raises(InputError, match="would leave out these messages' tool calls"):
+        loaded(word_tokenizer(chat_template=template), tmp_path).encode(HISTORY, raw=False)
+
+
 def test_a_files_system_messages_reach_the_profile(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(profiling, "full_grid", lambda *size: timing.TimingGrid((1, 4), (1, 3), 1, True))
     path, model = tmp_path / "chat.jsonl", tiny.save(build(), word_tokenizer(chat_template=WITH_ROLES))
