@@ -50,6 +50,16 @@ class Service:
         self._thread = threading.Thread(target=self._serve, name="batch", daemon=True)
         self._thread.start()
 
+    @property
+    def capacity(self) -> int:
+        """The requests that may be unanswered at one time."""
+        return self.batch.batching.max_batch + self.max_queue
+
+    @property
+    def max_model_len(self) -> int:
+        """The most tokens in a prompt and its answer that both the target's context and the cache hold."""
+        return min(self.models.target_info.context_limit, self.batch.batching.longest_request(self._schedule))
+
     def submit(
         self,
         prompt: list[int],
@@ -61,12 +71,14 @@ class Service:
         ignore_eos: bool = False,
         continues_text: bool = False,
         on_text: Callable[[str], None] | None = None,
+        on_progress: Callable[[str, int], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> "Future[Generation]":
         """Queue token ids. Without `max_new_tokens`, the answer may fill the context or the cache.
 
-        `on_text` is called in the service's thread, so it must not wait. With `continues_text`, the
-        answer keeps a leading space, to be joined to the prompt.
+        `on_text` is called in the service's thread, so it must not wait. So is `on_progress`, which
+        also gets the count of the answer's tokens so far. With `continues_text`, the answer keeps a leading
+        space, to be joined to the prompt.
         """
         require_seed(seed)
         if not isinstance(sampling, Sampling):
@@ -86,13 +98,14 @@ class Service:
             continues_text=continues_text,
         )
         batching.require_room(sequence)
-        client = Client.of(sequence, on_text and partial(self._tell, sequence, on_text), cancel)
+        tell = partial(self._tell, sequence, on_text, on_progress)
+        client = Client.of(sequence, tell if on_text or on_progress else None, cancel)
         future: Future[Generation] = Future()
         future.set_running_or_notify_cancel()  # `cancel` ends it, with the text so far
         with self._lock:
             if self.failure:
                 raise EngineError(str(self.failure))
-            if self.unanswered >= batching.max_batch + self.max_queue:
+            if self.unanswered >= self.capacity:
                 raise QueueFullError(f"{self.max_queue:,} requests are waiting already. Try again later.")
             self.unanswered += 1
             self._arrivals.put((sequence, client, future, time.perf_counter()))
@@ -103,9 +116,18 @@ class Service:
         self._arrivals.put(None)
         self._thread.join()
 
-    def _tell(self, sequence: Sequence, on_text: Callable[[str], None], text: str) -> None:
+    def _tell(
+        self,
+        sequence: Sequence,
+        on_text: Callable[[str], None] | None,
+        on_progress: Callable[[str, int], None] | None,
+        text: str,
+    ) -> None:
         try:
-            on_text(text)
+            if on_text:
+                on_text(text)
+            if on_progress:
+                on_progress(text, sequence.position)
         except Exception as error:
             self._errors[sequence] = error
 

@@ -1,6 +1,7 @@
 """One request's way through the engine, and its answer: whole, or as server-sent events."""
 
 import asyncio
+import hashlib
 import json
 import secrets
 import threading
@@ -10,12 +11,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...engine import Generation
 from ...engine.service import QueueFullError, Service
 from ...sim.support.errors import EngineError, InputError
-from .protocol import MAX_CHOICES, ApiError, Asked, ChatCompletion
+from .defaults import Defaults
+from .protocol import MAX_CHOICES, ApiError, Asked, ChatCompletion, StreamOptions
 
 _TOO_LONG = "context_length_exceeded"
 FINISH_REASONS = {
@@ -27,19 +29,27 @@ FINISH_REASONS = {
 }
 
 
+class _Update(NamedTuple):
+    choice: int
+    text: str  # that is new
+    tokens: int  # so far
+    end: Generation | None = None
+
+
 class Answer:
-    def __init__(self, service: Service, asked: Asked, model: str) -> None:
+    def __init__(self, service: Service, asked: Asked, model: str, defaults: Defaults) -> None:
         self.service, self.asked, self.is_chat = service, asked, isinstance(asked, ChatCompletion)
-        self.cancel = threading.Event()
+        self.defaults, self.cancel = defaults, threading.Event()
         kind = "text_completion"
         if self.is_chat:
             kind = "chat.completion.chunk" if asked.stream else "chat.completion"
         name = f"{'chatcmpl' if self.is_chat else 'cmpl'}-{secrets.token_hex(16)}"
         self._head = {"id": name, "object": kind, "created": int(time.time()), "model": model}
         self._loop = asyncio.get_running_loop()
-        # A choice's index, with its new text or its end.
-        self._events: asyncio.Queue[tuple[int, str | Future[Generation]]] = asyncio.Queue()
-        self._choices = self._prompt_tokens = self._completion_tokens = 0
+        # A choice's new text, or its index and its end.
+        self._events: asyncio.Queue[_Update | tuple[int, Future[Generation]]] = asyncio.Queue()
+        self._prompt_lengths: list[int] = []  # by choice
+        self._prompt_tokens = self._completion_tokens = 0
 
     def submit(self) -> None:
         """It tokenizes, so it is called outside the event loop. If a choice is refused, none goes on."""
@@ -52,77 +62,96 @@ class Answer:
             raise ApiError(400 if isinstance(error, InputError) else 503, str(error)) from None
 
     async def whole(self) -> dict[str, Any]:
-        ended = {index: one async for index, one in self._updates() if isinstance(one, Generation)}
+        ended = {update.choice: update.end async for update in self._updates() if update.end}
         choices = [self._choice(index, ended[index].text, ended[index]) for index in sorted(ended)]
-        return self._head | {"choices": choices, "usage": self._usage}
+        return self._head | {
+            "choices": choices,
+            "usage": _usage(self._prompt_tokens, self._completion_tokens),
+        }
 
     async def events(self) -> AsyncIterator[str]:
         """Nothing is sent before the first token, so that a client's time to it is true."""
-        with_usage = bool(self.asked.stream_options and self.asked.stream_options.include_usage)
-        head, begun = self._head | ({"usage": None} if with_usage else {}), set()
+        options = self.asked.stream_options or StreamOptions()
+        head, begun = self._head | ({"usage": None} if options.include_usage else {}), set()
         try:
-            async for index, update in self._updates():
-                text, end = (update, None) if isinstance(update, str) else ("", update)
-                yield _event(head | {"choices": [self._choice(index, text, end, index not in begun)]})
+            async for index, text, tokens, end in self._updates():
+                chunk = head | {"choices": [self._choice(index, text, end, index not in begun)]}
+                if options.continuous_usage_stats:
+                    chunk["usage"] = _usage(self._prompt_lengths[index], tokens)
+                yield _event(chunk)
                 begun.add(index)
-            if with_usage:
-                yield _event(head | {"choices": [], "usage": self._usage})
+            if options.include_usage:
+                yield _event(
+                    head | {"choices": [], "usage": _usage(self._prompt_tokens, self._completion_tokens)}
+                )
         except ApiError as error:  # the status has been sent
             yield _event(error.body)
         yield "data: [DONE]\n\n"
 
     def _submit(self) -> None:
-        asked, models, copies = self.asked, self.service.models, self.asked.n or 1
-        most = min(MAX_CHOICES, self.service.batch.batching.max_batch + self.service.max_queue)
+        asked, copies = self.asked, self.asked.n or 1
+        most = min(MAX_CHOICES, self.service.capacity)
         if len(asked.prompts) * copies > most:
             raise ApiError(400, f"A request may ask for {most} answers, counting its prompts × n.", param="n")
-        limit = models.target_info.context_limit
-        if (
-            max(map(_characters, asked.prompts)) > limit * models.tokenizer.longest_token
-        ):  # not worth tokenizing
-            raise ApiError(400, f"The prompt is far past the model's context of {limit:,} tokens.", _TOO_LONG)
-        prompts = [models.tokenizer.encode(prompt, raw=True) for prompt in asked.prompts]
-        needed = max(map(len, prompts)) + (asked.token_limit or 1)
-        if needed > limit:
-            raise ApiError(
-                400,
-                f"The prompt and its answer may take {needed:,} tokens, and the model's context is "
-                f"{limit:,}. Shorten the prompt, or lower max_tokens.",
-                _TOO_LONG,
-            )
+        prompts = [self._encode(prompt) for prompt in asked.prompts]
         self._prompt_tokens = sum(map(len, prompts))
         for index, (prompt, copy) in enumerate(product(prompts, range(copies))):
-            report = partial(self._report, index)
+            room = self.service.max_model_len - len(prompt)
             future = self.service.submit(
                 prompt,
-                asked.token_limit,
-                asked.sampling,
-                secrets.randbits(64) if asked.seed is None else (asked.seed + copy) % 2**64,
+                asked.token_limit or min(room, self.defaults.max_new_tokens or room),
+                asked.sampling(self.defaults),
+                _seed_of(asked.seed, copy),
                 stop=asked.stop or None,
                 ignore_eos=bool(asked.ignore_eos),
                 continues_text=not self.is_chat,
-                on_text=report if asked.stream else None,
+                on_progress=partial(self._report_text, index) if asked.stream else None,
                 cancel=self.cancel,
             )
-            future.add_done_callback(report)
-            self._choices += 1
+            future.add_done_callback(partial(self._report_end, index))
+            self._prompt_lengths.append(len(prompt))
 
-    def _report(self, index: int, event: "str | Future[Generation]") -> None:
+    def _encode(self, prompt: Any) -> list[int]:
+        models, limit = self.service.models, self.service.max_model_len
+        room = f"the model's context is {limit:,}"
+        if limit < models.target_info.context_limit:
+            room = f"this server's KV cache has room for {limit:,}"
+        if _characters(prompt) > limit * models.tokenizer.longest_token:  # not worth tokenizing
+            raise ApiError(400, f"The prompt is far past the limit: {room} tokens.", _TOO_LONG)
+        token_ids = models.tokenizer.encode(prompt, raw=True)
+        if (needed := len(token_ids) + (self.asked.token_limit or 1)) > limit:
+            raise ApiError(
+                400,
+                f"The prompt and its answer may take {needed:,} tokens, and {room}. "
+                "Shorten the prompt, or lower max_tokens.",
+                _TOO_LONG,
+            )
+        return token_ids
+
+    def _report_text(self, index: int, text: str, tokens: int) -> None:
+        self._report(_Update(index, text, tokens))
+
+    def _report_end(self, index: int, future: "Future[Generation]") -> None:
+        self._report((index, future))
+
+    def _report(self, event: "_Update | tuple[int, Future[Generation]]") -> None:
         with suppress(RuntimeError):  # the server has stopped
-            self._loop.call_soon_threadsafe(self._events.put_nowait, (index, event))
+            self._loop.call_soon_threadsafe(self._events.put_nowait, event)
 
-    async def _updates(self) -> AsyncIterator[tuple[int, str | Generation]]:
-        unfinished = self._choices
+    async def _updates(self) -> AsyncIterator[_Update]:
+        unfinished = len(self._prompt_lengths)
         while unfinished:
-            index, event = await self._events.get()
-            if isinstance(event, str):
-                yield index, event
-            elif error := event.exception():
+            event = await self._events.get()
+            if isinstance(event, _Update):
+                yield event
+                continue
+            index, future = event
+            if error := future.exception():
                 raise ApiError(500, str(error))
-            else:
-                unfinished -= 1
-                self._completion_tokens += len(event.result().token_ids)
-                yield index, event.result()
+            end = future.result()
+            unfinished -= 1
+            self._completion_tokens += len(end.token_ids)
+            yield _Update(index, "", len(end.token_ids), end)
 
     def _choice(self, index: int, text: str, end: Generation | None, is_first: bool = True) -> dict[str, Any]:
         choice = {
@@ -135,10 +164,18 @@ class Answer:
         message = ({"role": "assistant"} if is_first else {}) | {"content": text}
         return choice | {"delta" if self.asked.stream else "message": message}
 
-    @property
-    def _usage(self) -> dict[str, int]:
-        prompt, completion = self._prompt_tokens, self._completion_tokens
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+def _seed_of(seed: int | None, copy: int) -> int:
+    """The first copy draws as `generate` does. With seed + copy, the next seed would repeat the others."""
+    if seed is None:
+        return secrets.randbits(64)
+    if copy == 0:
+        return seed % 2**64
+    return int.from_bytes(hashlib.blake2b(f"{seed} {copy}".encode(), digest_size=8).digest())
+
+
+def _usage(prompt: int, completion: int) -> dict[str, int]:
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 
 def _characters(prompt: Any) -> int:

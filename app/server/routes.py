@@ -1,7 +1,6 @@
 """The server's addresses. Those under /v1 need the API key, if there is one."""
 
 import asyncio
-import secrets
 import time
 from typing import Any
 
@@ -13,27 +12,38 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ...engine.service import Service
+from . import access
 from .completions import Answer
+from .defaults import Defaults
 from .metrics import Metrics
 from .protocol import MAX_BODY_BYTES, ApiError, Asked, ChatCompletion, Completion
 
-_watchers: set[asyncio.Task[None]] = set()  # the event loop keeps only weak references to its tasks
 
+def build_app(
+    service: Service,
+    model: str,
+    api_key: str | None = None,
+    local_name: str | None = "localhost",
+    max_requests: int | None = None,
+) -> FastAPI:
+    """`model` is the name that clients ask for.
 
-def build_app(service: Service, model: str, api_key: str | None = None) -> FastAPI:
-    """`model` is the name that clients ask for."""
+    `local_name` is the loopback host that the server listens on, or None if other machines can reach it.
+    """
     metrics = service.observer = Metrics(service, model)
+    defaults = Defaults.of(service.models)
     card = {"id": model, "object": "model", "created": int(time.time()), "owned_by": "specbranch"}
-    card["max_model_len"] = service.models.target_info.context_limit
+    card["max_model_len"] = service.max_model_len
+    # One for each request in progress. The event loop keeps only weak references to its tasks.
+    watchers: set[asyncio.Task[None]] = set()
 
     async def require_key(request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if api_key and not (
-            scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), api_key.encode())
-        ):
-            raise ApiError(
-                401, "Send this server's API key, as `Authorization: Bearer KEY`.", "invalid_api_key"
-            )
+        if api_key:
+            access.require_key(request.headers, api_key)
+
+    async def require_local(request: Request) -> None:
+        if local_name and not api_key:
+            access.require_local(request.headers, local_name)
 
     def require_model(name: str | None) -> None:
         if name not in (None, "", model):
@@ -42,16 +52,18 @@ def build_app(service: Service, model: str, api_key: str | None = None) -> FastA
     async def complete(request: Request, kind: type[Asked]) -> Response:
         asked = kind.parse(await _body(request))
         require_model(asked.model)
-        answer = Answer(service, asked, model)
+        if max_requests and len(watchers) >= max_requests:
+            raise ApiError(429, f"{max_requests:,} requests are in progress. Try again later.", "queue_full")
+        answer = Answer(service, asked, model, defaults)
         watcher = asyncio.create_task(_cancel_on_hang_up(request, answer))
-        _watchers.add(watcher)
-        watcher.add_done_callback(_watchers.discard)
+        watchers.add(watcher)
+        watcher.add_done_callback(watchers.discard)
         await run_in_threadpool(answer.submit)
         if asked.stream:
             return StreamingResponse(answer.events(), media_type="text/event-stream")
         return JSONResponse(await answer.whole())
 
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, dependencies=[Depends(require_local)])
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(require_key)])
 
     @v1.post("/completions")

@@ -1,4 +1,4 @@
-"""Load a pair and serve it until the process is told to stop."""
+"""Load a pair and serve it until the process is told to stop, or a worker dies."""
 
 import gc
 import inspect
@@ -6,9 +6,11 @@ import ipaddress
 import socket
 import sys
 import threading
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import uvicorn
+from fastapi import FastAPI
 
 from ...analysis.jobs.engines import open_engine, require_draft
 from ...engine import Engine
@@ -17,18 +19,44 @@ from ...engine.decoding.batch import Batching
 from ...engine.service import Service
 from ...sim.methods.keywords import choices_for, split_settings
 from ...sim.methods.lookup import method_named, parse_decoder
-from ...sim.support.errors import InputError
+from ...sim.support.errors import EngineError, InputError
+from .connections import ACCEPTED_AT_ONCE, Connection, Limits, drop_overdue, limits_for
+from .defaults import Defaults
 from .routes import build_app
 
 _GRACE_SECONDS = 5  # for the answers in progress, after Ctrl-C
 _GARBAGE_OBJECTS = 2000
+_BACKLOG = 2048  # connections that the system holds until they are accepted
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+class Server(uvicorn.Server):
+    """It stops when its service fails, and `failure` then says why."""
+
+    def __init__(self, app: FastAPI, service: Service, max_connections: int) -> None:
+        config = uvicorn.Config(
+            app,
+            loop="asyncio",
+            http=cast(type[Connection], partial(Connection, max_connections)),
+            ws="none",
+            backlog=ACCEPTED_AT_ONCE,
+            log_level="error",  # any client could fill the log with warnings
+            timeout_graceful_shutdown=2 * _GRACE_SECONDS,
+        )
         super().__init__(config)
+        self.service = service
+        self.failure: Exception | None = None
         self.closing = threading.Timer(_GRACE_SECONDS, service.close)
         self.closing.daemon = True
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(_BACKLOG)  # asyncio has one setting for this and for how many it accepts at once
+
+    async def on_tick(self, counter: int) -> bool:
+        drop_overdue(self.server_state.connections)
+        self.failure = self.service.failure
+        return await super().on_tick(counter) or self.failure is not None
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Answers that outlast the grace get the error object, before uvicorn would cut them off."""
@@ -63,22 +91,34 @@ def serve(
         engine.serving(method, **settings, **options) as service,
     ):
         name = served_model_name or str(loading.get("target") or engine.models.target_spec.source.name)
-        app = build_app(service, name, api_key)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2 * _GRACE_SECONDS)
+        is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        limits = limits_for(service.capacity)
+        app = build_app(service, name, api_key, host if is_local else None, limits.requests)
+        server = Server(app, service, limits.connections)
         # The command line collects garbage seldom, to start quickly. A server must not hoard it.
         gc.freeze()
         gc.set_threshold(_GARBAGE_OBJECTS)
-        listener.listen(config.backlog)
-        _announce(service, name, listener, has_key=bool(api_key))
-        _Server(config, service).run([listener])
+        listener.listen(_BACKLOG)
+        _announce(service, name, listener, limits, is_open=not (api_key or is_local))
+        server.run([listener])
+        if server.failure:
+            raise EngineError(f"The server has stopped. {server.failure}")
 
 
-def _announce(service: Service, name: str, listener: socket.socket, has_key: bool) -> None:
+def _announce(service: Service, name: str, listener: socket.socket, limits: Limits, is_open: bool) -> None:
     (address, port, *_), choice = listener.getsockname(), service.choice
     notes = [*choice.notes, *service.models.notes]
-    if not has_key and not ipaddress.ip_address(address).is_loopback:
+    if is_open:
         notes.append("Anyone who can reach this address can use the model. Set --api-key.")
-    for line in [*filter(None, [choice.reason]), *(f"Warning: {note}" for note in notes)]:
+    if limits.requests < service.capacity:
+        notes.append(
+            f"The limit on open files allows {limits.requests:,} requests at once, where the batch and the "
+            f"queue hold {service.capacity:,}. More get status 429. Raise `ulimit -n`."
+        )
+    for line in [
+        *filter(None, [choice.reason, Defaults.of(service.models).describe()]),
+        *(f"Warning: {note}" for note in notes),
+    ]:
         print(line, file=sys.stderr)
     host = f"[{address}]" if ":" in address else address
     how = f"{choice.settings.method} {choice.settings.describe()}".strip()

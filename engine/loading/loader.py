@@ -39,6 +39,7 @@ _UNAPPLIED = {
     "forced_bos_token_id": None,
     "forced_eos_token_id": None,
 }
+_DEFAULTS = ("temperature", "top_k", "top_p", "max_new_tokens")
 # Two threads must not load at once: from_pretrained patches torch's defaults while it runs, and capturing a
 # CUDA graph blocks the generator that random weights need.
 _loading = threading.Lock()
@@ -65,6 +66,7 @@ class ModelInfo(NamedTuple):
     block_size: int
     end_tokens: frozenset[int]
     unapplied: dict[str, Any]  # generation_config settings that the engine does not apply
+    defaults: dict[str, Any]  # those that a server gives a request which has none of its own
     pads: bool  # its passes, to the widths of its graphs
     fallback: str | None  # why it attends with SDPA on a GPU
     gpu_uuids: tuple[str | None, ...]  # None for a device that is no GPU
@@ -127,6 +129,7 @@ def _load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
             for name, neutral in _UNAPPLIED.items()
             if (value := getattr(generation, name, None)) not in (None, neutral)
         },
+        defaults={name: value for name, value in generation.to_diff_dict().items() if name in _DEFAULTS},
         pads=runner.pads,
         fallback=runner.fallback,
         gpu_uuids=tuple(gpu_uuid(torch.device(name)) for name in spec.device.torch_names),

@@ -1,7 +1,5 @@
 """OpenAI's own client against the server."""
 
-import json
-import socket
 from urllib.error import HTTPError
 from urllib.request import Request
 
@@ -15,7 +13,19 @@ from specbranch.engine.decoding import sequence
 from specbranch.engine.measure.recording import record
 from specbranch.sim import Sampling
 from specbranch.sim.acceptance.statistics import trace_alpha
-from tests.app.server.conftest import KEY, MODEL, client_of, fetch, metric, paused, scrape, served, wait_until
+from tests.app.server.conftest import (
+    KEY,
+    MODEL,
+    ask,
+    client_of,
+    fetch,
+    metric,
+    paused,
+    post_and_wait,
+    scrape,
+    served,
+    wait_until,
+)
 from tests.runner_checks import assert_nothing_is_held
 from tests.tiny_models import PROMPT, build, reference
 
@@ -74,6 +84,45 @@ def test_stop_seed_and_several_choices(server):
     assert len({one.text for one in first.choices}) == 4
     assert first.choices == again.choices != unseeded.choices
     assert (first.usage.prompt_tokens, first.usage.completion_tokens) == (3, 64)
+
+
+def test_samples_are_independent_across_seeds_and_copies(server):
+    def texts(seed, n):
+        return [
+            one.text
+            for one in server.client.completions.create(model=MODEL, prompt="w1", seed=seed, n=n).choices
+        ]
+
+    assert len({text for seed in (1, 2, 3) for text in texts(seed, 3)}) == 9
+    assert texts(1, 1) == texts(1, 2)[:1]
+
+
+def test_each_chunk_can_have_the_usage_so_far(server):
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    *chunks, last = server.client.completions.create(
+        prompt=[[5], [5, 9]], stream=True, stream_options=options, **GREEDY
+    )
+    texts = ["", ""]
+    for chunk in chunks:
+        index = chunk.choices[0].index
+        texts[index] += chunk.choices[0].text
+        assert (chunk.usage.prompt_tokens, chunk.usage.completion_tokens) == (
+            index + 1,
+            len(texts[index].split()),
+        )
+    assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (3, 32)
+
+
+def test_the_models_length_is_what_a_small_cache_holds(server, engine):
+    assert server.client.models.retrieve(MODEL).max_model_len == 256
+    with served(engine, "sps", gamma=3, kv_cache_tokens=64) as small:
+        longest, create = small.client.models.retrieve(MODEL).max_model_len, small.client.completions.create
+        assert 48 < longest < 64
+        assert create(prompt=[5], max_tokens=longest - 1, **GREEDY).usage.total_tokens == longest
+        assert small.client.chat.completions.create(messages=CHAT, **GREEDY).usage.total_tokens == longest
+        with pytest.raises(openai.BadRequestError, match=f"KV cache has room for {longest}") as error:
+            create(prompt=[5], max_tokens=longest, **GREEDY)
+    assert error.value.code == "context_length_exceeded"
 
 
 def test_an_end_token_stops_unless_it_is_ignored(tiny):
@@ -138,12 +187,9 @@ def test_models_health_and_the_key(server):
     ids=lambda value: str(value)[:40],
 )
 def test_a_bad_request_gets_the_error_object(server, path, body, status, message):
-    headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
-    sent = body if isinstance(body, bytes) else json.dumps(body).encode()
-    with pytest.raises(HTTPError) as error:
-        fetch(Request(f"http://127.0.0.1:{server.port}/v1/{path}", sent, headers))
-    found = json.load(error.value)["error"]
-    assert (error.value.code, set(found)) == (status, {"message", "type", "param", "code"})
+    got, answer = ask(server.port, f"/v1/{path}", body)
+    found = answer["error"]
+    assert (got, set(found)) == (status, {"message", "type", "param", "code"})
     assert message in found["message"]
     assert server.client.completions.create(prompt=PROMPT, **GREEDY).choices[0].text == words(PROMPT, 16)
 
@@ -153,15 +199,6 @@ def test_a_web_pages_form_is_refused(server):
     request.add_header("Authorization", f"Bearer {KEY}")
     with pytest.raises(HTTPError, match="415"):
         fetch(request)
-
-
-def post_and_wait(port, **fields):
-    body = json.dumps(fields)
-    head = f"Host: x\r\nAuthorization: Bearer {KEY}\r\n"
-    head += f"Content-Type: application/json\r\nContent-Length: {len(body)}"
-    connection = socket.create_connection(("127.0.0.1", port))
-    connection.sendall(f"POST /v1/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-    return connection
 
 
 @pytest.mark.parametrize("stream", [True, False])

@@ -6,16 +6,15 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from urllib.error import HTTPError
 
 import openai
 import psutil
 import pytest
 
 from specbranch.app.cli import main
-from tests.app.server.conftest import KEY, client_of, fetch, metric, wait_until
+from tests.app.server.conftest import KEY, ask, client_of, metric, wait_until
 from tests.tiny_models import build, reference
 
 pytestmark = pytest.mark.slow
@@ -24,9 +23,11 @@ GREEDY = {"model": "tiny", "temperature": 0}
 
 
 @contextmanager
-def command(tiny, *flags):
-    pair = tiny.saved_pair()
-    words = [sys.executable, "-c", "from specbranch.app.cli import main; main()", "serve", "--port", "0"]
+def command(tiny, *flags, open_files=None):
+    pair, code = tiny.saved_pair(), "from specbranch.app.cli import main; main()"
+    if open_files:
+        code = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, {open_files}); {code}"
+    words = [sys.executable, "-c", code, "serve", "--port", "0"]
     words += ["--target", pair["target"], "--draft", pair["draft"], "--served-model-name", "tiny"]
     with subprocess.Popen([*words, "--api-key", KEY, *flags], stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -49,7 +50,7 @@ def test_2000_requests_with_a_tenth_cancelled(tiny):
     def expected(first, second):
         return [f"w{token}" for token in reference(model, [first, second], 12)]
 
-    async def ask(client, number, slots):
+    async def complete(client, number, slots):
         prompt, length, hangs_up = (number % 11, number % 13), 3 + number % 10, number % 10 == 0
         async with slots:
             asked = {"prompt": list(prompt), "max_tokens": 250 if hangs_up else length, "stream": True}
@@ -64,7 +65,7 @@ def test_2000_requests_with_a_tenth_cancelled(tiny):
     async def send(port, numbers):
         async with client_of(port, openai.AsyncOpenAI) as client:
             slots = asyncio.Semaphore(24)
-            await asyncio.gather(*(ask(client, number, slots) for number in numbers))
+            await asyncio.gather(*(complete(client, number, slots) for number in numbers))
 
     settings = ["--gamma", "3", "--k-max", "2", "--epsilon", "0.2", "--kv-cache-tokens", "288"]
     with command(tiny, "--method", "specbranch", *settings) as (port, processes):
@@ -80,7 +81,7 @@ def test_2000_requests_with_a_tenth_cancelled(tiny):
 
 
 @pytest.mark.parametrize(("victim", "stopped"), [("target", "target"), ("draft", None)])
-def test_a_dead_worker_fails_its_requests_at_once(tiny, victim, stopped, capfd):
+def test_a_dead_worker_fails_its_requests_at_once_and_ends_the_process(tiny, victim, stopped, capfd):
     """`ar` never calls the draft, so only the watch can notice that one."""
     with command(tiny, "--method", "ar", "--max-batch", "1") as (port, processes), client_of(port) as client:
         workers = dict(zip(("target", "draft"), processes[1:], strict=True))
@@ -93,11 +94,18 @@ def test_a_dead_worker_fails_its_requests_at_once(tiny, victim, stopped, capfd):
         for stream in streams:
             with pytest.raises(openai.APIError, match=f"{victim} worker stopped"):
                 list(stream)
-        with pytest.raises(openai.InternalServerError, match=f"{victim} worker stopped"):
-            client.completions.create(prompt="w1", **GREEDY)
-        with pytest.raises(HTTPError, match="503"):
-            fetch(f"http://127.0.0.1:{port}/health")
-    assert f"{victim} worker stopped" in capfd.readouterr().err
+        assert processes[0].wait(60) == 1
+    assert f"Error: The server has stopped. The {victim} worker stopped" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("hard_limit", [256, 1024])
+def test_more_idle_connections_than_open_files(tiny, hard_limit, capfd):
+    with command(tiny, "--method", "ar", open_files=(256, hard_limit)) as (port, _), ExitStack() as idle:
+        for _ in range(900 if hard_limit == 256 else 270):
+            idle.enter_context(socket.create_connection(("127.0.0.1", port)))
+        assert ask(port, "/health")[0] == ask(port, "/v1/completions", {"prompt": "w1"})[0] == 200
+    log = capfd.readouterr().err
+    assert len(log) < 2000 and ("Raise `ulimit -n`" in log) == (hard_limit == 256)
 
 
 def test_answers_that_outlast_a_shutdown_get_the_error_object(tiny, capfd):
