@@ -1,5 +1,6 @@
 """A transformers model with its weights, real or random, which go straight to their devices."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ def without_weights(source: ModelSource, config: Any, dtype: str) -> Any:
 
 def pretrained(source: ModelSource, dtype: str, devices: DeviceMap | None) -> Any:
     """Without `devices`, the weights stay in their mapped files."""
+    if Path(source.location, "generation_config.json").is_file():
+        source.load(transformers.GenerationConfig)  # the model's loader takes a broken one for none
     model, loaded = source.load(
         transformers.AutoModelForCausalLM,
         dtype="auto" if dtype == "auto" else getattr(torch, dtype),

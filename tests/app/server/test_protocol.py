@@ -149,3 +149,10 @@ def test_too_many_items_are_refused_at_a_stated_count(kind, name, item, count, m
     assert len(body) < MAX_BODY_BYTES
     with pytest.raises(ApiError, match=message):
         kind.parse(body)
+
+
+def test_settings_that_transformers_cannot_read_are_not_taken_for_none(tiny):
+    folder = tiny.save(build())
+    Path(folder, "generation_config.json").write_text('{"temperature": 0.6}', encoding="utf-8-sig")
+    with pytest.raises(InputError, match=r"generation_config\.json' is not a valid JSON"):
+        Engine(folder, workers="threads", target_device="cpu")
