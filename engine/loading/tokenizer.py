@@ -99,8 +99,10 @@ class Tokenizer:
 
     def _chat_text(self, messages: Messages) -> str:
         try:
-            return self._render(with_parsed_arguments(messages))
-        except (TemplateError, TypeError) as error:  # a template may join text to what is none
+            with suppress(TypeError):  # DeepSeek's template joins a call's arguments to text
+                return self._render(with_parsed_arguments(messages))
+            return self._render(messages)
+        except (TemplateError, TypeError) as error:
             raise InputError(f"The chat template of {self.name} refuses these messages: {error}") from None
 
     def _render(self, messages: Messages) -> str:

@@ -72,6 +72,12 @@ def test_tool_calls_reach_the_template_with_their_arguments_parsed(tmp_path):
     assert tokenizer.encode(HISTORY, raw=False) == [4, 5, 6, 7, 8, 9]
 
 
+def test_a_template_that_needs_the_arguments_as_text_gets_them_so(tmp_path):
+    template = with_calls().replace("call.function.arguments.city or", "'w1 ' +")
+    tokenizer = loaded(word_tokenizer(chat_template=template), tmp_path)
+    assert tokenizer.encode(HISTORY, raw=False) == [4, 5, 1, 0, 0, 7, 1, 8, 9]  # 0: the JSON's words
+
+
 @pytest.mark.parametrize(
     "template",
     [WITH_ROLES, with_calls(calls="(one.tool_calls or [])[:1]"), with_calls(roles="'user', 'assistant'")],
