@@ -4,5 +4,5 @@
 - `devices`, `spreading`: where it goes
 - `weights`: real or random ones
 - `loader`: which runner it gets, and which models are refused
-- `tokenizer`: text in and out
+- `tokenizer`, `tool_calls`: text in and out
 """
