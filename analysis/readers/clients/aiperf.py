@@ -1,4 +1,4 @@
-"""AIPerf's `profile_export_aiperf.json`. It follows the source of AIPerf 0.13."""
+"""AIPerf's `profile_export_aiperf.json`. It follows the source of AIPerf 0.13, and of 0.4."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -24,12 +24,9 @@ def results(report: Mapping[str, Any]) -> list[dict[str, Any]]:
         return value and value * _MILLISECONDS[figure(name, "unit")]
 
     config, requests = report["input_config"], round(figure("request_count") or 0)
-    phases = [one for one in config["phases"] if "warmup" not in (one.get("kind"), one.get("name"))]
-    if len(phases) != 1:
-        raise ValueError(f"it sums up {len(phases)} phases, which may differ in load")
-    (phase,), models = phases, config["models"]["items"]
+    phase, models = _older_setup(config) if _is_older(config) else _setup(config)
     result = {
-        "model_id": models[0]["name"] if len(models) == 1 else None,
+        "model_id": models[0] if len(models) == 1 else None,
         "completed": requests,
         "failed": round(figure("error_request_count") or 0),
         "max_concurrency": phase.get("concurrency"),
@@ -59,3 +56,32 @@ def results(report: Mapping[str, Any]) -> list[dict[str, Any]]:
             ],
         }
     return [result]
+
+
+def _setup(config: Mapping[str, Any]) -> tuple[Mapping[str, Any], list[str]]:
+    """The phase that was measured, and the models."""
+    phases = [one for one in config["phases"] if "warmup" not in (one.get("kind"), one.get("name"))]
+    if len(phases) != 1:
+        raise ValueError(f"it sums up {len(phases)} phases, which may differ in load")
+    return phases[0], [one["name"] for one in config["models"]["items"]]
+
+
+def _is_older(config: Mapping[str, Any]) -> bool:
+    return "phases" not in config and "model_names" in config.get("endpoint", {})
+
+
+def _older_setup(config: Mapping[str, Any]) -> tuple[Mapping[str, Any], list[str]]:
+    """These reports leave out each option that the user did not set."""
+    load = config.get("loadgen") or {}
+    rate = load.get("request_rate") or load.get("user_centric_rate")
+    if (config.get("input") or {}).get("fixed_schedule") or not (rate or load.get("concurrency")):
+        raise ValueError(
+            "its load is no fixed concurrency or rate. Run it again with --concurrency or --request-rate"
+        )
+    phase = {
+        "type": load.get("arrival_pattern") or load.get("request_rate_mode"),
+        "concurrency": load.get("concurrency"),
+        "rate": rate,
+        "smoothness": load.get("arrival_smoothness"),
+    }
+    return phase, config["endpoint"]["model_names"]

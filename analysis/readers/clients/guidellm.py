@@ -1,4 +1,4 @@
-"""GuideLLM's JSON report. It follows the source of GuideLLM 0.8."""
+"""GuideLLM's JSON report. It follows the source of GuideLLM 0.8, and of 0.3 for older reports."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -23,8 +23,13 @@ def results(report: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _result(benchmark: Mapping[str, Any]) -> dict[str, Any]:
-    config, metrics = benchmark["config"], benchmark["metrics"]
-    strategy, counts = config["strategy"], metrics["request_totals"]
+    metrics = benchmark["metrics"]
+    if "args" in benchmark:  # before GuideLLM 0.4
+        strategy, counts = benchmark["args"]["strategy"], benchmark["request_totals"]
+        model = benchmark["worker"].get("backend_model")
+    else:
+        strategy, counts = benchmark["config"]["strategy"], metrics["request_totals"]
+        model = benchmark["config"]["backend"].get("model")
     prompts, answers, ttft, tpot = (
         metrics[name]["successful"]
         # Its own time per output token includes the first one.
@@ -37,7 +42,7 @@ def _result(benchmark: Mapping[str, Any]) -> dict[str, Any]:
     )
     streams = 1 if strategy["type_"] == "synchronous" else strategy.get("streams")
     return {
-        "model_id": config["backend"].get("model"),
+        "model_id": model,
         "completed": counts["successful"],
         "failed": counts["errored"],
         "max_concurrency": streams or strategy.get("max_concurrency"),
