@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
+from ...sim.costs.models.head_kinds import refuse_head
 from ...sim.support.errors import InputError
 from ..runners import hooked
 from ..runners.attending import AttendingRunner
@@ -190,6 +191,9 @@ def _may_replace(config: Any, spec: ModelSpec) -> bool:
 
 def _config_of(source: ModelSource) -> Any:
     config = source.config()
+    refuse_head(
+        config.to_dict(), source.name, "The engine runs whole models, as the target and as the draft."
+    )
     _require_rollback(config, source.name)
     return config
 

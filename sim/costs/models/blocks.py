@@ -20,6 +20,7 @@ class Block:
     matrices: dict[str, int]
     unquantized: int = 0  # routers and convolutions, which checkpoints keep in 16 bits
     expert_parameters: int = 0
+    experts_module: str = "mlp.experts"
     spans: tuple[Span, ...] = ()
     state_bytes: int = 0
     latent: bool = False

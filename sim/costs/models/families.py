@@ -26,7 +26,12 @@ CHECKED = _families(
     """
 )
 # Published under a name of their own, with the code of a checked family.
-SAME_CODE = {"kimi_k2": "deepseek_v3", "minimax_text_01": "minimax", "minimax_m1": "minimax"}
+SAME_CODE = {
+    "deepseek_ref": "deepseek_v4",
+    "kimi_k2": "deepseek_v3",
+    "minimax_text_01": "minimax",
+    "minimax_m1": "minimax",
+}
 
 _QWEN_HYBRIDS = _families("qwen3_5_moe_text qwen3_5_text qwen3_next qwen4_exp_text qwen4_moe_text qwen4_text")
 # Two matrices in each MLP. The others have a gate as well.

@@ -23,7 +23,6 @@ _SYNONYMS = {
     "in_proj_a": ("in_proj_ba",),
     "in_proj_b": ("in_proj_ba",),
 }
-_FIRST_EXPERT = "mlp.experts.0.up_proj"  # stands for all of a layer's
 
 
 class ModuleList:
@@ -49,9 +48,6 @@ class ModuleList:
         if not self._names.isdisjoint(whole):
             return True
         return self._pattern is not None and any(map(self._pattern.match, whole))
-
-    def covers_experts(self, layer: int) -> bool:
-        return self.covers(layer, _FIRST_EXPERT)
 
 
 @cache

@@ -21,8 +21,9 @@ def expert_block(fields: Fields, *, borrows: bool) -> Block:
         matrices |= dense_block(fields, borrows=borrows).matrices
     else:
         matrices |= _matrices(fields, "mlp.shared_experts", hidden, _shared_width(fields, width))
-    one = sum(_matrices(fields, "mlp.experts", latent or hidden, width).values())
-    return Block(matrices, hidden * _choices(fields), expert_parameters=count * one)
+    module = "experts" if fields.family == "gemma4_text" else "mlp.experts"
+    one = sum(_matrices(fields, module, latent or hidden, width).values())
+    return Block(matrices, hidden * _choices(fields), expert_parameters=count * one, experts_module=module)
 
 
 def expert_share(fields: Fields) -> float:

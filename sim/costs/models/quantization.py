@@ -79,7 +79,7 @@ def stated_precision(fields: Fields, layers: Sequence[Sequence[Block]]) -> dict[
             for module, size in block.matrices.items():
                 dense[scheme.of_module(index, module)] += size
             if block.expert_parameters:
-                experts[scheme.of_experts(index)] += block.expert_parameters
+                experts[scheme.of_experts(index, block.experts_module)] += block.expert_parameters
     if scheme.quantizes and set(dense + experts) == {_BF16}:
         raise InputError("its quantization_config applies to none of the modules that are known here")
     return _summary("dense", dense) | _summary("expert", experts) | {"kv_dtype": _cache_type(config)}
@@ -99,16 +99,15 @@ class _Scheme:
         if config.get("quant_method") == "mxfp4":  # its kernels exist only for experts
             self._experts, self._usual = self._usual, _BF16
 
-    def of_module(self, layer: int, module: str) -> Format:
+    def of_module(self, layer: int, module: str, usual: Format | None = None) -> Format:
         if any(names.covers(layer, module) for names in self._ignored):
             return _BF16
-        return next((one for names, one in self._targeted if names.covers(layer, module)), self._usual)
+        targeted = (one for names, one in self._targeted if names.covers(layer, module))
+        return next(targeted, usual or self._usual)
 
-    def of_experts(self, layer: int) -> Format:
-        if any(names.covers_experts(layer) for names in self._ignored):
-            return _BF16
-        usual = self._experts or self._usual
-        return next((one for names, one in self._targeted if names.covers_experts(layer)), usual)
+    def of_experts(self, layer: int, module: str) -> Format:
+        """The first expert stands for all of a layer's."""
+        return self.of_module(layer, f"{module}.0.up_proj", self._experts)
 
 
 def _formats(config: Mapping[str, Any]) -> tuple[list[tuple[ModuleList, Format]], Format]:

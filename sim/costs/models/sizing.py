@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from ...acceptance.recorded import UNLIMITED
 from ...support.errors import InputError
@@ -12,18 +12,19 @@ from .attention import Heads, attention_block, heads_of, prompt_flops_share
 from .blocks import Block, cache_fields, within
 from .encoders import encoder_parameters
 from .fields import Fields, whole
+from .head_kinds import HeadKind, has_correction, head_kind
 from .layouts import Layer, layers_of
 from .mlps import dense_block, dense_width, expert_block, expert_share
 from .quantization import stated_precision
 from .states import state_block
 
-_Head = Literal["eagle", "eagle3", "dflash"]
 _MAIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size")
 _SUGGESTIVE = {
     "experts": re.compile(r"expert|(^|_)moe(_|$)"),
     "state layers": re.compile(
         r"mamba|ssm|rwkv|lru_|kda|linear_(att|num|key|value|conv)|hybrid|recurr|state_size"
     ),
+    "compressed attention": re.compile(r"^compress_rat"),
 }
 # These steer routing, training or kernels, and change no size.
 _HARMLESS = re.compile(
@@ -34,7 +35,7 @@ _HARMLESS = re.compile(
 def architecture_of(config: Mapping[str, Any]) -> Architecture:
     """An `InputError`'s message is a clause about the model, such as "its head_dim should be ..."."""
     fields = Fields(config)
-    head = _head_kind(config)
+    head = head_kind(config)
     _refuse_other_designs(fields)
     kinds = layers_of(fields)
     layers = [_blocks(fields, kind, index, len(kinds), head) for index, kind in enumerate(kinds)]
@@ -42,7 +43,8 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
     hidden, heads = fields.size("hidden_size"), _widest_heads(fields, kinds)
     with_experts = sum(kind.mlp == "experts" for kind in kinds)
     encoders, encoder_notes = encoder_parameters(fields)
-    extras = Block(_joining(fields, head, len(kinds)), _small_parts(fields, len(kinds), len(blocks)))
+    of_head = _joining(fields, head, len(kinds)) | _correction(fields) if head else {}
+    extras = Block(of_head, _small_parts(fields, len(kinds), len(blocks)))
     found: dict[str, Any] = {
         "layers": len(kinds),
         "hidden_size": hidden,
@@ -69,19 +71,14 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
         **(_head_tables(fields, head) if head else _tables(fields, len(kinds))),
         **stated_precision(fields, [*layers, [extras]]),
     }
-    _refuse_unread(fields, {"experts": bool(with_experts), "state layers": bool(found["state_layers"])})
+    parts = {
+        "experts": bool(with_experts),
+        "state layers": bool(found["state_layers"]),
+        "compressed attention": fields.family == "deepseek_v4",
+    }
+    _refuse_unread(fields, parts)
     notes = (*_doubts(fields), *(note for block in blocks for note in block.notes), *encoder_notes)
     return Architecture.checked(**found, simplifications=tuple(dict.fromkeys(notes)))
-
-
-def _head_kind(config: Mapping[str, Any]) -> _Head | None:
-    names = " ".join(str(config.get(key)) for key in ("architectures", "speculators_model_type")).lower()
-    if "dflash" in names or "dspark" in names or config.get("dflash_config") is not None:
-        return "dflash"
-    if "eagle3" in names or config.get("draft_vocab_size") is not None:
-        return "eagle3"
-    # NVIDIA's Eagle is also a family of multimodal models.
-    return "eagle" if "eagle" in names and "vision_config" not in config else None
 
 
 def _refuse_other_designs(fields: Fields) -> None:
@@ -97,7 +94,7 @@ def _refuse_other_designs(fields: Fields) -> None:
         raise InputError("it has cross-attention layers, which are not covered")
 
 
-def _blocks(fields: Fields, kind: Layer, index: int, count: int, head: _Head | None) -> list[Block]:
+def _blocks(fields: Fields, kind: Layer, index: int, count: int, head: HeadKind | None) -> list[Block]:
     """Attention comes first and the MLP last."""
     borrows = index >= count - fields.size("num_kv_shared_layers", 0)
     blocks = []
@@ -162,16 +159,23 @@ def _ngram_state_bytes(fields: Fields) -> int:
     return 2 * layers * reach * fields.size("hc_count") * fields.size("hidden_size")
 
 
-def _joining(fields: Fields, head: _Head | None, layers: int) -> dict[str, int]:
+def _joining(fields: Fields, head: HeadKind, layers: int) -> dict[str, int]:
     """The projection by which a head takes in its target's hidden states."""
-    if head is None:
-        return {}
     own = Fields({**fields.given, **fields.section("eagle_config"), **fields.section("dflash_config")})
     names = ("target_layer_ids", "eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids")
     usual = {"eagle": 2, "eagle3": 3, "dflash": layers}[head]
     states = next((len(tapped) for name in names if (tapped := own.listed(name))), usual)
     hidden = fields.size("hidden_size")
     return within("fc", fc=states * fields.size("target_hidden_size", hidden) * hidden)
+
+
+def _correction(fields: Fields) -> dict[str, int]:
+    """A gated MLP from a hidden state and an embedding."""
+    if not has_correction(fields.given):
+        return {}
+    hidden = fields.size("hidden_size")
+    width = fields.size("hidden_correction_intermediate_size", hidden)
+    return within("hidden_correction", gate_up_proj=4 * hidden * width, down_proj=width * hidden)
 
 
 def _tables(fields: Fields, layers: int) -> dict[str, Any]:
@@ -190,7 +194,7 @@ def _tables(fields: Fields, layers: int) -> dict[str, Any]:
     }
 
 
-def _head_tables(fields: Fields, head: _Head) -> dict[str, Any]:
+def _head_tables(fields: Fields, head: HeadKind) -> dict[str, Any]:
     """Engines give a head its target's embeddings, unless the two differ in width."""
     hidden, reduced = fields.size("hidden_size"), fields.size("draft_vocab_size", 0)
     stated = whole("vocab_size", fields.stated("vocab_size")) if fields.stated("vocab_size") else None
@@ -225,7 +229,7 @@ def _context_limit(fields: Fields) -> int:
 
 
 def _refuse_unread(fields: Fields, found: Mapping[str, bool]) -> None:
-    """Missing a model's experts or states would get its size wrong several times over."""
+    """Missing a model's experts, states or compression would get its size wrong several times over."""
     # A section that nothing read counts by its own fields too.
     unread = {
         name: [name, *(key for key in value if value[key])] if isinstance(value, Mapping) else [name]
@@ -253,6 +257,8 @@ def _doubts(fields: Fields) -> list[str]:
         doubts.append(
             f"{family} is not checked against transformers, and is sized by its fields' usual meanings"
         )
+    if has_correction(fields.given):
+        doubts.append("its correction runs token by token, but is costed as a part of its one pass")
     if fields.stated("dsa_config"):
         doubts.append("its dsa_config is not read, so its sparse attention is costed as full attention")
     if fields.family == "minimax_m2" and _mtp_layers(fields):
