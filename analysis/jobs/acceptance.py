@@ -16,10 +16,11 @@ from ..readers.answers.logs import read_exchanges
 from ..readers.answers.summary import AnswerAcceptance, DraftAcceptance
 from ..readers.evidence import LOOK_UP
 from ..readers.statistics import OWN_ENGINE, engine_named
-from ..replicas.catalogs import full_name
+from ..replicas.catalogs import full_name, require_target
 
 DEFAULT_LIMIT = 500
 _FEW = 30  # answers
+_WHOLE = 0.8  # two counts of one text differ by less, through special tokens and the tokenizer
 
 
 def acceptance(
@@ -50,6 +51,7 @@ def acceptance(
     out, notes = None if out is None else _free(Path(out).expanduser()), list[str]()
     exchanges = _sample(read_exchanges(Path(log).expanduser(), notes), limit, seed, notes)
     target, draft = full_name(str(target), notes), None if draft is None else full_name(str(draft), notes)
+    require_target(target)
     from ...engine.measure.logged_answers import draft_reader, tokenizer_of, tokens_of  # which load torch
 
     splitter = tokenizer_of(tokenizer or target, draft, trust_remote_code)
@@ -67,12 +69,19 @@ def acceptance(
         drafts.insert(0, _tallied("model", draft, list(map(of_matches, matches))))
     if len(texts) < _FEW:
         notes.append(f"Acceptance differs much from answer to answer, and these are only {len(texts)}.")
+    inputs = [_length(prompt, one.input_tokens) for one, (prompt, _) in zip(exchanges, texts, strict=True)]
+    outputs = [_length(answer, one.output_tokens) for one, (_, answer) in zip(exchanges, texts, strict=True)]
+    if (shown := sum(len(answer) for _, answer in texts) / sum(outputs)) < _WHOLE:
+        notes.append(
+            f"The log's text has {shown:.0%} of the tokens that its server wrote, as when reasoning is "
+            "hidden. The answers' length counts all of them, and the acceptance is that of the text."
+        )
     found = AnswerAcceptance(
         target=target,
         engine=rule,
         requests=len(texts),
-        mean_input_tokens=fmean(len(prompt) for prompt, _ in texts),
-        mean_output_tokens=fmean(len(answer) for _, answer in texts),
+        mean_input_tokens=fmean(inputs),
+        mean_output_tokens=fmean(outputs),
         drafts=drafts,
         notes=notes,
     )
@@ -96,6 +105,11 @@ def _sample(exchanges: Sequence[Exchange], limit: int, seed: int, notes: list[st
         return exchanges
     notes.append(f"{limit:,} of the {len(exchanges):,} answers were drawn at random. --limit takes more.")
     return [exchanges[at] for at in np.random.default_rng(seed).choice(len(exchanges), limit, replace=False)]
+
+
+def _length(tokens: Sequence[int], logged: int) -> int:
+    """The server's count has what the log's text lacks, but some servers leave the reasoning out of it."""
+    return logged if logged >= _WHOLE * len(tokens) else len(tokens)
 
 
 def _tallied(drafter: Literal["model", "ngram"], draft: str, answers: Sequence[Proposals]) -> DraftAcceptance:

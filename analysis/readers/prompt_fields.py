@@ -1,24 +1,25 @@
 """The prompt in one record of a data set, with every part that a model would be given."""
 
-import ast
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...sim.chat_prompt import ChatPrompt
 from ...sim.support.errors import InputError
+from .saved_values import saved_value
 from .table import column_name
 
 _CONVERSATIONS = ("turns", "messages", "conversations", "conversation")
 # In order of preference.
 FIELDS = ("prompt", "question", *_CONVERSATIONS, "instruction", "text", "problem", "query", "input")
 FIELD_NAMES = f"{', '.join(FIELDS[:-1])} or {FIELDS[-1]}"
+PROMPT_IDS = ("prompt_token_ids", "prompt_ids", "input_ids")
+# Where a batch file or a proxy's log nests the request.
+REQUEST_FIELDS = ("request", "request_body", "proxy_server_request", "body", "input")
 # These are added to the prompt, unless it already holds them.
 _PARTS = ("instruction", "input", "context", "passage", "article", "document", "choices", "options")
 _SYSTEM_FIELDS = ("system", "system_prompt", "system_message")
-_SYSTEM_ROLES, _USER_ROLES = ("system", "developer"), ("user", "human")
-_ANSWERING_ROLES = ("assistant", "gpt", "chatgpt", "model", "bot", "bard", "bing")
+_ANSWERING_ROLES = ("gpt", "chatgpt", "model", "bot", "bard", "bing")
 _ROLES = {"developer": "system", "human": "user"} | dict.fromkeys(_ANSWERING_ROLES, "assistant")
 # Of the other fields, these belong to a request whatever they hold, and those never do.
 _INPUTS = ("tools", "functions", "history", "image", "images")
@@ -27,16 +28,17 @@ _NOT_INPUT = re.compile(
     r"|highlights|explanation|rationale|note|comment|remark|source|title|categor"
 )
 _PROSE = re.compile(r"(?:\S+\s+){4}\S|[^\x00-\u2e7f]{10}")  # five words, or a script without spaces
-_SAVED_LIST = re.compile(r"\s*\[\s*\{\s*['\"](?:role|content|from|value)['\"]")
+_SAVED_LIST = re.compile(
+    r"""\s*\[\s*\{\s*(?:['"]type['"]: ?['"]message['"]|['"](?:role|content|from|value)['"])"""
+)
+_SAVED_REQUEST = re.compile(r"""\s*\{.*['"]messages['"]: ?\[""", re.DOTALL)
 
 
 def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
     """The prompt, and the names of the other fields that may have been meant as part of it."""
     if isinstance(record, str) and record.strip():
         return record, set()
-    fields = filled(record) if isinstance(record, dict) else {"messages": record}
-    if isinstance(fields.get("body"), dict):  # a request in a batch for OpenAI's API
-        fields = filled(fields["body"])
+    fields = request_of(filled(record), place) if isinstance(record, dict) else {"messages": record}
     name = next((name for name in FIELDS if name in fields), "")
     systems, text = _first_turn(name, fields.pop(name, None), place)
     if not text.strip():
@@ -62,20 +64,46 @@ def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
     return ChatPrompt(system, text) if system else text, unread
 
 
-def messages_of(fields: Mapping[str, Any], place: str) -> list[dict[str, str]]:
-    """The whole conversation among these `filled` fields, with OpenAI's roles. There may be none."""
-    name = next((name for name in (*_CONVERSATIONS, "prompt") if name in fields), "")
+def unread_note(names: Iterable[str]) -> str:
+    return (
+        f"prompts leave out what is in {', '.join(sorted(names))}. "
+        "Text that belongs in them should be in a field named context."
+    )
+
+
+def request_of(fields: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """These `filled` fields, with those of a request that is nested in them in place of their own prompt."""
+    own = {name: value for name, value in fields.items() if not _only_seems_a_prompt(name, value)}
+    for name in REQUEST_FIELDS:
+        # Beside a prompt, a data set's `input` is a part of it, whatever it holds.
+        if name == "input" and any(one in own for one in FIELDS if one != name):
+            continue
+        nested = saved_value(own.get(name))
+        if isinstance(nested, str) and _SAVED_REQUEST.match(nested):
+            raise InputError(f"{place}: {name} looks like a request, but is not valid JSON.")
+        request = request_of(filled(nested), place) if isinstance(nested, dict) else {}
+        is_text_input = name == "input" and isinstance(own.get(name), str)
+        if not request.keys().isdisjoint(("messages", "prompt") if is_text_input else (*FIELDS, *PROMPT_IDS)):
+            return {key: own[key] for key in own if key not in (*FIELDS, *REQUEST_FIELDS)} | request
+    return own
+
+
+def turns_of(fields: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
+    """The whole conversation among these `filled` fields, with its system message. There may be none."""
+    name = next((name for name in (*_CONVERSATIONS, "prompt", "input") if name in fields), "")
     turns = fields.get(name)
     if isinstance(turns, str) and _SAVED_LIST.match(turns):
         turns = _saved_list(name, turns, place)
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         return []
-    systems = [{"role": "system", "content": fields[one]} for one in _SYSTEM_FIELDS if one in fields]
-    messages = (_role_and_content(turn) for turn in (*systems, *turns))
-    return [
-        {"role": _ROLES.get(role, role), "content": text_of_content(content, place)}
-        for role, content in messages
-    ]
+    return [*({"role": "system", "content": fields[one]} for one in _SYSTEM_FIELDS if one in fields), *turns]
+
+
+def _only_seems_a_prompt(name: str, value: Any) -> bool:
+    """LiteLLM leaves an empty object for the messages, and the Responses API has settings under `text`."""
+    if name == "text":
+        return isinstance(value, dict)
+    return name in _CONVERSATIONS and value in ("{}", "[]", "null")
 
 
 def filled(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,34 +125,33 @@ def _first_turn(name: str, value: Any, place: str) -> tuple[list[str], str]:
     for turn in value if isinstance(value, list) else ():
         if isinstance(turn, str) and not texts:
             return systems, turn
-        role, content = _role_and_content(turn)
-        if role in _SYSTEM_ROLES:
+        role, content = role_and_content(turn)
+        if role == "system":
             systems.append(text_of_content(content, place))
-        elif role in _USER_ROLES:
+        elif role == "user":
             texts.append(text_of_content(content, place))
         elif texts:
             break
-        elif role not in _ANSWERING_ROLES:
+        elif role != "assistant":
             raise InputError(
                 f"{place}: a message's role should be system, user or assistant, but is {role!r:.40}."
             )
     return systems, "\n\n".join(filter(None, texts))
 
 
-def _role_and_content(turn: Any) -> tuple[str, Any]:
+def role_and_content(turn: Any) -> tuple[str, Any]:
+    """The role is OpenAI's name for it."""
     fields = filled(turn) if isinstance(turn, dict) else {}
     role = str(fields.get("role") or fields.get("from") or "").strip().lower()
-    return role, next((fields[key] for key in ("content", "value", "text", "parts") if key in fields), "")
+    return _ROLES.get(role, role), next(
+        (fields[key] for key in ("content", "value", "text", "parts") if key in fields), ""
+    )
 
 
 def _saved_list(name: str, cell: str, place: str) -> Any:
-    """A list that was saved in one cell, as JSON or as pandas writes it."""
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(cell.strip())
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
-    raise InputError(f"{place}: {name} looks like a list of turns, but is not valid JSON.")
+    if isinstance(turns := saved_value(cell), str):
+        raise InputError(f"{place}: {name} looks like a list of turns, but is not valid JSON.")
+    return turns
 
 
 def text_of_content(content: Any, place: str) -> str:

@@ -7,13 +7,17 @@ from typing import Any
 
 from ...sim.support.errors import InputError
 from ...sim.support.files import read_bytes
-from .prompt_fields import FIELD_NAMES, FIELDS, prompt_of
+from .prompt_fields import FIELD_NAMES, FIELDS, PROMPT_IDS, REQUEST_FIELDS, prompt_of, unread_note
+from .saved_values import saved_value
 from .structured import json_records
-from .table import find_table
+from .table import Table, find_table
 from .text import text_of
 
 _JSON = re.compile(r'\s*(?:(?:\[\s*)*\{\s*"|\[\s*\n\s*"|\[\s*".*"\s*\]\s*\Z)', re.DOTALL)
 _PARQUET = b"PAR1"
+# In a proxy's log these stand in for a prompt column that is absent or empty.
+_STAND_INS = tuple(name for name in (*REQUEST_FIELDS, *PROMPT_IDS) if name not in FIELDS)
+_COLUMNS = (*FIELDS, *_STAND_INS)
 
 
 def read_prompts(path: str | Path, notes: list[str] | None = None) -> list[str]:
@@ -30,10 +34,7 @@ def read_prompts(path: str | Path, notes: list[str] | None = None) -> list[str]:
     if not prompts:
         raise InputError(f"{path} holds no prompts. Give JSON Lines, CSV, or one prompt on each line.")
     if unread:
-        notes.append(
-            f"{path.name}: the prompts leave out what is in {', '.join(sorted(unread))}. "
-            "Text that belongs in them should be in a field named context."
-        )
+        notes.append(f"{path.name}: the {unread_note(unread)}")
     return prompts
 
 
@@ -88,14 +89,23 @@ def _starts_with_header(text: str) -> bool:
 
 
 def _from_table(text: str, path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
-    table = find_table(text, path, lambda names: not set(FIELDS).isdisjoint(names), holds_prose=True)
-    if table is None:
+    table = find_table(text, path, lambda names: not set(_COLUMNS).isdisjoint(names), holds_prose=True)
+    if table is None or not _has_prompts(table):
         raise InputError(f"{path} has no header row with a prompt column. Name that column {FIELD_NAMES}.")
     notes += table.notes
-    name = next(name for name in FIELDS if name in table.names)
+    name = next(name for name in _COLUMNS if name in table.names)
     for row, cell in enumerate(table.cells(name)):
-        if not cell:
+        record = dict(zip(table.names, table.rows[row], strict=True))
+        if not cell and not any(map(record.get, _STAND_INS)):
             raise InputError(f"{table.place(row)}: the {name} cell is empty. Fill it, or remove the row.")
-        if cell.lower() in FIELDS:
+        if cell.lower() in (*FIELDS, name):
             raise InputError(f"{table.place(row)}: this looks like another file's header. Remove the row.")
-        yield table.place(row), dict(zip(table.names, table.rows[row], strict=True))
+        yield table.place(row), record
+
+
+def _has_prompts(table: Table) -> bool:
+    """A column named `body` may hold requests, or any text."""
+    cells = (cell for name in _STAND_INS for cell in table.cells(name))
+    return any(name in FIELDS for name in table.names) or any(
+        isinstance(saved_value(cell), dict | list) for cell in cells
+    )

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ...sim.acceptance.logged import Exchange
+from ...sim.chat_prompt import calls_as_text
 from ...sim.support.errors import InputError
 from ..loading.sources import ModelSource
 from ..loading.tokenizer import Tokenizer
@@ -29,10 +30,21 @@ def tokenizer_of(target: str | Path, draft: str | Path | None, trust_remote_code
 
 
 def tokens_of(exchange: Exchange, tokenizer: Tokenizer, raw: bool) -> tuple[list[int], list[int]]:
-    prompt, answer = tokenizer.encode(exchange.prompt, raw), exchange.answer
-    return prompt, tokenizer.encode_answer(answer, exchange.has_ended) if isinstance(answer, str) else list(
-        answer
-    )
+    prompt, answer = _encoded_prompt(exchange.prompt, tokenizer, raw), exchange.answer
+    if not isinstance(answer, str):
+        return prompt, list(answer)
+    reasoning = tokenizer.encode_answer(exchange.reasoning, False)
+    return prompt, reasoning + tokenizer.encode_answer(answer, exchange.has_ended)
+
+
+def _encoded_prompt(prompt: Any, tokenizer: Tokenizer, raw: bool) -> list[int]:
+    """The server gave its model the earlier tool calls, so a template with no place for them gets text."""
+    try:
+        return tokenizer.encode(prompt, raw)
+    except InputError:
+        if isinstance(prompt, str) or not all(isinstance(one, dict) for one in prompt):
+            raise
+        return tokenizer.encode(list(map(calls_as_text, prompt)), raw)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ A greedy draft's token passes exactly where it equals the answer's, so the targe
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from operator import eq
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -23,9 +23,13 @@ Proposals = Sequence[tuple[int, int]]
 
 
 class Exchange(NamedTuple):
-    prompt: str | Sequence[Mapping[str, str]] | Sequence[int]
+    prompt: str | Sequence[Mapping[str, Any]] | Sequence[int]
     answer: str | Sequence[int]
     has_ended: bool = False  # at an end token, which its text does not show
+    reasoning: str = ""  # written before the answer
+    # As the server counted them, or 0.
+    input_tokens: int = 0
+    output_tokens: int = 0
 
 
 class Tally(Record):

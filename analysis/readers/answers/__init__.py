@@ -1,5 +1,7 @@
 """A server's logged prompts and answers.
 
 - `logs`: the files that hold them
+- `replies`: the answer in a response object
+- `messages`: a conversation, with its reasoning and tool calls
 - `summary`: the acceptance that they show, which is stored without their text
 """

@@ -1,32 +1,59 @@
-"""Logged requests with their answers: two fields of a record, a conversation, or OpenAI's two objects."""
+"""Logged requests with their answers: two fields of a record, a conversation, or an API's two objects."""
 
+import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ....sim.acceptance.logged import Exchange
+from ....sim.chat_prompt import calls_as_text
 from ....sim.support.errors import InputError
-from ..prompt_fields import filled, messages_of, prompt_of, text_of_content
+from ..prompt_fields import PROMPT_IDS, filled, prompt_of, request_of, turns_of, unread_note
 from ..prompts import records_in
+from ..saved_values import saved_value
+from .messages import MESSAGE_FIELDS, Message, messages_of
+from .replies import Reply, has_choices, reply_of
 
-ANSWER_FIELDS = ("answer", "response", "completion", "output", "generated_text", "output_text")
-_PROMPT_IDS = ("prompt_token_ids", "prompt_ids", "input_ids")
+# Data sets have the right answer under this name, beside the one that a model wrote.
+_REFERENCE = "answer"
+_WRITTEN = (
+    "response",
+    "completion",
+    "output",
+    "generated_text",
+    "output_text",
+    "response_body",
+    "generation",
+    "prediction",
+    "model_output",
+    "model_response",
+    "model_answer",
+)
 _ANSWER_IDS = ("token_ids", "output_token_ids", "output_ids")
-_REQUESTS = ("request", "request_body", "body")
-_ENDED = ("stop", "end_token", "eos")
+_ENDED = ("stop", "end_token", "eos", "tool_calls", "function_call", "end_turn", "tool_use")
+_REDACTED = "redacted-by-litellm"
+_CACHED_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def read_exchanges(path: Path, notes: list[str]) -> list[Exchange]:
     """Those that have an answer, in order."""
-    records = [(place, record) for place, record in records_in(path, notes)]
+    records = list(records_in(path, notes))
     if not all(isinstance(record, dict) for _, record in records):
         raise InputError(f"{path} should have a record for each request, with its prompt and its answer.")
-    found = [_exchange(filled(record), place, notes) for place, record in records]
-    answered = [one for one in found if one.answer]
+    # A request that failed has only its reference, so one record cannot tell.
+    has_references = any(_has_reference(record, place) for place, record in records)
+    if has_references:
+        notes.append(
+            f"The field {_REFERENCE} is taken for a reference, and the model's response is replayed."
+        )
+    names = _WRITTEN if has_references else (*_WRITTEN, _REFERENCE)
+    found = [_exchange(filled(record), names, place, notes) for place, record in records]
+    answered = [one for one in found if one]
     if not answered:
         raise InputError(
-            f"{path} holds no answers. Put each in a field named {', '.join(ANSWER_FIELDS[:-1])} or "
-            f"{ANSWER_FIELDS[-1]}, or as the assistant's last message."
+            f"{path} holds no answers. Put each in a field named response, completion or output, or as the "
+            "assistant's last message."
         )
     if len(answered) < len(found):
         notes.append(f"{len(found) - len(answered):,} requests have no text for an answer, and are left out.")
@@ -34,43 +61,126 @@ def read_exchanges(path: Path, notes: list[str]) -> list[Exchange]:
     return answered
 
 
-def _exchange(fields: dict[str, Any], place: str, notes: list[str]) -> Exchange:
-    name = next((name for name in ANSWER_FIELDS if name in fields), None)
-    reply = fields if name is None else fields.pop(name)
-    request = next((filled(fields[key]) for key in _REQUESTS if isinstance(fields.get(key), dict)), fields)
-    response = _first_choice(reply) if isinstance(reply, dict) else {"text": reply}
-    # Token ids are what the target wrote, where text may split otherwise when it is read again.
+def _has_reference(record: Mapping[str, Any], place: str) -> bool:
+    fields = filled(record)
+    if _REFERENCE not in fields:
+        return False
+    if has_choices(fields) or not fields.keys().isdisjoint(_WRITTEN):
+        return True
+    last = messages_of(turns_of(request_of(fields, place), place)[-1:], place)
+    return bool(last) and last[-1]["role"] == "assistant" and last[-1]["content"] != fields[_REFERENCE]
+
+
+def _exchange(
+    fields: dict[str, Any], names: tuple[str, ...], place: str, notes: list[str]
+) -> Exchange | None:
+    given = {name: fields.pop(name) for name in names if name in fields}
+    if has_choices(saved := {"choices": saved_value(fields.get("choices"))}):
+        given["choices"] = fields | saved
+        del fields["choices"]
+    request = _with_system(request_of(fields, place), notes)
+    messages = messages_of(turns_of(request, place), place)
+    message, response = _reply(given, fields, messages, place)
     known = fields | request | response
-    prompt_ids, answer_ids = (_ids(known, names, place) for names in (_PROMPT_IDS, _ANSWER_IDS))
-    if not {"reasoning", "reasoning_content", "tool_calls"}.isdisjoint(response):
-        notes.append("Reasoning and tool calls that are logged apart from an answer's text are left out.")
-    if "tools" in request and not prompt_ids:
-        notes.append("The prompts' tools are left out, which may lower the acceptance.")
+    # Token ids are what the target wrote, where text may split otherwise when it is read again.
+    prompt_ids, answer_ids = (_ids(known, names, place) for names in (PROMPT_IDS, _ANSWER_IDS))
+    text, reasoning = calls_as_text(message)["content"], message.get("reasoning_content", "")
+    if not (answer_ids or text or reasoning):
+        return None
+    if text == _REDACTED:
+        raise InputError(f"{place}: the proxy redacted the answer. Give a log that has the messages' text.")
+    if not any(one["content"] for one in messages):
+        messages = []
+    if "tool_calls" in message and not answer_ids:
+        notes.append("The answers' tool calls are replayed as JSON, which the target may write otherwise.")
+    if answer_ids or (reasoning.strip() in text and "</" in text):  # the text has it already, in its tags
+        reasoning = ""
+    return Exchange(
+        prompt_ids or messages or _text_prompt(request, place, notes),
+        answer_ids or text,
+        _has_ended(known),
+        reasoning,
+        *_logged_lengths(known, place),
+    )
 
-    messages, text = messages_of(request, place), response.get("content", response.get("text"))
-    if name is None and "choices" not in fields:
-        text = messages.pop()["content"] if messages and messages[-1]["role"] == "assistant" else None
-    if isinstance(text, int | float):  # as Parquet or JSON has an answer that is a number
-        text = str(text)
-    answer = answer_ids or (text_of_content(text, place) if text else "")
-    if not answer:
-        return Exchange("", "")
-    prompt = prompt_ids or messages or prompt_of(request, place)[0]
-    return Exchange(prompt, answer, has_ended=known.get("finish_reason") in _ENDED)
+
+def _reply(given: Mapping[str, Any], fields: Mapping[str, Any], messages: list[Message], place: str) -> Reply:
+    """Takes the answer off the `messages`, if they end with it."""
+    last = messages[-1] if messages and messages[-1]["role"] == "assistant" else None
+    replies = {name: reply_of(value, fields, place) for name, value in given.items()}
+    with_text = {
+        name: one.message["content"].strip() for name, one in replies.items() if one.message["content"]
+    }
+    if len(set(with_text.values())) > 1:
+        raise InputError(
+            f"{place}: {' and '.join(with_text)} hold different answers. Keep the one that the target wrote, "
+            f"and remove the other or rename it to {_REFERENCE}."
+        )
+    if not replies:
+        return reply_of(messages.pop() if last else None, fields, place)
+    reply = max(
+        replies.values(), key=lambda one: (len(one.message), bool(one.message["content"]), len(one.fields))
+    )
+    if last and last["content"].strip() == reply.message["content"].strip():
+        messages.pop()
+    return reply
 
 
-def _first_choice(response: Mapping[str, Any]) -> dict[str, Any]:
-    fields = filled(response)
-    if isinstance(fields.get("body"), dict):  # a result in a batch for OpenAI's API
-        fields = filled(fields["body"])
-    choices = fields.get("choices")
-    if isinstance(choices, list) and isinstance(choices[0], dict):
-        fields |= filled(choices[0])
-    return fields | (filled(fields["message"]) if isinstance(fields.get("message"), dict) else {})
+def _with_system(request: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+    """Templates put the tools into the system message, as JSON with a few words of their own."""
+    request = dict(request)
+    if "instructions" in request:  # the Responses API's name
+        request.setdefault("system", request.pop("instructions"))
+    tools = saved_value(request.pop("tools", None)) or saved_value(request.pop("functions", None))
+    if tools and request.keys().isdisjoint(PROMPT_IDS):
+        notes.append("The prompts' tools are read as JSON in the system message.")
+        listed = tools if isinstance(tools, list) else [tools]
+        text = "\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in listed)
+        system = request.get("system", [])
+        request["system"] = [*(system if isinstance(system, list) else [system]), text]
+    return request
+
+
+def _text_prompt(request: Mapping[str, Any], place: str, notes: list[str]) -> str:
+    prompt, unread = prompt_of(request, place)
+    if unread := unread.difference(MESSAGE_FIELDS):
+        notes.append(f"The {unread_note(unread)}")
+    return prompt
+
+
+def _has_ended(known: Mapping[str, Any]) -> bool:
+    reason = known.get("finish_reason") or known.get("stop_reason")
+    if isinstance(reason, dict):  # SGLang's
+        reason = reason.get("type")
+    return reason in _ENDED or (known.get("object") == "response" and known.get("status") == "completed")
+
+
+def _logged_lengths(known: Mapping[str, Any], place: str) -> tuple[int, int]:
+    """The prompt's and the answer's tokens as the server counted them, or 0."""
+    usage = saved_value(known.get("usage"))
+    counts = {name.removeprefix("usage_"): value for name, value in known.items()}
+    counts |= filled(usage) if isinstance(usage, dict) else {}
+
+    def count(name: str) -> int:
+        value = counts.get(name, 0)
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = -1
+        if not (math.isnan(number) or (0 <= number < 2**31 and number.is_integer())):
+            raise InputError(f"{place}: {name} should be a whole number, with no thousands separator.")
+        return 0 if math.isnan(number) else int(number)
+
+    # Anthropic counts the cached part of a prompt apart.
+    prompt = count("prompt_tokens") or sum(map(count, ("input_tokens", *_CACHED_INPUT)))
+    choices = len(known["choices"]) if has_choices(known) else 1  # which are counted together
+    return prompt, (count("completion_tokens") or count("output_tokens")) // choices
 
 
 def _ids(fields: Mapping[str, Any], names: tuple[str, ...], place: str) -> list[int]:
-    name = next((name for name in names if isinstance(fields.get(name), list)), None)
-    if name and not all(type(one) is int and 0 <= one < 2**31 for one in fields[name]):
-        raise InputError(f"{place}: {name} should be a list of token ids.")
-    return fields[name] if name else []
+    for name in names:
+        if ids := saved_value(fields.get(name)):
+            if not isinstance(ids, list) or not all(type(one) is int and 0 <= one < 2**31 for one in ids):
+                raise InputError(f"{place}: {name} should be a list of token ids.")
+            return ids
+    return []
