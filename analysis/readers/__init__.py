@@ -1,6 +1,7 @@
 """Users' files.
 
 - `text`, `structured`, `table`, `times`: bytes as text; JSON and TOML; delimited tables; columns of times
+- `saved_values`: objects and lists that were saved as text
 - `prompts`, `prompt_fields`: prompt files; the prompt in one of their records
 - `reading`, `folders`: `import`, which tells the formats below apart; a folder of such files
 - `benchmarks`, `servers/`, `request_logs`: benchmark runs; a server's statistics; traces of arrivals

@@ -11,12 +11,15 @@ from ...data import SHIPPED
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.model_catalog import catalogued_config, catalogued_name, short_name
 from ...sim.costs.models.architecture import Architecture
+from ...sim.costs.models.head_kinds import refuse_head
 from ...sim.costs.models.sizing import architecture_of
 from ...sim.support.errors import InputError
 from ...sim.support.files import home
 from ...sim.support.validated import require_once
 from ..readers.model_configs import read_config
 from ..readers.structured import read_toml
+
+_NO_TARGET = "Give it as the draft, and as the target the model that it was trained for."
 
 
 def load_gpus(
@@ -73,16 +76,35 @@ def full_name(model: str, notes: list[str] | None = None) -> str:
 
 def load_architecture(model: str) -> Architecture:
     """From a config.json or its folder, the catalog, or the Hugging Face hub, in that order."""
-    config = _local_config(model) or catalogued_config(model) or _hub_config(model)
-    try:
-        return _sized(json.dumps(config))
-    except InputError as error:
-        raise InputError(f"Cannot size {model} from its config: {error}.") from None
+    return _architecture(model, _config_at_hand(model) or _hub_config(model))
+
+
+def load_target(model: str) -> Architecture:
+    """As `load_architecture`, but a head is refused."""
+    config = _config_at_hand(model) or _hub_config(model)
+    refuse_head(config, model, _NO_TARGET)
+    return _architecture(model, config)
+
+
+def require_target(model: str) -> None:
+    """Refuses a head, if that can be told without the network."""
+    refuse_head(_config_at_hand(model) or {}, model, _NO_TARGET)
 
 
 def architecture_at_hand(model: str | None) -> Architecture | None:
     """Without the network."""
     return load_architecture(model) if model and (catalogued_name(model) or _local_config(model)) else None
+
+
+def _config_at_hand(model: str) -> dict[str, Any] | None:
+    return _local_config(model) or catalogued_config(model)
+
+
+def _architecture(model: str, config: Mapping[str, Any]) -> Architecture:
+    try:
+        return _sized(json.dumps(config))
+    except InputError as error:
+        raise InputError(f"Cannot size {model} from its config: {error}.") from None
 
 
 @lru_cache(maxsize=256)

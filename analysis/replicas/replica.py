@@ -14,7 +14,7 @@ from ...sim.serving import Deployment
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, MTP
 from ..readers.statistics import OWN_ENGINE, ServerSetup
-from .catalogs import architecture_at_hand, load_architecture
+from .catalogs import architecture_at_hand, load_architecture, load_target
 
 DRAFTER_NAMES: dict[Drafter, str] = {
     "model": "a draft model",
@@ -73,7 +73,7 @@ class Replica(NamedTuple):
 
     @property
     def placement(self) -> Placement:
-        target = _stored_as(load_architecture(self.target), self.quantization, self.kv_dtype)
+        target = _stored_as(load_target(self.target), self.quantization, self.kv_dtype)
         if self.tp % self.ep:
             raise InputError(
                 f"ep = {self.ep} should divide tp = {self.tp}: the experts are on the same GPUs."
@@ -87,7 +87,10 @@ class Replica(NamedTuple):
         if self.draft is None or self.drafter == LOOK_UP:
             return None
         if self.drafter == "model":
-            return load_architecture(self.draft)
+            model = load_architecture(self.draft)
+            if model.reads_target_states:
+                raise InputError(f"{self.draft} is a head, and no draft model. Give its kind with --drafter.")
+            return model
         if self.drafter == MTP:
             return heads.mtp_head(target)
         if self.draft not in DRAFTER_NAMES and (given := architecture_at_hand(self.draft)):
@@ -128,9 +131,9 @@ def drafter_of(method: str | None, draft: str | None) -> Drafter:
         return "mtp"
     if draft == LOOK_UP or method.startswith(("ngram", "suffix")):
         return "ngram"
-    if method in ("dspark", "dfly"):  # which also draft a block in one pass
-        return "dflash"
     name = short_name(draft or "").lower().replace("-", "")
+    if any(one == method or one in name for one in ("dspark", "dfly")):  # which also draft a block at once
+        return "dflash"
     kinds: tuple[Drafter, ...] = ("eagle3", "dflash", "eagle")
     if found := next((kind for kind in kinds if kind == method or kind in name), None):
         return found
