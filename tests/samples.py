@@ -7,6 +7,8 @@ import pytest
 
 # Inputs in the forms that servers, data sets and spreadsheets give them.
 SAVED = Path(__file__).parent / "analysis" / "readers" / "files"
+# Inputs that were once misread, a folder for each kind.
+FAULTS = Path(__file__).parent / "faults"
 # Public files that are not part of the project. The tests that need them skip where they are absent.
 PUBLIC = Path(__file__).parents[2] / "shared" / "data"
 needs_public_data = pytest.mark.skipif(

@@ -24,6 +24,7 @@ from ..replicas.benchmarking import DATASET_SPREAD, Behaviour, Results, results_
 from ..replicas.calibration import Calibration, draft_key
 from ..replicas.catalogs import architecture_at_hand, find_gpu, gpu_name, load_architecture, load_gpus
 from ..replicas.intervals import time_factors
+from ..replicas.logged_cache import cache_tokens, unused_caches
 from ..replicas.measured import Calibrations
 from ..replicas.pricing import (
     NO_MEMORY,
@@ -64,7 +65,6 @@ _LOAD += (
 )
 _IF_GIVEN = (
     "dataset",
-    "kv_cache_tokens",
     "async_sched",
     "max_num_seqs",
     "max_num_batched_tokens",
@@ -139,7 +139,7 @@ class Estimator:
 
         With `settings`, which say more than a row can, even a measured run is simulated.
         """
-        run = self.evidence.completed(run)
+        row, run = run, self.evidence.completed(run)
         name, reasons = run.gpu or self.gpu, list[str]()
         gpu = self.gpus.get(find_gpu(name or "", self.gpus) or "")
         key, lengths = None, (DATASET_SPREAD, 0.0)
@@ -154,7 +154,7 @@ class Estimator:
                 f"No measured run has the target {run.target or '(none named)'} on this GPU. Measure it, "
                 f"or for an estimate name the target and one of the GPUs {', '.join(self.gpus)}."
             )
-        if not (kv_cache_tokens := run.kv_cache_tokens or priced.cache.tokens):
+        if not (kv_cache_tokens := self._told_cache(run, row) or priced.cache.tokens):
             raise InputError(f"The weights do not fit on {run.tp or 1} of these GPUs.")
         replica, accepted = _replica(run), None
         if (
@@ -195,6 +195,18 @@ class Estimator:
     def _note(self, *notes: str) -> None:
         self._notes |= dict.fromkeys(notes)
 
+    def _told_cache(self, run: BenchmarkRun, row: BenchmarkRun) -> int | None:
+        """`run` is `row` with what the logs add. The row's own tokens are in the simulator's unit already."""
+        target, tp = run.target or "", run.ep or 1
+        if row.kv_cache_gib:
+            if tokens := cache_tokens(run.model_copy(update={"kv_cache_tokens": None}), target, tp):
+                return tokens
+            raise InputError("kv_cache_gib needs the target's config.json. Or else give kv_cache_tokens.")
+        if row.kv_cache_tokens:
+            return row.kv_cache_tokens
+        self._note(*unused_caches((one for _, one in self.evidence.setups), target))
+        return cache_tokens(run, target, tp)
+
     def _by_roofline(self, run: BenchmarkRun, name: str, gpu: Gpu) -> tuple[BenchmarkRun, Priced]:
         if run.k and not _replica(run).draft:
             raise InputError(
@@ -218,7 +230,7 @@ class Estimator:
             run = run.model_copy(update={"tp": tp})
             self._note(*[f"{run.target} is put on {tp} × {name}, the fewest that hold it."] * (tp > 1))
         priced = priced_at(run.tp or 1)
-        if priced.cache.tokens < _LEAST_CACHE and not run.kv_cache_tokens:
+        if priced.cache.tokens < _LEAST_CACHE and not (run.kv_cache_tokens or run.kv_cache_gib):
             priced = priced_at(run.tp or 1, _FULLEST)
             priced = priced._replace(extrapolations=(*priced.extrapolations, _FULL))
         return run, priced
@@ -339,6 +351,7 @@ def _measurement(run: BenchmarkRun, calibration: Calibration) -> Results | None:
         if all(getattr(run, name) == getattr(one, name) for name in _LOAD)
         and (run.prefix_hit_rate or 0) == (one.prefix_hit_rate or 0)
         and all(getattr(run, name) in (None, getattr(one, name)) for name in (*_SET_UP, *_IF_GIVEN))
+        and cache_tokens(one, one.target or "", one.ep or 1) == run.kv_cache_tokens
         and (not run.k or draft_key(run) == draft_key(one))
     ]
     if not repeated or not all(getattr(one, name) for one in repeated for name in Results._fields):

@@ -25,6 +25,7 @@ from ..replicas import catalogs, own_engine, vllm
 from ..replicas.acceptance import match_share, require_task
 from ..replicas.benchmarking import settings_for
 from ..replicas.calibration import Calibration
+from ..replicas.logged_cache import unused_caches
 from ..replicas.measured import Calibrations
 from ..replicas.pricing import Priced, by_calibration, by_guess, by_profile, by_roofline, measured_draft
 from ..replicas.replica import Launch, Replica
@@ -131,6 +132,7 @@ class SearchSpace:
         self.known_gpus = catalogs.load_gpus(question.hardware, self.notes)
         self.calibrations = Calibrations(evidence, self.known_gpus, shipped_fit())
         self.parts = self._parts()
+        self.notes += unused_caches([*self.runs, *self.logs], self.target)
         require_task(question.task)
         require_once(question.price, catalogs.gpu_key)
         self.prices = {

@@ -14,7 +14,7 @@ from ...sim.support.errors import InputError
 from . import optional_fields
 from .servers import sglang
 from .servers.counts import gamma_of_counts, required
-from .servers.settings import precisions_and_ep
+from .servers.settings import other_parallelism, parallelism_notes, precisions_and_ep
 from .statistics import SSD, BenchmarkRun, engine_named
 from .table import Table
 
@@ -22,7 +22,7 @@ RESULTS = ("output_throughput", "mean_tpot_ms", "p99_tpot_ms", "mean_ttft_ms", "
 _TEXTS = ("target", "gpu", "method", "draft", "dataset", "async_sched", "gamma_by_batch")
 _COUNTS = ("tp", "k", "kv_cache_tokens", "max_num_seqs", "max_num_batched_tokens", "max_concurrency")
 _COUNTS_OF_REQUESTS = ("requests", "total_input_tokens", "total_output_tokens")
-_REALS = ("alpha", "request_rate", "burstiness")
+_REALS = ("alpha", "request_rate", "burstiness", "kv_cache_gib")
 # Servers' methods that draft some tokens and then verify them, as `sps` does. Only a table is held to
 # these, because a person typed it. A server may have any name.
 _SERIAL = (
@@ -121,7 +121,10 @@ def run_in_result(
     fields |= {name: value for name, value in server.items() if name in known}
     fields |= {name: result[name] for name in known if name in result}
     fields |= {"engine": _engine_of(result)} | precisions_and_ep(server)
-    (optional,) = optional_fields.usable([result], [fields], [] if notes is None else notes)
+    fields["other_parallelism"] = other_parallelism(server)
+    notes = [] if notes is None else notes
+    notes += parallelism_notes(server)
+    (optional,) = optional_fields.usable([result], [fields], notes)
     fields |= {name: value for name, value in optional.items() if value is not None}
     try:
         if not fields.get("k") and "method" in server:

@@ -1,57 +1,28 @@
 """What several imported files say together."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Self, TypeVar
+from typing import Self
 
-from ...sim.costs.model_catalog import catalogued_name, short_name
 from ...sim.support.errors import InputError
 from .answers.summary import AnswerAcceptance, DraftAcceptance
 from .folders import is_results_folder, read_each
 from .model_configs import ModelSize
+from .names import model_key, same_model, with_drafter
 from .reading import Found, notes_on, read
 from .request_logs import RequestTrace
-from .statistics import BenchmarkRun, Observed, ServerSetup, pooled
+from .statistics import CACHE_SIZES, LOOK_UP, MTP, SAME_CACHE, BenchmarkRun, Observed, ServerSetup, pooled
 
 Files = str | Path | Iterable[str | Path] | None
-# They stand for the name of a draft where the drafter is no model of its own.
-MTP, LOOK_UP = "mtp", "ngram"
-# llama.cpp names a model by its file, such as Qwen3-4B-Q4_K_M.gguf.
-_GGUF_ENDING = re.compile(r"([-._](ud-)?(i?q\d\w*|b?f(16|32)|mxfp4))?(-\d+-of-\d+)?\.gguf$", re.IGNORECASE)
 # Runs are calibrated together by these, so a run without a log of its own takes them from its target's.
 _OF_ALL_RUNS = ("engine", "quantization")
-_SAME_CACHE = 1.1  # a server's cache differs a little from one start, and one γ, to the next
-_Setup = TypeVar("_Setup", bound=ServerSetup)
 
 
 def paths_of(files: Files) -> list[Path]:
     return [Path(one) for one in ([files] if isinstance(files, str | Path) else files or ())]
-
-
-def same_model(one: str | None, other: str | None) -> bool:
-    """Whether two names may be one model's. A file that names none fits any."""
-    return not one or not other or model_key(one) == model_key(other)
-
-
-def model_key(name: str) -> str:
-    name = _GGUF_ENDING.sub("", name)
-    return short_name(catalogued_name(name) or name).lower()
-
-
-def with_drafter(setup: _Setup) -> _Setup:
-    """Servers name the target, or nothing, as the model of an MTP head or of look-up."""
-    method = setup.method or ""
-    if method.startswith(("ngram", "suffix")) or setup.draft == "[ngram]":
-        return setup.model_copy(update={"draft": LOOK_UP})
-    is_target = bool(setup.draft and setup.target) and same_model(setup.draft, setup.target)
-    is_mtp = method.endswith(("mtp", "nextn"))
-    if (is_mtp and not setup.draft) or (is_target and (is_mtp or method.startswith("eagle"))):
-        return setup.model_copy(update={"draft": MTP})
-    return setup
 
 
 def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tuple[Path, Found]]:
@@ -123,7 +94,7 @@ class Evidence:
         for name in ServerSetup.model_fields:
             servers = fitting or ({server for server, _ in kin} if name in _OF_ALL_RUNS else set())
             values = {getattr(server, name) for server in servers} - {None}
-            if name == "kv_cache_tokens" and values and max(values) <= _SAME_CACHE * min(values):
+            if name in CACHE_SIZES and values and max(values) <= SAME_CACHE * min(values):
                 values = {min(values)}
             if getattr(run, name) is None and len(values) == 1:
                 known[name] = values.pop()

@@ -23,6 +23,10 @@ SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its neare
 _SSD_AS = "hedged"
 _ENGINES = {"trt": "trtllm", "tensorrtllm": "trtllm", "trtllm": "trtllm", "vllm": "vllm", "sglang": "sglang"}
 OWN_ENGINE = _ENGINES["specbranch"] = "specbranch"
+# They stand for the name of a draft where the drafter is no model of its own.
+MTP, LOOK_UP = "mtp", "ngram"
+CACHE_SIZES = ("kv_cache_tokens", "kv_cache_gib")
+SAME_CACHE = 1.1  # a server's cache differs a little from one start, one GPU and one γ to the next
 SYNTHETIC = "synthetic"  # the dataset of a run on random text
 EVEN_GAPS = 1e4  # the burstiness of a run at a constant rate
 _PRECISIONS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16") | {
@@ -58,7 +62,9 @@ class ServerSetup(Record):
     gpu: str | None = None
     method: str | None = None  # the server's name for it, or ours
     draft: str | None = None
-    kv_cache_tokens: int | None = Field(default=None, ge=16, le=2**40)
+    kv_cache_tokens: int | None = Field(default=None, ge=16, le=2**40)  # as the server counts them
+    kv_cache_gib: float | None = Field(default=None, gt=0, le=2**20)  # of one GPU
+    other_parallelism: str | None = None  # than tensor and expert parallelism, which alone are modelled
     async_sched: bool | None = None
     max_num_seqs: int | None = Field(default=None, ge=1, le=65_536)
     max_num_batched_tokens: int | None = Field(default=None, ge=1, le=2**24)
@@ -72,6 +78,10 @@ class ServerSetup(Record):
     @classmethod
     def _in_lower_case(cls, method: str | None) -> str | None:
         return method and method.lower()
+
+    @property
+    def has_drafter(self) -> bool:
+        return bool(self.draft or self.method)
 
 
 class BenchmarkRun(ServerSetup):
@@ -128,6 +138,10 @@ class BenchmarkRun(ServerSetup):
         ):
             raise ValueError("there are fewer tokens than requests")
         return self
+
+    @property
+    def has_drafter(self) -> bool:
+        return bool(self.k)
 
     @property
     def our_method(self) -> str:

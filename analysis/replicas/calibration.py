@@ -29,6 +29,7 @@ from . import own_engine
 from .benchmarking import Behaviour, Results, set_spread, simulate_run, with_totals
 from .catalogs import load_gpus
 from .cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, GUESS_DEVIATION, ROOFLINE_DEVIATION, scaled
+from .logged_cache import cache_tokens
 from .noisy_fit import best_point, loss
 from .replica import Replica
 from .vllm import with_batch_limits
@@ -173,10 +174,12 @@ class Calibration:
         (replica, room), draft = self.replicas[run], draft_key(run) if run.k else None
         acceptance = None if draft is None else self.acceptance(draft, run.dataset)
         behaviour = Behaviour(self.costs(replica, draft), acceptance, *self.lengths(run.dataset))
+        tokens = cache_tokens(run, replica.target, replica.tp)
         if room:
             behaviour = behaviour._replace(cache_shape=room.shape, lane_share=room.lane_share)
-            if self.roofline.gpu and run.tp and room.kv_cache_tokens and not run.kv_cache_tokens:
-                run = run.model_copy(update={"kv_cache_tokens": room.kv_cache_tokens})
+            if self.roofline.gpu and run.tp and not run.other_parallelism:
+                tokens = tokens or room.kv_cache_tokens
+        run = run.model_copy(update={"kv_cache_tokens": tokens})
         return _simulated(with_batch_limits(run, self.roofline.gpu), behaviour, seed)
 
 

@@ -19,6 +19,7 @@ from . import own_engine
 from .benchmarking import UNLIMITED_CACHE
 from .calibration import Calibration, draft_key
 from .intervals import Basis
+from .logged_cache import cache_tokens, served_replica
 from .replica import Replica
 
 # "scaled" is the roofline, corrected as another set-up that was measured corrects it.
@@ -140,6 +141,8 @@ def by_calibration(
         values = [getattr(one, name) for one in measured]
         if getattr(replica, name) not in values:
             caveats.append(f"the runs had {name} = {'as in the config' if values[0] is None else values[0]}")
+    spreads = {run.other_parallelism for run in runs if run.other_parallelism}
+    caveats += [f"the runs had {spread}" for spread in sorted(spreads)]
 
     if not (cache := _measured_cache(replica, speculates, [*alike, *sorted(runs, key=lambda run: run.k)])):
         is_known = gpu and replica.is_at_hand
@@ -176,26 +179,22 @@ def mean_context(run: BenchmarkRun) -> float:
 def _measured_cache(replica: Replica, speculates: bool, setups: Sequence[ServerSetup]) -> Cache | None:
     """That of this very replica. Or else another's tells how much of a GPU's memory a server really has."""
     for one in setups:
-        same_draft = same_model(one.draft, replica.draft) and _speculates(one) == speculates
+        same_draft = same_model(one.draft, replica.draft) and one.has_drafter == speculates
         theirs = one.tp or replica.tp, getattr(one, "draft_gpus", None) or 0, one.quantization, one.kv_dtype
         ours = replica.tp, replica.draft_gpus, replica.quantization, replica.kv_dtype
-        if one.kv_cache_tokens and same_draft and theirs == ours:
+        if same_draft and theirs == ours and (tokens := cache_tokens(one, replica.target, replica.tp)):
             sizes = _estimated_cache(replica, 1.0) if replica.is_at_hand else _NO_CACHE
-            return sizes._replace(tokens=one.kv_cache_tokens, sure_tokens=one.kv_cache_tokens)
+            return sizes._replace(tokens=tokens, sure_tokens=tokens)
     gib = next(filter(None, (implied_gib(replica, one) for one in setups)), None)
     return _estimated_cache(replica, gib) if gib and replica.is_at_hand else None
 
 
 def implied_gib(wanted: Replica, setup: ServerSetup) -> float | None:
-    replica = Replica.of(setup, _speculates(setup))._replace(target=wanted.target)
-    is_whole = setup.tp and _speculates(setup) == bool(replica.draft) and not replica.draft_gpus
-    if not (setup.kv_cache_tokens and is_whole and replica.is_at_hand):
+    replica = served_replica(setup, wanted.target)
+    is_whole = setup.tp and setup.has_drafter == bool(replica.draft) and not replica.draft_gpus
+    if not (is_whole and (tokens := cache_tokens(setup, wanted.target)) and replica.is_at_hand):
         return None
-    return memory_for(replica.placement, setup.kv_cache_tokens)
-
-
-def _speculates(setup: ServerSetup) -> bool:
-    return bool(setup.k if isinstance(setup, BenchmarkRun) else setup.draft or setup.method)
+    return memory_for(replica.placement, tokens)
 
 
 def _estimated_cache(replica: Replica, usable_gib: float) -> Cache:

@@ -68,6 +68,12 @@ def memory_for(placement: Placement, kv_cache_tokens: int) -> float:
     return used / 2**30 + ACTIVATION_GIB
 
 
+def tokens_in(placement: Placement, cache_gib: float) -> int:
+    """The slots in so much of each of the target's GPUs."""
+    drafts = [placement.draft] if placement.draft and not placement.draft_gpus else []
+    return int(cache_gib * 2**30 / _slot_bytes(placement.tp, placement.target, *drafts))
+
+
 def _slot_bytes(gpus: int, *models: Architecture) -> float:
     sizes = ((one.kv_values + one.window_values) * one.value_bytes_per_gpu(gpus) for one in models)
     return sum(sizes) or _LEAST_SLOT_BYTES

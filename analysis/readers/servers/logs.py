@@ -10,7 +10,10 @@ from . import llama_cpp, prometheus, sglang, vllm
 _SIGN = re.compile(
     r"SpecDecoding metrics|Speculative metrics|SpeculativeConfig\("
     r"|(?:accept(?:ance|ed)?[ _](?:len|length|rate)|draft acceptance|#gen drafts|draft_n|spec_verify_ct"
-    r"|num_spec(?:ulative)?_tokens)(?: \(%\))?['\"]? ?[:=] ?['\"]?[0.,]*[1-9]",
+    r"|num_spec(?:ulative)?_tokens)(?: \(%\))?['\"]? ?[:=] ?['\"]?[0.,]*[1-9]"
+    # A server's command or its arguments, as a saved terminal has them.
+    r"|--speculative[-_](?:algo|config|model|draft|num)|--num[-_]speculative|--model-draft"
+    r"|speculative_algorithm['\"]? ?[:=] ?['\"](?!none)",
     re.IGNORECASE,
 )
 

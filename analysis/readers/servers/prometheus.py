@@ -45,8 +45,10 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         # Counters only grow, so of several scrapes the last one counts.
         if not name.endswith("_created"):
             metrics[name][labels] = sample.value
-    settings = _settings(metrics)
+    about_cache: list[str] = []
+    settings = _settings(metrics, about_cache)
     cache, notes = _prefix_cache(text, settings.get("target"))
+    notes += dict.fromkeys(about_cache)
     if server is None:
         return Statistics.of("Prometheus text", server=setup_of(cache), notes=notes) if cache else None
     settings["prefix_hit_rate"] = cache.get("prefix_hit_rate")
@@ -89,7 +91,7 @@ def _prefix_cache(text: str, target: str | None) -> tuple[dict[str, Any], list[s
     return {}, []
 
 
-def _settings(metrics: _Metrics) -> dict[str, Any]:
+def _settings(metrics: _Metrics, notes: list[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for labels in (dict(pairs) for series in metrics.values() for pairs in series):
         if (model := labels.get("model_name")) and settings.setdefault("target", model) != model:
@@ -98,7 +100,11 @@ def _settings(metrics: _Metrics) -> dict[str, Any]:
             settings |= {"engine": OWN_ENGINE, "lengths": labels.get("gamma_by_batch")}
         if "cache_dtype" in labels:
             settings["kv_dtype"] = labels["cache_dtype"]
-        if labels.get("kv_cache_size_tokens", "").isdecimal():
+        if labels.get("mamba_block_size", "").isdecimal():
+            notes.append(
+                "The model has layers with a state, so its metrics do not tell the cache's size. Its log does."
+            )
+        elif labels.get("kv_cache_size_tokens", "").isdecimal():
             settings["kv_cache_tokens"] = labels["kv_cache_size_tokens"]
         elif all(labels.get(label, "").isdecimal() for label in ("num_gpu_blocks", "block_size")):
             settings["kv_cache_tokens"] = int(labels["num_gpu_blocks"]) * int(labels["block_size"])

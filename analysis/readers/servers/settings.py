@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....sim.support.errors import InputError
-from ..statistics import ServerSetup
+from ..names import hub_name
+from ..statistics import CACHE_SIZES, SAME_CACHE, ServerSetup
 
 # With two values of any of these, the log's figures belong to no one set-up.
 _IDENTITY = ("target", "draft", "method")
+_OTHER_PARALLELISM = {"pp": "pipeline", "dp": "data", "dcp": "context"}
 # Names such as compressed-tensors, modelopt and gptq tell a format, whose precision only the config has.
 _PRECISIONS = {
     "quantization": {
@@ -26,6 +28,11 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
     for name, choices in patterns.items():
         found = (set(re.findall(pattern, text)) for pattern in choices)
         values = next(filter(None, found), set())
+        if name in ("target", "draft"):
+            values = set(map(hub_name, values))
+        if name in CACHE_SIZES and values:
+            sizes = {float(one.replace(",", "")) for one in values}
+            values = {min(sizes)} if max(sizes) <= SAME_CACHE * min(sizes) else sizes
         if len(values) == 1:
             settings[name] = values.pop()
         elif values and name in _IDENTITY:
@@ -40,7 +47,28 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
 
 def setup_of(settings: Mapping[str, Any]) -> ServerSetup:
     fields = {name: settings.get(name) for name in ServerSetup.model_fields}
+    if spread := other_parallelism(settings):
+        fields |= {"other_parallelism": spread} | dict.fromkeys(CACHE_SIZES)
     return ServerSetup.checked(**fields | precisions_and_ep(settings))
+
+
+def other_parallelism(settings: Mapping[str, Any]) -> str | None:
+    """Such as "pipeline parallelism of 2"."""
+    kinds = [
+        f"{kind} parallelism of {size}"
+        for name, kind in _OTHER_PARALLELISM.items()
+        if (size := str(settings.get(name))).isdecimal() and int(size) > 1
+    ]
+    return " and ".join(kinds) or None
+
+
+def parallelism_notes(settings: Mapping[str, Any]) -> list[str]:
+    if not (spread := other_parallelism(settings)):
+        return []
+    return [
+        f"The server has {spread}, and specbranch models only tensor parallelism. Its cache's size is left "
+        "out, and its runs are only a rough guide to a replica that lacks it."
+    ]
 
 
 def precisions_and_ep(settings: Mapping[str, Any]) -> dict[str, Any]:

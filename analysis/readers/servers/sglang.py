@@ -7,7 +7,7 @@ from typing import Any
 from ....sim.support.errors import InputError
 from ..statistics import Observed, Statistics
 from .counts import figure, required
-from .settings import logged_settings, precision_notes, setup_of
+from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
 
 # By our names.
 _ARGUMENTS = {
@@ -21,13 +21,15 @@ _ARGUMENTS = {
     "quantization": "quantization",
     "kv_dtype": "kv_cache_dtype",
     "ep": "ep_size",
+    "pp": "pp_size",
+    "dp": "dp_size",
 }
 _SHAPE = ("steps", "topk", "draft_tokens")
 # As `ServerArgs(name='value')`, or as a dict.
 _SETTINGS = {
     name: (
         rf"\b{argument}(?:=|['\"]: ?)"
-        + (r"(\d+)" if name in ("tp", "ep", *_SHAPE) else r"(?:<[\w.]+: )?['\"]([^'\"\n]+)['\"]"),
+        + (r"(\d+)" if name in ("tp", "ep", "pp", "dp", *_SHAPE) else r"(?:<[\w.]+: )?['\"]([^'\"\n]+)['\"]"),
     )
     for name, argument in _ARGUMENTS.items()
 } | {
@@ -49,7 +51,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     settings["engine"] = "sglang"
     if tokens := sum(map(sum, prefills)):
         settings["prefix_hit_rate"] = sum(cached for _, cached in prefills) / tokens
-    notes += precision_notes(settings)
+    notes += precision_notes(settings) + parallelism_notes(settings)
     if lines and any(len(set(re.findall(_SETTINGS[name][0], text))) > 1 for name in _SHAPE):
         raise InputError("it covers servers that draft differently. Split it at each start")
     lengths, observed = [figure("accept len", line) for line in lines], []

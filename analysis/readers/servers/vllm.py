@@ -6,7 +6,7 @@ from typing import Any
 
 from ..statistics import Observed, Statistics
 from .counts import NUMBER, figure, figures, last_before_each_restart, required, under_lengths
-from .settings import logged_settings, precision_notes, setup_of
+from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
 
 _ARGUMENT = r"'speculative_config': \{[^}\n]*?"
 # Past any nested arguments, because the draft has a quantization of its own.
@@ -18,13 +18,19 @@ _SETTINGS = {
         r"'model_tag': '([^']+)'",
         r"non-default args: \{(?:[^{}\n]|\{[^{}\n]*\})*?'model': '([^']+)'",
     ),
+    "tag": (r"'model_tag': '([^']+)'",),
     "tp": (r"tensor_parallel_size(?<!_tensor_parallel_size)(?:': |=)(\d+)",),
     "method": (r"SpeculativeConfig\(method='([^']+)'", _ARGUMENT + r"'method': '([^']+)'"),
     "draft": (r"SpeculativeConfig\([^)\n]*?model='([^']+)'", _ARGUMENT + r"'model': '([^']+)'"),
     "gamma": (r"num_spec_tokens=(\d+)", r"num_speculative_tokens(?:': |=)(\d+)"),
     "lengths": (r"num_speculative_tokens_per_batch_size(?:': |=)(\[(?:[\[(][\d, ]+[\])],? ?)+\])",),
-    "kv_cache_tokens": (r"GPU KV cache size: (\d[\d,]*) tokens",),
-    "async_sched": (r"Async(?:hronous)? scheduling is (enabled|disabled)",),
+    "kv_cache_tokens": (r"GPU KV cache size: (\d[\d,]*) tokens", r"PU KV cache size: (\d[\d,]*) tokens"),
+    "kv_cache_gib": (rf"Available KV cache memory: ({NUMBER}) ?GiB",),
+    "kv_cache_bytes": (r"'kv_cache_memory_bytes': (\d{1,15})\b",),
+    "async_sched": (
+        r"Async(?:hronous)? scheduling is (enabled|disabled)",
+        r"'async_scheduling': (True|False)",
+    ),
     "max_num_seqs": (r"'max_num_seqs': (\d+)",),
     "max_num_batched_tokens": (r"max_num_batched_tokens(?:': |=)(\d+)",),
     "quantization": (
@@ -36,16 +42,19 @@ _SETTINGS = {
         _OWN_ARGUMENT + r"'kv_cache_dtype': '([^']+)'",
     ),
     "has_ep": (r"enable_expert_parallel(?:': |=)(True|False)",),
+    "pp": (r"\bpipeline_parallel_size(?:': |=)(\d+)",),
+    "dcp": (r"\bdecode_context_parallel_size(?:': |=)(\d+)",),
     "dp": (r"\bdata_parallel_size(?:': |=)(\d+)",),
 }
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _HIT_RATE = re.compile(r"(?<!external )Prefix cache hit rate ?: ?(?:GPU: ?)?(\d+(?:[.,]\d+)?) ?%", re.I)
 _METRICS = re.compile(r"SpecDecoding metrics|Speculative metrics|Drafted: \d|Number of emitted")
 _COUNTS = re.compile(r"Accepted: (\d+) tokens, Drafted: (\d+) tokens", re.I)
 _RATES = re.compile(rf"Per-position acceptance rate: ({NUMBER}(?:, ?{NUMBER})*)(, Avg)?", re.I)
 _COUNTS_ONLY = re.compile(r"Draft acceptance rate: \S+, Accepted: ", re.I)
 _CUMULATIVE = re.compile(
-    r"Number of speculative tokens: (\d+),.*Number of draft tokens: (\d+), "
-    r"Number of emitted tokens: (\d+)\.",
+    r"Number of speculative tokens: (\d+),.*Number of draft tokens(?: tokens)?: (\d+), "
+    r"Number of emitted tokens(?: tokens)?: (\d+)\.",
     re.I,
 )
 # Counts, and figures that are rounded to two or three decimals, agree at least this well.
@@ -58,11 +67,11 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     lines = [line for line in text.split("\n") if _METRICS.search(line)]
     if (hit_rate := _hit_rate(text)) is not None:
         settings["prefix_hit_rate"] = hit_rate
-    telling = ("target", "kv_cache_tokens", "method", "draft", "prefix_hit_rate")
+    telling = ("target", "kv_cache_tokens", "kv_cache_gib", "method", "draft", "prefix_hit_rate")
     if not lines and settings.keys().isdisjoint(telling):
         return None
     settings |= {"engine": "vllm", "ep": _ep(settings, notes)}
-    notes += precision_notes(settings)
+    notes += precision_notes(settings) + parallelism_notes(settings)
     observed, cumulative, unread = [], [], 0
     for line in lines:
         counts = _COUNTS.search(line)
@@ -82,10 +91,13 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     observed = under_lengths(observed, settings.get("lengths"), notes)
     if unread:
         notes.append(f"{unread} lines of speculation metrics are cut short or altered, and are left out.")
-    if "kv_cache_tokens" in settings:
-        settings["kv_cache_tokens"] = settings["kv_cache_tokens"].replace(",", "")
+    if "kv_cache_bytes" in settings:
+        settings["kv_cache_gib"] = int(settings["kv_cache_bytes"]) / 2**30
+    # An offline server logs the folder that it found for the name that it was given.
+    if settings.get("target", "").startswith("/") and _HUB_NAME.fullmatch(settings.get("tag", "")):
+        settings["target"] = settings["tag"]
     if "async_sched" in settings:
-        settings["async_sched"] = settings["async_sched"] == "enabled"
+        settings["async_sched"] = settings["async_sched"] in ("enabled", "True")
     # Lines that are all unreadable are left for the caller to refuse.
     is_on = len(lines) > unread or "gamma" in settings
     return Statistics.of(
