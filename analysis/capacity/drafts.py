@@ -11,7 +11,6 @@ from ...sim.profiles.profile import PairProfile
 from ...sim.serving import PositionAcceptance
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, MTP, Evidence, same_model
-from ..readers.statistics import SYNTHETIC
 from ..replicas import catalogs
 from ..replicas.acceptance import Accepted, best_draft, known_acceptance, of_answers, of_logs, published_for
 from ..replicas.calibration import Calibration
@@ -21,10 +20,6 @@ from ..replicas.replica import DRAFTER_NAMES, drafter_of
 _HEADS: tuple[Drafter, ...] = ("eagle3", "dflash")
 # Embedding tables of one tokenizer are padded by less than this.
 _PADDING = 0.01
-_ON_RANDOM_TEXT = (
-    "The runs measured the acceptance on random text, and yours will differ. Import the result of "
-    "`specbranch acceptance`, or set --alpha."
-)
 
 
 class Draft(NamedTuple):
@@ -136,9 +131,8 @@ class DraftFinder(NamedTuple):
         if answered := of_answers(self.evidence, self.target, draft):
             return answered
         for calibration in self.calibrations:
-            if (key := measured_draft(calibration, draft)) is not None:
-                if set(calibration.rates[key]) == {SYNTHETIC}:
-                    self.notes.append(_ON_RANDOM_TEXT)
+            key = measured_draft(calibration, draft)
+            if key is not None and calibration.on_real_text(key):
                 return Accepted(calibration.acceptance(key, None), "fitted to the imported runs")
         if logged := of_logs(self.evidence, self.target, draft, drafter):
             return logged

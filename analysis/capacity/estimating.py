@@ -17,7 +17,7 @@ from ...sim.serving import PositionAcceptance, Service, Traffic
 from ...sim.serving.position_acceptance import Rates
 from ...sim.support.errors import InputError
 from ..readers.evidence import LOOK_UP, Evidence
-from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun, Observed
+from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun, Observed, is_random_text
 from ..replicas import own_engine, vllm
 from ..replicas.acceptance import Accepted, known_acceptance, of_answers, of_logs
 from ..replicas.benchmarking import DATASET_SPREAD, Behaviour, Results, results_of, services_of, with_totals
@@ -163,8 +163,18 @@ class Estimator:
             and (answered := of_answers(self.evidence, replica.target, replica.draft))
         ):
             accepted = answered
-        elif calibration and key is not None and run.alpha is None:
+        elif (
+            calibration
+            and key is not None
+            and run.alpha is None
+            and (
+                # A row of a table is one more run of the measured benchmark, unless it names other text.
+                calibration.on_real_text(key) or is_random_text(run.dataset) or not (settings or run.dataset)
+            )
+        ):
             accepted = Accepted(calibration.acceptance(key, run.dataset), "fitted to the imported runs")
+            if not (calibration.on_real_text(key) or run.dataset):
+                reasons.append("the runs measured the acceptance only on random text")
         elif run.k:
             accepted = self._accepted(run, replica, length)
             reasons += [f"acceptance is {accepted.source}"] * accepted.is_typical

@@ -38,6 +38,7 @@ _GAMMAS = (1, 2, 3, 4, 5, 6, 8)
 _BLOCK_GAMMAS = (3, 5, 7, 11, 15)  # where a longer draft takes no more steps
 _TPS = (1, 2, 4, 8, 16)
 _UNNAMED_PRICE = 1.0
+_NO_REAL_TEXT = "no run measured the acceptance on real text"
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +194,8 @@ class SearchSpace:
         priced = self._priced(gpu, parts)
         if (question.kv_cache_tokens or priced.cache.tokens) < BLOCK_TOKENS or not priced.cache.tokens:
             return []
+        if draft and draft.accepted.ends and priced.source == "calibration":
+            priced = priced._replace(extrapolations=(*priced.extrapolations, _NO_REAL_TEXT))
         costs = priced.costs
         if draft and draft.drafter == LOOK_UP:
             costs = costs._replace(

@@ -15,7 +15,7 @@ from . import optional_fields
 from .servers import sglang
 from .servers.counts import gamma_of_counts, required
 from .servers.settings import other_parallelism, parallelism_notes, precisions_and_ep
-from .statistics import SSD, BenchmarkRun, engine_named
+from .statistics import SSD, BenchmarkRun, engine_named, is_random_text
 from .table import Table
 
 RESULTS = ("output_throughput", "mean_tpot_ms", "p99_tpot_ms", "mean_ttft_ms", "p99_ttft_ms")
@@ -118,6 +118,9 @@ def run_in_result(
     known = (*_TEXTS, *_COUNTS, *_COUNTS_OF_REQUESTS, *_REALS, *RESULTS)
     server = sglang.settings_in(result.get("server_info"))
     fields = {"target": result.get("model_id"), "requests": result.get("completed")}
+    fields["k_is_assumed"] = result.get("k_is_assumed")
+    if is_random_text(dataset := str(result.get("dataset_name"))):
+        fields["dataset"] = dataset
     fields |= {name: value for name, value in server.items() if name in known}
     fields |= {name: result[name] for name in known if name in result}
     fields |= {"engine": _engine_of(result)} | precisions_and_ep(server)
@@ -135,6 +138,16 @@ def run_in_result(
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{place}: its figures of speculation should be numbers.") from None
     return _run(fields, place)
+
+
+def failed_requests(result: Mapping[str, Any], run: BenchmarkRun, place: str) -> int:
+    """Older results have only the requests that were sent, and those that were completed."""
+    try:
+        if result.get("failed") is not None:
+            return int(float(result["failed"]))
+        return max(0, int(float(result.get("num_prompts") or 0)) - (run.requests or 0)) if run.requests else 0
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{place}: its failed requests should be a count.") from None
 
 
 def _tagged(tag: Any) -> dict[str, Any]:
@@ -176,7 +189,7 @@ def _speculation(result: Mapping[str, Any], k: Any, gamma: int | None) -> dict[s
         length = 1 + accepted / (drafts or drafted / k)
     elif not length and (percent or drafts):
         length = 1 + k * percent / 100
-    return {"k": k, "position_rates": rates, "acceptance_length": length or None}
+    return {"k": k, "position_rates": rates, "acceptance_length": length or None, "drafts": drafts or None}
 
 
 def printed_results(text: str) -> list[dict[str, Any]]:
@@ -194,6 +207,8 @@ def printed_results(text: str) -> list[dict[str, Any]]:
                     result[name] = None if found[-1].lower() in ("not set", "none") else found[-1]
         if models := re.findall(r"\bmodel='([^']+)'", before):
             result["model_id"] = models[-1]
+        if datasets := re.findall(r"\bdataset[-_]name[= ]['\"]?([\w-]+)", before):
+            result["dataset_name"] = datasets[-1]
         rates = re.findall(r"Position \d+ ?: ?(\d+(?:[.,]\d+)?)", block, re.IGNORECASE)
         fractions = [float(one.replace(",", ".")) / 100 for one in rates]
         results.append(result | {"spec_decode_per_position_acceptance_rates": fractions})

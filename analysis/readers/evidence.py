@@ -5,20 +5,33 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Self
+from typing import NamedTuple, Self
 
 from ...sim.support.errors import InputError
 from .answers.summary import AnswerAcceptance, DraftAcceptance
 from .folders import is_results_folder, read_each
 from .model_configs import ModelSize
-from .names import model_key, same_model, with_drafter
+from .names import model_key, named_acceptance, same_model, with_drafter
+from .pairing import completed, could_serve, each_round_once, paired
 from .reading import Found, notes_on, read
 from .request_logs import RequestTrace
-from .statistics import CACHE_SIZES, LOOK_UP, MTP, SAME_CACHE, BenchmarkRun, Observed, ServerSetup, pooled
+from .statistics import (
+    LOOK_UP,
+    MTP,
+    SUFFIX,
+    BenchmarkRun,
+    Observed,
+    ServerSetup,
+    Statistics,
+    is_random_text,
+)
 
 Files = str | Path | Iterable[str | Path] | None
-# Runs are calibrated together by these, so a run without a log of its own takes them from its target's.
-_OF_ALL_RUNS = ("engine", "quantization")
+_SAME_TEXT = 0.1  # a log that is this near a run's tokens a round is taken to count that run's rounds
+_ON_RANDOM_TEXT = (
+    "The runs on random text give costs only, since their acceptance says nothing about real traffic. "
+    "For that, import a log of your own traffic or the result of `specbranch acceptance`, or set --alpha."
+)
 
 
 def paths_of(files: Files) -> list[Path]:
@@ -34,11 +47,27 @@ def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tu
             yield path, read(path, gamma)
 
 
+class _Logged(NamedTuple):
+    server: ServerSetup
+    format: str
+    observed: Observed
+
+    def may_be_of(self, run: BenchmarkRun) -> bool:
+        if not (could_serve(self.server, run) and (run.k == self.observed.gamma or run.gamma_by_batch)):
+            return False
+        own = run.observed
+        if own is None or (own.gamma, own.counts_misses) != (
+            self.observed.gamma,
+            self.observed.counts_misses,
+        ):
+            return True
+        return abs(self.observed.tokens_per_round / own.tokens_per_round - 1) <= _SAME_TEXT
+
+
 @dataclass
 class Evidence:
     runs: list[BenchmarkRun] = field(default_factory=list)
-    # From logs, each with its server. A run holds its own.
-    logged: list[tuple[ServerSetup, Observed]] = field(default_factory=list)
+    logged: list[_Logged] = field(default_factory=list)  # a run holds its own acceptance
     servers: list[tuple[ServerSetup, bool]] = field(default_factory=list)  # and whether each speculated
     setups: list[tuple[str, ServerSetup]] = field(default_factory=list)  # of runs and logs, with their files
     answers: list[AnswerAcceptance] = field(default_factory=list)
@@ -48,12 +77,18 @@ class Evidence:
     @classmethod
     def read(cls, files: Files, gamma: int | None = None) -> Self:
         evidence = cls()
-        for path, found in _each_file(files, gamma, evidence.notes):
+        read_files = list(_each_file(files, gamma, evidence.notes))
+        statistics = [found for _, found in read_files if isinstance(found, Statistics)]
+        for path, found in read_files:
             if isinstance(found, ModelSize):
                 raise InputError(
                     f"{path} is a model's config, and holds no measurements. "
                     "Give it as the target or the draft, not as a file to import."
                 )
+            if isinstance(found, Statistics):
+                found = paired(str(path), found, statistics, doubts := list[str]())
+                if doubts:
+                    raise InputError(doubts[0])
             evidence.notes += notes_on(path, found)
             if isinstance(found, RequestTrace):
                 if evidence.trace:
@@ -62,43 +97,28 @@ class Evidence:
             elif isinstance(found, AnswerAcceptance):
                 evidence.answers.append(found)
                 evidence.setups.append((path.name, ServerSetup(target=found.target)))
-            elif found.runs:
-                evidence.runs += found.runs
-                evidence.setups += [(path.name, with_drafter(run)) for run in found.runs]
+            elif found.is_of_a_server:
+                evidence._add_log(path, found)
             else:
-                server = with_drafter(found.server)
-                named = {"draft": server.draft} if server.draft else {}
-                evidence.logged += [(server, one.model_copy(update=named)) for one in found.acceptance]
-                evidence.servers.append((server, found.speculates))
-                evidence.setups.append((path.name, server))
-        evidence.runs = [evidence.completed(run) for run in evidence.runs]
+                evidence.runs += found.runs
+                evidence.setups += [(path.name, one) for one in found.runs or [found.server]]
+        if any(run.k and is_random_text(run.dataset) for run in evidence.runs):
+            evidence.notes.append(_ON_RANDOM_TEXT)
         return evidence
 
+    def _add_log(self, path: Path, log: Statistics) -> None:
+        if log.server.method == SUFFIX:
+            raise InputError(
+                f"{path} is of a server with suffix decoding, which specbranch does not model: unlike n-gram "
+                "look-up, it also drafts from earlier answers. Leave that file out."
+            )
+        server = with_drafter(log.server)
+        self.logged += [_Logged(server, log.format, one) for one in named_acceptance(log)]
+        self.servers.append((server, log.speculates))
+        self.setups.append((path.name, server))
+
     def completed(self, run: BenchmarkRun) -> BenchmarkRun:
-        """The run, with what it leaves out taken from the log of its server, if there is just one such."""
-        run = with_drafter(run)
-        kin = [
-            (server, speculated)
-            for server, speculated in self.servers
-            if same_model(server.target, run.target)
-            and all(len({getattr(server, name), getattr(run, name)} - {None}) < 2 for name in _OF_ALL_RUNS)
-        ]
-        fitting = {
-            server
-            for server, speculated in kin
-            if speculated == bool(run.k)
-            and same_model(server.draft, run.draft)
-            and (server.tp == run.tp or None in (server.tp, run.tp))
-        }
-        known = {}
-        for name in ServerSetup.model_fields:
-            servers = fitting or ({server for server, _ in kin} if name in _OF_ALL_RUNS else set())
-            values = {getattr(server, name) for server in servers} - {None}
-            if name in CACHE_SIZES and values and max(values) <= SAME_CACHE * min(values):
-                values = {min(values)}
-            if getattr(run, name) is None and len(values) == 1:
-                known[name] = values.pop()
-        return with_drafter(run.model_copy(update=known))
+        return completed(run, self.servers)
 
     def unused(self, pairs: Collection[tuple[str | None, str | None]]) -> list[str]:
         """A note for each file about other models than these targets, each with a draft or with None."""
@@ -112,10 +132,16 @@ class Evidence:
                 notes.append(f"The acceptance in {file} was not used: it is that of {drafter}.")
         return list(dict.fromkeys(notes))
 
-    def acceptance(self, target: str | None = None) -> list[Observed]:
+    def acceptance(self, target: str | None = None, with_random_text: bool = False) -> list[Observed]:
         """For each draft and γ that served this target."""
-        seen = [*self.logged, *((run, one) for run in self.runs if (one := run.observed))]
-        return pooled([one for server, one in seen if same_model(server.target, target)])
+        runs = [run for run in self.runs if same_model(run.target, target)]
+        random = [] if with_random_text else [run for run in runs if is_random_text(run.dataset)]
+        logged = [
+            (one.format, one.observed)
+            for one in self.logged
+            if same_model(one.server.target, target) and not any(map(one.may_be_of, random))
+        ]
+        return each_round_once(logged, [run for run in runs if run not in random])
 
     def logged_tokens(self, side: str) -> float | None:
         """The mean "input" or "output" of the logged answers."""
@@ -129,9 +155,11 @@ class Evidence:
     def answered_by(self, target: str | None, draft: str | None) -> list[DraftAcceptance]:
         return [one for one in self.answered(target) if draft and same_model(one.draft, draft)]
 
-    def acceptance_of(self, target: str | None, draft: str | None) -> list[Observed]:
+    def acceptance_of(
+        self, target: str | None, draft: str | None, with_random_text: bool = False
+    ) -> list[Observed]:
         """Those that name this draft, or else those that name none."""
-        fitting = [one for one in self.acceptance(target) if same_model(one.draft, draft)]
+        fitting = [one for one in self.acceptance(target, with_random_text) if same_model(one.draft, draft)]
         named = [one for one in fitting if one.draft]
         if len(drafts := {model_key(one.draft or "") for one in named}) > 1:
             raise InputError(

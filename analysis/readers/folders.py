@@ -6,18 +6,30 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...sim.support.errors import InputError
+from .model_configs import model_size, read_config
+from .text import UnknownFormatError
 
 MAX_FILES = 2000
+_WEIGHTS = (".safetensors", ".gguf", ".bin", ".pt")
 _Found = TypeVar("_Found")
 
 
-class UnknownFormatError(InputError):
-    """The file is none that `import` reads, as opposed to one of those that is damaged."""
-
-
 def is_results_folder(path: Path) -> bool:
-    """One with a config.json is a model. `Path`'s own tests fail on a name that is too long."""
-    return os.path.isdir(path) and not os.path.isfile(path / "config.json")  # noqa: PTH112, PTH113
+    """Any other folder is a model's. `Path`'s own tests fail on a name that is too long."""
+    config = path / "config.json"
+    return os.path.isdir(path) and not (os.path.isfile(config) and _is_a_models(config))  # noqa: PTH112, PTH113
+
+
+def _is_a_models(config: Path) -> bool:
+    """Other programs have a config.json too. Beside weights, or alone, even a damaged one is a model's."""
+    beside = [path for path in config.parent.iterdir() if path != config]
+    if not beside or any(path.suffix in _WEIGHTS for path in beside):
+        return True
+    try:
+        model_size(read_config(config), config)
+    except InputError:
+        return False
+    return True
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -4,7 +4,7 @@ import re
 from typing import TypeVar
 
 from ...sim.costs.model_catalog import catalogued_name, short_name
-from .statistics import LOOK_UP, MTP, ServerSetup
+from .statistics import LOOK_UP, MTP, SUFFIX, Observed, ServerSetup, Statistics
 
 # llama.cpp names a model by its file, such as Qwen3-4B-Q4_K_M.gguf.
 _GGUF_ENDING = re.compile(r"([-._](ud-)?(i?q\d\w*|b?f(16|32)|mxfp4))?(-\d+-of-\d+)?\.gguf$", re.IGNORECASE)
@@ -31,10 +31,16 @@ def model_key(name: str) -> str:
 def with_drafter(setup: _Setup) -> _Setup:
     """Servers name the target, or nothing, as the model of an MTP head or of look-up."""
     method = setup.method or ""
-    if method.startswith(("ngram", "suffix")) or setup.draft == "[ngram]":
+    if setup.looks_up or method == SUFFIX:
         return setup.model_copy(update={"draft": LOOK_UP})
     is_target = bool(setup.draft and setup.target) and same_model(setup.draft, setup.target)
     is_mtp = method.endswith(("mtp", "nextn"))
     if (is_mtp and not setup.draft) or (is_target and (is_mtp or method.startswith("eagle"))):
         return setup.model_copy(update={"draft": MTP})
     return setup
+
+
+def named_acceptance(log: Statistics) -> list[Observed]:
+    """Under the name that its drafter has everywhere else."""
+    draft = with_drafter(log.server).draft
+    return [one.model_copy(update={"draft": draft or one.draft}) for one in log.acceptance]

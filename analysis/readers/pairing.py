@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ...sim.methods.table import BUILT_IN
 from .names import model_key, same_model, with_drafter
 from .statistics import CACHE_SIZES, SAME_CACHE, BenchmarkRun, Observed, ServerSetup, Statistics, pooled
 
@@ -52,10 +53,12 @@ def paired(name: str, found: Statistics, files: Sequence[Statistics], doubts: li
     for run in found.runs:
         its = [log for log in logs if could_serve(with_drafter(log.server), with_drafter(run))]
         if run.k_is_assumed and any(log.speculates for log in its):
-            if gamma := _logged_gamma(run, its, files):
+            if gamma := _logged_gamma(run, its, [one for one in files if one is not found]):
                 run = run.model_copy(update={"k": gamma, "k_is_assumed": False})
                 notes = [note for note in notes if "does not record the server's speculation" not in note]
-                notes.append(f"It does not record the server's speculation, so the log's γ = {gamma} is taken.")
+                notes.append(
+                    f"It does not record the server's speculation, so the log's γ = {gamma} is taken."
+                )
             elif not run.k and not _labels_speculation(found.format, files):
                 doubts.append(
                     f"{name} does not say whether its server speculated, and the logs beside it leave that "
@@ -63,19 +66,20 @@ def paired(name: str, found: Statistics, files: Sequence[Statistics], doubts: li
                     "table with their k."
                 )
         tables = {log.gamma_by_batch for log in its if log.speculates and log.server.method}
-        if len(tables) == 1 and (table := tables.pop()) and run.k == table.longest and run.our_method_is_serial:
+        table = tables.pop() if len(tables) == 1 else None
+        if table and run.k == table.longest and BUILT_IN[run.our_method].in_vllm:
             run = run.model_copy(update={"gamma_by_batch": run.gamma_by_batch or table})
         runs.append(completed(run, servers))
     return found.model_copy(update={"runs": runs, "notes": list(dict.fromkeys(notes))})
 
 
-def _logged_gamma(run: BenchmarkRun, logs: Sequence[Statistics], files: Sequence[Statistics]) -> int | None:
-    """That of the logs, if this run can be of no other server."""
-    others = [one for file in files for one in file.runs if one is not run and same_model(one.target, run.target)]
+def _logged_gamma(run: BenchmarkRun, logs: Sequence[Statistics], others: Sequence[Statistics]) -> int | None:
+    """That of the logs, if this run can be of no other server. `others` are the other files."""
+    runs = [one for file in others for one in file.runs if same_model(one.target, run.target)]
     load = run.max_concurrency, run.request_rate
     # Two runs at one load compare two servers, and a run that tells its γ accounts for the log by itself.
     has_rival = any(
-        (one.max_concurrency, one.request_rate) == load if one.k_is_assumed else one.k for one in others
+        (one.max_concurrency, one.request_rate) == load if one.k_is_assumed else one.k for one in runs
     )
     tables = {log.gamma_by_batch.longest for log in logs if log.gamma_by_batch}
     gammas = tables or {one.gamma for log in logs for one in log.acceptance}
@@ -92,7 +96,7 @@ def _labels_speculation(format: str, files: Sequence[Statistics]) -> bool:
 def each_round_once(logged: Iterable[tuple[str, Observed]], runs: Iterable[BenchmarkRun]) -> list[Observed]:
     """For each draft and γ. `logged` has each observation with its file's format.
 
-    A server's log, its metrics and its clients' results count the same rounds, so the fullest of them is taken.
+    A server's log, its metrics and its clients' results count the same rounds, so the fullest is taken.
     """
     seen = list(logged)
     # Under a table of lengths a run tells only of its first positions, and a log of them all.
@@ -103,8 +107,8 @@ def each_round_once(logged: Iterable[tuple[str, Observed]], runs: Iterable[Bench
             names[one.gamma].setdefault(model_key(one.draft), one.draft)
     groups = defaultdict[tuple[str | None, int], dict[str, list[Observed]]](lambda: defaultdict(list))
     for format, one in seen:
-        known = names[one.gamma]
-        draft = known[model_key(one.draft)] if one.draft else next(iter(known.values())) if len(known) == 1 else None
+        fitting = [name for name in names[one.gamma].values() if same_model(name, one.draft)]
+        draft = fitting[0] if len(fitting) == 1 else None
         groups[draft, one.gamma][format].append(one.model_copy(update={"draft": draft}))
     return pooled([one for group in groups.values() for one in max(group.values(), key=_fullness)])
 

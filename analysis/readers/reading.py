@@ -18,16 +18,19 @@ from . import benchmarks
 from .answers.summary import AnswerAcceptance
 from .block_hashes import RETENTION_SECONDS
 from .clients import aiperf, guidellm
-from .folders import UnknownFormatError, is_results_folder, read_each
+from .clients.datasets import sends_random_text
+from .folders import is_results_folder, read_each
 from .model_configs import ModelSize, is_config, model_size, read_config
+from .names import named_acceptance
 from .own_outputs import refuse_own_output
+from .pairing import each_round_once, paired
 from .request_logs import RequestTrace, trace_format, trace_of
 from .servers import responses, sglang
 from .servers.logs import read_log, sign_of_speculation
-from .statistics import ServerSetup, Statistics
+from .statistics import SYNTHETIC, ServerSetup, Statistics
 from .structured import json_records
 from .table import Table, column_name, find_table
-from .text import read_text
+from .text import UnknownFormatError, read_text
 
 FORMATS = (
     "the log or Prometheus text of vLLM, SGLang or llama.cpp; the result JSON or output of vLLM's or "
@@ -36,6 +39,7 @@ FORMATS = (
 )
 Found = Statistics | RequestTrace | ModelSize | AnswerAcceptance
 _SHOWN_OF_RUNS = ("engine", "quantization", "kv_dtype", "ep", "prefix_hit_rate")
+_MOST_FAILED = 0.1  # of a run's requests. With more, the server had another load than the run states
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # A comment does not belong there, but a message about JSON says so best.
 _JSON_START = re.compile(r'\s*(?:(?://|#|/\*).*\n\s*)?(\[\s*)?\{\s*"')
@@ -49,10 +53,10 @@ def read(path: str | Path, gamma: int | None = None) -> Found:
     if gamma is not None:
         require_whole("gamma", gamma, 1, MAX_GAMMA)
     path, notes = Path(path).expanduser(), list[str]()
-    if os.path.isfile(path / "config.json"):  # noqa: PTH113 (Path's fails on a name that is too long)
-        return model_size(read_config(path, notes), path, notes)
     if is_results_folder(path):
         return _together(read_each(path, partial(read, gamma=gamma), notes), notes)
+    if os.path.isdir(path):  # noqa: PTH112 (Path's fails on a name that is too long)
+        return model_size(read_config(path, notes), path, notes)
     text = _COLOUR_CODE.sub("", read_text(path, notes)).replace("\N{NO-BREAK SPACE}", " ")
     refuse_own_output(text, path)
     found = _from_json(text, path, gamma) if _JSON_START.match(text) else None
@@ -91,9 +95,12 @@ def summary_of(found: Found) -> list[str]:
     lines += [
         f"{one.draft or 'The draft'} at γ = {one.gamma}: {one.tokens_per_round:.2f} tokens a round, so α = "
         f"{one.alpha:.3f}. Its draft acceptance rate of {one.draft_acceptance_rate:.1%} is not α."
+        + (" This counts the rounds without a match too." if one.counts_misses else "")
         for one in found.acceptance
     ]
-    if not found.acceptance:
+    if found.failed_runs and not found.runs:
+        lines.append("Too many of its requests failed for it to be used.")
+    elif not found.acceptance:
         lines.append(
             "It shows speculation, but no acceptance." if found.speculates else "It shows no speculation."
         )
@@ -162,7 +169,11 @@ def _from_client(
     client: ModuleType, reports: list[dict[str, Any]], path: Path, gamma: int | None
 ) -> Statistics:
     try:
-        results = [result for report in reports for result in client.results(report)]
+        results = [
+            {"dataset": SYNTHETIC if sends_random_text(report) else None} | result
+            for report in reports
+            for result in client.results(report)
+        ]
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         causes = {KeyError: f"it has no {error}", TypeError: "it has text or nothing where a number belongs"}
         cause = causes.get(type(error), str(error))
@@ -174,7 +185,7 @@ def _from_client(
     # A client sees no speculation, so to say nothing here would pass such a run off as one without.
     untold = [one for one in results if {"k", "method", "spec_decode_num_drafts"}.isdisjoint(one)]
     for one in untold:
-        one["k"] = gamma or 0
+        one |= {"k": gamma or 0, "k_is_assumed": True}
     taken = f"γ = {gamma}" if gamma else f"none. {client.HOW_TO_TELL}".rstrip(".")
     note = f"{client.NAME} does not record the server's speculation, which is taken to be {taken}."
     found = _from_results(
@@ -192,16 +203,20 @@ def _together(files: dict[Path, Found], notes: list[str]) -> Statistics:
         for path in files
         if path not in statistics
     ]
+    every = list(statistics.values())
+    statistics = {path: paired(path.name, one, every, notes) for path, one in statistics.items()}
     notes += [note for path, one in statistics.items() for note in notes_on(path, one)]
-    logs = [one for one in statistics.values() if not one.runs]
+    logs = [one for one in every if one.is_of_a_server]
+    runs = [run for one in statistics.values() for run in one.runs]
     values = {name: {getattr(one.server, name) for one in logs} - {None} for name in ServerSetup.model_fields}
     return Statistics.of(
         f"folder of {len(statistics)} file{'s' * (len(statistics) != 1)}",
-        [observed for one in logs for observed in one.acceptance],
-        [run for one in statistics.values() for run in one.runs],
+        each_round_once([(one.format, observed) for one in logs for observed in named_acceptance(one)], runs),
+        runs,
         ServerSetup(**{name: found.pop() for name, found in values.items() if len(found) == 1}),
-        notes,
+        list(dict.fromkeys(notes)),
         any(one.speculates for one in logs),
+        failed_runs=sum(one.failed_runs for one in every),
     )
 
 
@@ -217,7 +232,7 @@ def notes_on(path: Path, found: Found) -> list[str]:
 def _from_printed(text: str, path: Path, gamma: int | None) -> Statistics:
     results = [(f"result {n}", one) for n, one in enumerate(benchmarks.printed_results(text), 1)]
     found = _from_results("benchmark output", results, path, gamma)
-    if not found.speculates and (sign := sign_of_speculation(text)):
+    if found.runs and not found.speculates and (sign := sign_of_speculation(text)):
         raise InputError(
             f"{path}: {sign} shows speculation, but the benchmark's results do not. "
             "Put them in a benchmark table, with the k of each."
@@ -232,10 +247,21 @@ def _from_results(
     for place, result in results:
         if not benchmarks.is_result(result):
             raise InputError(f"{path}, {place}: it lacks the completed requests or the output throughput.")
-        runs.append(benchmarks.run_in_result(result, f"{path}, {place}", gamma, notes))
-        if runs[-1].k:
+        run = benchmarks.run_in_result(result, f"{path}, {place}", gamma, notes)
+        failed = benchmarks.failed_requests(result, run, f"{path}, {place}")
+        sent = failed + (run.requests or 0)
+        if failed > _MOST_FAILED * sent:
+            notes.append(f"In {place}, {failed:,} of {sent:,} requests failed, so that run is left out.")
+            continue
+        runs.append(run)
+        if run.k:
             notes += sglang.tree_notes(sglang.settings_in(result.get("server_info")))
-        if str(result.get("failed") or 0) != "0":
-            notes.append(f"In {place}, {result['failed']} requests failed. Its figures are of the others.")
-    format = f"{benchmarks.server_of(results[0][1])} {form}"
-    return Statistics.of(format, runs=runs, notes=list(dict.fromkeys(notes)))
+        if failed:
+            notes.append(f"In {place}, {failed:,} requests failed. Its figures are of the others.")
+    return Statistics.of(
+        f"{benchmarks.server_of(results[0][1])} {form}",
+        runs=runs,
+        server=None if runs else ServerSetup(target=run.target),
+        notes=list(dict.fromkeys(notes)),
+        failed_runs=len(results) - len(runs),
+    )

@@ -1,5 +1,6 @@
 """What a server or a benchmark says about itself."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -19,21 +20,35 @@ from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
 
 _ROUNDING = 0.011
+_COUNTS_AGREE = 0.1  # a round that ends an answer is counted whole, and throughputs are rounded
 SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its nearest kin
 _SSD_AS = "hedged"
 _ENGINES = {"trt": "trtllm", "tensorrtllm": "trtllm", "trtllm": "trtllm", "vllm": "vllm", "sglang": "sglang"}
 OWN_ENGINE = _ENGINES["specbranch"] = "specbranch"
 # They stand for the name of a draft where the drafter is no model of its own.
 MTP, LOOK_UP = "mtp", "ngram"
+SUFFIX = "suffix"  # vLLM's method that also looks in earlier answers, and sizes each draft to its match
 CACHE_SIZES = ("kv_cache_tokens", "kv_cache_gib")
 SAME_CACHE = 1.1  # a server's cache differs a little from one start, one GPU and one γ to the next
 SYNTHETIC = "synthetic"  # the dataset of a run on random text
+# With the names that vLLM's, SGLang's and GuideLLM's benchmarks have for such datasets.
+_RANDOM_TEXT = re.compile(
+    rf"{SYNTHETIC}(.text)?|random(.(ids|mm))?|prefix.repetition|generated.shared.prefix"
+)
+_ONLY_MATCHES = (
+    "The server counts only the rounds in which look-up had a match, so over all rounds it gains less than "
+    "these figures say. vLLM's whole log, with its lines of generation throughput, tells how much."
+)
 EVEN_GAPS = 1e4  # the burstiness of a run at a constant rate
 _PRECISIONS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16") | {
     "fp8e4m3": "fp8",
     "fp8e5m2": "fp8",
 }
 _PRECISIONS |= dict.fromkeys(("nvfp4", "mxfp4"), "fp4") | dict.fromkeys(("awq", "gptq", "w4a16"), "int4")
+
+
+def is_random_text(dataset: str | None) -> bool:
+    return bool(dataset and _RANDOM_TEXT.fullmatch(dataset.lower()))
 
 
 def engine_named(given: Any) -> Any:
@@ -83,11 +98,16 @@ class ServerSetup(Record):
     def has_drafter(self) -> bool:
         return bool(self.draft or self.method)
 
+    @property
+    def looks_up(self) -> bool:
+        return (self.method or "").startswith(LOOK_UP) or self.draft in (LOOK_UP, "[ngram]")
+
 
 class BenchmarkRun(ServerSetup):
     """A row of a benchmark table. One that is yet to be forecast has no results."""
 
     k: int = Field(default=0, ge=0, le=MAX_GAMMA)
+    k_is_assumed: bool = False  # its client does not record the server's speculation
     gamma_by_batch: DraftLengths | None = None  # k is then its longest
     alpha: float | None = Field(default=None, ge=0, le=1)
     dataset: str | None = None
@@ -113,6 +133,7 @@ class BenchmarkRun(ServerSetup):
     mean_ttft_ms: PositiveFloat | None = None
     p99_ttft_ms: PositiveFloat | None = None
     acceptance_length: float | None = Field(default=None, ge=1)
+    drafts: PositiveFloat | None = None  # the rounds that the server counted
     position_rates: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
 
     @model_validator(mode="after")
@@ -162,9 +183,18 @@ class BenchmarkRun(ServerSetup):
         ):
             return None
         length = 1 + sum(self.position_rates) if self.position_rates else self.acceptance_length or 1.0
-        rounds = (self.total_output_tokens or self.output_tokens or 1) / length
+        rounds = self.drafts or (self.total_output_tokens or self.output_tokens or 1) / length
         found = Observed.of(self.k, length, rounds, self.position_rates, self.draft)
-        return found.in_every_draft(self.gamma_by_batch) if self.gamma_by_batch else found
+        if self.gamma_by_batch:
+            # Later positions were not always drafted, and would read as rejected.
+            rows = [row for row in self.gamma_by_batch.root if row[0] <= (self.max_concurrency or row[0])]
+            return found.cut_to(min((gamma for _, _, gamma in rows if gamma), default=0))
+        if self.looks_up and self.engine == "sglang":
+            return found.with_misses()
+        if self.looks_up and self.drafts and self.total_output_tokens:
+            # A request's first token comes from its prefill.
+            return over_all_rounds([found], self.total_output_tokens - (self.requests or 0))[0]
+        return found
 
 
 class Observed(Record):
@@ -177,6 +207,7 @@ class Observed(Record):
     draft_acceptance_rate: float
     position_rates: tuple[float, ...]  # unconditional; none if the file has none
     rounds: float  # or, where the file has no counts, a weight
+    counts_misses: bool = False  # of look-up: the rounds without a match are among these
 
     @classmethod
     def of(
@@ -201,9 +232,11 @@ class Observed(Record):
             rounds=rounds,
         )
 
-    def in_every_draft(self, lengths: DraftLengths) -> "Observed | None":
-        """Where the length varied, later positions were not always drafted, and would read as rejected."""
-        rates = self.position_rates[: min(gamma for _, _, gamma in lengths.root if gamma)]
+    def with_misses(self) -> Self:
+        return self.model_copy(update={"counts_misses": True})
+
+    def cut_to(self, positions: int) -> "Observed | None":
+        rates = self.position_rates[:positions]
         return Observed.of(len(rates), 1 + sum(rates), self.rounds, rates, self.draft) if rates else None
 
     @property
@@ -224,8 +257,15 @@ class Statistics(Record):
     draft_acceptance_rate: float | None
     acceptance: list[Observed]  # for each draft and γ
     server: ServerSetup
+    gamma_by_batch: DraftLengths | None = None  # the server's
     runs: list[BenchmarkRun]
+    failed_runs: int = 0  # that are left out of `runs`
     notes: list[str]
+
+    @property
+    def is_of_a_server(self) -> bool:
+        """As opposed to a benchmark's results."""
+        return not (self.runs or self.failed_runs)
 
     @classmethod
     def of(
@@ -236,9 +276,11 @@ class Statistics(Record):
         server: ServerSetup | None = None,
         notes: Sequence[str] = (),
         speculates: bool = False,
+        **fields: Any,
     ) -> Self:
+        """`observed` is all of the acceptance. Where there is none, that of the runs is taken."""
         server = server or ServerSetup()
-        acceptance = pooled([*observed, *(one for run in runs if (one := run.observed))])
+        acceptance = pooled(observed or [one for run in runs if (one := run.observed)])
         drafts, notes = {one.draft for one in acceptance}, list(notes)
         main = max(acceptance, key=lambda one: one.rounds) if len(drafts) == 1 else None
         if main and len(acceptance) > 1:
@@ -249,6 +291,9 @@ class Statistics(Record):
                 "Speculation is on, but the file has no figures of acceptance. Save it again after the "
                 "server has answered some requests, with its statistics logged."
             )
+        looks_up = server.looks_up or any(run.looks_up for run in runs)
+        if looks_up and not all(one.counts_misses for one in acceptance):
+            notes.append(_ONLY_MATCHES)
         names = ("gamma", "alpha", "tokens_per_round", "draft_acceptance_rate")
         headline: dict[str, Any] = {name: getattr(main, name, None) for name in names}
         return cls(
@@ -259,6 +304,7 @@ class Statistics(Record):
             server=server,
             runs=list(runs),
             notes=notes,
+            **fields,
         )
 
 
@@ -267,10 +313,31 @@ def pooled(observed: Sequence[Observed]) -> list[Observed]:
     found = []
     for draft, gamma in sorted({(one.draft or "", one.gamma) for one in observed}):
         group = [one for one in observed if (one.draft or "", one.gamma) == (draft, gamma)]
+        group = [one for one in group if one.counts_misses] or group
         weights = [one.rounds for one in group]
         length = np.average([one.tokens_per_round for one in group], weights=weights)
         rates = []
         if all(one.position_rates for one in group):
             rates = np.average([one.position_rates for one in group], axis=0, weights=weights).tolist()
-        found.append(Observed.of(gamma, float(length), sum(weights), rates, draft or None))
+        whole = Observed.of(gamma, float(length), sum(weights), rates, draft or None)
+        found.append(whole.with_misses() if group[0].counts_misses else whole)
     return found
+
+
+def over_all_rounds(matched: Sequence[Observed], written_tokens: float) -> list[Observed]:
+    """A server counts only the rounds in which look-up had a match. Each of the others wrote one token."""
+    rounds = sum(one.rounds for one in matched)
+    missed = written_tokens - sum(one.rounds * one.tokens_per_round for one in matched)
+    if not rounds or missed < -_COUNTS_AGREE * written_tokens:  # some of what was written is not in the file
+        return list(matched)
+    share = rounds / (rounds + max(0, missed))
+    return [
+        Observed.of(
+            one.gamma,
+            1 + share * (one.tokens_per_round - 1),
+            one.rounds / share,
+            [share * rate for rate in one.position_rates],
+            one.draft,
+        ).with_misses()
+        for one in matched
+    ]

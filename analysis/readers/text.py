@@ -4,10 +4,14 @@ import json
 import re
 from pathlib import Path
 
+from ...sim.support.errors import InputError
 from ...sim.support.files import read_bytes
-from .folders import UnknownFormatError
 
 _FENCED = re.compile(r"(\s*)```[\w-]* *(\n.*\n)```\s*", re.DOTALL)  # as copied from a chat or a README
+
+
+class UnknownFormatError(InputError):
+    """The file is none that `import` reads, as opposed to one of those that is damaged."""
 
 
 def read_text(path: Path, notes: list[str] | None = None) -> str:

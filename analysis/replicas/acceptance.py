@@ -3,16 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from ...data import SHIPPED
+from ...sim.acceptance.logged import Tally
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import Drafter
 from ...sim.serving import PositionAcceptance
-from ...sim.serving.position_acceptance import Rates
+from ...sim.serving.position_acceptance import DEFAULT_SPREAD, Rates
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
 from ..readers.evidence import LOOK_UP, Evidence, model_key, same_model
@@ -126,23 +128,61 @@ def match_share(acceptance: PositionAcceptance) -> float:
 def of_answers(evidence: Evidence, target: str, draft: str | None) -> Accepted | None:
     """On the user's own traffic, which counts for more than any benchmark's prompts."""
     tallies = [tally for one in evidence.answered_by(target, draft) for tally in one.by_gamma]
-    if not (tallies := [one for one in tallies if one.gamma <= _PLANNED_GAMMA] or tallies):
+    if not tallies:
         return None
-    found = PositionAcceptance.of_rates([Rates(one.position_rates, one.rounds) for one in tallies])
-    proposed = sum(one.draft_tokens for one in tallies) / sum(one.gamma * one.rounds for one in tallies)
-    return Accepted(found, "measured, on your logged answers", proposed_share=proposed)
+    planned = [one for one in tallies if one.gamma <= _PLANNED_GAMMA] or tallies
+    proposed = sum(one.draft_tokens for one in planned) / sum(one.gamma * one.rounds for one in planned)
+    return Accepted(_along_curve(tuple(tallies)), "measured, on your logged answers", proposed_share=proposed)
+
+
+@lru_cache(maxsize=16)
+def _along_curve(tallies: tuple[Tally, ...]) -> PositionAcceptance:
+    """It has each γ's tokens a round, and past the last γ it goes on as it did before it.
+
+    The rates of short drafts would promise too much of long ones: a long match is one round at a high γ, and
+    many successful ones at a low γ.
+    """
+    from scipy.optimize import brentq, isotonic_regression  # slow to import
+
+    gammas = sorted({one.gamma for one in tallies})
+    groups = [[one for one in tallies if one.gamma == gamma] for gamma in gammas]
+    accepted = [
+        fmean([sum(one.position_rates) for one in some], [one.rounds for one in some]) for some in groups
+    ]
+    # No position is reached more often than the one before. Where noise says so, the two are averaged.
+    steps = np.diff([0, *gammas])
+    gains = isotonic_regression(np.diff([0, *accepted]) / steps, weights=steps, increasing=False).x
+    alphas: tuple[float, ...] = ()
+
+    def excess(alpha: float, gamma: int, wanted: float) -> float:
+        tried = alphas + (alpha,) * (gamma - len(alphas))
+        return PositionAcceptance(alphas=tried, spread=DEFAULT_SPREAD).tokens_per_round(gamma) - wanted
+
+    for gamma, wanted in zip(gammas, 1 + np.cumsum(gains * steps), strict=True):
+        if excess(0, gamma, wanted) >= 0:
+            alpha = 0.0
+        elif excess(1, gamma, wanted) <= 0:
+            alpha = 1.0
+        else:
+            alpha = brentq(excess, 0, 1, (gamma, wanted))
+        alphas += (alpha,) * (gamma - len(alphas))
+    return PositionAcceptance(alphas=alphas, spread=DEFAULT_SPREAD)
 
 
 def of_logs(evidence: Evidence, target: str, draft: str | None, drafter: Drafter) -> Accepted | None:
-    if not (rates := [one.rates for one in evidence.acceptance_of(target, draft)]):
+    if not (observed := evidence.acceptance_of(target, draft)):
         return None
     if drafter == LOOK_UP:
-        return _of_matched_rounds(rates)
-    return Accepted(PositionAcceptance.of_rates(rates), "measured, in the imported files")
+        if not any(one.counts_misses for one in observed):
+            return _of_matched_rounds([one.rates for one in observed])
+        observed = [one for one in observed if one.counts_misses]
+    return Accepted(
+        PositionAcceptance.of_rates([one.rates for one in observed]), "measured, in the imported files"
+    )
 
 
 def _of_matched_rounds(observed: Sequence[Rates]) -> Accepted:
-    """A server counts only the rounds in which look-up had a match, and does not say how many had none."""
+    """A server counts only the rounds in which look-up had a match, and these files lack the others."""
     share = match_share(_typical("ngram", None).acceptance)
     rates = [one._replace(by_position=tuple(share * rate for rate in one.by_position)) for one in observed]
     source = f"measured where look-up had a match, which is assumed for {share:.0%} of the rounds"

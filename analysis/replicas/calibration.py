@@ -24,7 +24,7 @@ from ...sim.serving import PassCost, PositionAcceptance, StepCosts
 from ...sim.serving.position_acceptance import DEFAULT_SPREAD, Rates
 from ...sim.support.errors import InputError
 from ..readers.evidence import Evidence
-from ..readers.statistics import BenchmarkRun
+from ..readers.statistics import BenchmarkRun, is_random_text
 from . import own_engine
 from .benchmarking import Behaviour, Results, set_spread, simulate_run, with_totals
 from .catalogs import load_gpus
@@ -150,10 +150,13 @@ class Calibration:
         return scaled(prior, factor, partial(factor, owner=draft))
 
     def acceptance(self, draft: str, dataset: str | None) -> PositionAcceptance:
-        """On a dataset that the draft was not measured on, all its rates count."""
+        """On a dataset that the draft was not measured on, all its rates on real text count."""
         by_dataset = self.rates[draft]
-        rates = by_dataset.get(dataset) or tuple(chain(*by_dataset.values()))
+        rates = by_dataset.get(dataset) or self.on_real_text(draft) or tuple(chain(*by_dataset.values()))
         return _acceptance(rates, self.values["spread", draft])
+
+    def on_real_text(self, draft: str) -> tuple[Rates, ...]:
+        return tuple(chain(*(rates for name, rates in self.rates[draft].items() if not is_random_text(name))))
 
     def lengths(self, dataset: str | None) -> tuple[float, float]:
         """The answers' `output_spread` and `limited_share`. An unknown dataset takes another's."""
@@ -301,9 +304,10 @@ def _rates(first: BenchmarkRun, runs: Sequence[BenchmarkRun], evidence: Evidence
     own = [
         run for run in runs if run.k and (draft_key(run), run.dataset) == (draft_key(first), first.dataset)
     ]
-    observed = [one for run in own if (one := run.observed)] or evidence.acceptance_of(
-        first.target, first.draft
-    )
+    # Under a table of lengths, a log tells of more positions than a run does.
+    observed = [
+        one for run in own if not run.gamma_by_batch and (one := run.observed)
+    ] or evidence.acceptance_of(first.target, first.draft, is_random_text(first.dataset))
     # Runs share many of their prompts, so a longer run counts for less than its length.
     rates = [one.rates._replace(weight=one.rounds**0.5) for one in observed]
     rates = rates or [

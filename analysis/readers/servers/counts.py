@@ -4,9 +4,7 @@ import re
 from collections.abc import Sequence
 from math import ceil
 
-from ....sim.serving.draft_lengths import DraftLengths
 from ....sim.support.errors import InputError
-from ..statistics import Observed
 
 NUMBER = r"\d+(?:\.\d+)?"
 # A number that goes on with a comma has been rewritten for another locale, and is not read in part.
@@ -17,7 +15,7 @@ _FLAGS = {
     "llama.cpp": "--spec-draft-n-max (--draft-max in older builds)",
 }
 # The drafts at the end of an answer are cut short, which takes less than this off their mean length.
-_CUT_SHORT = 0.1
+CUT_SHORT = 0.1
 
 
 def required(gamma: int | None, server: str) -> int:
@@ -32,15 +30,7 @@ def required(gamma: int | None, server: str) -> int:
 def gamma_of_counts(drafted: float, rounds: float) -> int | None:
     """None if the drafts differ in length, so that their mean does not tell the limit."""
     mean = drafted / rounds
-    return ceil(mean - 1e-9) if mean and ceil(mean - 1e-9) - mean < _CUT_SHORT else None
-
-
-def under_lengths(observed: list[Observed], table: str | None, notes: list[str]) -> list[Observed]:
-    """`table` is the server's draft lengths by batch size, if it has any."""
-    if not (table and observed):
-        return observed
-    notes.append("The draft length varied with the batch, so only the positions that every draft had count.")
-    return list(filter(None, (one.in_every_draft(DraftLengths.checked(table)) for one in observed)))
+    return ceil(mean - 1e-9) if mean and ceil(mean - 1e-9) - mean < CUT_SHORT else None
 
 
 def figure(label: str, line: str) -> float | None:

@@ -23,7 +23,9 @@ def under_table(counted: Sequence[Counted], table: DraftLengths, notes: list[str
     parts = [by_length(one, lengths) for one in counted]
     if not any(parts):
         if counted:
-            notes.append("The draft length varied with the batch, so only the positions that every draft had count.")
+            notes.append(
+                "The draft length varied with the batch, so only the positions that every draft had count."
+            )
         return [found for one in counted if (found := one.observed.cut_to(min(lengths)))]
     notes.append("The draft length varied with the batch, so each position counts only where it was drafted.")
     if unclear := parts.count([]):
@@ -32,7 +34,7 @@ def under_table(counted: Sequence[Counted], table: DraftLengths, notes: list[str
 
 
 def by_length(counted: Counted, lengths: Collection[int]) -> list[Observed]:
-    """Shared out between the two lengths next to the drafts' mean. It is empty where those cannot explain it."""
+    """Shared between the two lengths nearest the drafts' mean, or empty if a longer draft was counted."""
     whole, rates = counted.observed, counted.observed.position_rates
     mean = counted.draft_tokens / whole.rounds
     short = max((one for one in lengths if one <= mean + CUT_SHORT), default=min(lengths))

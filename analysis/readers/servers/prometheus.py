@@ -9,10 +9,12 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from ....sim.serving.draft_lengths import DraftLengths
 from ....sim.support.errors import InputError
 from ..statistics import OWN_ENGINE, Observed, Statistics
 from . import sglang
-from .counts import gamma_of_counts, required, under_lengths
+from .counts import CUT_SHORT, gamma_of_counts, required
+from .mixed_lengths import Counted, by_length, of_counts, under_table
 from .settings import precision_notes, setup_of
 
 _SERVERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
@@ -61,10 +63,14 @@ def read(text: str, gamma: int | None) -> Statistics | None:
             f"its {unread[0]} shows speculation, but the metrics that give the tokens per round are missing. "
             "Give the whole of /metrics"
         )
-    observed = under_lengths(observed, settings.get("lengths"), notes)
+    table = DraftLengths.checked(settings["lengths"]) if settings.get("lengths") else None
+    if observed and (table or setup.engine == "vllm"):
+        observed = _by_length(observed[0], metrics, table, notes)
     # vLLM has these metrics only with speculation on. The others always have them.
     is_on = server == "vLLM" and bool(names)
-    return Statistics.of("Prometheus text", observed, server=setup, notes=notes, speculates=is_on)
+    return Statistics.of(
+        "Prometheus text", observed, server=setup, notes=notes, speculates=is_on, gamma_by_batch=table
+    )
 
 
 def _prefix_cache(text: str, target: str | None) -> tuple[dict[str, Any], list[str]]:
@@ -102,7 +108,7 @@ def _settings(metrics: _Metrics, notes: list[str]) -> dict[str, Any]:
             settings["kv_dtype"] = labels["cache_dtype"]
         if labels.get("mamba_block_size", "").isdecimal():
             notes.append(
-                "The model has layers with a state, so its metrics do not tell the cache's size. Its log does."
+                "The model has state layers, so its metrics do not tell the cache's size. Its log does."
             )
         elif labels.get("kv_cache_size_tokens", "").isdecimal():
             settings["kv_cache_tokens"] = labels["kv_cache_size_tokens"]
@@ -113,10 +119,7 @@ def _settings(metrics: _Metrics, notes: list[str]) -> dict[str, Any]:
 
 def _counted(metrics: _Metrics, gamma: int | None, server: str) -> list[Observed]:
     rounds, drafted, emitted = (_sum(metrics, name) for name in ("drafts", "draft_tokens", "emitted_tokens"))
-    by_position: dict[int, float] = defaultdict(float)
-    for labels, value in metrics.get("accepted_tokens_per_pos", {}).items():
-        if (position := dict(labels).get("position", "")).isdecimal():
-            by_position[int(position)] += value
+    by_position = _by_position(metrics, "accepted_tokens_per_pos")
     if not (rounds or drafted) or not (emitted or by_position or "accepted_tokens" in metrics):
         return []
     if not rounds and (efficiency := metrics.get("efficiency")) and all(efficiency.values()) and emitted:
@@ -127,9 +130,39 @@ def _counted(metrics: _Metrics, gamma: int | None, server: str) -> list[Observed
     gamma = required(told or gamma or None, server)
     rounds = rounds or drafted / gamma
     # Where there is a count of emitted tokens, "accepted" includes those after a rejection.
-    tokens = emitted or rounds + (_sum(metrics, "accepted_tokens") or sum(by_position.values()))
-    rates = [by_position[position] / rounds for position in sorted(by_position)]
+    tokens = emitted or rounds + (_sum(metrics, "accepted_tokens") or sum(by_position))
+    rates = [count / rounds for count in by_position]
     return [Observed.of(gamma, tokens / rounds, rounds, rates, None)]
+
+
+def _by_position(metrics: _Metrics, name: str) -> list[float]:
+    counts: dict[int, float] = defaultdict(float)
+    for labels, value in metrics.get(name, {}).items():
+        if (position := dict(labels).get("position", "")).isdecimal():
+            counts[int(position)] += value
+    return [counts[position] for position in sorted(counts)]
+
+
+def _by_length(
+    whole: Observed, metrics: _Metrics, table: DraftLengths | None, notes: list[str]
+) -> list[Observed]:
+    """vLLM's own metrics do not have its table of lengths, but their counts show that it had one."""
+    counted = Counted(whole, _sum(metrics, "draft_tokens") or whole.gamma * whole.rounds)
+    mean = counted.draft_tokens / whole.rounds
+    if table:
+        return under_table([counted], table, notes)
+    if not whole.position_rates or whole.gamma - mean < CUT_SHORT:
+        return [whole]
+    verified = _by_position(metrics, "verified_tokens_per_pos")
+    if len(verified) == whole.gamma and sum(verified) == counted.draft_tokens:
+        return of_counts(whole, [count / whole.rounds for count in verified])
+    found = by_length(counted, range(1, whole.gamma + 1))
+    taken = "They are taken to have had the nearest lengths" if found else "So their acceptance is left out"
+    notes.append(
+        f"The drafts had {mean:.1f} of {whole.gamma} tokens on average, and the metrics do not count them "
+        f"by length. {taken}. The server's log tells more."
+    )
+    return found
 
 
 def _gauged(metrics: _Metrics, gamma: int | None) -> list[Observed]:

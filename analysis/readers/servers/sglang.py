@@ -66,7 +66,10 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     if unread := lengths.count(None):
         notes.append(f"{unread} lines with an accept len are cut short or altered, and are left out.")
     notes += tree_notes(settings) if observed else []
-    return Statistics.of("SGLang log", observed, server=setup_of(settings), notes=notes)
+    setup = setup_of(settings)
+    if setup.looks_up:  # SGLang verifies a draft in every round, with a match or without
+        observed = [one.with_misses() for one in observed]
+    return Statistics.of("SGLang log", observed, server=setup, notes=notes)
 
 
 def settings_in(server_info: Any) -> dict[str, Any]:

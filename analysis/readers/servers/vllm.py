@@ -1,11 +1,14 @@
 """vLLM's log, in the forms that its versions have had."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import median_low
 from typing import Any
 
-from ..statistics import Observed, Statistics
-from .counts import NUMBER, figure, figures, last_before_each_restart, required, under_lengths
+from ....sim.serving.draft_lengths import DraftLengths
+from ..statistics import Observed, Statistics, over_all_rounds
+from .counts import NUMBER, figure, figures, last_before_each_restart, required
+from .mixed_lengths import Counted, under_table
 from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
 
 _ARGUMENT = r"'speculative_config': \{[^}\n]*?"
@@ -72,7 +75,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         return None
     settings |= {"engine": "vllm", "ep": _ep(settings, notes)}
     notes += precision_notes(settings) + parallelism_notes(settings)
-    observed, cumulative, unread = [], [], 0
+    counted, cumulative, unread = [], [], 0
     for line in lines:
         counts = _COUNTS.search(line)
         if found := _CUMULATIVE.search(line):
@@ -80,15 +83,16 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         elif counts and not int(counts[2]):
             continue
         elif counts and (one := _interval(line, int(counts[1]), int(counts[2]), gamma, draft)):
-            observed.append(one)
+            counted.append(Counted(one, int(counts[2])))
         else:
             unread += 1
+    table = DraftLengths.checked(settings["lengths"]) if "lengths" in settings else None
+    observed = under_table(counted, table, notes) if table else [one.observed for one in counted]
     for at in last_before_each_restart([drafted for _, drafted, _ in cumulative]):
         # The V0 engine's "accepted" includes tokens after a rejection, and only "emitted" tells the output.
         length, drafted, emitted = cumulative[at]
         if length and drafted:
             observed.append(Observed.of(length, emitted * length / drafted, drafted / length, (), draft))
-    observed = under_lengths(observed, settings.get("lengths"), notes)
     if unread:
         notes.append(f"{unread} lines of speculation metrics are cut short or altered, and are left out.")
     if "kv_cache_bytes" in settings:
@@ -98,10 +102,15 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         settings["target"] = settings["tag"]
     if "async_sched" in settings:
         settings["async_sched"] = settings["async_sched"] in ("enabled", "True")
+    setup = setup_of(settings)
+    # Where a table turns speculation off, or lines are lost, not every other round is one without a match.
+    is_always_on = not table or all(length for _, _, length in table.root)
+    if setup.looks_up and is_always_on and not unread and (written := _written_tokens(text, lines)):
+        observed = over_all_rounds(observed, written)
     # Lines that are all unreadable are left for the caller to refuse.
     is_on = len(lines) > unread or "gamma" in settings
     return Statistics.of(
-        "vLLM server log", observed, server=setup_of(settings), notes=notes, speculates=is_on
+        "vLLM server log", observed, server=setup, notes=notes, speculates=is_on, gamma_by_batch=table
     )
 
 
@@ -116,6 +125,17 @@ def _hit_rate(text: str) -> float | None:
     if not any(weights):  # as in the V0 engine, whose rate is since its start
         return rates[-1] if rates else None
     return min(1.0, sum(rate * weight for rate, weight in zip(rates, weights, strict=True)) / sum(weights))
+
+
+def _written_tokens(text: str, metrics: Sequence[str]) -> float | None:
+    """The log gives them as a throughput for each interval, whose length the lines of `metrics` tell."""
+    seconds = [
+        drafted / throughput
+        for line in metrics
+        if (drafted := figure("Drafted", line)) and (throughput := figure("Drafted throughput", line))
+    ]
+    throughputs = [figure("Avg generation throughput", line) or 0 for line in text.split("\n")]
+    return sum(throughputs) * median_low(seconds) if seconds else None
 
 
 def _ep(settings: Mapping[str, Any], notes: list[str]) -> str | None:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from specbranch.analysis import forecast, plan, predict, read
+from specbranch.analysis.replicas.logged_cache import cache_tokens, unused_caches
 from tests.samples import FAULTS, written
 
 WINDOW, STATE, PIPELINE = (FAULTS / name for name in ("cache-window", "cache-state", "pipeline"))
@@ -32,10 +33,7 @@ def test_with_states():
 
 def test_the_metrics_of_a_model_with_states_give_no_size():
     found = plan(**QWEN, imports=[STATE / "metrics.txt", STATE / "result.json"])
-    assert (found.best.kv_cache_tokens, found.best.gpus) == (
-        plan(**QWEN, target=found.target).best.kv_cache_tokens,
-        1,
-    )
+    assert found.best.gpus == 1 and found.best.kv_cache_tokens == pytest.approx(1_146_880, rel=0.05)
     assert any("do not tell the cache's size" in note for note in found.notes)
 
 
@@ -49,10 +47,10 @@ def test_the_metrics_of_a_model_with_states_give_no_size():
     ids=["vLLM", "metrics", "SGLang"],
 )
 def test_tokens_alone_do_not_size_a_hybrid_models_cache(tmp_path, text):
-    question = GEMMA | {"target": "gemma-3-12b-it", "max_concurrency": 2}
-    found = plan(**question, imports=[written(tmp_path, text), WINDOW / "result.json"])
-    assert found.best.kv_cache_tokens == plan(**question).best.kv_cache_tokens
-    assert any("cache size is left out" in note for note in found.notes)
+    server = read(written(tmp_path, text)).server
+    assert cache_tokens(server, "Qwen3-8B") == server.kv_cache_tokens > 400_000
+    assert cache_tokens(server, "gemma-3-12b-it") is None
+    assert "cache size is left out" in unused_caches([server], "gemma-3-12b-it")[0]
 
 
 def test_a_forecast_takes_the_logs_cache_as_a_plan_does(tmp_path):

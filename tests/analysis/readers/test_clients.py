@@ -130,11 +130,3 @@ def test_a_folder_without_results_is_refused(tmp_path):
     written(tmp_path, "Remember the milk.", "todo.txt")
     with pytest.raises(InputError, match="has no file that specbranch reads"):
         read(tmp_path)
-
-
-def test_under_vllms_table_only_the_positions_that_every_draft_had_count(tmp_path):
-    table = "'num_speculative_tokens_per_batch_size': [[1, 4, 2], [5, 16, 1], [17, 64, 0]], 'method'"
-    fixed = read(written(tmp_path, VLLM_LOG, "fixed.log"))
-    found = read(written(tmp_path, VLLM_LOG.replace("'method'", table, 1), "table.log"))
-    assert (fixed.gamma, found.gamma) == (2, 1)
-    assert found.tokens_per_round == pytest.approx(1 + fixed.acceptance[0].position_rates[0])
