@@ -10,7 +10,9 @@ from ...sim.costs.placement import Drafter
 from ...sim.profiles.profile import PairProfile
 from ...sim.serving import PositionAcceptance
 from ...sim.support.errors import InputError
-from ..readers.evidence import LOOK_UP, MTP, Evidence, same_model
+from ..readers.evidence import Evidence
+from ..readers.names import same_model
+from ..readers.statistics import LOOK_UP, MTP
 from ..replicas import catalogs
 from ..replicas.acceptance import Accepted, best_draft, known_acceptance, of_answers, of_logs, published_for
 from ..replicas.calibration import Calibration

@@ -16,8 +16,9 @@ from ...sim.methods.table import BUILT_IN
 from ...sim.serving import PositionAcceptance, Service, Traffic
 from ...sim.serving.position_acceptance import Rates
 from ...sim.support.errors import InputError
-from ..readers.evidence import LOOK_UP, Evidence
-from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun, Observed, is_random_text
+from ..readers.evidence import Evidence
+from ..readers.observed import Observed
+from ..readers.statistics import LOOK_UP, OWN_ENGINE, SSD, BenchmarkRun, is_random_text
 from ..replicas import own_engine, vllm
 from ..replicas.acceptance import Accepted, known_acceptance, of_answers, of_logs
 from ..replicas.benchmarking import DATASET_SPREAD, Behaviour, Results, results_of, services_of, with_totals

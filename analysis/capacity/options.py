@@ -19,8 +19,9 @@ from ...sim.serving.admission import BLOCK_TOKENS
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.errors import InputError
 from ...sim.support.validated import require_once
-from ..readers.evidence import LOOK_UP, Evidence, model_key, same_model
-from ..readers.statistics import ServerSetup
+from ..readers.evidence import Evidence
+from ..readers.names import model_key, same_model
+from ..readers.statistics import LOOK_UP, ServerSetup
 from ..replicas import catalogs, own_engine, vllm
 from ..replicas.acceptance import match_share, require_task
 from ..replicas.benchmarking import settings_for

@@ -6,7 +6,8 @@ from typing import Any
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
 from ...sim.support.errors import InputError
-from ..readers.evidence import Evidence, model_key, same_model
+from ..readers.evidence import Evidence
+from ..readers.names import model_key, same_model
 from ..readers.statistics import ServerSetup
 from ..replicas import catalogs
 from ..replicas.pricing import implied_gib

@@ -15,7 +15,8 @@ from ...sim.methods.table import BUILT_IN
 from ...sim.support.errors import InputError
 from ..capacity.drafts import Draft, DraftFinder, Wanted
 from ..capacity.estimating import Estimate, Estimator
-from ..readers.evidence import Evidence, same_model
+from ..readers.evidence import Evidence
+from ..readers.names import same_model
 from ..readers.statistics import BenchmarkRun
 from ..replicas import catalogs, launching, vllm
 from ..replicas.benchmarking import settings_for, settings_of

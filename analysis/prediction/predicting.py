@@ -13,8 +13,9 @@ from ...sim.methods.lookup import Methods, method_named, parse_methods
 from ...sim.pipeline.simulation import DEFAULT_TOKENS, Simulation, batch_means_stderr, require_executor
 from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
-from ..readers.evidence import LOOK_UP, Evidence, Files
-from ..readers.statistics import Observed
+from ..readers.evidence import Evidence, Files
+from ..readers.observed import Observed
+from ..readers.statistics import LOOK_UP
 from .answer import MethodPrediction, Prediction
 from .closed_forms import Theory
 from .drafters import PASSES_A_ROUND, Drafters, methods_for, parse_drafters

@@ -1,6 +1,6 @@
 """What several imported files say together."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -12,19 +12,11 @@ from .answers.summary import AnswerAcceptance, DraftAcceptance
 from .folders import is_results_folder, read_each
 from .model_configs import ModelSize
 from .names import model_key, named_acceptance, same_model, with_drafter
+from .observed import Observed
 from .pairing import completed, could_serve, each_round_once, paired
 from .reading import Found, notes_on, read
 from .request_logs import RequestTrace
-from .statistics import (
-    LOOK_UP,
-    MTP,
-    SUFFIX,
-    BenchmarkRun,
-    Observed,
-    ServerSetup,
-    Statistics,
-    is_random_text,
-)
+from .statistics import LOOK_UP, MTP, SUFFIX, BenchmarkRun, ServerSetup, Statistics, is_random_text
 
 Files = str | Path | Iterable[str | Path] | None
 _SAME_TEXT = 0.1  # a log that is this near a run's tokens a round is taken to count that run's rounds
@@ -55,13 +47,10 @@ class _Logged(NamedTuple):
     def may_be_of(self, run: BenchmarkRun) -> bool:
         if not (could_serve(self.server, run) and (run.k == self.observed.gamma or run.gamma_by_batch)):
             return False
-        own = run.observed
-        if own is None or (own.gamma, own.counts_misses) != (
-            self.observed.gamma,
-            self.observed.counts_misses,
-        ):
+        own, logged = run.observed, self.observed
+        if own is None or (own.gamma, own.counts_misses) != (logged.gamma, logged.counts_misses):
             return True
-        return abs(self.observed.tokens_per_round / own.tokens_per_round - 1) <= _SAME_TEXT
+        return abs(logged.tokens_per_round / own.tokens_per_round - 1) <= _SAME_TEXT
 
 
 @dataclass
@@ -101,7 +90,8 @@ class Evidence:
                 evidence._add_log(path, found)
             else:
                 evidence.runs += found.runs
-                evidence.setups += [(path.name, one) for one in found.runs or [found.server]]
+                setups: Sequence[ServerSetup] = found.runs
+                evidence.setups += [(path.name, one) for one in setups or [found.server]]
         if any(run.k and is_random_text(run.dataset) for run in evidence.runs):
             evidence.notes.append(_ON_RANDOM_TEXT)
         return evidence

@@ -22,7 +22,7 @@ def is_results_folder(path: Path) -> bool:
 
 def _is_a_models(config: Path) -> bool:
     """Other programs have a config.json too. Beside weights, or alone, even a damaged one is a model's."""
-    beside = [path for path in config.parent.iterdir() if path != config]
+    beside = [path for path in config.parent.glob("*") if path != config]
     if not beside or any(path.suffix in _WEIGHTS for path in beside):
         return True
     try:

@@ -4,7 +4,8 @@ import re
 from typing import TypeVar
 
 from ...sim.costs.model_catalog import catalogued_name, short_name
-from .statistics import LOOK_UP, MTP, SUFFIX, Observed, ServerSetup, Statistics
+from .observed import Observed
+from .statistics import LOOK_UP, MTP, SUFFIX, ServerSetup, Statistics
 
 # llama.cpp names a model by its file, such as Qwen3-4B-Q4_K_M.gguf.
 _GGUF_ENDING = re.compile(r"([-._](ud-)?(i?q\d\w*|b?f(16|32)|mxfp4))?(-\d+-of-\d+)?\.gguf$", re.IGNORECASE)

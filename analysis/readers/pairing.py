@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from ...sim.methods.table import BUILT_IN
 from .names import model_key, same_model, with_drafter
-from .statistics import CACHE_SIZES, SAME_CACHE, BenchmarkRun, Observed, ServerSetup, Statistics, pooled
+from .observed import Observed, pooled
+from .statistics import CACHE_SIZES, SAME_CACHE, BenchmarkRun, ServerSetup, Statistics
 
 # Runs are calibrated together by these, so a run without a log of its own takes them from its target's.
 _OF_ALL_RUNS = ("engine", "quantization")

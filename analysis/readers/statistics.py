@@ -9,18 +9,14 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from ...sim.costs.models.architecture import CacheType
-from ...sim.methods.base import MAX_GAMMA, MAX_LANES, geometric_sum
+from ...sim.methods.base import MAX_GAMMA, MAX_LANES
 from ...sim.methods.table import BUILT_IN, METHODS
 from ...sim.serving.deployment import OnMiss
 from ...sim.serving.draft_lengths import DraftLengths
-from ...sim.serving.position_acceptance import Rates
 from ...sim.serving.traffic import MAX_REQUESTS
-from ...sim.support.errors import InputError
-from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
+from .observed import ROUNDING, Observed, over_all_rounds, pooled
 
-_ROUNDING = 0.011
-_COUNTS_AGREE = 0.1  # a round that ends an answer is counted whole, and throughputs are rounded
 SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its nearest kin
 _SSD_AS = "hedged"
 _ENGINES = {"trt": "trtllm", "tensorrtllm": "trtllm", "trtllm": "trtllm", "vllm": "vllm", "sglang": "sglang"}
@@ -147,9 +143,9 @@ class BenchmarkRun(ServerSetup):
             self.gamma_by_batch.require_suited(BUILT_IN[self.our_method], self.k)
         if self.position_rates and len(self.position_rates) != self.k:
             raise ValueError(f"k is {self.k}, but there are {len(self.position_rates)} per-position rates")
-        if any(later > earlier + _ROUNDING for earlier, later in pairwise(self.position_rates)):
+        if any(later > earlier + ROUNDING for earlier, later in pairwise(self.position_rates)):
             raise ValueError("per-position rates are unconditional, so they cannot rise")
-        if self.acceptance_length and self.acceptance_length > self.k + 1 + _ROUNDING:
+        if self.acceptance_length and self.acceptance_length > self.k + 1 + ROUNDING:
             raise ValueError(
                 f"acceptance_length is at most k + 1 = {self.k + 1}, but is {self.acceptance_length}"
             )
@@ -175,7 +171,7 @@ class BenchmarkRun(ServerSetup):
         return self.on_miss == "redraft" or (self.on_miss is None and self.method == SSD)
 
     @property
-    def observed(self) -> "Observed | None":
+    def observed(self) -> Observed | None:
         if (
             not self.k
             or not (self.position_rates or self.acceptance_length)
@@ -195,54 +191,6 @@ class BenchmarkRun(ServerSetup):
             # A request's first token comes from its prefill.
             return over_all_rounds([found], self.total_output_tokens - (self.requests or 0))[0]
         return found
-
-
-class Observed(Record):
-    """A draft's acceptance at one γ."""
-
-    draft: str | None
-    gamma: int
-    alpha: float  # the one α, at every position, that gives these tokens per round
-    tokens_per_round: float
-    draft_acceptance_rate: float
-    position_rates: tuple[float, ...]  # unconditional; none if the file has none
-    rounds: float  # or, where the file has no counts, a weight
-    counts_misses: bool = False  # of look-up: the rounds without a match are among these
-
-    @classmethod
-    def of(
-        cls, gamma: int, tokens_per_round: float, rounds: float, rates: Sequence[float], draft: str | None
-    ) -> Self:
-        if not 1 <= gamma <= MAX_GAMMA or not 1 <= tokens_per_round <= gamma + 1 + _ROUNDING:
-            raise InputError(
-                f"{rounded(tokens_per_round)} tokens a round cannot come from γ = {gamma}. "
-                f"A round gives 1 to γ + 1, and γ is at most {MAX_GAMMA}."
-            )
-        from scipy.optimize import brentq  # slow to import
-
-        wanted = min(tokens_per_round, gamma + 1)
-        alpha = brentq(lambda alpha: geometric_sum(alpha, gamma + 1) - wanted, 0, 1, xtol=1e-15)
-        return cls.checked(
-            draft=draft,
-            gamma=gamma,
-            alpha=round(alpha, 12),
-            tokens_per_round=tokens_per_round,
-            draft_acceptance_rate=(tokens_per_round - 1) / gamma,
-            position_rates=tuple(rates),
-            rounds=rounds,
-        )
-
-    def with_misses(self) -> Self:
-        return self.model_copy(update={"counts_misses": True})
-
-    def cut_to(self, positions: int) -> "Observed | None":
-        rates = self.position_rates[:positions]
-        return Observed.of(len(rates), 1 + sum(rates), self.rounds, rates, self.draft) if rates else None
-
-    @property
-    def rates(self) -> Rates:
-        geometric = tuple(self.alpha ** np.arange(1, self.gamma + 1))
-        return Rates(self.position_rates or geometric, self.rounds)
 
 
 class Statistics(Record):
@@ -306,38 +254,3 @@ class Statistics(Record):
             notes=notes,
             **fields,
         )
-
-
-def pooled(observed: Sequence[Observed]) -> list[Observed]:
-    """One for each draft and γ, with each observation weighed by its rounds."""
-    found = []
-    for draft, gamma in sorted({(one.draft or "", one.gamma) for one in observed}):
-        group = [one for one in observed if (one.draft or "", one.gamma) == (draft, gamma)]
-        group = [one for one in group if one.counts_misses] or group
-        weights = [one.rounds for one in group]
-        length = np.average([one.tokens_per_round for one in group], weights=weights)
-        rates = []
-        if all(one.position_rates for one in group):
-            rates = np.average([one.position_rates for one in group], axis=0, weights=weights).tolist()
-        whole = Observed.of(gamma, float(length), sum(weights), rates, draft or None)
-        found.append(whole.with_misses() if group[0].counts_misses else whole)
-    return found
-
-
-def over_all_rounds(matched: Sequence[Observed], written_tokens: float) -> list[Observed]:
-    """A server counts only the rounds in which look-up had a match. Each of the others wrote one token."""
-    rounds = sum(one.rounds for one in matched)
-    missed = written_tokens - sum(one.rounds * one.tokens_per_round for one in matched)
-    if not rounds or missed < -_COUNTS_AGREE * written_tokens:  # some of what was written is not in the file
-        return list(matched)
-    share = rounds / (rounds + max(0, missed))
-    return [
-        Observed.of(
-            one.gamma,
-            1 + share * (one.tokens_per_round - 1),
-            one.rounds / share,
-            [share * rate for rate in one.position_rates],
-            one.draft,
-        ).with_misses()
-        for one in matched
-    ]

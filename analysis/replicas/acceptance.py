@@ -17,7 +17,9 @@ from ...sim.serving import PositionAcceptance
 from ...sim.serving.position_acceptance import DEFAULT_SPREAD, Rates
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
-from ..readers.evidence import LOOK_UP, Evidence, model_key, same_model
+from ..readers.evidence import Evidence
+from ..readers.names import model_key, same_model
+from ..readers.statistics import LOOK_UP
 from .replica import DRAFTER_NAMES
 
 ASSUMED_ALPHA = 0.7
@@ -132,7 +134,10 @@ def of_answers(evidence: Evidence, target: str, draft: str | None) -> Accepted |
         return None
     planned = [one for one in tallies if one.gamma <= _PLANNED_GAMMA] or tallies
     proposed = sum(one.draft_tokens for one in planned) / sum(one.gamma * one.rounds for one in planned)
-    return Accepted(_along_curve(tuple(tallies)), "measured, on your logged answers", proposed_share=proposed)
+    found = _along_curve(tuple(tallies))
+    if draft == LOOK_UP:  # its matches end where a passage does, so none is assumed past the longest draft
+        found = found.model_copy(update={"alphas": (*found.alphas, 0.0, 0.0)})
+    return Accepted(found, "measured, on your logged answers", proposed_share=proposed)
 
 
 @lru_cache(maxsize=16)

@@ -12,8 +12,7 @@ from ...sim.methods.base import MAX_LANES
 from ...sim.methods.settings import Settings
 from ...sim.methods.table import BUILT_IN
 from ...sim.serving import Deployment, PositionAcceptance, Service, StepCosts, Traffic, TrafficShape, serve
-from ..readers.evidence import LOOK_UP
-from ..readers.statistics import OWN_ENGINE, SSD, BenchmarkRun
+from ..readers.statistics import LOOK_UP, OWN_ENGINE, SSD, BenchmarkRun
 from .acceptance import match_share
 
 UNLIMITED_CACHE = 2**40

@@ -9,7 +9,8 @@ import numpy as np
 from ...sim.costs.constants import Fit
 from ...sim.costs.gpus import Gpu
 from ...sim.support.errors import InputError
-from ..readers.evidence import Evidence, model_key, same_model
+from ..readers.evidence import Evidence
+from ..readers.names import model_key, same_model
 from ..readers.statistics import BenchmarkRun, ServerSetup
 from .calibration import Calibration, calibrate
 from .catalogs import find_gpu, gpu_key

@@ -13,7 +13,7 @@ from ...sim.costs.profiled_steps import profiled_costs
 from ...sim.profiles.profile import PairProfile
 from ...sim.serving import ServingMetrics, StepCosts
 from ...sim.serving.traffic import MAX_REQUESTS
-from ..readers.evidence import same_model
+from ..readers.names import same_model
 from ..readers.statistics import BenchmarkRun, ServerSetup
 from . import own_engine
 from .benchmarking import UNLIMITED_CACHE

@@ -12,8 +12,7 @@ from ...sim.costs.models.quantization import with_precision
 from ...sim.costs.placement import Drafter, Placement
 from ...sim.serving import Deployment
 from ...sim.support.errors import InputError
-from ..readers.evidence import LOOK_UP, MTP
-from ..readers.statistics import OWN_ENGINE, ServerSetup
+from ..readers.statistics import LOOK_UP, MTP, OWN_ENGINE, ServerSetup
 from .catalogs import architecture_at_hand, load_architecture, load_target
 
 DRAFTER_NAMES: dict[Drafter, str] = {

@@ -12,8 +12,7 @@ from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import Drafter
 from ...sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ...sim.support.errors import InputError
-from ..readers.evidence import LOOK_UP, MTP
-from ..readers.statistics import OWN_ENGINE, BenchmarkRun
+from ..readers.statistics import LOOK_UP, MTP, OWN_ENGINE, BenchmarkRun
 from .catalogs import architecture_at_hand
 from .replica import DRAFTER_NAMES, Launch, Replica, flag_words
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..statistics import Observed, Statistics
+from ..observed import Observed
+from ..statistics import Statistics
 from .counts import figure, figures, last_before_each_restart, required
 from .settings import logged_settings, setup_of
 

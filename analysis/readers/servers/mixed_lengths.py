@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....sim.serving.draft_lengths import DraftLengths
-from ..statistics import Observed
+from ..observed import Observed
 from .counts import CUT_SHORT
 
 

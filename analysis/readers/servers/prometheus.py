@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ....sim.serving.draft_lengths import DraftLengths
 from ....sim.support.errors import InputError
-from ..statistics import OWN_ENGINE, Observed, Statistics
+from ..observed import Observed
+from ..statistics import OWN_ENGINE, Statistics
 from . import sglang
 from .counts import CUT_SHORT, gamma_of_counts, required
 from .mixed_lengths import Counted, by_length, of_counts, under_table

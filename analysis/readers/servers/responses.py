@@ -5,7 +5,8 @@ from math import inf
 from typing import Any
 
 from ....sim.support.errors import InputError
-from ..statistics import Observed, Statistics
+from ..observed import Observed
+from ..statistics import Statistics
 from ..table import column_name
 from . import llama_cpp
 from .counts import required

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....sim.support.errors import InputError
-from ..statistics import Observed, Statistics
+from ..observed import Observed
+from ..statistics import Statistics
 from .counts import figure, required
 from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
 

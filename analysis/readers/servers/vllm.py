@@ -6,7 +6,8 @@ from statistics import median_low
 from typing import Any
 
 from ....sim.serving.draft_lengths import DraftLengths
-from ..statistics import Observed, Statistics, over_all_rounds
+from ..observed import Observed, over_all_rounds
+from ..statistics import Statistics
 from .counts import NUMBER, figure, figures, last_before_each_restart, required
 from .mixed_lengths import Counted, under_table
 from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
