@@ -10,4 +10,6 @@
 - `own_outputs`: what specbranch predicted, which is never evidence
 - `model_configs`: a model's config.json, and its size
 - `statistics`, `evidence`: what one file holds, and what several hold together
+- `observed`: acceptance as a server counted it
+- `names`, `pairing`: which names mean one model; runs beside the logs of their servers
 """

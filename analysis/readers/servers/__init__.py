@@ -4,4 +4,5 @@
 - `vllm`, `sglang`, `llama_cpp`: each one's log
 - `prometheus`, `responses`: the metrics, and the answers to requests, of any of them
 - `settings`, `counts`: a set-up from a log's first lines; γ and totals from counters
+- `mixed_lengths`: acceptance where the drafts differ in length
 """
