@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...sim.support.errors import InputError
-from ...sim.support.files import write_atomically
+from ...sim.support.files import SEAL_FIELD
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed
+from ..outputs import Output, blank_seal, sealed
 from ..readers.benchmarks import is_run_header, runs_in_table
 from ..readers.evidence import Evidence, Files, paths_of
 from ..readers.statistics import BenchmarkRun
 from ..readers.table import Table, find_table
 from ..readers.text import read_text
 from ..replicas.benchmarking import Results
-from ..reports.spreadsheet import as_text
+from ..reports.spreadsheet import as_text, from_text
 from .estimating import Estimate, Estimator
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 MAX_CONFIGS = 100_000
 _ADDED: tuple[str, ...] = (*Results._fields, "extrapolated", "source", "why_extrapolated")
 _ADDED += ("output_throughput_low", "output_throughput_high", "mean_tpot_ms_low", "mean_tpot_ms_high")
-_ADDED += ("joules_per_token",)
+_ADDED += ("joules_per_token", SEAL_FIELD)
 
 
 def forecast(
@@ -37,6 +38,7 @@ def forecast(
     gamma: int | None = None,
     gpu: str | None = None,
     seed: int = 0,
+    overwrite: bool = False,
     progress: Progress = silent,
 ) -> "pd.DataFrame":
     """The rows of `configs` in order, with their predicted results. Warnings are in `attrs["notes"]`.
@@ -44,21 +46,21 @@ def forecast(
     `measured` and `imports` are any files that `read` reads, and `gamma` is as for `read`. A trace among them
     serves the rows that give no token counts. `gpu` names the GPU of the rows that name none. A target
     without measured runs is estimated from its shape, with constants that are fitted to public runs.
+    Without `overwrite`, `out` replaces only an earlier forecast that has no edits.
     """
     import pandas as pd  # slow to import
 
     require_seed(seed)
     path, inputs = Path(configs).expanduser(), paths_of(measured) + paths_of(imports)
-    if out is not None:
-        out = Path(out).expanduser()
-        if out.resolve() in {one.expanduser().resolve() for one in (path, *inputs)}:
-            raise InputError(f"{out} is one of the inputs, and would be lost. Choose another --out.")
+    output = None if out is None else Output.checked(out, "forecast", overwrite, [path, *inputs])
     notes: list[str] = []
     table = find_table(read_text(path, notes), path, is_run_header)
     if table is None:
         raise InputError(f"{path} has no header with method or k, and max_concurrency or request_rate.")
     if len(table.rows) > MAX_CONFIGS:
         raise InputError(f"{path} has over {MAX_CONFIGS:,} rows. Split it.")
+    if SEAL_FIELD in table.names:  # an earlier forecast
+        table.rows = [list(map(from_text, cells)) for cells in table.rows]
     runs = runs_in_table(table, with_results=False)
     notes += table.notes
     estimator, rows = Estimator(Evidence.read(inputs, gamma), gpu, seed), []
@@ -74,10 +76,10 @@ def forecast(
         except InputError as error:
             raise InputError(f"{table.place(index)}: {error}") from None
     progress("Forecasting", len(runs), len(runs))
-    text = _as_csv(table, runs, rows)
-    if out is not None:
-        write_atomically(out, text.encode())
-    frame = pd.read_csv(io.StringIO(text))
+    content = sealed("forecast", _as_csv(table, runs, rows).encode())
+    if output:
+        output.write(content)
+    frame = pd.read_csv(io.BytesIO(content))
     evidence = estimator.evidence
     # Any run of a target calibrates it, whatever its draft.
     pairs = {(one.target, one.draft) for one in map(evidence.completed, runs)}
@@ -104,7 +106,7 @@ def _as_csv(table: Table, runs: list[BenchmarkRun], rows: list[list[object]]) ->
             value if type(value) in (int, float) else as_text(cells[index])
             for index, value in zip(kept, read, strict=True)
         ]
-        writer.writerow([*repeated, *added])
+        writer.writerow([*repeated, *added, blank_seal("forecast")])
     return text.getvalue()
 
 
@@ -115,7 +117,7 @@ def _added_cells(estimate: Estimate) -> list[object]:
         *(round(value, 3) for value in results),
         bool(reasons),
         estimate.source,
-        "; ".join(reasons),
+        as_text("; ".join(reasons)),
         *(round(value, 3) for value in (throughput / high, throughput / low, tpot * low, tpot * high)),
         joules and float(f"{joules:.4g}"),
     ]

@@ -6,6 +6,7 @@ from html import escape
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from ..outputs import blank_seal, sealed
 from ..validation.accuracy import answer_of
 from ..validation.comparison import replay_of
 from ..validation.report import ValidationReport
@@ -33,7 +34,9 @@ def html_report(report: ValidationReport) -> str:
         f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>{escape(report.measurement.label)}</title><style>{_STYLE}</style><script>{get_plotlyjs()}</script>"
     )
-    return f'<!doctype html><html lang="en"><head>{head}</head><body>{"".join(_body(report))}</body></html>\n'
+    body = f"{''.join(_body(report))}<!-- {blank_seal('report')} -->"
+    page = f'<!doctype html><html lang="en"><head>{head}</head><body>{body}</body></html>\n'
+    return sealed("report", page.encode(errors="xmlcharrefreplace")).decode()
 
 
 def _body(report: ValidationReport) -> Iterator[str]:

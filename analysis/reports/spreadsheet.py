@@ -9,3 +9,8 @@ def as_text(cell: str) -> str:
         r"[-+]?[\d.,]*%?", cell
     )
     return f"'{cell}" if is_formula else cell
+
+
+def from_text(cell: str) -> str:
+    """The text that `as_text` was given."""
+    return cell[1:] if as_text(cell[1:]) == cell else cell

@@ -26,11 +26,12 @@ from ...sim.profiles.profile import PairProfile, Timings, Workload, prompt_diges
 from ...sim.profiles.store import StoredPair, find_pair
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
-from ...sim.support.files import claim_path, now, save, slug, write_atomically
+from ...sim.support.files import claim_path, now, save, slug
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
 from ..jobs.command_line import command_line
 from ..jobs.engines import open_engine, require_draft_model
+from ..outputs import Output
 from ..reports.html import html_report
 from . import scripted
 from .comparison import compare
@@ -70,6 +71,7 @@ def validate(
     prompt_tokens: int | None = None,
     recordings: str | Path | None = None,
     html: str | Path | None = None,
+    overwrite: bool = False,
     concurrency: int | str | Sequence[int] | None = None,
     progress: Progress = silent,
     **keywords: Any,
@@ -79,7 +81,8 @@ def validate(
     A profile that is missing, or has no traces for these prompts, is measured first on up to
     `profile_limit` other prompts. Other `keywords` go to `Engine`; without models, a small pair is used.
     With `neighbours`, the fastest method is also timed at a shorter and a longer γ. `recordings` is as
-    for `profile`. `html` names a file for the report as a page. The same call resumes a stopped one.
+    for `profile`. `html` names a file for the report as a page. Without `overwrite`, it replaces only an
+    earlier page that has no edits. The same call resumes a stopped one.
     With `concurrency`, such as "1,4,16", each method is also forecast and timed with so many at once.
 
     With `random_weights`, both models are built from their configs or the catalog, and decode random prompts
@@ -94,9 +97,10 @@ def validate(
     require_seed(seed)
     loads = _concurrencies(concurrency)
     require_draft_model(engine_options)
-    page = None if html is None else Path(html).expanduser()
-    if page and (page.is_dir() or page.suffix.lower() not in (".html", ".htm")):
-        raise InputError(f"--html should name a .html file, but is {page}.")
+    if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--html should name a .html file, but is {html}.")
+    inputs = [prompts, engine_options.get("pair")]
+    page = None if html is None else Output.checked(html, "report", overwrite, inputs, "--html")
     options: dict[str, Any] = {
         "prompts": prompts,
         "limit": limit,
@@ -136,7 +140,7 @@ def validate(
             report = validation.of_script(source)
     if page:
         try:
-            write_atomically(page, html_report(report).encode(errors="xmlcharrefreplace"))
+            page.write(html_report(report).encode())
         except InputError as error:
             raise InputError(
                 f"{error} The report is saved as {report.path}, and the app can export it."

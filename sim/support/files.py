@@ -4,12 +4,13 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from filelock import FileLock
 from platformdirs import user_data_path
@@ -21,6 +22,7 @@ from .validated import Record, explain
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
 MAX_NESTING = 64
+SEAL_FIELD = "written_by"  # by which a command knows its own output. It is the file's, and not the record's
 
 
 class Stored(Record):
@@ -46,19 +48,27 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9._-]+", "-", text.lower()).strip("-.")[:100] or "unnamed"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that a kill or a full disk leaves the old file whole."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` in one step, so that a kill or a full disk leaves the old one whole."""
+    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
+            with suppress(OSError):  # there may be no old file, or a file system without permissions
+                shutil.copymode(path, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    try:
+        with replacing(path) as file:
+            file.write(content)
     except OSError as error:
         raise cannot_write(path, error) from error
 
@@ -143,7 +153,7 @@ def parse_stored(kind: type[StoredT], fields: Any, path: Path, description: str)
             "Upgrade specbranch to open it."
         )
     try:
-        return kind.model_validate(fields)
+        return kind.model_validate({name: value for name, value in fields.items() if name != SEAL_FIELD})
     except ValidationError as error:
         raise InputError(f"{path} is damaged or is not a {description} ({explain(error)}).") from None
 
