@@ -2,10 +2,11 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from ... import sim
-from ...sim.costs.constants import shipped_fit
+from ...data import SHIPPED
 from ...sim.costs.placement import Drafter
 from ...sim.methods.base import Method
 from ...sim.methods.keywords import choices_for, only_settings
@@ -68,6 +69,7 @@ class SweepGrid:
         default_factory=lambda: {None: None}
     )  # names, by drafter
     concurrencies: Sequence[int | None] = (None,)
+    files: Sequence[Path] = ()  # those that it reads
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> "SweepGrid":
@@ -89,7 +91,9 @@ class SweepGrid:
         methods = methods_for(methods, list(drafts))
         if isinstance(source, GpuInputs):
             require_served(methods)
-        grid = cls(source, arguments["executor"], methods, hrad, axes, own, drafts, concurrencies)
+        names = (Path(str(arguments[name] or "")).expanduser() for name in ("pair", "target", "draft"))
+        files = list(filter(os.path.isfile, names))
+        grid = cls(source, arguments["executor"], methods, hrad, axes, own, drafts, concurrencies, files)
         if grid.size > MAX_CELLS:
             raise InputError(
                 f"This grid has {grid.size:,} cells. Use coarser steps, for {MAX_CELLS:,} at most."
@@ -129,13 +133,13 @@ class SweepGrid:
     @cached_property
     def identity(self) -> str:
         """Equal for two sweeps only if they give the same rows."""
-        code = [simulator_digest(), *map(fingerprint, self.own)]
+        code = [version_digest(), *map(fingerprint, self.own)]
         inputs: list[Any] = [code, self.source, self.executor, self.methods, self.hrad, self.axes]
         if None not in self.drafts:
             inputs += [self.drafts, self.concurrencies]
         if isinstance(self.source, GpuInputs):
             gpu, model = catalogs.load_gpus()[self.source.gpu], catalogs.load_architecture(self.source.target)
-            inputs += [gpu, repr(model), shipped_fit()]
+            inputs += [gpu, repr(model), *map(repr, map(catalogs.architecture_at_hand, self.drafts.values()))]
         return "s" + hashlib.sha256(to_json(inputs)).hexdigest()[:11]  # a letter first keeps it text
 
     def cells(self) -> Iterator[Cell]:
@@ -165,7 +169,7 @@ class SweptRows(NamedTuple):
 
 def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[Cell]) -> SweptRows:
     """Each row is what `predict` gives for its cell, so it does not matter who computes it, or when."""
-    if digest != simulator_digest():
+    if digest != version_digest():
         raise InputError("A worker has another version of specbranch. Install this one on every worker.")
     parse_methods([*grid.own, "ar"])  # in another process, this makes their names known
     rows, notes = [], []
@@ -244,10 +248,14 @@ def _concurrencies(given: Axis) -> list[int | None]:
     return [int(value) for value in values]
 
 
-def simulator_digest() -> str:
+@cache
+def version_digest() -> str:
+    """Of all the code and the shipped figures that a row may depend on."""
     from ...sim.support.jit import source_digest  # numba is slow to import
 
-    return source_digest([Path(sim.__file__).parent])
+    code = source_digest([Path(sim.__file__).parent, Path(__file__).parents[1]])
+    figures = sorted(path for folder in ("catalog", "published") for path in (SHIPPED / folder).glob("[!.]*"))
+    return hashlib.sha256(b"".join([code.encode(), *map(Path.read_bytes, figures)])).hexdigest()
 
 
 def parse_axis(name: str, given: Axis) -> list[Any]:

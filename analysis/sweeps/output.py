@@ -6,13 +6,16 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from ...sim.methods.lookup import own_methods, own_settings
 from ...sim.methods.table import SETTINGS
 from ...sim.support.errors import InputError
+from ...sim.support.files import replacing
+from ..outputs import Output
+from ..reports.spreadsheet import as_text, from_text
 from .grid import Cell, SweepGrid
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ _TEXT = (
     "on_miss",
     "acceptance_source",
 )
+_USERS_TEXT = ("draft", "acceptance_source")
 _FLAGS = ("hrad", "assumed", "deployable", "acceptance_is_typical")
 _COUNTS = ("peak_kv_bytes", "concurrency", "gpus", "draft_gpus")
 _ROW_GROUP_BYTES = 1 << 20
@@ -37,17 +41,32 @@ _ROW_GROUP_BYTES = 1 << 20
 class SweepFile:
     """Parquet cannot be appended to, so its rows gather in a CSV file beside it until the last is done."""
 
-    def __init__(self, path: Path, journal: BinaryIO | None, done: int) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], journal: BinaryIO | None, done: int) -> None:
         self.path, self._journal, self.done = path, journal, done
+        self._users_text = [at for at, name in enumerate(columns) if name in _USERS_TEXT]
 
     def append(self, rows: Sequence[Sequence[Any]]) -> None:
         assert self._journal is not None
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
+        csv.writer(text, lineterminator="\n").writerows(map(self._as_cells, rows))
         with _writing(self.path):
             self._journal.write(text.getvalue().encode())
             self._journal.flush()
         self.done += len(rows)
+
+    def _as_cells(self, row: Sequence[Any]) -> list[Any]:
+        cells = list(row)
+        for at in self._users_text:
+            cells[at] = cells[at] and as_text(cells[at])
+        return cells
+
+
+class _Finished(NamedTuple):
+    """What a stopped sweep left."""
+
+    rows: int
+    size: int  # the bytes to keep
+    missing: bytes  # of their last line
 
 
 @contextmanager
@@ -56,27 +75,31 @@ def open_sweep_file(path: Path, grid: SweepGrid, overwrite: bool) -> Iterator[Sw
         raise InputError(
             f"Cannot tell the format of {path}. Give --out a name that ends in .csv or .parquet."
         )
-    is_parquet = _is_parquet(path)
-    if is_parquet and path.exists() and not overwrite:
-        if not _holds_whole_sweep(path, grid):
-            raise _occupied(path)
-        yield SweepFile(path, None, grid.size)
-        return
-    journal_path = path.with_name(f"{path.name}.unfinished.csv") if is_parquet else path
-    with _locked(path):
-        yield from _journalled(path, journal_path, grid, overwrite)
+    output = journal = Output(path, "sweep", overwrite, grid.files)
+    if _is_parquet(path):
+        if not overwrite and _holds_whole_sweep(path, grid):
+            yield SweepFile(path, grid.columns, None, grid.size)
+            return
+        output.require_writable()
+        journal = output._replace(path=path.with_name(f"{path.name}.unfinished.csv"))
+    with _locked(output):
+        with _writing(path):
+            finished = None if overwrite else _finished_rows(journal.path, grid)
+        journal.require_writable(is_own=finished is not None)
+        yield from _journalled(output, journal.real_path, grid, finished or _Finished(0, 0, _header(grid)))
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    lock = FileLock(path.with_name(f".{path.name}.lock"), blocking=False)
-    with _writing(path):
+def _locked(output: Output) -> Iterator[None]:
+    path = output.real_path
+    lock = FileLock(path.with_name(f".{path.name}.specbranch.lock"), blocking=False)
+    with _writing(output.path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except Timeout:
             raise InputError(
-                f"Another sweep is writing {path}. Wait for it, or choose another --out."
+                f"Another sweep is writing {output.path}. Wait for it, or choose another --out."
             ) from None
     try:
         yield
@@ -85,67 +108,94 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _journalled(path: Path, journal_path: Path, grid: SweepGrid, overwrite: bool) -> Iterator[SweepFile]:
+def _journalled(
+    output: Output, journal_path: Path, grid: SweepGrid, finished: _Finished
+) -> Iterator[SweepFile]:
+    path = output.path
     with _writing(path):
-        journal = journal_path.open("a+b")
+        journal = journal_path.open("ab")
     try:
-        done, intact = (0, 0) if overwrite else _finished_rows(journal, journal_path, grid)
         with _writing(path):
-            journal.truncate(intact)
-            journal.write(b"" if intact else _header(grid))
+            journal.truncate(finished.size)
+            journal.write(finished.missing)
             journal.flush()
-        yield SweepFile(path, journal, done)
+        yield SweepFile(path, grid.columns, journal, finished.rows)
         with _writing(path):
             os.fsync(journal.fileno())
-            if journal_path != path:
-                _convert(journal_path, path, grid)
+            if _is_parquet(path):
+                _convert(journal_path, output, grid)
     finally:
         with _writing(path):
             journal.close()
 
 
 def read_sweep(path: Path) -> "pd.DataFrame":
-    import pyarrow.csv  # slow to import, and a sweep's workers never need it
-    import pyarrow.parquet
+    import pyarrow.parquet  # slow to import, and a sweep's workers never need it
 
     if _is_parquet(path):
         return pyarrow.parquet.read_table(path).to_pandas()
-    types = pyarrow.csv.ConvertOptions(column_types=_schema(_names_in(path)))
-    return pyarrow.csv.read_csv(path, convert_options=types).to_pandas()
+    return _table_in(path, _schema(_names_in(path)), path).to_pandas()
 
 
-def _finished_rows(journal: BinaryIO, path: Path, grid: SweepGrid) -> tuple[int, int]:
-    """How many rows there are, and how many bytes they and the header take. A kill may have cut the last."""
-    journal.seek(0)
-    header = journal.readline(len(_header(grid)))
-    if header != _header(grid):
-        if header:
-            raise _occupied(path)
-        return 0, 0
-    rows, size, ending = 0, len(header), f",{grid.identity}\n".encode()
-    cells = grid.cells()
-    for line in journal:
-        if line.endswith(ending) and _is_row_of(line, next(cells, None), grid.columns):
-            rows, size = rows + 1, size + len(line)
-        elif line.endswith(b"\n"):
-            raise _occupied(path)
-    return rows, size
+def _table_in(file: Path | BinaryIO, schema: "pa.Schema", path: Path) -> "pa.Table":
+    """A CSV file's rows, with the users' text as it was given."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    try:
+        table = pyarrow.csv.read_csv(file, convert_options=pyarrow.csv.ConvertOptions(column_types=schema))
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"{path} has edits that a sweep cannot read ({error}). Undo them, or add --overwrite."
+        ) from None
+    for at, name in enumerate(table.column_names):
+        if name in _USERS_TEXT:
+            table = table.set_column(at, name, pa.array(map(from_text, table[name].to_pylist()), pa.string()))
+    return table
 
 
-def _is_row_of(line: bytes, cell: Cell | None, columns: Sequence[str]) -> bool:
+def _finished_rows(path: Path, grid: SweepGrid) -> _Finished | None:
+    """None unless the file is this sweep's. A kill or a full disk may have cut it anywhere."""
+    if not path.is_file():
+        return None
+    header, ending = _header(grid), f",{grid.identity}".encode()
+    with path.open("rb") as journal:
+        first = journal.readline(len(header))
+        if not header.startswith(first):
+            return None
+        rows, size, missing = 0, len(first), header.removeprefix(first)
+        cells = grid.cells()
+        for line in journal:
+            if not _begins_row_of(line, next(cells, None), grid.columns):
+                return None
+            _, is_whole, rest = line.partition(ending)
+            if is_whole and rest in (b"", b"\n"):
+                rows, size, missing = rows + 1, size + len(line), b"\n".removeprefix(rest)
+            elif is_whole or line.endswith(b"\n"):
+                return None
+    return _Finished(rows, size, missing)
+
+
+def _begins_row_of(line: bytes, cell: Cell | None, columns: Sequence[str]) -> bool:
     """Going on after rows were sorted or deleted would repeat some cells and leave out others."""
     if cell is None:
         return False
-    row = dict(zip(columns, line.decode(errors="replace").split(","), strict=False))
     fixed = cell._asdict()
     fixed |= fixed.pop("settings")
-    return all(row.get(name) == str(value) for name, value in fixed.items() if value is not None)
+    texts = line.decode(errors="replace").split(",")
+    return all(
+        str(fixed[name]).startswith(text) if at == len(texts) else str(fixed[name]) == text
+        for at, (name, text) in enumerate(zip(columns, texts, strict=False), 1)
+        if fixed.get(name) is not None
+    )
 
 
 def _holds_whole_sweep(path: Path, grid: SweepGrid) -> bool:
     import pyarrow.parquet
 
     try:
+        if not path.is_file():
+            return False
         with pyarrow.parquet.ParquetFile(path) as file:
             if file.metadata.num_rows != grid.size or file.schema_arrow.names != list(grid.columns):
                 return False
@@ -154,24 +204,21 @@ def _holds_whole_sweep(path: Path, grid: SweepGrid) -> bool:
         return False
 
 
-def _convert(journal_path: Path, path: Path, grid: SweepGrid) -> None:
-    import pyarrow.csv
+def _convert(journal_path: Path, output: Output, grid: SweepGrid) -> None:
     import pyarrow.parquet
 
-    partial, schema = path.with_name(f".{path.name}.partial"), _schema(grid.columns)
-    types = pyarrow.csv.ConvertOptions(column_types=schema)
-    try:
+    output.require_writable()  # a file may have appeared there while the sweep ran
+    schema = _schema(grid.columns)
+    with (
+        journal_path.open("rb") as journal,
+        replacing(output.real_path) as file,
+        pyarrow.parquet.ParquetWriter(file, schema) as writer,
+    ):
         # pyarrow's own streaming reader reads far ahead, so its memory would grow with the file.
-        with journal_path.open("rb") as journal, pyarrow.parquet.ParquetWriter(partial, schema) as writer:
-            journal.readline()
-            while lines := journal.readlines(_ROW_GROUP_BYTES):
-                block = io.BytesIO(b"".join([_header(grid), *lines]))
-                writer.write_table(pyarrow.csv.read_csv(block, convert_options=types))
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        journal.readline()
+        while lines := journal.readlines(_ROW_GROUP_BYTES):
+            block = io.BytesIO(b"".join([_header(grid), *lines]))
+            writer.write_table(_table_in(block, schema, journal_path))
     journal_path.unlink()
 
 
@@ -180,7 +227,7 @@ def _header(grid: SweepGrid) -> bytes:
 
 
 def _names_in(path: Path) -> list[str]:
-    with path.open(encoding="utf-8") as file:
+    with path.open(encoding="utf-8", errors="replace") as file:
         return next(csv.reader(file))
 
 
@@ -196,13 +243,6 @@ def _schema(columns: Sequence[str]) -> "pa.Schema":
 
 def _is_parquet(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
-
-
-def _occupied(path: Path) -> InputError:
-    return InputError(
-        f"{path} holds something else than this sweep: other options, another version of specbranch, or "
-        "edits. Choose another --out, or add --overwrite."
-    )
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_whole
 from ..prediction.drafters import Drafters
-from .grid import Axis, SweepGrid, simulate_cells, simulator_digest
+from .grid import Axis, SweepGrid, simulate_cells, version_digest
 from .output import open_sweep_file, read_sweep
 from .workers import on_cluster, on_this_machine
 
@@ -104,7 +104,7 @@ def write_sweep(
         resumed = file.done
         cells = islice(grid.cells(), resumed, None)
         chunks = iter(lambda: list(islice(cells, _CHUNK_CELLS)), [])
-        task = partial(simulate_cells, grid, grid.identity, simulator_digest())
+        task = partial(simulate_cells, grid, grid.identity, version_digest())
         if cluster is None or resumed == grid.size:
             results = on_this_machine(task, chunks, -(-(grid.size - resumed) // _CHUNK_CELLS), workers)
         else:

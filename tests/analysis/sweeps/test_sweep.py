@@ -1,6 +1,10 @@
+import json
 import os
+import resource
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,10 +15,12 @@ from specbranch.analysis import predict, sweep
 from specbranch.analysis.sweeps import grid, sweeping, workers
 from specbranch.analysis.sweeps.grid import parse_axis
 from specbranch.sim import METHODS, InputError
+from specbranch.sim.costs.model_catalog import catalogued_config
 from specbranch.sim.support.errors import MissingExtraError
 
 PAIR = "smollm2-135m-instruct--smollm2-1.7b-instruct"
 GRID = {"alpha": "0.5:0.9:0.2", "latency_ratio": "2,8", "gamma": "1:4", "tokens": 500}
+FEW = {"alpha": 0.5, "latency_ratio": 4, "method": "sps", "gamma": "1:3", "tokens": 100, "workers": 1}
 CELLS = 3 * 2 * 4 * len(METHODS)
 
 
@@ -115,6 +121,65 @@ def test_a_file_with_a_row_deleted_is_not_resumed(whole, tmp_path):
     (tmp_path / "out.csv").write_bytes(b"".join(lines[:6] + lines[7:]))
     with pytest.raises(InputError, match="edits"):
         sweep(**GRID, out=tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("room", [0, 30, 600])
+def test_a_sweep_whose_disk_filled_goes_on(tmp_path, name, room):
+    expected, limits = sweep(**FEW), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(InputError, match="the same command will go on"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            sweep(**FEW, out=tmp_path / name)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_frame_equal(sweep(**FEW, out=tmp_path / name), expected)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_file_cut_anywhere_is_resumed_and_a_last_line_of_the_users_is_kept(tmp_path):
+    path = tmp_path / "out.csv"
+    sweep(**FEW, out=path)
+    content = path.read_bytes()
+    for size in (*range(1, len(content), 23), len(content) - 1):
+        path.write_bytes(content[:size])
+        sweep(**FEW, out=path)
+        assert path.read_bytes() == content
+    shorter = content[: content.rindex(b"sps")]
+    for edited in (content + b"my note", shorter + b"my note", content[:-1] + b",my note"):
+        path.write_bytes(edited)
+        with pytest.raises(InputError, match="edits"):
+            sweep(**FEW, out=path)
+        assert path.read_bytes() == edited
+
+
+@pytest.mark.parametrize("changed", ["analysis/prediction/scenario.py", "data/published/acceptance.json"])
+def test_a_sweep_is_not_resumed_after_a_change_outside_the_simulator(tmp_path, monkeypatch, changed):
+    root, copy = Path(grid.__file__).parents[2], tmp_path / "copy"
+    for folder in ("analysis", "data/catalog", "data/published"):
+        shutil.copytree(root / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(grid, "__file__", str(copy / "analysis/sweeps/grid.py"))
+    monkeypatch.setattr(grid, "SHIPPED", copy / "data")
+    monkeypatch.setattr(grid, "version_digest", grid.version_digest.__wrapped__)  # as in a new process
+    with pytest.raises(KeyboardInterrupt):
+        sweep(**FEW, out=tmp_path / "out.csv", progress=stop_after(1))
+    with (copy / changed).open("a") as file:
+        file.write("\n")
+    with pytest.raises(InputError, match="another version"):
+        sweep(**FEW, out=tmp_path / "out.csv")
+
+
+def test_a_drafts_name_is_no_formula_and_its_config_is_part_of_the_sweep(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (draft := Path("=HYPERLINK(1)")).mkdir()
+    (draft / "config.json").write_text(json.dumps(config := catalogued_config("Qwen3-0.6B")))
+    options = {"target": "Qwen3-8B", "gpu": "H100", "draft": str(draft), "method": "sps", "gamma": 3}
+    for name in ("out.csv", "out.parquet"):
+        assert sweep(**options, out=name)["draft"].tolist() == ["=HYPERLINK(1)"]
+    assert pd.read_csv("out.csv")["draft"].tolist() == ["'=HYPERLINK(1)"]
+    (draft / "config.json").write_text(json.dumps(config | {"intermediate_size": 1024}))
+    with pytest.raises(InputError, match="--overwrite"):
+        sweep(**options, out="out.csv")
 
 
 def test_two_sweeps_cannot_share_a_file(tmp_path):
