@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...sim.chat_prompt import ChatPrompt
+from ...sim.support.files import SEAL_FIELD
+from ..outputs import blank_seal, sealed
 from ..replicas.replica import flag_words
 
 # Answers of one length would end in waves, as real ones do not. So random lengths are within half their mean.
@@ -39,13 +41,14 @@ class Client(NamedTuple):
     command: Callable[[Order], str]
     record: Callable[[str], dict[str, Any]]  # a prompt, as a line of its data set
     preamble: str = ""
+    # It is in the result of a run whose requests all failed, after which a client still exits with 0.
+    failure: str = '"completed": ?0[,}]'
 
     def data_set(self, prompts: Sequence[str], count: int) -> bytes:
         """At least `count` of them, since a client may stop where its file does."""
-        lines = (
-            json.dumps(self.record(prompts[at % len(prompts)])) for at in range(max(count, len(prompts)))
-        )
-        return "".join(f"{line}\n" for line in lines).encode()
+        records = (self.record(prompts[at % len(prompts)]) for at in range(max(count, len(prompts))))
+        lines = (json.dumps(record | {SEAL_FIELD: blank_seal("prompts")}) for record in records)
+        return sealed("prompts", "".join(f"{line}\n" for line in lines).encode())
 
 
 def _vllm(order: Order) -> str:
@@ -119,5 +122,5 @@ CLIENTS = {
         "benchmark=sglang.benchmark.server_traffic\n"
         'python3 -c "import $benchmark" 2>/dev/null || benchmark=sglang.bench_serving  # its older name\n',
     ),
-    "guidellm": Client(_guidellm, _with_system),
+    "guidellm": Client(_guidellm, _with_system, failure=r'"request_totals": ?\{"successful": ?0,'),
 }

@@ -1,23 +1,36 @@
 """The script that starts each server, runs the client against it, and keeps what `import` reads."""
 
+import hashlib
 import json
+import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...sim.costs.model_catalog import short_name
 from ...sim.support.errors import InputError
-from ...sim.support.files import slug, write_atomically
+from ...sim.support.files import cannot_write, slug
 from ..capacity.load import Load
 from ..capacity.options import UNNAMED_GPU, Option
+from ..outputs import Inputs, Output, blank_seal, seal_in, sealed
 from ..readers.statistics import SYNTHETIC
-from ..replicas import launching, vllm
+from ..replicas import catalogs, launching, vllm
 from ..replicas.replica import Launch
 from .clients import CLIENTS, RANDOM_SPREAD, Order
 
 _HEADER = "#!/usr/bin/env bash\n# Written by `specbranch suggest`."
+_NAME_PART = 60  # characters of a model's name in a file's
 _FUNCTIONS = """
+lacks() {  # RESULT... A server's log is named after its first run, so that a restart keeps the earlier logs.
+    for result in "$@"; do
+        if [[ ! -s $result ]]; then stem=${result%.json}; return; fi
+    done
+    false
+}
 ask() { curl --silent --fail --noproxy '*' --max-time 600 "$@"; }
 start() {  # LOG COMMAND...
     if (: </dev/tcp/127.0.0.1/$port) 2>/dev/null; then
@@ -37,8 +50,16 @@ stop() {
     if [[ $server ]]; then kill $server 2>/dev/null || true; wait $server || true; fi
     server=
 }
-server=
-trap stop EXIT
+keep() {
+    if [[ ! -s $unfinished ]] || grep -Eq "$failure" "$unfinished"; then
+        echo "No request of the run for $unfinished succeeded. $stem.log may say why." >&2
+        exit 1
+    fi
+    unfinished= has_run=1
+}
+server= unfinished= has_run=
+# What a failed run left would pass for its result next time.
+trap 'stop; rm -f "$unfinished"' EXIT
 """
 
 
@@ -49,7 +70,8 @@ class Job(NamedTuple):
     requests: int
 
 
-class Script(NamedTuple):
+@dataclass(frozen=True)
+class Script:
     path: Path
     client: str
     port: int
@@ -71,71 +93,114 @@ class Script(NamedTuple):
         lines = [
             f"{_HEADER} It needs the server, the client and curl, and a machine that does nothing else.",
             "# If it is stopped, run it again: it passes over the runs that have a result.",
+            "# If you change a command after it has run, delete its results.",
+            f"# {blank_seal('script')}",
             "set -euo pipefail",
             'cd "$(dirname "$0")"',
+            *self._prompts_check(jobs),
             f"mkdir -p {shlex.quote(self._here(self.results))}",
             f"port={self.port} url=http://127.0.0.1:{self.port} warm_up={shlex.quote(json.dumps(warm_up))}",
+            f"failure={shlex.quote(CLIENTS[self.client].failure)}",
             CLIENTS[self.client].preamble + _FUNCTIONS,
         ]
         for _, alike in groupby(jobs, lambda job: job.option):
             lines += self._server(list(alike))
         done = f"Done. Give the folder {self.results.name} to specbranch plan or suggest, with --import."
-        return "\n".join([*lines, f"echo {shlex.quote(done)}", ""])
+        lines += [
+            "[[ $has_run ]] || echo 'No run was made: each has its result. Delete one to repeat its run.'",
+            f"echo {shlex.quote(done)}\n",
+        ]
+        return sealed("script", "\n".join(lines).encode()).decode()
 
     def result_of(self, job: Job) -> Path:
+        """Named by a digest of the models' shapes, both commands and the prompts, but not the port."""
         parts, gamma = job.option.parts, job.option.replica.settings.gamma
-        decoding = f"{Path(parts.draft or '').name}-gamma{gamma}" if gamma else "no-speculation"
-        setup = f"{launching.engine_of(parts)}-{job.option.gpu}-tp{parts.tp}"
-        return self.results / f"{slug(setup)}-{slug(decoding)}-concurrency{job.concurrency}.json"
+        order = self._order(job)._replace(url="", prompts=self._prompts_digest)
+        shapes = [repr(catalogs.architecture_at_hand(model)) for model in (parts.target, parts.draft)]
+        made_by = [shapes, launching.words_of(job.launch), CLIENTS[self.client].command(order)]
+        names = [
+            short_name(parts.target)[:_NAME_PART],
+            f"{launching.engine_of(parts)}-{job.option.gpu}-tp{parts.tp}"[:_NAME_PART],
+            f"{Path(parts.draft or '').name[:_NAME_PART]}-gamma{gamma}" if gamma else "no-speculation",
+            f"concurrency{job.concurrency}",
+            hashlib.sha256(json.dumps(made_by).encode()).hexdigest()[:10],
+        ]
+        return self.results / f"{'-'.join(map(slug, names))}.json"
 
-    def require_free(self) -> None:
-        """Only an earlier script, and the prompts beside it, may be replaced."""
-        try:
-            is_ours = self.path.exists() and self.path.read_bytes().startswith(_HEADER.encode())
-            taken = [path for path in (self.path, self.data_set) if path.exists() and not is_ours]
-        except OSError as error:
-            raise InputError(f"Cannot write {self.path}: {error.strerror}. Choose another --out.") from None
-        if taken:
-            raise InputError(f"{taken[0]} holds something else, and would be lost. Choose another --out.")
+    def other_results(self, jobs: Sequence[Job]) -> list[Path]:
+        """Those in the folder that are not of these runs."""
+        return sorted(set(self.results.glob("*.json")) - set(map(self.result_of, jobs)))
 
-    def write(self, jobs: Sequence[Job]) -> None:
-        write_atomically(self.path, self.text(jobs).encode())
-        self.path.chmod(0o755)
+    def require_writable(self, overwrite: bool, inputs: Inputs) -> None:
+        Output.checked(self.path, "script", overwrite, inputs)
         if self.prompts:
-            most = max(job.requests for job in jobs)
-            write_atomically(self.data_set, CLIENTS[self.client].data_set(self.prompts, most))
+            Output.checked(self.data_set, "prompts", overwrite, inputs)
+        if os.path.lexists(self.results) and not self.results.is_dir():
+            raise InputError(
+                f"The results would go into {self.results}, which is no folder. Choose another --out."
+            )
+
+    def write(self, jobs: Sequence[Job], overwrite: bool, inputs: Inputs) -> None:
+        self.require_writable(overwrite, inputs)  # both files, before either is written
+        if self.prompts:
+            Output(self.data_set, "prompts", overwrite, inputs).write(self._data_for(jobs))
+        Output(self.path, "script", overwrite, inputs).write(self.text(jobs).encode())
+        try:
+            self.path.chmod(0o755)
+        except OSError as error:
+            raise cannot_write(self.path, error) from None
+
+    @cached_property
+    def _prompts_digest(self) -> str | None:
+        return (
+            hashlib.sha256(CLIENTS[self.client].data_set(self.prompts, 0)).hexdigest()
+            if self.prompts
+            else None
+        )
+
+    def _data_for(self, jobs: Sequence[Job]) -> bytes:
+        return CLIENTS[self.client].data_set(self.prompts, max(job.requests for job in jobs))
+
+    def _prompts_check(self, jobs: Sequence[Job]) -> list[str]:
+        """A copy of the script may outlive its prompts, and would then save other runs under their name."""
+        if not (seal := self.prompts and seal_in("prompts", self._data_for(jobs))):
+            return []
+        problem = f"{self.data_set.name} is missing, or is for another script. Run specbranch suggest again."
+        check = shlex.join(["grep", "-qs", seal.decode(), self._here(self.data_set)])
+        return [f"{check} || {{ echo {shlex.quote(problem)} >&2; exit 1; }}"]
 
     def _server(self, jobs: list[Job]) -> list[str]:
-        results = [self.result_of(job) for job in jobs]
-        missing = [f"! -s {shlex.quote(self._here(path))}" for path in results]
-        log, metrics = (
-            shlex.quote(self._here(results[0].with_suffix(ending))) for ending in (".log", ".metrics")
-        )
+        results = [self._here(self.result_of(job)) for job in jobs]
         words = [*launching.words_of(jobs[0].launch), "--host", "127.0.0.1", "--port", str(self.port)]
-        lines = [f"if [[ {' || '.join(missing)} ]]; then", f"    start {log} {shlex.join(words)}"]
-        for job, result, is_missing in zip(jobs, results, missing, strict=True):
-            lines += [f"    if [[ {is_missing} ]]; then", f"        {self._command(job, result)}"]
+        lines = [f"if lacks {shlex.join(results)}; then", f'    start "$stem.log" {shlex.join(words)}']
+        for job, result in zip(jobs, results, strict=True):
+            lines += [
+                f"    if [[ ! -s {shlex.quote(result)} ]]; then",
+                f"        unfinished={shlex.quote(result)}",
+                f"        {CLIENTS[self.client].command(self._order(job)._replace(result=result))}",
+                "        keep",
+            ]
             # SGLang has no metrics unless it is asked to, and its log tells as much.
             if launching.engine_of(job.option.parts) != "sglang":
-                lines.append(f'        ask "$url/metrics" >{metrics}')
+                lines.append('        ask "$url/metrics" >"$stem.metrics"')
             lines.append("    fi")
         return [*lines, "    stop", "fi", ""]
 
-    def _command(self, job: Job, result: Path) -> str:
+    def _order(self, job: Job) -> Order:
+        """Without its result, which is named after the rest."""
         inputs, outputs = (max(1, round(mean)) for mean in self.load.mean_tokens)
-        order = Order(
+        return Order(
             url=f"http://127.0.0.1:{self.port}",
             model=self._model(job),
             concurrency=job.concurrency,
             requests=job.requests,
             input_tokens=inputs,
             output_tokens=outputs,
-            temperature=self.temperature,
+            temperature=float(self.temperature),
             prompts=self._here(self.data_set) if self.prompts else None,
-            result=self._here(result),
+            result="",
             metadata=self._metadata(job.option),
         )
-        return CLIENTS[self.client].command(order)
 
     def _metadata(self, option: Option) -> dict[str, Any]:
         parts, replica = option.parts, option.replica

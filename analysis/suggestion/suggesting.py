@@ -17,7 +17,7 @@ from ..capacity.question import Question
 from ..capacity.search import Trial
 from ..readers.evidence import same_model
 from ..readers.prompts import read_prompts
-from ..readers.statistics import OWN_ENGINE
+from ..readers.statistics import OWN_ENGINE, SYNTHETIC
 from ..replicas import launching, vllm
 from ..replicas.catalogs import find_gpu
 from ..replicas.cost_factors import GUESS_DEVIATION, ROOFLINE_DEVIATION, scaled
@@ -109,13 +109,15 @@ def suggest(
     requests: int | None = None,
     temperature: float = 0.0,
     port: int = DEFAULT_PORT,
+    overwrite: bool = False,
     progress: Progress = silent,
     **options: Any,
 ) -> Suggestion:
     """`scenario` and `options` are `plan`'s. It chooses five `runs`, or one if some are imported.
 
     The script goes to `out`, and its `client` is "vllm", "sglang" or "guidellm". Each run sends `prompts`, or
-    else random text. `requests` is the fewest that a run has.
+    else random text. `requests` is the fewest that a run has. Without `overwrite`, it replaces only an
+    earlier script, and copy of the prompts, that have no edits.
     """
     for name, value, most in (
         ("runs", runs, MAX_RUNS),
@@ -134,18 +136,32 @@ def suggest(
     if not path.name:
         raise InputError(f"{path} is a folder. Give a file as --out.")
     script = Script(path, _client_for(problem, client), port, problem.load, temperature, texts)
+    inputs = [prompts, question.target, *question.draft, question.pair, *question.imports]
+    if not isinstance(scenario, Question):
+        inputs.append(scenario)
     if out is not None:
-        script.require_free()
-    if prompts is not None and Path(prompts).expanduser().resolve() == script.data_set.resolve():
-        raise InputError(f"{prompts} is the script's own copy of the prompts. Give the original.")
+        script.require_writable(overwrite, inputs)
 
-    adviser = _Adviser(problem)
+    adviser = _Adviser(problem, has_prompts=bool(texts))
     points = adviser.design.best_runs(runs or (1 if problem.space.runs else FIRST_RUNS))
     reason = adviser.why_settled(points) if runs is None or not points else None
     jobs = [] if reason else [adviser.job(point, requests) for point in points]
     if jobs and out is not None:
-        script.write(jobs)
+        script.write(jobs, overwrite, inputs)
+        notes += _earlier_results(script, jobs, question)
     return adviser.suggestion(script, jobs, reason, out is not None, notes + problem.notes)
+
+
+def _earlier_results(script: Script, jobs: Sequence[Job], question: Question) -> list[str]:
+    """A note, if the folder holds other runs that the user has not imported."""
+    imported = {Path(one).expanduser().resolve() for one in question.imports}
+    others = script.other_results(jobs)
+    if not others or script.results.resolve() in imported:
+        return []
+    return [
+        f"{script.results} already holds results of other runs, such as {others[0].name}, and importing the "
+        "folder reads them too. To keep them apart, choose another --out."
+    ]
 
 
 def _client_for(problem: Problem, asked: str | None) -> str:
@@ -163,7 +179,7 @@ def _client_for(problem: Problem, asked: str | None) -> str:
 class _Adviser:
     """For the set-up with which the plan would speculate, and for the same GPUs without speculation."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, has_prompts: bool) -> None:
         self.problem, search = problem, problem.search
         families = [one for one in problem.families if one[0].replica.settings.schedule.in_vllm]
         if not families:
@@ -190,7 +206,7 @@ class _Adviser:
             problem.family_of(self.leader) if self.leader.draft else [],
             problem.load.lengths,
             loads,
-            self._measured(),
+            self._measured(has_prompts),
             GUESS_DEVIATION if self.leader.gpu == UNNAMED_GPU else ROOFLINE_DEVIATION,
         )
         self.ranges = list(map(self._range, self.trials))
@@ -324,8 +340,8 @@ class _Adviser:
             )
         return notes
 
-    def _measured(self) -> list[Point]:
-        """The imported runs of this very set-up."""
+    def _measured(self, has_prompts: bool) -> list[Point]:
+        """The imported runs of this very set-up. Random text does not tell the acceptance on the prompts."""
         space, parts = self.problem.space, self.leader.parts
         return [
             Point(run.k, batch_of(run, run.output_throughput, run.mean_tpot_ms))
@@ -335,6 +351,7 @@ class _Adviser:
             and run.tp in (None, parts.tp)
             and run.engine in (None, launching.engine_of(parts))
             and (not run.k or (parts.draft and same_model(run.draft, parts.draft)))
+            and not (has_prompts and run.k and run.dataset == SYNTHETIC)
         ]
 
     def _range(self, trial: Trial) -> _Range:
