@@ -50,6 +50,7 @@ def acceptance(
     out: Annotated[
         Path | None, Option(help="The .json file to write, for predict and plan to import.")
     ] = None,
+    overwrite: options.Overwrite = False,
     tokenizer: Annotated[
         str | None, Option(help="A model or folder with the tokenizer. Default: the target.")
     ] = None,
@@ -70,6 +71,7 @@ def acceptance(
 
 @commands.command()
 def forecast(
+    invocation: typer.Context,
     configs: Annotated[Path, Option(help="A table of the runs to predict.")],
     out: Annotated[Path, Option(help="The .csv file to write.")],
     measured: Annotated[
@@ -79,13 +81,12 @@ def forecast(
     gamma: Annotated[int | None, Option(help="γ, for an imported file that does not tell it.")] = None,
     gpu: Annotated[str | None, Option(help="The GPU of the rows that name none.")] = None,
     seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Predict benchmark runs, from a few measured ones or from none."""
     with progress_bars() as bars:
-        rows = analysis.forecast(
-            measured, configs, out, imports=imports, gamma=gamma, gpu=gpu, seed=seed, progress=bars.update
-        )
+        rows = analysis.forecast(**options.given(invocation), progress=bars.update)
     capacity_console.show_forecast(rows, out, as_json)
 
 
@@ -150,6 +151,7 @@ def suggest(
     invocation: typer.Context,
     *,
     out: Annotated[Path, Option(help="The script to write.")] = Path("benchmark.sh"),
+    overwrite: options.Overwrite = False,
     client: Annotated[str | None, Option(help="vllm, sglang or guidellm. Default: the engine's own.")] = None,
     runs: Annotated[
         int | None, Option(help="How many. Default: 5, or the next one if some are imported.")

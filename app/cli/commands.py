@@ -222,6 +222,7 @@ def validate(
         Option(metavar="LIST", help="Also forecast and time these numbers of requests at once, as 1,4,16."),
     ] = None,
     html: Annotated[Path | None, Option(help="Also write the report as one self-contained page.")] = None,
+    overwrite: options.Overwrite = False,
     max_new_tokens: options.MaxNewTokens = DEFAULT_NEW_TOKENS,
     method: options.MethodNames = None,
     temperature: options.Temperature = 0.0,

@@ -11,6 +11,9 @@ from ...sim.methods.table import ABLATIONS, METHODS
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else there.")]
 Details = Annotated[bool, Option("--details", help="Print every table, and not only the first.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace the output file, even if it is not this command's own result.")
+]
 Seed = Annotated[int, Option(help="Seed of every random draw.")]
 
 _METHODS = f"{', '.join(METHODS)}, the ablations {' and '.join(ABLATIONS)}, or your own by its .py file"
