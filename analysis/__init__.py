@@ -4,6 +4,7 @@
 - `replicas/`: what one replica of a server costs and accepts
 - `paper/`: the paper's claims and pairs
 - `readers/`, `reports/`: users' files in, and results out
+- `outputs`: what a command may replace
 """
 
 from .capacity.answer import Plan

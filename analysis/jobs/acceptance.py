@@ -9,9 +9,9 @@ import numpy as np
 
 from ...sim.acceptance.logged import GAMMAS, Exchange, Proposals, of_look_up, of_matches, tally
 from ...sim.support.errors import InputError
-from ...sim.support.files import load, save
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
+from ..outputs import Output, sealed_json
 from ..readers.answers.logs import read_exchanges
 from ..readers.answers.summary import AnswerAcceptance, DraftAcceptance
 from ..readers.evidence import LOOK_UP
@@ -37,18 +37,21 @@ def acceptance(
     dtype: str | None = None,
     seed: int = 0,
     trust_remote_code: bool = False,
+    overwrite: bool = False,
     progress: Progress = silent,
 ) -> AnswerAcceptance:
     """That of n-gram look-up, and of `draft`, on up to `limit` of the log's answers, drawn at random.
 
     Of the `target` only the tokenizer is read, or that of `tokenizer` in its place. Look-up follows the rule
-    of the `engine`. `raw` skips the chat template. `predict` and `plan` import the file `out`.
+    of the `engine`. `raw` skips the chat template. `predict` and `plan` import the file `out`. Without
+    `overwrite`, it replaces only an earlier result that has no edits.
     """
     require_whole("limit", limit, 1, 1_000_000)
     require_seed(seed)
     if (rule := engine_named(engine)) not in (OWN_ENGINE, "vllm"):
         raise InputError(f"Look-up can follow the rule of {OWN_ENGINE} or of vllm, and not of {engine!r}.")
-    out, notes = None if out is None else _free(Path(out).expanduser()), list[str]()
+    inputs, notes = [log, target, draft, tokenizer], list[str]()
+    output = None if out is None else Output.checked(out, "acceptance", overwrite, inputs)
     exchanges = _sample(read_exchanges(Path(log).expanduser(), notes), limit, seed, notes)
     target, draft = full_name(str(target), notes), None if draft is None else full_name(str(draft), notes)
     require_target(target)
@@ -85,19 +88,9 @@ def acceptance(
         drafts=drafts,
         notes=notes,
     )
-    if out:
-        save(found, out)
+    if output:
+        output.write(sealed_json("acceptance", found))
     return found
-
-
-def _free(out: Path) -> Path:
-    """Only an earlier result may be replaced."""
-    try:
-        if out.exists():
-            load(AnswerAcceptance, out, "result")
-    except (InputError, OSError):
-        raise InputError(f"{out} holds something else, or cannot be written. Choose another --out.") from None
-    return out
 
 
 def _sample(exchanges: Sequence[Exchange], limit: int, seed: int, notes: list[str]) -> Sequence[Exchange]:
