@@ -39,6 +39,13 @@ def test_a_scenario_and_a_gpu_catalog(folder, specbranch_home):
     assert (best.gpu, best.price_per_hour, best.draft) == ("mine", 2.5, "Qwen/Qwen3-0.6B")
 
 
+@pytest.mark.parametrize("name", ["scenario_with_texts.toml", "scenario_with_extracts.toml"])
+def test_a_downloaded_scenario(folder, name):
+    found = plan(folder / name)
+    assert (found.target, found.load, found.mean_input_tokens) == ("Qwen/Qwen3-32B", pytest.approx(1.2), 200)
+    assert read(found.question.imports[0]).alpha == pytest.approx(0.8)
+
+
 def test_the_acceptance_on_logged_answers(folder):
     found = read(folder / "acceptance.json")
     assert [one.drafter for one in found.drafts] == ["model", "ngram"]

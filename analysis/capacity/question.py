@@ -138,7 +138,9 @@ class Question(Stored):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.trough_rate and not self.trough_rate <= (self.rate or 0):
+        if self.trough_rate and not self.rate:
+            raise ValueError("A day's trough needs its peak, also beside a trace, as in --rate 4,20.")
+        if self.trough_rate and self.rate and self.trough_rate > self.rate:
             raise ValueError("A day's trough comes first and its peak second, as in --rate 4,20.")
         if not self.objective.limits:
             raise ValueError("A plan needs an objective. Give --ttft-ms, --tpot-ms or --e2e-ms.")

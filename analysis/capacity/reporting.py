@@ -1,7 +1,7 @@
 """A plan or a forecast as rows of text and as figures, for the command line and the app alike."""
 
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from ...sim.costs.model_catalog import short_name
 from ...sim.support.numbers import rounded
 from ..replicas.benchmarking import UNLIMITED_CACHE
 from ..replicas.pricing import ESTIMATED
+from ..replicas.replica import draft_label
 from ..reports.figures import GREY, METHOD_COLOURS, blank_figure
 from ..reports.tables import ABSENT, Row
 from .answer import COST_SOURCES, LATENCY_NAMES, CurvePoint, Plan, describe_objective
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEGEND_WIDTH = 56  # characters
+_NAMED_FILES = 4
 _DASHES = ("solid", "dash", "dot")
 _MEAN_TPOT = "mean time per token, ms (90% interval)"
 
@@ -30,8 +32,20 @@ def question_sentence(plan: Plan) -> str:
         f"{rounded(plan.load)} {plan.load_unit}, with {plan.mean_input_tokens:,.0f} input "
         f"and {plan.mean_output_tokens:,.0f} output tokens on average, and "
         f"{describe_objective(plan.objective)}. "
-        "Prices and watts are assumed unless you set them."
+        + " ".join([*_evidence_sentences(plan), "Prices and watts are assumed unless you set them."])
     )
+
+
+def _evidence_sentences(plan: Plan) -> list[str]:
+    """Which of the user's files were used, and where the leading draft's acceptance then comes from."""
+    if not (names := plan.files_used):
+        return []
+    more = f" and {len(names) - _NAMED_FILES:,} more" if len(names) > _NAMED_FILES else ""
+    sentences = [f"It uses {', '.join(names[:_NAMED_FILES])}{more}."]
+    for one in choices_of(plan).values():
+        if one.draft and one.acceptance_source:
+            return [*sentences, f"Acceptance of {draft_label(one.draft)}: {one.acceptance_source}."]
+    return sentences
 
 
 def leader(plan: Plan) -> Choice | None:
@@ -60,15 +74,23 @@ def choices_of(plan: Plan) -> dict[str, Choice]:
 
 def summary_table(plan: Plan) -> list[Row]:
     """The few figures that decide, narrow enough for a terminal."""
+    choices = list(choices_of(plan).values())
     return [
         {
             "decoding": one.decoding + "; only in specbranch" * (not one.deployable),
-            "GPUs": f"{one.gpus:,} × {one.gpu}",
+            "GPUs": gpus,
             "$ an hour": f"{one.price_per_hour:,.2f}",
         }
         | typical_and_tail(one, plan)
-        for one in choices_of(plan).values()
+        for one, gpus in zip(choices, _gpu_cells(choices), strict=True)
     ]
+
+
+def _gpu_cells(choices: Sequence[Choice]) -> list[str]:
+    """With each one's replicas, if two of them would otherwise read the same."""
+    if len({(one.decoding, one.gpus, one.gpu) for one in choices}) < len(choices):
+        return [one.hardware for one in choices]
+    return [f"{one.gpus:,} × {one.gpu}" for one in choices]
 
 
 def typical_and_tail(choice: Choice, plan: Plan) -> Row:

@@ -1,20 +1,22 @@
-"""Saved questions, each with copies of the files that it imports."""
+"""Saved questions, each with what was read of its files."""
 
 import hashlib
+import re
 import shutil
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 import tomli_w
 
 from ...sim.support.errors import InputError
-from ...sim.support.files import claim_path, home, locked, read_bytes, slug, write_atomically
+from ...sim.support.files import claim_path, home, locked, write_atomically
 from ..jobs.command_line import command_line
-from ..readers.folders import files_in, is_results_folder
-from ..readers.text import read_text
+from ..jobs.uploads import is_copy, numbered
+from ..readers.structured import read_toml
 from .question import Question, is_file
+from .scenario_files import packed
 
-DOWNLOAD_NAME = "scenario.toml"
+_STEM_BYTES = 100
 
 
 def scenario_folder() -> Path:
@@ -25,33 +27,41 @@ def saved_scenarios() -> dict[str, Path]:
     return {path.stem: path for path in sorted(scenario_folder().glob("*.toml"))}
 
 
+def scenario_names() -> dict[str, str]:
+    """As they were typed, by the keys of `saved_scenarios`. Those of one name are numbered."""
+    names = dict[str, str]()
+    for stem, path in sorted(saved_scenarios().items()):
+        names[stem] = numbered(_name_of(path), names.values())
+    return names
+
+
 def save_scenario(question: Question) -> Path:
     """Under its name. It never replaces another scenario."""
-    stem = slug(question.name or question.target or "scenario")
-    with claim_path(scenario_folder(), stem, ".toml") as path:
+    model = question.target and (Path(question.target).stem if is_file(question.target) else question.target)
+    with claim_path(scenario_folder(), _stem(question.name or model or ""), ".toml") as path:
         _write(question, path)
     return path
 
 
-def replace_scenario(path: Path, question: Question) -> None:
-    """The old copies go last, so that a failure leaves the old scenario whole."""
+def replace_scenario(path: Path, question: Question) -> Path:
+    """A question of another name renames it. The old files go last, so that a failure leaves them whole."""
+    if (name := question.name) and name != _name_of(path):
+        others = (_name_of(one) for one in saved_scenarios().values() if one != path)
+        if taken := next((one for one in others if one.casefold() == name.casefold()), None):
+            raise InputError(f"There is a scenario named {taken} already. Choose another name.")
+        if _stem(name) != path.stem:
+            new = save_scenario(question)
+            delete_scenario(path)
+            return new
     with locked(scenario_folder()):
         kept = _write(question, path)
         for old in set(_copies_of(path).glob("*")) - kept:
             shutil.rmtree(old) if old.is_dir() else old.unlink()
+    return path
 
 
 def rename_scenario(path: Path, name: str) -> Path:
-    question, new = Question.of(path, {"name": name}), path.with_name(f"{slug(name)}.toml")
-    if new == path:
-        replace_scenario(path, question)
-        return path
-    with locked(scenario_folder()):
-        if new.exists():
-            raise InputError(f"There is a scenario named {new.stem} already. Choose another name.")
-        _write(question, new)
-    delete_scenario(path)
-    return new
+    return replace_scenario(path, Question.of(path, {"name": name}))
 
 
 def delete_scenario(path: Path) -> None:
@@ -61,38 +71,27 @@ def delete_scenario(path: Path) -> None:
 
 
 def with_its_files(question: Question) -> str:
-    """As TOML that opens anywhere, since it holds the text of every file that the question names."""
-    files, roots = dict[str, str](), set[str]()
+    """As TOML that opens anywhere, since it holds what was read of every file that the question names."""
+    files = dict[str, str]()
 
-    def packed(name: str) -> str:
-        path = Path(name).expanduser()
-        root = f"{len(roots) + 1}/{path.name}" if path.name in roots else path.name
-        roots.add(root)
-        if not is_results_folder(path):
-            files[root] = read_text(path)
-            return root
-        for file in files_in(path):
-            with suppress(InputError):  # `import` passes over what is not text, too
-                files[f"{root}/{file.relative_to(path).as_posix()}"] = read_text(file)
-        return root
+    def keep(name: str, texts: Mapping[str, str]) -> str:
+        is_taken = name.split("/")[0] in (one.split("/")[0] for one in files)
+        folder = f"{len(files) + 1}/" if is_taken else ""
+        files.update({folder + file: text for file, text in texts.items()})
+        return folder + name
 
-    def model(name: str) -> str:
-        return packed(name) if is_file(name) else name
+    toml = packed(question, keep, takes_model=lambda _: True).to_toml()
+    return f"{toml}\n{tomli_w.dumps({'files': files})}" if files else toml
 
-    names = {
-        "imports": tuple(map(packed, question.imports)),
-        "target": question.target and model(question.target),
-        "draft": tuple(map(model, question.draft)),
-    }
-    return question.model_copy(update=names).to_toml() + (
-        f"\n{tomli_w.dumps({'files': files})}" * bool(files)
-    )
+
+def download_name(question: Question) -> str:
+    return f"{_stem(question.name or '')}.toml"
 
 
 def command_for(question: Question, command: str = "plan", **options: object) -> str:
     """A GPU of the user's own has no flags, so it takes the downloaded scenario."""
     if question.hardware:
-        return f"{command_line(command, options)} {DOWNLOAD_NAME}"
+        return f"{command_line(command, options)} {download_name(question)}"
     fields = question.model_dump(exclude_defaults=True, exclude={"name", "trough_rate"})
     if question.trough_rate:
         fields["rate"] = [question.trough_rate, question.rate]
@@ -101,21 +100,33 @@ def command_for(question: Question, command: str = "plan", **options: object) ->
     return command_line(command, fields | options)
 
 
+def _name_of(path: Path) -> str:
+    try:
+        return str(read_toml(path).get("name") or path.stem)
+    except InputError:  # a damaged one must be listed, so that it can be deleted
+        return path.stem
+
+
+def _stem(name: str) -> str:
+    """For a file's name, with the letters of any script."""
+    words = re.sub(r"[^\w.-]+", "-", name.lower()).strip("-.")
+    return words.encode()[:_STEM_BYTES].decode(errors="ignore") or "scenario"
+
+
 def _write(question: Question, path: Path) -> set[Path]:
     """It returns the folders of the copies. Each is named by its content, so it replaces no other."""
-    copies = []
-    for original in (Path(one).expanduser() for one in question.imports):
-        if is_results_folder(original):
-            files = {file.relative_to(original): read_bytes(file) for file in files_in(original)}
-        else:
-            files = {Path(): read_text(original).encode()}
-        digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
-        copies.append(_copies_of(path) / digest / original.name)
-        for name, content in files.items():
-            write_atomically(copies[-1] / name, content)
-    imports = tuple(copy.relative_to(path.parent).as_posix() for copy in copies)
-    write_atomically(path, question.model_copy(update={"imports": imports}).to_toml().encode())
-    return {copy.parent for copy in copies}
+    folders = set[Path]()
+
+    def keep(name: str, texts: Mapping[str, str]) -> str:
+        folder = _copies_of(path) / hashlib.sha256("".join(texts.values()).encode()).hexdigest()[:8]
+        folders.add(folder)
+        for file, text in texts.items():
+            write_atomically(folder / file, text.encode())
+        return (folder / name).relative_to(path.parent).as_posix()
+
+    # A model that lies elsewhere on this machine stays there, beside its weights.
+    write_atomically(path, packed(question, keep, takes_model=is_copy).to_toml().encode())
+    return folders
 
 
 def _copies_of(path: Path) -> Path:

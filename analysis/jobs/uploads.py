@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import count
 from pathlib import Path
 
 from ...sim.support.errors import InputError
@@ -27,6 +28,26 @@ def keep_files(files: Mapping[str, bytes]) -> dict[str, Path]:
         if not path.exists():
             write_atomically(path, files[name])
     return paths
+
+
+def is_copy(path: Path) -> bool:
+    """Whether it is an upload, or what a saved scenario keeps of a file."""
+    return any(path.resolve().is_relative_to((home() / one).resolve()) for one in ("uploads", "scenarios"))
+
+
+def numbered(stem: str, taken: Collection[str], suffix: str = "") -> str:
+    """The first of "a.log", "a (2).log" and so on that is not taken."""
+    names = (f"{stem}{suffix}" if number == 1 else f"{stem} ({number}){suffix}" for number in count(1))
+    return next(name for name in names if name not in taken)
+
+
+def keep_beside(others: Collection[str], name: str, content: bytes) -> str:
+    """Keep an upload, and return its reference. It is numbered if one of the `others` has its name."""
+    path = keep_upload(name, content)
+    folders, names = ([one.partition("/")[part] for one in others] for part in (0, 2))
+    if path.name in names and path.parent.name in folders:  # the same file again
+        return list(others)[folders.index(path.parent.name)]
+    return reference_to(keep_upload(numbered(path.stem, names, path.suffix), content))
 
 
 def reference_to(upload: Path) -> str:

@@ -1,10 +1,9 @@
 import json
 import shlex
-from pathlib import Path
 
 import pytest
 
-from specbranch.analysis import plan
+from specbranch.analysis import plan, read
 from specbranch.analysis.capacity import scenarios
 from specbranch.analysis.capacity.question import Question
 from specbranch.app.cli import main
@@ -14,8 +13,8 @@ from tests.analysis.capacity.test_plan import SMALL
 from tests.samples import written
 
 
-def texts(question):
-    return [Path(name).read_text() for name in question.imports]
+def figures(question):
+    return [read(name) for name in question.imports]
 
 
 @pytest.fixture
@@ -26,7 +25,7 @@ def question(tmp_path):
 def test_a_scenario_can_be_replaced_by_one_that_uses_its_own_copies(question, tmp_path):
     path = scenarios.save_scenario(question)
     scenarios.replace_scenario(path, Question.of(path, {"rate": 7}))
-    assert Question.of(path, {}).rate == 7 and texts(Question.of(path, {})) == [samples.VLLM_LOG]
+    assert Question.of(path, {}).rate == 7 and figures(Question.of(path, {})) == figures(question)
     scenarios.replace_scenario(path, Question.of(path, {"imports": written(tmp_path, samples.RUNS, "b.csv")}))
     assert [one.name for one in path.with_suffix(".files").glob("*/*")] == ["b.csv"]
 
@@ -36,25 +35,18 @@ def test_renaming_keeps_the_files_and_never_takes_anothers_name(question):
     with pytest.raises(InputError, match="named one already"):
         scenarios.rename_scenario(second, "One")
     renamed = Question.of(scenarios.rename_scenario(first, "Peak 1.5"), {})
-    assert (renamed.name, texts(renamed)) == ("Peak 1.5", [samples.VLLM_LOG])
+    assert (renamed.name, figures(renamed)) == ("Peak 1.5", figures(question))
     scenarios.delete_scenario(second)
     assert sorted(one.name for one in first.parent.iterdir()) == ["peak-1.5.files", "peak-1.5.toml"]
 
 
-def test_a_download_opens_anywhere_with_its_files(tmp_path):
-    for name in ("x", "y", "elsewhere"):
-        (tmp_path / name).mkdir()
-    logs = [written(tmp_path / name, f"{samples.VLLM_LOG}{name}", "a.log") for name in "xy"]
-    config = written(tmp_path, '{"n_embd": 64}', "config.json")
-    question = Question.of(None, SMALL | {"target": str(config), "imports": [*logs, tmp_path / "x"]})
-    download = written(tmp_path / "elsewhere", scenarios.with_its_files(question), "scenario.toml")
-    assert str(tmp_path) not in download.read_text()
-    again = Question.of(download, {})
-    *files, folder = again.imports
-    assert [
-        text[-1] for text in texts(again.model_copy(update={"imports": [*files, f"{folder}/a.log"]}))
-    ] == list("xyx")
-    assert texts(again.model_copy(update={"imports": [again.target]})) == [config.read_text()]
+def test_names_in_any_script_stay_apart(question):
+    names = ["夜間", "昼間", "Ночь", "Ночь", "पिक", "पीक", "長" * 100]
+    paths = [scenarios.save_scenario(question.model_copy(update={"name": name})) for name in names]
+    shown = scenarios.scenario_names()
+    assert [shown[path.stem] for path in paths] == [*names[:3], "Ночь (2)", *names[4:]]
+    assert scenarios.replace_scenario(paths[3], Question.of(paths[3], {"rate": 7})) == paths[3]
+    assert scenarios.rename_scenario(paths[0], "День").stem == "день"
 
 
 def test_a_scenarios_files_stay_among_the_uploads(tmp_path, specbranch_home):

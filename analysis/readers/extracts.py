@@ -1,0 +1,87 @@
+"""What a reader took from a file, which stands for that file in a scenario.
+
+A log or a report may also hold prompts, answers and keys. An extract is made from the reader's record and
+never from the file's text, so it has none of them.
+"""
+
+import json
+import re
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, RootModel, field_validator
+
+from ...sim.serving.traffic import Traffic
+from ...sim.support.errors import InputError
+from ...sim.support.files import Stored, parse_stored
+from .answers.summary import AnswerAcceptance
+from .request_logs import RequestTrace
+from .statistics import Statistics
+
+KIND = "extract"
+Extracted = Statistics | RequestTrace | AnswerAcceptance
+# A note quotes the value that a reader would not take, and may cut it off before its closing quote.
+_QUOTATION = re.compile(r"(?<!\w)['\"].*", re.DOTALL)
+
+
+class Extract(Stored):
+    kind: Literal["extract"] = "extract"
+    lacks_gamma: bool  # whether the file needed to be told its γ
+    gamma: int | None  # that it was told
+    record: Annotated[Extracted, Field(discriminator="kind")]
+
+    @field_validator("record")
+    @classmethod
+    def _with_arrays(cls, record: Extracted) -> Extracted:
+        if isinstance(record, RequestTrace) and not isinstance(record.traffic, Traffic):
+            return record.model_copy(update={"traffic": _traffic_of(record.traffic)})
+        return record
+
+
+def extract_text(record: Extracted, path: Path, gamma: int | None, lacks_gamma: bool) -> str:
+    """`record` was read from `path`, with `gamma`."""
+    notes = [_QUOTATION.sub("…", note.replace(str(path), path.name)) for note in record.notes]
+    extract = Extract(lacks_gamma=lacks_gamma, gamma=gamma, record=record.model_copy(update={"notes": notes}))
+    return json.dumps(extract, default=_as_json, separators=(",", ":"))
+
+
+def is_extract(text: str) -> bool:
+    return bool(re.match(rf'\{{"format_version":\d+,"kind":"{KIND}"', text))
+
+
+def read_extract(stored: Any, path: Path, gamma: int | None) -> Extracted:
+    extract = parse_stored(Extract, stored, path, "scenario's extract of a file")
+    if extract.lacks_gamma and gamma not in (None, extract.gamma):
+        told = f"a draft length of {extract.gamma}" if extract.gamma else "no draft length"
+        raise InputError(
+            f"The scenario keeps only the figures of {path.name}, which were read with {told}. "
+            f"To read it with {gamma}, give the original file in its place."
+        )
+    return extract.record
+
+
+def _as_json(value: Any) -> Any:
+    """Every field, also those that a record leaves out of what `import` prints."""
+    if isinstance(value, RootModel):
+        return value.root
+    if isinstance(value, BaseModel):
+        optional = {name for name, one in type(value).model_fields.items() if one.default is None}
+        return {name: one for name, one in value if one is not None or name not in optional}
+    if is_dataclass(value):
+        return {one.name: getattr(value, one.name) for one in fields(value)}
+    return value.tolist()
+
+
+def _traffic_of(stored: Any) -> Traffic:
+    try:
+        arrays: dict[str, Any] = {
+            name: np.array(one) for name, one in stored.items() if isinstance(one, list)
+        }
+        traffic = Traffic(**stored | arrays)
+        if traffic.input_tokens.dtype == traffic.output_tokens.dtype == traffic.prefix_tokens.dtype:
+            return traffic
+    except (AttributeError, TypeError) as error:
+        raise ValueError("its requests cannot be read") from error
+    raise ValueError("its requests should have whole numbers of tokens")
