@@ -105,6 +105,7 @@ class Controls:
             return texts[-1] if takes_any and texts[-1].strip() else _among(values, texts[-1], shown)
 
         shared = self._bound(label, key, default, parse, _as_texts, "one of those in its list", options)
+        _keep_labels_current(key, shown)
         if radio:
             return st.radio(
                 label, values, format_func=lambda one: plain(shown(one)), horizontal=True, **shared
@@ -131,6 +132,7 @@ class Controls:
         shared = self._bound(
             label, key, list(default), parse, lambda some: some or [""], "in its list", options
         )
+        _keep_labels_current(key, shown)
         return st.multiselect(label, values, format_func=shown, placeholder=empty, **shared)
 
     def button(self, label: str, **options: Any) -> bool:
@@ -159,12 +161,23 @@ class Controls:
                 asked = f"The address gives “{', '.join(texts)[:80]}” for “{label}”, which must be {allowed}."
                 used = f"{default} is used" if default not in (None, "", []) else "It is left empty"
                 page.notices.warning(plain(f"{asked} {used}. Set it here, or correct the address."))
-        # Setting a value that it has already would undo what the user is typing.
-        if key not in page.writers or st.session_state.get(key, _UNSET) != value:
+        # Setting a value that it has already would undo what the user is typing. But a control whose code
+        # has yet to reach the browser gets only the last run's message, and is empty unless that sets it.
+        is_drawn = key in page.writers and key in page.loaded
+        if not is_drawn or st.session_state.get(key, _UNSET) != value:
             st.session_state[key] = value
         page.writers[key] = lambda now: None if now == default else write(now)
         page.labels[options.pop("flag", f"--{key.replace('_', '-')}")] = label
         return options | {"key": key} | ({} if self.in_form else {"on_change": commit, "args": cleared})
+
+
+def _keep_labels_current(key: str, shown: Callable[[str], str]) -> None:
+    """The browser knows a choice by its label, so one that was renamed must be set again."""
+    value = st.session_state[key]
+    labels = {one: shown(one) for one in (value if isinstance(value, list) else [value]) if one is not None}
+    if any(labels.get(one, label) != label for one, label in current().chosen.get(key, {}).items()):
+        st.session_state[key] = value
+    current().chosen[key] = labels
 
 
 def _as_texts(value: Any) -> list[str]:

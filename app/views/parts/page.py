@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from ....sim.support.errors import InputError
 from .wording import for_page, plain
@@ -25,9 +26,11 @@ _STYLE = """<style>
 class Page:
     title: str
     notices: DeltaGenerator  # just below the title
-    # These two outlast a run, since a control's callback comes before the next one.
+    # These three outlast a run, since a control's callback comes before the next one.
     writers: dict[str, Callable[[Any], list[str] | None]]  # of each control's value, for the address
     labels: dict[str, str]  # of the control for each flag
+    chosen: dict[str, dict[str, str]]  # the label of each value that a list has chosen
+    loaded: set[str]  # the keys of the controls that the browser had drawn when it asked for this run
     inputs: str = ""  # which downloads carry
     explained: set[str] = field(default_factory=set)
 
@@ -43,10 +46,20 @@ def page(title: str, introduction: str, explained: tuple[str, ...] = ()) -> Iter
     st.header(title, anchor=False)
     st.markdown(introduction)
     before = st.session_state.get("_page")
-    writers, labels = (before.writers, before.labels) if before and before.title == title else ({}, {})
-    st.session_state["_page"] = Page(title, st.container(), writers, labels, explained=set(explained))
+    kept = (
+        (before.writers, before.labels, before.chosen) if before and before.title == title else ({}, {}, {})
+    )
+    st.session_state["_page"] = Page(
+        title, st.container(), *kept, _loaded_controls(), explained=set(explained)
+    )
     with errors_shown():
         yield
+
+
+def _loaded_controls() -> set[str]:
+    """The browser sends the state of each control that it has drawn, under an id that ends in its key."""
+    run = get_script_run_ctx()
+    return {one.id.split("-", 2)[-1] for one in run.session_state.get_widget_states()} if run else set()
 
 
 @contextmanager
