@@ -8,7 +8,7 @@ from ...analysis.capacity import reporting
 from ...analysis.capacity.answer import Plan
 from ...analysis.capacity.planning import plan
 from ...analysis.capacity.question import Question, inputs_version
-from ...analysis.capacity.scenarios import saved_scenarios
+from ...analysis.capacity.scenarios import saved_scenarios, scenario_names
 from . import capacity_answer, capacity_form, scenarios
 from .parts import display
 from .parts.controls import ask
@@ -24,7 +24,6 @@ _CANCELLED = "_cancelled"
 
 def show() -> None:
     with page("How many GPUs do you need?", _INTRODUCTION, ("target",)):
-        question = None
         with st.sidebar:
             opened = scenarios.choose()
         with errors_shown():
@@ -35,30 +34,36 @@ def show() -> None:
                 capacity_answer.show(found)
             else:
                 display.answer("The search was cancelled.", "Narrow it if you like, and press Plan.")
-        scenarios.manage(question, opened)
         _compare()
 
 
 def _compare() -> None:
     if not (saved := saved_scenarios()):
         return
-    plans = {}
-    for name in ask.several("Compare saved scenarios", "compare", list(saved), "none"):
+    display.section("Scenarios")
+    plans, names = {}, scenario_names()
+
+    def named(stem: str) -> str:
+        return names.get(stem, stem)
+
+    for stem in ask.several("Compare saved scenarios", "compare", list(saved), "none", shown=named):
         with errors_shown():
-            if found := _plan(Question.of(saved[name], {}), name):
-                plans[name] = found
+            if found := _plan(Question.of(saved[stem], {}), stem):
+                plans[stem] = found
             else:
-                display.caption(f"The search for {name} was cancelled. Press Plan to start it again.")
+                display.caption(f"The search for {named(stem)} was cancelled. Press Plan to start it again.")
     if plans:
-        display.carry("; ".join(f"specbranch plan {saved[name].name}" for name in plans))
-        display.table(reporting.scenario_table(plans), "scenarios")
+        display.carry("; ".join(f"specbranch plan {saved[stem].name}" for stem in plans))
+        display.table(
+            reporting.scenario_table({named(stem): one for stem, one in plans.items()}), "scenarios"
+        )
 
 
 def _plan(question: Question, purpose: str) -> Plan | None:
     """None if the visitor cancelled it. Any click ends the search, at its next report of progress."""
     key, plans = f"{question.model_dump_json(exclude={'name'})} {inputs_version(question)}", _plans()
     if found := plans.get(key):
-        return found
+        return found.model_copy(update={"question": question})  # which may have another name
     cancelled, place = st.session_state.setdefault(_CANCELLED, set()), st.empty()
     if key in cancelled:
         return None

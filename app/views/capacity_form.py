@@ -2,28 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from math import isfinite
 from pathlib import Path
 from typing import Any, get_args
 
 import streamlit as st
 
 from ...analysis.capacity.question import MAX_GPUS, Question
-from ...analysis.readers.reading import FORMATS
-from ...analysis.readers.request_logs import RequestTrace
 from ...analysis.replicas.acceptance import published_tasks
-from ...analysis.replicas.catalogs import find_gpu, load_architecture, load_gpus
+from ...analysis.replicas.catalogs import find_gpu, full_name, load_architecture, load_gpus
 from ...analysis.replicas.replica import DRAFTER_NAMES
 from ...analysis.reports.glossary import TERMS
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.model_catalog import catalogued_models, short_name
 from ...sim.costs.models.architecture import CacheType
-from ...sim.methods.base import MAX_GAMMA
 from ...sim.profiles.store import pair_names
 from ...sim.support.errors import InputError
 from ...sim.support.numbers import rounded
-from .capacity_files import start_from
-from .parts.controls import Controls, ask
-from .parts.files import paths_of, uploaded
+from . import scenarios
+from .capacity_files import Start, ask_for_files
+from .parts.controls import Controls
 from .parts.page import current
 from .parts.wording import plain, without_folders
 
@@ -54,50 +52,50 @@ def model_label(model: str) -> str:
 
 
 def ask_question(opened: Path | None) -> tuple[Question, bool]:
-    """Also whether Plan was just pressed."""
+    """Also whether Plan was just pressed. A scenario's buttons act here, before any search."""
     with st.sidebar:
-        about = f"A scenario in TOML; a model's config.json; or {FORMATS}."
-        references = uploaded("Your files", "file", "--import", about)
-        log_gamma = (
-            ask.number(
-                "Draft length, if a file does not tell it",
-                "log_gamma",
-                None,
-                1,
-                MAX_GAMMA,
-                empty="none",
-                flag="--gamma",
-            )
-            if references
-            else None
-        )
-        files = start_from(paths_of(references), opened, _USUAL, log_gamma)
-        for line in files.summaries:
-            st.caption(plain(line))
+        files = ask_for_files(opened, _USUAL)
         with st.form("question", border=False):
-            form = _Form(files.question, files.trace)
+            form = _Form(files)
             is_asked = form.controls.button("Plan", type="primary", width="stretch")
             form.ask()
+            form.changes["name"], action = scenarios.ask_to_keep(form.controls, files.question.name, opened)
         if others := form.without_a_control():
             st.caption(plain(without_folders(f"The scenario also sets: {others}.")))
-    return form.question(), is_asked
+    question = form.question()
+    if action:
+        scenarios.carry_out(action, question, opened)
+    return question, is_asked
 
 
 class _Form:
     """A field keeps the scenario's own value until its control changes, since not every value fits one."""
 
-    def __init__(self, start: Question, trace: RequestTrace | None) -> None:
-        self.start, self.trace, self.controls = start, trace, Controls(in_form=True)
+    def __init__(self, files: Start) -> None:
+        self.files, self.start, self.trace = files, files.question, files.trace
+        self.controls = Controls(in_form=True)
         self.changes: dict[str, Any] = {}
         self.shown = {"name", "imports", "log_gamma", "format_version"}
 
     def question(self) -> Question:
         fields = dict(self.start) | self.changes
-        if fields["trough_rate"] and fields["trough_rate"] > (fields["rate"] or 0):
-            raise InputError("“Requests/s in the quietest hour” cannot be more than “Requests/s”.")
+        if fields["trough_rate"]:
+            fields["rate"] = self._peak(fields["trough_rate"], fields["rate"])
         if self.changes.get("pair"):
-            fields |= {"target": None, "draft": ()}
+            fields |= {"target": fields["target"] if self.files.config else None, "draft": ()}
         return Question.checked(**fields)
+
+    def _peak(self, trough: float, rate: float | None) -> float:
+        """An empty “Requests/s” stands for the trace's own."""
+        if rate is None and self.trace and isfinite(self.trace.traffic.rate):
+            rate = float(f"{self.trace.traffic.rate:.6g}")
+        if rate is None:
+            raise InputError("“Requests/s in the quietest hour” needs the day's peak. Give “Requests/s”.")
+        if trough > rate:
+            raise InputError(
+                f"“Requests/s in the quietest hour” cannot be more than the day's peak of {rounded(rate)}."
+            )
+        return rate
 
     def without_a_control(self) -> str:
         given = self.start.model_dump(mode="json", exclude_defaults=True, exclude=self.shown)
@@ -143,10 +141,14 @@ class _Form:
         self._take(name, self.controls.several(label, name, values, empty, default, shown), default)
 
     def _models(self) -> None:
+        if config := self.files.config:
+            self.shown.add("target")
+            st.text_input("Model", config.name, disabled=True, help="Remove this file to choose another.")
+            return
         self._choice(
             "target",
             "Model",
-            offered_targets(),
+            [*map(full_name, self.files.models), *offered_targets()],
             empty=None if self.start.target else _FROM_FILES,
             shown=model_label,
             accept_new_options=True,

@@ -76,10 +76,7 @@ class App:
         self.page.get_by_test_id("stTopNavLink").filter(has_text=title).last.click()
 
     def press(self, name):
-        button = self.page.get_by_role("button", name=name, exact=True)
-        button.wait_for()
-        self.finish_loading()  # a control that loads after the next run loses its value
-        button.click()
+        self.page.get_by_role("button", name=name, exact=True).click()
 
     def field(self, label):
         return self.page.get_by_label(label, exact=True)
@@ -93,11 +90,13 @@ class App:
         self.field(label).fill(option)
         self.page.get_by_role("option", name=option, exact=True).click()
 
-    def upload(self, path):
+    def upload(self, path, kept_as=None):
         uploader = self.page.get_by_test_id("stFileUploader").filter(visible=True)
         uploader.locator("input[type=file]").set_input_files(path)
         # The uploader has a button of the same name, which shows before the app has heard of the file.
-        kept = self.page.get_by_test_id("stButton").get_by_role("button", name=f"Remove {path.name}")
+        kept = self.page.get_by_test_id("stButton").get_by_role(
+            "button", name=f"Remove {kept_as or path.name}"
+        )
         expect(kept).to_be_visible()
         assert uploader.count() == 1
         self.finish_run()

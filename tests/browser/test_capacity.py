@@ -77,6 +77,11 @@ def test_a_scenario_is_reopened_edited_replaced_renamed_compared_and_deleted(app
     app.press("Rename")
     app.shows("named first already")
     save(app, "third", "Rename")
+    app.fill("Name of this scenario", "Third")
+    app.press("Rename")
+    app.shows("Renamed it to Third.")
+    plan_at(app, "41")
+    expect(app.field("Saved scenario")).to_have_value("Third")
 
     other.open("capacity?scenario=third&compare=first&compare=third")
     expect(other.field(RATE)).to_have_value("40")
@@ -88,7 +93,7 @@ def test_a_scenario_is_reopened_edited_replaced_renamed_compared_and_deleted(app
 
     app.page.get_by_test_id("stPopoverButton").click()
     app.press("Yes, delete it")
-    app.shows("Deleted third.")
+    app.shows("Deleted Third.")
     other.page.reload()
     other.shows("The address gives “third” for “Saved scenario”")
 

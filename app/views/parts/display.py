@@ -1,5 +1,8 @@
 """Answers, notes, tables, charts and downloads. Each explains the terms that the page has not used before."""
 
+import json
+import secrets
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -104,6 +107,22 @@ def download(label: str, content: Callable[[], str | bytes], name: str) -> None:
     st.download_button(
         label, content, name, key=name, on_click="ignore", type="tertiary", icon=":material/download:"
     )
+
+
+def download_now(content: str, name: str) -> None:
+    """For a form's button. A form allows no download button, and one outside it would miss its edits."""
+    script = f"""
+        // {secrets.token_hex(8)}: the browser runs it again only if it has changed.
+        fetch("data:application/octet-stream;base64,{b64encode(content.encode()).decode()}")
+            .then(response => response.blob())
+            .then(blob => {{
+                const link = document.createElement("a");
+                link.href = URL.createObjectURL(blob);
+                link.download = {json.dumps(name)};
+                link.click();
+            }});
+    """
+    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
 
 
 def offer_chrome_trace(runs: Mapping[str, Run], seconds_per_unit: float = 1.0) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from ....analysis.jobs.uploads import keep_upload, kept_upload, reference_to
+from ....analysis.jobs.uploads import keep_beside, kept_upload
 from ....sim.support.errors import InputError
 from .controls import commit, go_to
 from .page import current, worded
@@ -21,32 +21,38 @@ def uploaded(label: str, key: str, flag: str, explanation: str, several: bool = 
     def keep() -> None:
         sent = st.session_state[widget]
         st.session_state["_uploads"] = st.session_state.get("_uploads", 0) + 1
+        files = list(filter(None, sent if several else [sent]))
+        # A scenario takes the place of the last one. It has its own inputs, which nothing typed must change.
+        brings_scenario = several and any(_is_scenario(one.name) for one in files)
+        kept = [one for one in references if several and not (brings_scenario and _is_scenario(one))]
         try:
-            paths = [keep_upload(one.name, one.getvalue()) for one in (sent if several else [sent]) if one]
+            for one in files:
+                kept.append(keep_beside(kept, one.name, one.getvalue()))
         except InputError as error:
             st.error(worded(str(error)))
             return
-        names = {path.name for path in paths}
-        others = [one for one in references if several and one.partition("/")[2] not in names]
-        new = list(map(reference_to, paths))
-        # A scenario has its own inputs, which what was typed before must not change.
-        if several and any(map(_is_scenario, new)):
-            go_to({key: [one for one in others if not _is_scenario(one)] + new})
+        changes = {key: list(dict.fromkeys(kept))}
+        if brings_scenario:
+            go_to(changes)
         else:
-            commit(**{key: others + new})
+            commit(**changes)
 
     st.file_uploader(label, accept_multiple_files=several, key=widget, on_change=keep, help=explanation)
     for reference in references:
-        others, name = [one for one in references if one != reference], reference.rpartition("/")[2]
-        st.button(
-            f"Remove {plain(name)}",
-            key=f"_remove-{reference}",
-            on_click=commit,
-            kwargs={key: others},
-            type="tertiary",
-            icon=":material/close:",
-        )
+        offer_removal(reference.rpartition("/")[2], key, [one for one in references if one != reference])
     return references
+
+
+def offer_removal(name: str, key: str, values: list[str]) -> None:
+    """A button that gives the address's `key` these values."""
+    st.button(
+        f"Remove {plain(name)}",
+        key=f"_remove-{key}-{name}-{values}",
+        on_click=commit,
+        kwargs={key: values},
+        type="tertiary",
+        icon=":material/close:",
+    )
 
 
 def _is_scenario(reference: str) -> bool:

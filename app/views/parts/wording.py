@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ....sim.support.files import home
 
 _FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
+_DIGEST = re.compile(r"\b(?:[0-9a-f]{8}){1,2}\b")
 _OF_OTHER_PROGRAMS = ("--label", "--spec", "--draft-max")
 
 
@@ -17,7 +18,13 @@ def plain(text: str) -> str:
 def without_folders(text: str) -> str:
     """An upload, or a scenario's copy of one, is known by its name alone."""
     kept = r"uploads/\w{16}|scenarios/[^/\s]+\.files(?:/\w{8}(?=/))?|scenarios"
-    return re.sub(rf"{re.escape(str(home()))}/(?:{kept})/", "", text)
+    return _DIGEST.sub(_config_or_itself, re.sub(rf"{re.escape(str(home()))}/(?:{kept})/", "", text))
+
+
+def _config_or_itself(digest: re.Match[str]) -> str:
+    """The analysis calls a config.json by its folder's name, which for an upload is a digest."""
+    folders = (f"uploads/{digest[0]}", f"scenarios/*.files/{digest[0]}")
+    return "config.json" if any(any(home().glob(f"{one}/config.json")) for one in folders) else digest[0]
 
 
 def for_page(message: str, labels: Mapping[str, str]) -> str:
