@@ -26,13 +26,14 @@ _STYLE = """<style>
 class Page:
     title: str
     notices: DeltaGenerator  # just below the title
-    # These three outlast a run, since a control's callback comes before the next one.
-    writers: dict[str, Callable[[Any], list[str] | None]]  # of each control's value, for the address
-    labels: dict[str, str]  # of the control for each flag
-    chosen: dict[str, dict[str, str]]  # the label of each value that a list has chosen
     loaded: set[str]  # the keys of the controls that the browser had drawn when it asked for this run
+    explained: set[str]
     inputs: str = ""  # which downloads carry
-    explained: set[str] = field(default_factory=set)
+    # These three outlast a run, since a control's callback comes before the next one. For each control, they
+    # have the writer of its value for the address, its label by its flag, and the labels of what it chose.
+    writers: dict[str, Callable[[Any], list[str] | None]] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    chosen: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def current() -> Page:
@@ -46,12 +47,9 @@ def page(title: str, introduction: str, explained: tuple[str, ...] = ()) -> Iter
     st.header(title, anchor=False)
     st.markdown(introduction)
     before = st.session_state.get("_page")
-    kept = (
-        (before.writers, before.labels, before.chosen) if before and before.title == title else ({}, {}, {})
-    )
-    st.session_state["_page"] = Page(
-        title, st.container(), *kept, _loaded_controls(), explained=set(explained)
-    )
+    now = st.session_state["_page"] = Page(title, st.container(), _loaded_controls(), set(explained))
+    if before and before.title == title:
+        now.writers, now.labels, now.chosen = before.writers, before.labels, before.chosen
     with errors_shown():
         yield
 
