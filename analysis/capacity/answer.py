@@ -75,6 +75,7 @@ class Plan(Record):
     sensitivity: list[Change] = Field(default_factory=list)
     curves: list[CurvePoint] = Field(default_factory=list)
     shortfall: Shortfall | None = None
+    files_used: list[str] = Field(default_factory=list)  # the imported ones that tell of this target
     notes: list[str]
     question: Question
 

@@ -18,6 +18,7 @@ from ...sim.serving import Deployment
 from ...sim.serving.admission import BLOCK_TOKENS
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.errors import InputError
+from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_once
 from ..readers.evidence import Evidence
 from ..readers.names import model_key, same_model
@@ -118,7 +119,9 @@ Family = list[Option]
 class SearchSpace:
     """A question's names, resolved to models, GPUs, acceptance and costs."""
 
-    def __init__(self, question: Question, evidence: Evidence, may_guess: bool = False) -> None:
+    def __init__(
+        self, question: Question, evidence: Evidence, may_guess: bool = False, progress: Progress = silent
+    ) -> None:
         self.question, self.evidence, self.notes = question, evidence, list[str]()
         self.profile = None if question.pair is None else load_pair(question.pair).profile
         self.target = self._target()
@@ -132,7 +135,7 @@ class SearchSpace:
         if self.profile and self.runs:
             raise InputError("Costs come from --pair or from imported runs. Give one of them.")
         self.known_gpus = catalogs.load_gpus(question.hardware, self.notes)
-        self.calibrations = Calibrations(evidence, self.known_gpus, shipped_fit())
+        self.calibrations = Calibrations(evidence, self.known_gpus, shipped_fit(), progress)
         self.parts = self._parts()
         self.notes += unused_caches([*self.runs, *self.logs], self.target)
         require_task(question.task)
@@ -315,7 +318,10 @@ class SearchSpace:
                 raise InputError(f"The pair's target is {self.profile.setup.target}. Leave out --target.")
             return self.profile.setup.target
         named = {model_key(one.target): one.target for _, one in self.evidence.setups if one.target}
-        if not given and len(named) != 1:
+        if not given and len(named) > 1:
+            models = ", ".join(sorted(named.values()))
+            raise InputError(f"The files are about several models: {models}. Choose one as the --target.")
+        if not given and not named:
             raise InputError(
                 "A plan needs a model. Give --target, such as meta-llama/Llama-3.3-70B-Instruct."
             )

@@ -75,6 +75,7 @@ class _Planner(Problem):
             headroom=self.question.headroom,
             mean_input_tokens=self.load.mean_tokens[0],
             mean_output_tokens=self.load.mean_tokens[1],
+            files_used=self.files_used,
             notes=list(dict.fromkeys(self.notes)),
             question=self.question,
             **fields,

@@ -1,7 +1,7 @@
 """A question, resolved to its load and to the deployments that may answer it."""
 
 from ...sim.support.progress import Progress
-from ..readers.evidence import Evidence
+from ..readers.evidence import Evidence, same_model
 from ..replicas import launching, vllm
 from .load import load_of
 from .options import Family, Option, SearchSpace
@@ -15,7 +15,9 @@ class Problem:
         self.question, self.progress = question, progress
         evidence = Evidence.read(question.imports, question.log_gamma)
         progress("Working out costs", 0, 1)
-        self.space = space = SearchSpace(question, evidence, may_guess)
+        self.space = space = SearchSpace(question, evidence, may_guess, progress)
+        used = (file for file, setup in evidence.setups if same_model(setup.target, space.target))
+        self.files_used = list(dict.fromkeys(used))
         self.load, notes = load_of(question, evidence, space.runs, space.logs, space.context_limit)
         self.search = Search(self.load, question.objective, question.max_gpus, headroom=question.headroom)
         families = ([one for one in family if self.search.fits(one)] for family in space.families())

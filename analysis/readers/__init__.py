@@ -8,6 +8,7 @@
 - `clients/`, `answers/`: GuideLLM's and AIPerf's runs; logged answers, and the acceptance that they show
 - `optional_fields`, `block_hashes`: a run's fields that may mean something else; a trace's cached prefixes
 - `own_outputs`: what specbranch predicted, which is never evidence
+- `extracts`: what was read of a file, which a scenario keeps in its place
 - `model_configs`: a model's config.json, and its size
 - `statistics`, `evidence`: what one file holds, and what several hold together
 - `observed`: acceptance as a server counted it

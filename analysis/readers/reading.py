@@ -14,7 +14,7 @@ from ...sim.methods.base import MAX_GAMMA
 from ...sim.support.errors import InputError
 from ...sim.support.files import parse_stored
 from ...sim.support.validated import require_whole
-from . import benchmarks
+from . import benchmarks, extracts
 from .answers.summary import AnswerAcceptance
 from .block_hashes import RETENTION_SECONDS
 from .clients import aiperf, guidellm
@@ -147,6 +147,8 @@ def _from_json(text: str, path: Path, gamma: int | None) -> Found | None:
         names |= {key: column_name(key) for key in record.keys() - names.keys()}
         records.append((place, {names[key]: value for key, value in record.items()}))
     header = list(records[0][1])
+    if records[0][1].get("kind") == extracts.KIND:
+        return extracts.read_extract(records[0][1], path, gamma)
     if records[0][1].get("kind") == "acceptance":
         return parse_stored(AnswerAcceptance, records[0][1], path, "result of `specbranch acceptance`")
     if client := next((one for one in (guidellm, aiperf) if one.is_report(header)), None):

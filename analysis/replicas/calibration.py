@@ -23,6 +23,7 @@ from ...sim.costs.steps import pass_time
 from ...sim.serving import PassCost, PositionAcceptance, StepCosts
 from ...sim.serving.position_acceptance import DEFAULT_SPREAD, Rates
 from ...sim.support.errors import InputError
+from ...sim.support.progress import Progress, silent
 from ..readers.evidence import Evidence
 from ..readers.statistics import BenchmarkRun, is_random_text
 from . import own_engine
@@ -187,7 +188,11 @@ class Calibration:
 
 
 def calibrate(
-    runs: Sequence[BenchmarkRun], evidence: Evidence, fit: Fit, gpu: Gpu | None = None
+    runs: Sequence[BenchmarkRun],
+    evidence: Evidence,
+    fit: Fit,
+    gpu: Gpu | None = None,
+    progress: Progress = silent,
 ) -> Calibration:
     """The runs share a target, its precision, an engine and its GPUs. `gpu` is their data sheet."""
     for run in runs:
@@ -223,7 +228,7 @@ def calibrate(
         # Answers of one length finish in waves, which no spread of lengths comes near. So both are tried.
         if unset and _may_have_one_length(unset):
             guesses.append(priors)
-        return min((_fit(build, one, tolerances) for one in guesses), key=lambda found: found[0])[1]
+        return min((_fit(build, one, tolerances, progress) for one in guesses), key=lambda found: found[0])[1]
 
     is_known = bool(gpu and runs[0].tp and replicas[runs[0]][0].alone.is_at_hand)
     found = fitted(is_known)
@@ -251,7 +256,10 @@ def _may_have_one_length(runs: Sequence[BenchmarkRun]) -> bool:
 
 
 def _fit(
-    build: Callable[[dict[Name, float]], Calibration], priors: Mapping[Name, Prior], tolerances: np.ndarray
+    build: Callable[[dict[Name, float]], Calibration],
+    priors: Mapping[Name, Prior],
+    tolerances: np.ndarray,
+    progress: Progress,
 ) -> tuple[float, Calibration]:
     """The loss, and the calibration that has it."""
     medians, deviations = np.array(list(priors.values())).T
@@ -263,7 +271,7 @@ def _fit(
         misses = np.log(np.maximum(1 + at(point).errors_with(seed), np.finfo(float).eps)) / tolerances
         return np.append(np.nan_to_num(misses), point)
 
-    point = best_point(residuals, _SLOPE_STEP / deviations)
+    point = best_point(residuals, _SLOPE_STEP / deviations, progress)
     return loss(residuals(point, 0)), at(point)
 
 

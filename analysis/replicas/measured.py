@@ -9,6 +9,7 @@ import numpy as np
 from ...sim.costs.constants import Fit
 from ...sim.costs.gpus import Gpu
 from ...sim.support.errors import InputError
+from ...sim.support.progress import Progress, silent
 from ..readers.evidence import Evidence
 from ..readers.names import model_key, same_model
 from ..readers.statistics import BenchmarkRun, ServerSetup
@@ -41,12 +42,14 @@ class _Setup(NamedTuple):
 class Calibrations:
     """Each group is fitted when first needed."""
 
-    def __init__(self, evidence: Evidence, gpus: Mapping[str, Gpu], fit: Fit) -> None:
+    def __init__(
+        self, evidence: Evidence, gpus: Mapping[str, Gpu], fit: Fit, progress: Progress = silent
+    ) -> None:
         self.groups: dict[_Setup, list[BenchmarkRun]] = defaultdict(list)
         for run in evidence.runs:
             self.groups[_Setup.of(run)].append(run)
         self.fitted: dict[_Setup, Calibration] = {}
-        self._evidence, self._gpus, self._fit = evidence, gpus, fit
+        self._evidence, self._gpus, self._fit, self._progress = evidence, gpus, fit, progress
 
     def nearest(self, setup: ServerSetup) -> Calibration | None:
         """The runs of this target on this GPU whose set-up is most alike. What it leaves out fits any."""
@@ -69,7 +72,7 @@ class Calibrations:
         if key not in self.fitted:
             spec = self._gpus.get(find_gpu(key.gpu or wanted.gpu, self._gpus) or "")
             runs = [run.model_copy(update={"target": run.target or setup.target}) for run in self.groups[key]]
-            self.fitted[key] = calibrate(runs, self._evidence, self._fit, spec)
+            self.fitted[key] = calibrate(runs, self._evidence, self._fit, spec, self._progress)
         return self.fitted[key]
 
     def notes(self) -> list[str]:

@@ -12,6 +12,7 @@ from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import Drafter
 from ...sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ...sim.support.errors import InputError
+from ..jobs.uploads import is_copy
 from ..readers.statistics import LOOK_UP, MTP, OWN_ENGINE, BenchmarkRun
 from .catalogs import architecture_at_hand
 from .replica import DRAFTER_NAMES, Launch, Replica, flag_words
@@ -160,7 +161,7 @@ def located(model: str) -> tuple[str, str | None]:
     """What vLLM loads, which is a folder or a hub name, and its revision."""
     if path := _on_disk(model):
         folder = path if path.is_dir() else path.parent if path.name == "config.json" else None
-        return str(folder.resolve()) if folder else _UNKNOWN_FOLDER, None
+        return str(folder.resolve()) if folder and not is_copy(folder) else _UNKNOWN_FOLDER, None
     name, _, revision = model.partition("@")
     return name, revision or None
 
