@@ -22,7 +22,7 @@ from specbranch.sim.support.progress import silent
 
 from .agent_trace import agent_requests
 
-PLANS, SEEDS = 20, (1, 2, 3)
+PLANS, SEEDS = 20, (101, 102, 103)
 _FOLDER = Path(__file__).parents[1] / "build" / "trace-plans"
 _TARGETS = (("Qwen3-8B", 1), ("Llama-3.1-8B", 1), ("Qwen3-32B", 2), ("Llama-3.3-70B", 4))
 # For each trace, the range of its rates, and of the limit on the first token.
@@ -57,7 +57,7 @@ def without_a_line(path: Path) -> Iterator[Path]:
 
 
 def strains_again(found: Plan, choice: Choice) -> list[float]:
-    """The largest of the latencies ÷ their limits, with the whole trace on all the replicas, for each seed."""
+    """The largest of the latencies ÷ their limits, of the whole trace on all replicas, for each seed."""
     problem = Problem(found.question, silent)
     option = next(
         one
@@ -113,7 +113,7 @@ def main() -> None:
         cases.append(case | {"worst_strain": max(strains, default=None), "seconds": whole["seconds"]})
         print(cases[-1], flush=True)
     if not given.seed:
-        Path(__file__).with_suffix(".json").write_text(json.dumps(cases, indent=1) + "\n")
+        Path(__file__).with_suffix(".json").write_text(json.dumps({"cases": cases}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

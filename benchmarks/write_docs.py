@@ -168,6 +168,7 @@ def parts() -> dict[str, str]:
         "gpu intervals": markdown(gpu_costs.interval_table()),
         "gpu peer": markdown(gpu_costs.peer_table()),
         "plan robustness": headlines.plan_robustness(),
+        "trace plans": headlines.trace_plans(),
         **{f"walk {step}": loop.transcript(step) for step in ("import", "suggest", "plan")},
         "suggested runs": markdown(loop.published()),
         "served loop": markdown(loop.served()),

@@ -26,6 +26,7 @@ _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are 
 _HOPELESS_WAIT = 0.1
 _ACCEPTED_PERCENTILE = 99.9
 _SAMPLE, _MOST_REQUESTS = 10_000, 100_000
+_NUDGE = 0.002
 _EXCERPT = 4000  # requests of a longer trace, on which options are ranked
 
 
@@ -60,6 +61,10 @@ class Load:
 
     def times(self, factor: float) -> Self:
         return replace(self, factor=self.factor * factor)
+
+    def again(self, number: int) -> Self:
+        """With other draws, and so slightly faster that only the router's choices change."""
+        return replace(self.times(1 + number * _NUDGE), seed=self.seed + number)
 
     @property
     def is_drawn(self) -> bool:
@@ -107,7 +112,7 @@ class Load:
         length, each = _LENGTHS[effort], self.level / replicas
         batch = min(each, steady.batch[-1]) if self.is_closed else steady.batch_at(each)
         if not self.is_drawn:
-            # A share of a trace would lack some of its long prompts and bursts, so all replicas are simulated.
+            # A share of a trace would lack some of its long prompts and bursts, so all replicas take part.
             count = self._count(_EXCERPT, length.turnovers * replicas * batch)
             traffic = self._some(count) if effort == "quick" else self._sample
             return Cell(replicas, traffic.faster(self.factor), self._stride(effort))
@@ -213,7 +218,8 @@ def load_of(
         elif has_prefixes:
             notes.append(
                 f"The prefix cache holds {trace.prefix_hit_rate or 0:.0%} of the prompts, by the trace's "
-                "block hashes. That needs a router that sends a conversation back to its replica."
+                "block hashes. That needs a router that sends a conversation back to its replica. The server "
+                "is taken to hold earlier turns at the start of the trace, as it does later on."
             )
         if not np.isfinite(traffic.rate):
             raise InputError("All of the trace's requests arrive at once. Give --rate.")

@@ -32,6 +32,7 @@ from .search import Trial, side_by_side
 
 _RUNNERS_UP = 5
 _ERROR = 0.1
+_STAGES = 4  # after the search. A page can cancel between them
 _NOTICEABLE = 0.95  # of a latency
 _DAY_FAMILIES = 2  # whose every γ is tried over the day
 _LEAST_SHOWN = 16  # requests in flight
@@ -94,7 +95,7 @@ class _Planner(Problem):
         return Choice.of(trial, self.load, self.question)
 
     def _feasible(self, trials: Sequence[Trial]) -> dict[str, Any]:
-        self.progress("Varying the load", 0, 1)
+        self.progress("Varying the load", 0, _STAGES)
         plain = next((one for one in trials if not one.speculates), None)
         speculating = next((one for one in trials if one.speculates), None)
         day = self._day(trials)
@@ -107,7 +108,7 @@ class _Planner(Problem):
         self.notes += self._unbounded_waits(deployable or best)
         drawn = {one.option: one for one in (speculating, in_vllm, plain) if one}
         only_look_up = [one.drafter for one in self.space.drafts] == [LOOK_UP] and not self.question.drafter
-        fields = {
+        fields: dict[str, Any] = {
             "verdict": verdict_of(
                 best,
                 without,
@@ -121,16 +122,18 @@ class _Planner(Problem):
             "runners_up": list(map(self._choice, trials[1 : 1 + _RUNNERS_UP])),
             "without_speculation": without,
             "best_in_vllm": deployable,
-            "break_even": speculating and self._break_even(speculating),
-            "sensitivity": side_by_side(
-                lambda one: self._change(trials, *one), product(("α", "traffic"), (-_ERROR, _ERROR))
-            ),
-            "curves": side_by_side(lambda one: self._point(*one), product(drawn.values(), _CURVE_LOADS)),
         }
+        self.progress("Varying the load", 1, _STAGES)
+        fields["break_even"] = speculating and self._break_even(speculating)
+        self.progress("Varying the load", 2, _STAGES)
+        changes = product(("α", "traffic"), (-_ERROR, _ERROR))
+        fields["sensitivity"] = side_by_side(lambda one: self._change(trials, *one), changes)
+        self.progress("Varying the load", 3, _STAGES)
+        fields["curves"] = side_by_side(lambda one: self._point(*one), product(drawn.values(), _CURVE_LOADS))
         fields |= {"by_load": lengths, "day": day}
         if day:
             fields["verdict"] = day_verdict(day, self.question.headroom, self.untried)
-        self.progress("Varying the load", 1, 1)
+        self.progress("Varying the load", _STAGES, _STAGES)
         return fields
 
     def _varied(self, option: Option) -> Option | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ...sim.serving import Objective, PositionAcceptance, Service
-from ...sim.serving.service import serve, serve_unless_hopeless
+from ...sim.serving.service import replays_surely_meet, serve, serve_unless_hopeless
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.support.progress import Progress, silent
 from .load import Effort, Load
@@ -24,6 +24,7 @@ _AT_ONCE = 2  # families. It is fixed, so that an answer does not depend on the 
 _NEARLY_FULL = 0.9
 _PATIENCE = 2  # longer γ without a gain
 _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from what the objective allows
+_REPLAYS = 3  # of a trace, which show how much chance changes that share
 _COUNT_PRECISION = {"quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
 _IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
@@ -94,13 +95,18 @@ class Search:
         return found if found and found.meets else None
 
     def fewest(self, option: Option, guess: int = 1, most_price: float = inf) -> Trial | None:
+        return self._fewest(self.passing, option, guess, most_price)
+
+    def _fewest(
+        self, passing: Callable[[Option, int], Trial | None], option: Option, guess: int, most_price: float
+    ) -> Trial | None:
         """Steps that double lead away from `guess` until the answer is bracketed, and then it is bisected."""
         most = self._at_most(option, most_price)
         failing = min(self._at_least(option) - 1, most)
         replicas = int(min(max(guess, failing + 1), most))
         best, step = None, 1 + replicas // 16
         while failing < (best.replicas * (1 - _COUNT_PRECISION[self.effort]) - 1 if best else most):
-            if found := self.passing(option, replicas):
+            if found := passing(option, replicas):
                 best = found
             else:
                 failing = replicas
@@ -113,16 +119,15 @@ class Search:
 
     def sized(self, option: Option, guess: int = 1) -> Trial | None:
         """At the load itself, with replicas that leave both the headroom and no doubt."""
+        if not self.load.is_drawn:
+            return self._fewest(self._replayed, option, guess, inf)
         most = self._at_most(option, inf)
         if not (least := self.fewest(option, guess)):
             return None
         replicas, step = least.replicas, 1 + least.replicas // 50
         while True:
             found = self.trial(option, replicas)
-            # A trace is replayed whole, so chance has no part in it.
-            if found.meets and (
-                not self.load.is_drawn or found.service.surely_meets_objective(_STANDARD_ERRORS)
-            ):
+            if found.meets and found.service.surely_meets_objective(_STANDARD_ERRORS):
                 return found
             if replicas == most:
                 return None
@@ -219,6 +224,18 @@ class Search:
             batch, theirs.batch, theirs.answer_seconds
         )
         return max(1.0, float(slowdown * speculating.service.metrics.tokens_per_round))
+
+    def _replayed(self, option: Option, replicas: int) -> Trial | None:
+        """The trace at its own rate, if it passes with the headroom, and chance does not explain that."""
+        if not self.passing(option, replicas):
+            return None
+        trials = []
+        for number in range(_REPLAYS):
+            found = replace(self, load=self.load.again(number))._trial(option, replicas, gives_up=True)
+            if not (found and found.meets):
+                return None
+            trials.append(found)
+        return trials[0] if replays_surely_meet([one.service for one in trials], _STANDARD_ERRORS) else None
 
     def _prefills_in_time(self, option: Option) -> bool:
         """If a trace's prompts take too long on an empty server, no γ and no number of replicas can help."""

@@ -91,15 +91,19 @@ def _warmed(
     for period in np.unique(periods):
         cold = missed(_LOOK_BACKS[period])
         later = np.flatnonzero(is_settled & (cold > 0))
+        later = later[np.argsort(whole[later] / cold[later], kind="stable")]
         later_sizes, rows = _doublings(cold[later]), early[periods == period]
         for size in np.unique(_doublings(whole[rows])):
             distances = np.abs(later_sizes - size)
             alike = later[distances == distances.min(initial=_ALIKE)]
             if len(alike):
                 own = rows[_doublings(whole[rows]) == size]
-                # Drawn by the prompt's own hash, so that it does not change with the other rows.
-                draws = [zlib.crc32(" ".join(hashes[row][-1:]).encode()) / 2**32 for row in own]
-                warmed[own] *= np.quantile(whole[alike] / cold[alike], draws, method="inverted_cdf")
+                # Each is matched by its own hash, so that its match does not change with the other rows.
+                draws = np.array([zlib.crc32("".join(hashes[row][-1:]).encode()) for row in own]) / 2**32
+                match = alike[(draws * len(alike)).astype(int)]
+                # No fewer tokens than its match prefills, and no smaller a share.
+                least = whole[match] * np.maximum(1, whole[own] / cold[match])
+                warmed[own] = np.minimum(whole[own], least)
     return np.rint(warmed)
 
 

@@ -82,14 +82,18 @@ class Service:
     def mean_ms(self, latency: str) -> float:
         return float(self._defined(latency).mean())
 
+    def misses(self, latency: str) -> np.ndarray:
+        """Whether each request that has this latency is past its limit."""
+        return self._defined(latency) > self.objective.limits[latency]
+
     def surely_meets_objective(self, errors: float) -> bool:
         """Whether each limit holds even if its share of misses is this many standard errors too low.
 
         Misses come in bursts, so the error is that of the means of long stretches of the run.
         """
-        for name, limit in self.objective.limits.items():
-            missed = self._defined(name) > limit
-            shares = [stretch.mean() for stretch in np.array_split(missed, min(_STRETCHES, len(missed)))]
+        for name in self.objective.limits:
+            missed = self.misses(name)
+            shares = [stretch.mean() for stretch in _stretches(missed)]
             error = np.std(shares) / np.sqrt(max(1, len(shares) - 1))
             if missed.mean() + errors * error > 1 - self.objective.percentile / 100:
                 return False
@@ -158,6 +162,26 @@ class Service:
     def _summary(self, latency: str) -> Latencies:
         p50, p90, p99 = np.percentile(self._defined(latency), (50, 90, 99))
         return Latencies(mean=self.mean_ms(latency), p50=p50, p90=p90, p99=p99)
+
+
+def replays_surely_meet(replays: Sequence[Service], errors: float) -> bool:
+    """Whether one more run of the same requests meets each limit, even if it is this many deviations worse.
+
+    A request that misses in every run adds no doubt, where in a sample of drawn requests it would.
+    """
+    objective = replays[0].objective
+    for name in objective.limits:
+        missed = [one.misses(name) for one in replays]
+        counts = np.array([[stretch.sum() for stretch in _stretches(one)] for one in missed])
+        deviation = np.sqrt(counts.var(axis=0, ddof=1).sum() * (1 + 1 / len(replays)))
+        allowed = (1 - objective.percentile / 100) * len(missed[0])
+        if deviation and counts.mean(axis=0).sum() + errors * deviation > allowed:
+            return False
+    return True
+
+
+def _stretches(values: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(values, min(_STRETCHES, len(values)))
 
 
 def serve(
