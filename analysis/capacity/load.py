@@ -26,7 +26,7 @@ _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are 
 _HOPELESS_WAIT = 0.1
 _ACCEPTED_PERCENTILE = 99.9
 _SAMPLE, _MOST_REQUESTS = 10_000, 100_000
-_NUDGE = 0.002
+_NUDGE = 0.0005
 _EXCERPT = 4000  # requests of a longer trace, on which options are ranked
 
 

@@ -24,7 +24,8 @@ _AT_ONCE = 2  # families. It is fixed, so that an answer does not depend on the 
 _NEARLY_FULL = 0.9
 _PATIENCE = 2  # longer γ without a gain
 _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from what the objective allows
-_REPLAYS = 3  # of a trace, which show how much chance changes that share
+# Replays of a trace show how much chance changes that share. A close call on a short trace gets more.
+_FEWEST_REPLAYS, _MOST_REPLAYS, _REPLAYED_REQUESTS = 3, 12, 50_000
 _COUNT_PRECISION = {"quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
 _IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
@@ -229,13 +230,20 @@ class Search:
         """The trace at its own rate, if it passes with the headroom, and chance does not explain that."""
         if not self.passing(option, replicas):
             return None
-        trials = []
-        for number in range(_REPLAYS):
+        trials: list[Trial] = []
+        for number in range(_MOST_REPLAYS):
             found = replace(self, load=self.load.again(number))._trial(option, replicas, gives_up=True)
             if not (found and found.meets):
                 return None
             trials.append(found)
-        return trials[0] if replays_surely_meet([one.service for one in trials], _STANDARD_ERRORS) else None
+            services = [one.service for one in trials]
+            if len(trials) >= _FEWEST_REPLAYS and (
+                len(trials) * len(found.service.requests) >= _REPLAYED_REQUESTS
+                # A few replays may agree by luck, so they are taken to differ by a request at least.
+                or replays_surely_meet(services, 2 * _STANDARD_ERRORS, least_deviation=1)
+            ):
+                break
+        return trials[0] if replays_surely_meet(services, _STANDARD_ERRORS) else None
 
     def _prefills_in_time(self, option: Option) -> bool:
         """If a trace's prompts take too long on an empty server, no γ and no number of replicas can help."""

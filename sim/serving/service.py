@@ -164,7 +164,7 @@ class Service:
         return Latencies(mean=self.mean_ms(latency), p50=p50, p90=p90, p99=p99)
 
 
-def replays_surely_meet(replays: Sequence[Service], errors: float) -> bool:
+def replays_surely_meet(replays: Sequence[Service], errors: float, least_deviation: float = 0) -> bool:
     """Whether one more run of the same requests meets each limit, even if it is this many deviations worse.
 
     A request that misses in every run adds no doubt, where in a sample of drawn requests it would.
@@ -173,7 +173,7 @@ def replays_surely_meet(replays: Sequence[Service], errors: float) -> bool:
     for name in objective.limits:
         missed = [one.misses(name) for one in replays]
         counts = np.array([[stretch.sum() for stretch in _stretches(one)] for one in missed])
-        deviation = np.sqrt(counts.var(axis=0, ddof=1).sum() * (1 + 1 / len(replays)))
+        deviation = max(least_deviation, np.sqrt(counts.var(axis=0, ddof=1).sum() * (1 + 1 / len(replays))))
         allowed = (1 - objective.percentile / 100) * len(missed[0])
         if deviation and counts.mean(axis=0).sum() + errors * deviation > allowed:
             return False
