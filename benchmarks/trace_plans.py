@@ -7,7 +7,6 @@ Each finished plan is kept in build/trace-plans, so a second run goes on. Delete
 
 import argparse
 import json
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -76,11 +75,9 @@ def strains_again(found: Plan, choice: Choice) -> list[float]:
 
 
 def outcome(question: dict[str, Any], trace: Path) -> dict[str, Any]:
-    start = time.perf_counter()
     found = plan(**question, imports=trace)
-    seconds = time.perf_counter() - start
     gpus, strains = (found.best.gpus, strains_again(found, found.best)) if found.best else (None, [])
-    return {"gpus": gpus, "strains": [round(one, 3) for one in strains], "seconds": round(seconds, 1)}
+    return {"gpus": gpus, "strains": [round(one, 3) for one in strains]}
 
 
 def is_steady(gpus: int | None, other: int | None, of_a_replica: int) -> bool:
@@ -98,7 +95,6 @@ def main() -> None:
     _FOLDER.mkdir(parents=True, exist_ok=True)
     traces = vars(given) | {"agents": _FOLDER / "agents.jsonl"}
     traces["agents"].write_text("".join(f"{json.dumps(row)}\n" for row in agent_requests(150, 0, 600)))
-    plan(target="Qwen3-32B", gpu="H100", tp=1, rate=1, tpot_ms=100)  # compiles the simulator
     cases = []
     for number, (name, question) in enumerate(questions(given.seed)):
         kept = _FOLDER / f"{given.seed}-{number}.json"
@@ -110,7 +106,7 @@ def main() -> None:
         strains = [strain for one in outcomes for strain in one["strains"]]
         case = {"trace": name, "question": question, "gpus": [one["gpus"] for one in outcomes]}
         case |= {"steady": steady, "replays": len(strains), "met": sum(one <= 1 for one in strains)}
-        cases.append(case | {"worst_strain": max(strains, default=None), "seconds": whole["seconds"]})
+        cases.append(case | {"worst_strain": max(strains, default=None)})
         print(cases[-1], flush=True)
     if not given.seed:
         Path(__file__).with_suffix(".json").write_text(json.dumps({"cases": cases}, indent=1) + "\n")

@@ -12,6 +12,8 @@ from ...sim.serving import Service, Traffic, TrafficShape
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.serving.traffic import MAX_SERVED_TOKENS
 from ...sim.support.errors import InputError
+from ...sim.support.numbers import rounded
+from ..readers.block_hashes import FIRST_TOKEN_SECONDS, SECONDS_PER_TOKEN
 from ..readers.evidence import Evidence
 from ..readers.statistics import BenchmarkRun, ServerSetup
 from ..replicas.benchmarking import with_totals
@@ -26,6 +28,7 @@ _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are 
 _HOPELESS_WAIT = 0.1
 _ACCEPTED_PERCENTILE = 99.9
 _SAMPLE, _MOST_REQUESTS = 10_000, 100_000
+_SHORTEST_TRACE, _FEWEST_TURNOVERS = 60.0, 5  # seconds, and answers in a row, at a rate that is given
 _NUDGE = 0.0005
 _EXCERPT = 4000  # requests of a longer trace, on which options are ranked
 
@@ -223,11 +226,18 @@ def load_of(
             )
         if not np.isfinite(traffic.rate):
             raise InputError("All of the trace's requests arrive at once. Give --rate.")
+        times = _repeats(traffic) if question.rate else 1
+        if times > 1:
+            notes.append(
+                f"At this rate the trace lasts {rounded(traffic.arrivals[-1])} s, too short for its load to "
+                f"build up. It is played {times:,} times in a row."
+            )
         too_long = int(np.sum(traffic.input_tokens + traffic.output_tokens > context_limit))
         note = (
             f"{too_long:,} requests pass the target's context of {context_limit:,}, and are served all the "
             "same."
         )
+        traffic = traffic.repeated(times) if times > 1 else traffic
         return Load(traffic, context_limit, question.seed), notes + [note] * bool(too_long)
     if question.rate is None and question.max_concurrency is None:
         raise InputError("A plan needs traffic. Give --rate or --max-concurrency, or import a trace.")
@@ -255,6 +265,13 @@ def load_of(
         **lengths,
     )
     return Load(shape, context_limit, question.seed), notes
+
+
+def _repeats(traffic: Traffic) -> int:
+    answer = float(np.mean(traffic.output_tokens))
+    seconds = max(_SHORTEST_TRACE, _FEWEST_TURNOVERS * (FIRST_TOKEN_SECONDS + SECONDS_PER_TOKEN * answer))
+    most = min(_MOST_REQUESTS, MAX_SERVED_TOKENS / 2 / answer) // len(traffic)
+    return int(min(ceil(seconds / traffic.arrivals[-1]), most))
 
 
 @lru_cache(maxsize=64)

@@ -233,16 +233,7 @@ class _Planner(Problem):
         # A queue that grows takes long to simulate, and a short run shows it as well.
         is_carried = varied.load.level < varied.most_load(option, replicas)
         same = (varied.thorough if is_carried else varied).trial(option, replicas)
-        is_harder = (error < 0) == (name == "α")
-        cheapest = None
-        for one in trials:
-            if cheapest and is_harder and one.price > cheapest.price:
-                continue
-            # It is sized as a plan for that case would be, unless a short run shows that it cannot win.
-            screened = varied.resized(one, is_harder, one.replicas) if cheapest else one
-            if screened and not (cheapest and screened.price >= cheapest.price):
-                found = filter(None, [cheapest, varied.thorough.resized(one, is_harder, screened.replicas)])
-                cheapest = min(found, key=lambda trial: trial.rank, default=None)
+        cheapest = varied.cheapest_resized(trials, is_harder=(error < 0) == (name == "α"))
         return Change(
             change=f"{name} {error:+z.0%}",
             still_meets=same.meets,

@@ -22,10 +22,11 @@ _RUNNER_UP_PRICE = 2.0
 _FINALISTS = 6
 _AT_ONCE = 2  # families. It is fixed, so that an answer does not depend on the machine
 _NEARLY_FULL = 0.9
+_CHEAPER = 1 - 1e-6  # of a price
 _PATIENCE = 2  # longer γ without a gain
 _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from what the objective allows
 # Replays of a trace show how much chance changes that share. A close call on a short trace gets more.
-_FEWEST_REPLAYS, _MOST_REPLAYS, _REPLAYED_REQUESTS = 3, 12, 50_000
+_FEWEST_REPLAYS, _MOST_REPLAYS, _REPLAYED_REQUESTS = 3, 10, 50_000
 _COUNT_PRECISION = {"quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
 _IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
@@ -118,12 +119,12 @@ class Search:
             step *= 2
         return best
 
-    def sized(self, option: Option, guess: int = 1) -> Trial | None:
+    def sized(self, option: Option, guess: int = 1, most_price: float = inf) -> Trial | None:
         """At the load itself, with replicas that leave both the headroom and no doubt."""
         if not self.load.is_drawn:
-            return self._fewest(self._replayed, option, guess, inf)
-        most = self._at_most(option, inf)
-        if not (least := self.fewest(option, guess)):
+            return self._fewest(self._replayed, option, guess, most_price)
+        most = self._at_most(option, most_price)
+        if not (least := self.fewest(option, guess, most_price)):
             return None
         replicas, step = least.replicas, 1 + least.replicas // 50
         while True:
@@ -134,14 +135,26 @@ class Search:
                 return None
             replicas, step = min(replicas + step, most), 2 * step
 
-    def resized(self, planned: Trial, is_harder: bool, guess: int) -> Trial | None:
+    def resized(self, planned: Trial, is_harder: bool, guess: int, most_price: float = inf) -> Trial | None:
         """For another load or α. Chance must not make a harder case need fewer replicas than `planned`."""
-        found = (self.sized if self.effort == "thorough" else self.fewest)(planned.option, guess)
+        size = self.sized if self.effort == "thorough" else self.fewest
         if is_harder:
-            replicas = found and max(found.replicas, planned.replicas)
-        else:
-            replicas = min((found or planned).replicas, planned.replicas)
-        return self.trial(planned.option, replicas) if replicas else None
+            found = size(planned.option, guess, most_price) if planned.price <= most_price else None
+            return found and self.trial(planned.option, max(found.replicas, planned.replicas))
+        found = size(planned.option, guess, min(most_price, planned.price * _CHEAPER))
+        if found is None and planned.price > most_price:
+            return None
+        return self.trial(planned.option, (found or planned).replicas)
+
+    def cheapest_resized(self, planned: Sequence[Trial], is_harder: bool) -> Trial | None:
+        """Each is sized as a plan for this load or α would size it, unless it cannot be the cheapest."""
+        best = None
+        for one in planned:
+            price = best.price * _CHEAPER if best else inf
+            screened = self.resized(one, is_harder, one.replicas, price) if best else one
+            if screened:
+                best = self.thorough.resized(one, is_harder, screened.replicas, price) or best
+        return best
 
     def cheapest(self, families: Sequence[Family], progress: Progress = silent) -> list[Trial]:
         """The best few, and the best of each kind, cheapest first. Each has passed a thorough trial."""
@@ -237,11 +250,12 @@ class Search:
                 return None
             trials.append(found)
             services = [one.service for one in trials]
-            if len(trials) >= _FEWEST_REPLAYS and (
-                len(trials) * len(found.service.requests) >= _REPLAYED_REQUESTS
-                # A few replays may agree by luck, so they are taken to differ by a request at least.
-                or replays_surely_meet(services, 2 * _STANDARD_ERRORS, least_deviation=1)
-            ):
+            if len(trials) < _FEWEST_REPLAYS:
+                continue
+            # A few replays may agree by luck, so they are taken to differ by a request at least.
+            is_safe = replays_surely_meet(services, 1.5 * _STANDARD_ERRORS, least_deviation=1)
+            is_close = not is_safe and replays_surely_meet(services, _STANDARD_ERRORS / 2)
+            if not is_close or len(trials) * len(found.service.requests) >= _REPLAYED_REQUESTS:
                 break
         return trials[0] if replays_surely_meet(services, _STANDARD_ERRORS) else None
 

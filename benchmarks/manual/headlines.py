@@ -1,7 +1,5 @@
 """The README's figures, and the tables that they come from."""
 
-from statistics import median
-
 from benchmarks.manual import gpu_costs, speed, under_load
 from benchmarks.manual.tables import measured
 from specbranch.analysis import ValidationReport, predict
@@ -116,15 +114,14 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
 
 def trace_plans() -> str:
     cases = measured("trace_plans")["cases"]
-    seconds, strains = ([one[name] for one in cases if one[name]] for name in ("seconds", "worst_strain"))
+    worst = max(one["worst_strain"] or 0 for one in cases)
     steady, replays, met = (sum(one[name] for one in cases) for name in ("steady", "replays", "met"))
     return (
         f"`python -m benchmarks.trace_plans MOONCAKE AZURE VIDUR` makes {len(cases)} plans from those three "
         "public traces and a made-up one of coding agents. It plans each again without one line, for five "
         f"lines in turn. In {steady} of them the GPUs then change by at most one replica or 10%. Each "
         f"deployment is replayed with 3 other seeds: {met} of those {replays} replays meet the objective, "
-        f"and the worst reaches {max(strains):.0%} of a limit. On two cores of an AMD EPYC, a plan takes "
-        f"{median(seconds):.0f} s at the median and {max(seconds):.0f} s at most."
+        f"and the worst reaches {worst:.0%} of a limit."
     )
 
 

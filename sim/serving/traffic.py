@@ -81,6 +81,11 @@ class Traffic:
         in_order = self.arrivals if self.arrivals[-1] else np.arange(1.0, len(self) + 1)
         return replace(self, arrivals=in_order * len(self) / rate / in_order[-1])
 
+    def repeated(self, times: int) -> Self:
+        """End to end, at the same rate."""
+        gaps = np.diff(self.arrivals, prepend=0)
+        return self._rows(np.tile(np.arange(len(self)), times), np.tile(gaps, times).cumsum())
+
     def first(self, count: int) -> Self:
         return self._rows(np.arange(count))
 
@@ -98,7 +103,7 @@ class Traffic:
         by_load = np.argsort([gaps[rows].sum() / tokens[rows].sum() for rows in stretches], kind="stable")
         chosen = by_load[np.arange(_STRETCHES) * len(stretches) // _STRETCHES]
         rows = np.concatenate([stretches[one] for one in sorted(chosen)])
-        return replace(self._rows(rows), arrivals=gaps[rows].cumsum())
+        return self._rows(rows, gaps[rows].cumsum())
 
     def quantiles(self, count: int) -> Self:
         """Up to `count` requests, at even quantiles of the tokens that they prefill."""
@@ -117,11 +122,11 @@ class Traffic:
         )
         return replace(self, input_tokens=inputs, output_tokens=outputs)
 
-    def _rows(self, rows: np.ndarray) -> Self:
+    def _rows(self, rows: np.ndarray, arrivals: np.ndarray | None = None) -> Self:
         rows = rows[rows < len(self)]
         return replace(
             self,
-            arrivals=self.arrivals[rows],
+            arrivals=self.arrivals[rows] if arrivals is None else arrivals,
             input_tokens=self.input_tokens[rows],
             output_tokens=self.output_tokens[rows],
             prefix_shares=None if self.prefix_shares is None else self.prefix_shares[rows],

@@ -60,6 +60,13 @@ def test_less_traffic_needs_what_a_plan_for_it_does(tmp_path):
         assert changed[change] == plan(**ONE_KIND, ttft_ms=900, rate=rate, imports=trace).best.gpus
 
 
+def test_a_short_trace_at_a_high_rate_needs_what_steady_traffic_does(tmp_path):
+    question = ONE_KIND | {"ttft_ms": 2000, "rate": 200}
+    short = plan(**question, imports=vidur(tmp_path, range(10), [1000] * 10))
+    steady = plan(**question, input_tokens=1000, output_tokens=8, length_spread=0)
+    assert steady.best.gpus > 3 and abs(short.best.gpus - steady.best.gpus) <= 1
+
+
 def test_a_capture_prefills_what_the_running_server_did(tmp_path):
     captured, longer = (read(agents(tmp_path, start)).traffic for start in (0, -600))
     first = slice(len(longer) - len(captured), len(longer) - len(captured) + 40)
