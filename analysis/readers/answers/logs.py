@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,9 @@ from ..prompt_fields import PROMPT_IDS, filled, prompt_of, request_of, turns_of,
 from ..prompts import records_in
 from ..saved_values import saved_value
 from .messages import MESSAGE_FIELDS, Message, messages_of
+from .references import REFERENCE, require_no_rival
 from .replies import Reply, has_choices, reply_of
 
-# Data sets have the right answer under this name, beside the one that a model wrote.
-_REFERENCE = "answer"
 _WRITTEN = (
     "response",
     "completion",
@@ -34,6 +34,7 @@ _ANSWER_IDS = ("token_ids", "output_token_ids", "output_ids")
 _ENDED = ("stop", "end_token", "eos", "tool_calls", "function_call", "end_turn", "tool_use")
 _REDACTED = "redacted-by-litellm"
 _CACHED_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_JSON_START = re.compile(r"""\s*"?(?:\[\s*)*[\[{]\s*\\?["']""")  # also of JSON that is cut off
 
 
 def read_exchanges(path: Path, notes: list[str]) -> list[Exchange]:
@@ -44,16 +45,14 @@ def read_exchanges(path: Path, notes: list[str]) -> list[Exchange]:
     # A request that failed has only its reference, so one record cannot tell.
     has_references = any(_has_reference(record, place) for place, record in records)
     if has_references:
-        notes.append(
-            f"The field {_REFERENCE} is taken for a reference, and the model's response is replayed."
-        )
-    names = _WRITTEN if has_references else (*_WRITTEN, _REFERENCE)
+        notes.append(f"The field {REFERENCE} is taken for a reference, and the model's response is replayed.")
+    names = _WRITTEN if has_references else (*_WRITTEN, REFERENCE)
     found = [_exchange(filled(record), names, place, notes) for place, record in records]
     answered = [one for one in found if one]
     if not answered:
         raise InputError(
             f"{path} holds no answers. Put each in a field named response, completion or output, or as the "
-            "assistant's last message."
+            "assistant's last message. A server's error is no answer."
         )
     if len(answered) < len(found):
         notes.append(f"{len(found) - len(answered):,} requests have no text for an answer, and are left out.")
@@ -63,12 +62,12 @@ def read_exchanges(path: Path, notes: list[str]) -> list[Exchange]:
 
 def _has_reference(record: Mapping[str, Any], place: str) -> bool:
     fields = filled(record)
-    if _REFERENCE not in fields:
+    if REFERENCE not in fields:
         return False
     if has_choices(fields) or not fields.keys().isdisjoint(_WRITTEN):
         return True
     last = messages_of(turns_of(request_of(fields, place), place)[-1:], place)
-    return bool(last) and last[-1]["role"] == "assistant" and last[-1]["content"] != fields[_REFERENCE]
+    return bool(last) and last[-1]["role"] == "assistant" and last[-1]["content"] != fields[REFERENCE]
 
 
 def _exchange(
@@ -85,7 +84,11 @@ def _exchange(
     # Token ids are what the target wrote, where text may split otherwise when it is read again.
     prompt_ids, answer_ids = (_ids(known, names, place) for names in (PROMPT_IDS, _ANSWER_IDS))
     text, reasoning = calls_as_text(message)["content"], message.get("reasoning_content", "")
+    if not answer_ids:
+        require_no_rival(given, request, place)
     if not (answer_ids or text or reasoning):
+        if "error" in response:
+            notes.append("A server's error in place of an answer counts as no answer.")
         return None
     if text == _REDACTED:
         raise InputError(f"{place}: the proxy redacted the answer. Give a log that has the messages' text.")
@@ -93,6 +96,11 @@ def _exchange(
         messages = []
     if "tool_calls" in message and not answer_ids:
         notes.append("The answers' tool calls are replayed as JSON, which the target may write otherwise.")
+    if _JSON_START.match(message["content"]) and not answer_ids:
+        notes.append(
+            "Answers that are JSON text are replayed as the model's own, with their braces and keys. If a "
+            "server put the JSON around the answer, log only the answer's text."
+        )
     if answer_ids or (reasoning.strip() in text and "</" in text):  # the text has it already, in its tags
         reasoning = ""
     return Exchange(
@@ -114,7 +122,7 @@ def _reply(given: Mapping[str, Any], fields: Mapping[str, Any], messages: list[M
     if len(set(with_text.values())) > 1:
         raise InputError(
             f"{place}: {' and '.join(with_text)} hold different answers. Keep the one that the target wrote, "
-            f"and remove the other or rename it to {_REFERENCE}."
+            f"and remove the other or rename it to {REFERENCE}."
         )
     if not replies:
         return reply_of(messages.pop() if last else None, fields, place)

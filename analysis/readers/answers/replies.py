@@ -13,12 +13,21 @@ from .messages import ANSWER_PARTS, MESSAGE_FIELDS, Message, joined, messages_of
 # Text that has these is a response, and not what the model wrote.
 _RESPONSE_TEXT = re.compile(
     r"""\s*(?: (?:ChatCompletion|ModelResponse|Message|Response)\(id=  # as a client's object prints
+        | (?:(?:event:|id:|:)[^\n]*\s+){0,3} data:\s*(?:\{\s*" | \[DONE\])  # server-sent events
         | (?:data:|event:|"?[\[{]) .*? (?: chat\.completion | text_completion | response\.created
-            | \b(?:finish|stop)_?[rR]eason\\?["'] | role\\?["']:\s?\\?["']assistant ))""",
+            | \b(?: (?:finish|stop|done|completion)_?[rR]eason | usage_?[mM]etadata | eval_count
+                | tokens_predicted | generated_text | (?:prompt|completion|output)_tokens )\\?["']
+            | role[\\"':\s]+(?:assistant | model[\\"',\s]+parts)\\?["']
+            | choices[\\"':\s\[{]+(?:delta|logprobs)\\?["']
+            | candidates[\\"':\s\[{]+content[\\"':\s{]+(?:parts|role)\\?["']  # Gemini
+            | created_at[\\"':\s]+[\d.:TZ+-]+[\\"',\s]+response\\?["']  # Ollama
+            | ["']stop[\\"':\s]+(?:[tT]rue|[fF]alse)[\\"',\s]+(?:id_slot|model|multimodal)  # llama.cpp
+        ))""",
     re.DOTALL | re.VERBOSE,
 )
 _RESPONSE_OBJECTS = ("chat.completion", "text_completion", "response")
 _RESPONSE_FIELDS = ("usage", "finish_reason", "stop_reason", "meta_info", "token_ids", "output_ids")
+_ERROR_FIELDS = {"error", "error_type", "type", "object", "message", "param", "code", "status", "request_id"}
 
 
 class Reply(NamedTuple):
@@ -29,16 +38,22 @@ class Reply(NamedTuple):
 def reply_of(value: Any, beside: Mapping[str, Any], place: str) -> Reply:
     """`beside` is the rest of the record, where some logs have the reasoning and the tool calls."""
     parsed = saved_value(value)
+    if _is_error(parsed):
+        return Reply({"role": "assistant", "content": ""}, {"error": parsed})
     if _is_response(parsed) or parsed in (None, [], {}):
         value = parsed
     elif isinstance(value, str) and _RESPONSE_TEXT.match(value):
         raise _unreadable(place)
+    elif isinstance(value, list) and len(value) > 1 and all(isinstance(one, str) for one in value):
+        raise InputError(f"{place}: the answer is a list of texts. Keep one answer, or join its pieces.")
     if isinstance(value, int | float):  # as Parquet or JSON has an answer that is a number
         value = None if math.isnan(value) else str(value)
     fields = _first_choice(value, place) if isinstance(value, dict) else {"content": value}
     content = next(
         (fields[key] for key in ("content", "text", "output", "output_text") if _has(fields, key)), ""
     )
+    if not content and not fields.keys().isdisjoint(("response", "generated_text", "candidates")):
+        raise _unreadable(place)  # Ollama's, TGI's or Gemini's object
     own = {key: fields.get(key) or beside.get(key) for key in MESSAGE_FIELDS}
     own["function_call"] = fields.get("function_call")  # beside the answer it is a request's setting
     if isinstance(content, list) and all(isinstance(one, dict) for one in content):
@@ -85,6 +100,19 @@ def _is_response(value: Any) -> bool:
             not value.keys().isdisjoint(_RESPONSE_FIELDS) and not value.keys().isdisjoint(("text", "content"))
         )
     )
+
+
+def _is_error(value: Any) -> bool:
+    """A model's JSON may have a field `error` too, but beside fields of its own or as a flag."""
+    if isinstance(value, list) and len(value) == 1:  # as Gemini wraps it
+        value = value[0]
+    if not isinstance(value, dict):
+        return False
+    error = value.get("error")
+    if isinstance(error, dict) and {"message", "type", "code"} <= error.keys():
+        return True
+    has_error = (isinstance(error, str | dict) and bool(error)) or value.get("object") == "error"
+    return has_error and value.keys() <= _ERROR_FIELDS
 
 
 def _is_part(value: Mapping[str, Any]) -> bool:

@@ -244,6 +244,8 @@ def test_a_reference_never_stands_in_for_a_missing_response(tmp_path):
         ({"response": '{"candidates": [{"finishReason": "STOP"}]}'}, "unknown form"),
         ({"response": "w7", "request": '{"messages": [{"role": "us'}, "request looks like a request"),
         ({"response": "w7", "completion_tokens": "1,200"}, "completion_tokens should be a whole number"),
+        ({"response": {"response": "w7", "done": True}}, "unknown form"),
+        ({"response": ["w7", "w8"]}, "a list of texts"),
         ({"response": "redacted-by-litellm"}, "redacted the answer"),
         ({"response": "w7", "messages": [USER | {"content": None}]}, "there is no prompt"),
         ({"response": "w7", "messages": [USER | {"role": "guest"}]}, "role should be one of"),
@@ -253,6 +255,100 @@ def test_a_reference_never_stands_in_for_a_missing_response(tmp_path):
 def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, fields, cause):
     with pytest.raises(InputError, match=f"line 1: .*{cause}"):
         read_exchanges(log_of(tmp_path, {"messages": [USER]} | fields), [])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"model": "m", "response": "w7", "done": true, "done_reason": "stop", "eval_count": 1}',
+        '{"model":"m","created_at":"2025-01-01T00:00:00Z","response":"w7","done":false}\n{"model":"m"}',
+        '{"candidates": [{"content": {"parts": [{"text": "w7"}], "role": "model"}}]}',
+        '{"content": "w7", "stop": true, "tokens_predicted": 1}',
+        '[{"generated_text": "w7"}]',
+        'data: {"choices":[{"delta":{"content":"w7"}}]}\n\ndata: [DONE]',
+        ': ping\n\nevent: token\ndata:{"token": {"text": "w7"}}',
+        '{"choices":[{"delta":{"content":"w7"}}]}',
+    ],
+)
+def test_another_servers_body_is_refused(tmp_path, body):
+    with pytest.raises(
+        InputError, match=r"line 1: the answer is a server's response.*only the answer's text"
+    ):
+        read_exchanges(log_of(tmp_path, {"prompt": "w5", "response": body}), [])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"message": "Slow down", "type": "rate_limit_error", "code": 429}},
+        {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}},
+        {"object": "error", "message": "Too long", "type": "BadRequestError", "param": None, "code": 400},
+        {"error": "Model is overloaded", "error_type": "overloaded"},
+        [{"error": {"code": 503, "message": "Busy", "status": "UNAVAILABLE"}}],
+    ],
+)
+def test_a_servers_error_is_no_answer(tmp_path, body):
+    notes, records = [], [{"prompt": "w5", "response": one} for one in ("w7", body, json.dumps(body))]
+    assert read_exchanges(log_of(tmp_path, *records), notes) == [Exchange("w5", "w7")]
+    assert "server's error" in notes[0] and "2 requests have no text" in notes[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_json"),
+    [
+        ('{"name": "Ann", "age": 3}', True),
+        ('[{"name": "Ann", "role": "model"}, {"na', True),
+        ('{"candidates": [{"name": "Ann"}], "done": true}', True),
+        ('{"error": "a comma is missing", "line": 3}', True),
+        ('{"error": false, "message": "ok"}', True),
+        ("[1] is the source", False),
+        ("data: the plural of datum", False),
+    ],
+)
+def test_a_models_own_json_is_replayed_with_a_note(tmp_path, text, is_json):
+    notes = []
+    assert read_exchanges(log_of(tmp_path, {"prompt": "w5", "response": text}), notes) == [
+        Exchange("w5", text)
+    ]
+    assert any("JSON text are replayed as the model's own" in note for note in notes) == is_json
+
+
+@pytest.mark.parametrize("form", ["jsonl", "JSON in cells"])
+@pytest.mark.parametrize(
+    ("known", "rival", "value"),
+    [
+        ("answer", "generated_answer", "The Nile is a river."),
+        ("answer", "llm_response", "Congo"),
+        ("answer", "resps", [["The Nile"]]),
+        ("answer", "qwen", "The Nile is a river."),
+        ("answer", "text", "The Nile is a river."),
+        ("answer", "result", {"text": "The Nile is a river."}),
+        ("output", "generated", "The Nile is a river."),
+    ],
+)
+def test_it_asks_which_field_the_model_wrote(tmp_path, known, rival, value, form):
+    record = {"question": "w5", known: "Nile", rival: value}
+    with pytest.raises(InputError, match=rf"which did the model write, {known} or {rival}\? Rename"):
+        read_exchanges(log_of(tmp_path, record, form=form), [])
+
+
+@pytest.mark.parametrize("form", ["jsonl", "JSON in cells"])
+def test_labels_beside_an_answer_raise_no_doubt(tmp_path, form):
+    record = {
+        "question": "w5",
+        "answer": "w7",
+        "response_id": "chatcmpl-1",
+        "generated": "2025-01-01T00:00:00Z",
+        "Created At": "Sat Jan 2 15:58:50 UTC 2027",
+        "response_ms": 120,
+        "llm": "Qwen/Qwen3-32B",
+        "model_name": "Llama 3.1 8B Instruct",
+        "category": "Rivers and lakes of Africa",
+        "ground_truth": "The Nile is a river.",
+        "final_answer": "w7",
+        "metadata": {"split": "test"},
+    }
+    assert read_exchanges(log_of(tmp_path, record, form=form), []) == [Exchange("w5", "w7")]
 
 
 def test_a_data_sets_input_stays_a_part_of_its_prompt(tmp_path):
