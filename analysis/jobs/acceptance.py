@@ -72,9 +72,9 @@ def acceptance(
         drafts.insert(0, _tallied("model", draft, list(map(of_matches, matches))))
     if len(texts) < _FEW:
         notes.append(f"Acceptance differs much from answer to answer, and these are only {len(texts)}.")
-    inputs = [_length(prompt, one.input_tokens) for one, (prompt, _) in zip(exchanges, texts, strict=True)]
-    outputs = [_length(answer, one.output_tokens) for one, (_, answer) in zip(exchanges, texts, strict=True)]
-    if (shown := sum(len(answer) for _, answer in texts) / sum(outputs)) < _WHOLE:
+    prompts = [_length(prompt, one.input_tokens) for one, (prompt, _) in zip(exchanges, texts, strict=True)]
+    answers = [_length(answer, one.output_tokens) for one, (_, answer) in zip(exchanges, texts, strict=True)]
+    if (shown := sum(len(answer) for _, answer in texts) / sum(answers)) < _WHOLE:
         notes.append(
             f"The log's text has {shown:.0%} of the tokens that its server wrote, as when reasoning is "
             "hidden. The answers' length counts all of them, and the acceptance is that of the text."
@@ -83,7 +83,7 @@ def acceptance(
         target=target,
         engine=rule,
         requests=len(texts),
-        mean_input_tokens=fmean(inputs),
+        mean_input_tokens=fmean(prompts),
         mean_output_tokens=fmean(outputs),
         drafts=drafts,
         notes=notes,

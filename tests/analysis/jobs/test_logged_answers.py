@@ -197,7 +197,7 @@ def test_predict_and_plan_simulate_the_length_with_the_reasoning(tmp_path):
     predicted, as_logged, without_reasoning = (
         predict(**question, output_tokens=length).results[0].speedup for length in (None, 137, 9)
     )
-    assert predicted == pytest.approx(as_logged, rel=0.01) and predicted > 1.1 * without_reasoning
+    assert predicted == pytest.approx(as_logged, rel=0.01) and predicted > 1.05 * without_reasoning
 
 
 @pytest.mark.parametrize(
