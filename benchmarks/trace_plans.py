@@ -48,7 +48,10 @@ def without_a_line(path: Path) -> Iterator[Path]:
     """The first request, the second, the middle one, the last, and one with the longest prompt."""
     lines = path.read_text().splitlines(keepends=True)
     first = 0 if lines[0].startswith("{") else 1
-    longest = first + int(np.argmax(read(path).traffic.input_tokens))
+    prompts = [
+        int(line.split(",")[1]) if first else json.loads(line)["input_length"] for line in lines[first:]
+    ]
+    longest = first + int(np.argmax(prompts))
     for dropped in (first, first + 1, len(lines) // 2, len(lines) - 1, longest):
         copy = _FOLDER / f"{path.stem}-without-{dropped + 1}"
         copy.write_text("".join(lines[:dropped] + lines[dropped + 1 :]))

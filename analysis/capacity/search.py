@@ -182,7 +182,13 @@ class Search:
             for kind in {_kind(one[0]) for one in families} - {_kind(one.option) for one in sized}:
                 idle = self._nearest_when_idle([one for one in families if _kind(one[0]) == kind])
                 sized += self._sized_each({one.option: 1 for one in idle if one.strain <= 1})
-        return sorted(sized, key=lambda one: one.rank)
+        if not self.load.is_drawn:
+            sized.sort(key=lambda one: (not (one.speculates and one.option.in_vllm), one.rank))
+            sized[:_AT_ONCE] = side_by_side(
+                lambda one: self.thorough._with_neighbours(one, families), sized[:_AT_ONCE]
+            )
+        # Two finalists may have become one option.
+        return sorted({one.option: one for one in sized}.values(), key=lambda one: one.rank)
 
     def least_strained(self, families: Sequence[Family]) -> Trial:
         """The option that comes nearest to the objective with no load at all."""
@@ -270,6 +276,14 @@ class Search:
 
     def _sized_each(self, guesses: dict[Option, int]) -> list[Trial]:
         return list(filter(None, side_by_side(lambda one: self.thorough.sized(*one), guesses.items())))
+
+    def _with_neighbours(self, best: Trial, families: Sequence[Family]) -> Trial:
+        """One replay of a trace ranks near γ by luck, so those beside the best may save a replica."""
+        for family in (one for one in families if best.option in one):
+            at = family.index(best.option)
+            for option in family[max(0, at - _PATIENCE) : at] + family[at + 1 : at + 1 + _PATIENCE]:
+                best = self.sized(option, best.replicas, best.price * _CHEAPER) or best
+        return best
 
     def _nearest_when_idle(self, families: Sequence[Family]) -> list[Trial]:
         idle = replace(self, is_idle=True, effort="quick")
