@@ -84,7 +84,7 @@ def acceptance(
         engine=rule,
         requests=len(texts),
         mean_input_tokens=fmean(prompts),
-        mean_output_tokens=fmean(outputs),
+        mean_output_tokens=fmean(answers),
         drafts=drafts,
         notes=notes,
     )
