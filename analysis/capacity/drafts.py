@@ -69,6 +69,7 @@ class DraftFinder(NamedTuple):
         given = [self.profile.setup.draft] if self.profile else list(wanted.drafts)
         names = given or [name for name in wanted.alphas if name != "*"] or self._in_files()
         names = [name if name in DRAFTER_NAMES else catalogs.full_name(name, self.notes) for name in names]
+        names = list(map(self._head_in_files, names))
         if wanted.drafters:
             names = [name for name in names if given or self._drafter(name) in wanted.drafters]
             missing = [one for one in wanted.drafters if one not in map(self._drafter, names)]
@@ -86,6 +87,13 @@ class DraftFinder(NamedTuple):
         if len(names) > 1 and any(one.draft is None for one in observed):
             raise InputError("An imported file does not name its draft. Give that one draft with --draft.")
         return names
+
+    def _head_in_files(self, name: str) -> str:
+        """A kind of head stands for the one head of that kind that the files name."""
+        if name not in (*_HEADS, "eagle"):
+            return name
+        heads = {one for one in self._in_files() if self._drafter(one) == name}
+        return heads.pop() if len(heads) == 1 else name
 
     def _in_files(self) -> list[str]:
         """A load client's run may name its draft, and leave the acceptance to a file that names none."""

@@ -54,16 +54,16 @@ class GpuScenario:
         self.target = catalogs.full_name(inputs.target, self._notes)
         self._estimator = Estimator(evidence, inputs.gpu, inputs.seed, inputs.task)
         self._require_layout()
-        trace = evidence.trace
+        trace, own = evidence.trace, evidence.with_answers_of(self.target)
         self._row: dict[str, Any] = inputs.model_dump(
             include={"gpu", "tp", "engine", "quantization", "kv_dtype", "ep"}
         ) | {
             "target": self.target,
             "max_concurrency": concurrency,
             "input_tokens": inputs.prompt_tokens
-            or (trace.mean_input_tokens if trace else evidence.logged_tokens("input")),
+            or (trace.mean_input_tokens if trace else own.logged_tokens("input")),
             "output_tokens": inputs.output_tokens
-            or (trace.mean_output_tokens if trace else evidence.logged_tokens("output")),
+            or (trace.mean_output_tokens if trace else own.logged_tokens("output")),
         }
         # A log with speculation would give these to the rows with speculation alone.
         logs = [server for server, _ in evidence.servers if same_model(server.target, self.target)]

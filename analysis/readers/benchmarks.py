@@ -59,6 +59,7 @@ _PRINTED_BY_SGLANG = {
     "accept_length": "Accept length",
     "total_output_tokens_retokenized": "Total generated tokens (retokenized)",
 }
+_OWN_COUNT = ("generated-shared-prefix", "mooncake")  # SGLang's data sets whose size other options set
 # These are printed before a run starts.
 _ANNOUNCED = {
     "request_rate": "Traffic request rate",
@@ -140,6 +141,12 @@ def run_in_result(
     return _run(fields, place)
 
 
+def failures_in_table(table: Table) -> list[dict[str, Any]]:
+    """For each row, what `failed_requests` reads of a result."""
+    columns = {name: table.numbers(name, whole=True) for name in ("failed", "num_prompts")}
+    return [{name: values[row] for name, values in columns.items()} for row in range(len(table.rows))]
+
+
 def failed_requests(result: Mapping[str, Any], run: BenchmarkRun, place: str) -> int:
     """Older results have only the requests that were sent, and those that were completed."""
     try:
@@ -209,6 +216,9 @@ def printed_results(text: str) -> list[dict[str, Any]]:
             result["model_id"] = models[-1]
         if datasets := re.findall(r"\bdataset[-_]name[= ]['\"]?([\w-]+)", before):
             result["dataset_name"] = datasets[-1]
+        sent = re.findall(r"\bnum[-_]prompts[= ](\d+)", before)
+        if sent and result.get("dataset_name") not in _OWN_COUNT:
+            result["num_prompts"] = sent[-1]
         rates = re.findall(r"Position \d+ ?: ?(\d+(?:[.,]\d+)?)", block, re.IGNORECASE)
         fractions = [float(one.replace(",", ".")) / 100 for one in rates]
         results.append(result | {"spec_decode_per_position_acceptance_rates": fractions})

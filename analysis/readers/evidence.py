@@ -1,13 +1,15 @@
 """What several imported files say together."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, Self
 
 from ...sim.support.errors import InputError
+from ..jobs.uploads import is_copy
 from .answers.summary import AnswerAcceptance, DraftAcceptance
 from .folders import is_results_folder, read_each
 from .model_configs import ModelSize
@@ -19,7 +21,8 @@ from .request_logs import RequestTrace
 from .statistics import LOOK_UP, MTP, SUFFIX, BenchmarkRun, ServerSetup, Statistics, is_random_text
 
 Files = str | Path | Iterable[str | Path] | None
-_SAME_TEXT = 0.1  # a log that is this near a run's tokens a round is taken to count that run's rounds
+_SAME_TEXT = 0.1  # a log that is further than this from a run's tokens a round is of other traffic
+_SCRIPTED = re.compile(r"-concurrency\d+-[0-9a-f]{10}")  # how `suggest` names results and their logs
 _ON_RANDOM_TEXT = (
     "The runs on random text give costs only, since their acceptance says nothing about real traffic. "
     "For that, import a log of your own traffic or the result of `specbranch acceptance`, or set --alpha."
@@ -30,19 +33,35 @@ def paths_of(files: Files) -> list[Path]:
     return [Path(one) for one in ([files] if isinstance(files, str | Path) else files or ())]
 
 
-def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tuple[Path, Found]]:
+class _Place(NamedTuple):
+    path: Path
+    folder: Path | None  # unknown for a file that was uploaded, or kept in a scenario, by itself
+
+    def is_beside(self, other: Self) -> bool:
+        """As far as can be told. A benchmark leaves its server's log with its results."""
+        if self.path.stem == other.path.stem:
+            return True
+        if self.folder or other.folder:
+            return self.folder == other.folder
+        return bool(_SCRIPTED.search(self.path.name)) == bool(_SCRIPTED.search(other.path.name))
+
+
+def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tuple[_Place, Found]]:
     for path in paths_of(files):
         if is_results_folder(folder := path.expanduser()):
-            found = read_each(folder, partial(read, gamma=gamma), notes)
-            yield from ((file, one) for file, one in found.items() if not isinstance(one, ModelSize))
+            for file, found in read_each(folder, partial(read, gamma=gamma), notes).items():
+                if not isinstance(found, ModelSize):
+                    yield _Place(file, file.parent.resolve()), found
         else:
-            yield path, read(path, gamma)
+            found, file = read(path, gamma), path.expanduser()
+            yield _Place(path, None if is_copy(file) else file.parent.resolve()), found
 
 
 class _Logged(NamedTuple):
     server: ServerSetup
     format: str
     observed: Observed
+    on_random_text: bool = False
 
     def may_be_of(self, run: BenchmarkRun) -> bool:
         if not (could_serve(self.server, run) and (run.k == self.observed.gamma or run.gamma_by_batch)):
@@ -61,6 +80,7 @@ class Evidence:
     setups: list[tuple[str, ServerSetup]] = field(default_factory=list)  # of runs and logs, with their files
     answers: list[AnswerAcceptance] = field(default_factory=list)
     trace: RequestTrace | None = None
+    trace_file: str | None = None
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -68,7 +88,9 @@ class Evidence:
         evidence = cls()
         read_files = list(_each_file(files, gamma, evidence.notes))
         statistics = [found for _, found in read_files if isinstance(found, Statistics)]
-        for path, found in read_files:
+        logs, random = list[tuple[_Place, Statistics]](), list[tuple[_Place, BenchmarkRun]]()
+        for place, found in read_files:
+            path = place.path
             if isinstance(found, ModelSize):
                 raise InputError(
                     f"{path} is a model's config, and holds no measurements. "
@@ -82,30 +104,56 @@ class Evidence:
             if isinstance(found, RequestTrace):
                 if evidence.trace:
                     raise InputError(f"{path} is a second request trace. Give one, or join them.")
-                evidence.trace = found
+                evidence.trace, evidence.trace_file = found, path.name
             elif isinstance(found, AnswerAcceptance):
                 evidence.answers.append(found)
                 evidence.setups.append((path.name, ServerSetup(target=found.target)))
             elif found.is_of_a_server:
-                evidence._add_log(path, found)
+                evidence._add_server(path, found)
+                logs.append((place, found))
             else:
                 evidence.runs += found.runs
+                random += [(place, run) for run in found.runs if is_random_text(run.dataset)]
                 setups: Sequence[ServerSetup] = found.runs
                 evidence.setups += [(path.name, one) for one in setups or [found.server]]
-        if any(run.k and is_random_text(run.dataset) for run in evidence.runs):
+        if any(run.k for _, run in random):
             evidence.notes.append(_ON_RANDOM_TEXT)
+        evidence._add_acceptance(logs, random)
         return evidence
 
-    def _add_log(self, path: Path, log: Statistics) -> None:
+    def _add_server(self, path: Path, log: Statistics) -> None:
         if log.server.method == SUFFIX:
             raise InputError(
                 f"{path} is of a server with suffix decoding, which specbranch does not model: unlike n-gram "
                 "look-up, it also drafts from earlier answers. Leave that file out."
             )
         server = with_drafter(log.server)
-        self.logged += [_Logged(server, log.format, one) for one in named_acceptance(log)]
         self.servers.append((server, log.speculates))
         self.setups.append((path.name, server))
+
+    def _add_acceptance(
+        self, logs: Sequence[tuple[_Place, Statistics]], random: Sequence[tuple[_Place, BenchmarkRun]]
+    ) -> None:
+        """`random` has the runs on random text, whose servers' logs are set aside."""
+        aside = []
+        for place, log in logs:
+            beside = [run for other, run in random if place.is_beside(other)]
+            for observed in named_acceptance(log):
+                one = _Logged(with_drafter(log.server), log.format, observed)
+                if any(map(one.may_be_of, beside)):
+                    one = one._replace(on_random_text=True)
+                    aside.append(place.path.name)
+                self.logged.append(one)
+        scripted = sorted(set(filter(_SCRIPTED.search, aside)))
+        if scripted:
+            more = f" and {len(scripted) - 1} more of the script's files" if scripted[1:] else ""
+            self.notes.append(f"The acceptance in {scripted[0]}{more} is set aside: it is on random text.")
+        self.notes += [
+            f"The acceptance in {name} is set aside, since it came with runs on random text and may be "
+            "theirs. If it is of real traffic, import it from another folder than theirs, or set --alpha."
+            for name in dict.fromkeys(aside)
+            if name not in scripted
+        ]
 
     def completed(self, run: BenchmarkRun) -> BenchmarkRun:
         return completed(run, self.servers)
@@ -129,9 +177,13 @@ class Evidence:
         logged = [
             (one.format, one.observed)
             for one in self.logged
-            if same_model(one.server.target, target) and not any(map(one.may_be_of, random))
+            if same_model(one.server.target, target) and (with_random_text or not one.on_random_text)
         ]
         return each_round_once(logged, [run for run in runs if run not in random])
+
+    def with_answers_of(self, target: str | None) -> Self:
+        """Another model's answers have other lengths."""
+        return replace(self, answers=[one for one in self.answers if same_model(one.target, target)])
 
     def logged_tokens(self, side: str) -> float | None:
         """The mean "input" or "output" of the logged answers."""
@@ -140,7 +192,7 @@ class Evidence:
 
     def answered(self, target: str | None) -> list[DraftAcceptance]:
         """Each draft's acceptance on this target's logged answers."""
-        return [one for found in self.answers if same_model(found.target, target) for one in found.drafts]
+        return [one for found in self.with_answers_of(target).answers for one in found.drafts]
 
     def answered_by(self, target: str | None, draft: str | None) -> list[DraftAcceptance]:
         return [one for one in self.answered(target) if draft and same_model(one.draft, draft)]

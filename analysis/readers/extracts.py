@@ -22,8 +22,9 @@ from .statistics import Statistics
 
 KIND = "extract"
 Extracted = Statistics | RequestTrace | AnswerAcceptance
-# A note quotes the value that a reader would not take, and may cut it off before its closing quote.
-_QUOTATION = re.compile(r"(?<!\w)['\"].*", re.DOTALL)
+# A note says "… is 'x'" of a value that a reader would not take, and may cut it off before its closing quote.
+_QUOTATION = re.compile(r"[\[{]*(?<!\w)['\"].*", re.DOTALL)
+_UNQUOTED = "a value that the scenario does not keep."
 
 
 class Extract(Stored):
@@ -42,7 +43,7 @@ class Extract(Stored):
 
 def extract_text(record: Extracted, path: Path, gamma: int | None, lacks_gamma: bool) -> str:
     """`record` was read from `path`, with `gamma`."""
-    notes = [_QUOTATION.sub("…", note.replace(str(path), path.name)) for note in record.notes]
+    notes = [_QUOTATION.sub(_UNQUOTED, note.replace(str(path), path.name)) for note in record.notes]
     extract = Extract(lacks_gamma=lacks_gamma, gamma=gamma, record=record.model_copy(update={"notes": notes}))
     return json.dumps(extract, default=_as_json, separators=(",", ":"))
 

@@ -86,7 +86,9 @@ def _checked(name: str, value: Any) -> Any:
     except InputError as error:
         if name in _PRECISIONS:
             known = "bf16 or fp8" if name == "kv_dtype" else "bf16, fp8, fp4 or int4"
-            raise InputError(f"{value!r:.40} is not {known}, so the model's config decides") from None
+            raise InputError(
+                f"the model's config decides. It should be {known}, but is {value!r:.40}"
+            ) from None
         raise InputError(f"it{str(error).removeprefix(name)}") from None
 
 

@@ -11,6 +11,8 @@ from .statistics import CACHE_SIZES, SAME_CACHE, BenchmarkRun, ServerSetup, Stat
 # Runs are calibrated together by these, so a run without a log of its own takes them from its target's.
 _OF_ALL_RUNS = ("engine", "quantization")
 _RUNS = "runs"
+# A run has one of these as its draft where only the kind of head was known, as in a script of `suggest`.
+_HEADS = ("eagle3", "eagle", "dflash")
 
 
 def completed(run: BenchmarkRun, servers: Iterable[tuple[ServerSetup, bool]]) -> BenchmarkRun:
@@ -27,14 +29,16 @@ def completed(run: BenchmarkRun, servers: Iterable[tuple[ServerSetup, bool]]) ->
         values = {getattr(server, name) for server in sources} - {None}
         if name in CACHE_SIZES and values and max(values) <= SAME_CACHE * min(values):
             values = {min(values)}
-        if getattr(run, name) is None and len(values) == 1:
+        is_open = getattr(run, name) is None or (name == "draft" and run.draft in _HEADS)
+        if is_open and len(values) == 1:
             known[name] = values.pop()
     return with_drafter(run.model_copy(update=known))
 
 
 def could_serve(server: ServerSetup, run: BenchmarkRun) -> bool:
     same_gpus = server.tp == run.tp or None in (server.tp, run.tp)
-    return _is_kin(server, run) and same_model(server.draft, run.draft) and same_gpus
+    same_draft = same_model(server.draft, run.draft) or (run.draft in _HEADS and run.draft == server.method)
+    return _is_kin(server, run) and same_draft and same_gpus
 
 
 def _is_kin(server: ServerSetup, run: BenchmarkRun) -> bool:

@@ -27,7 +27,7 @@ from .pairing import each_round_once, paired
 from .request_logs import RequestTrace, trace_format, trace_of
 from .servers import responses, sglang
 from .servers.logs import read_log, sign_of_speculation
-from .statistics import SYNTHETIC, ServerSetup, Statistics
+from .statistics import SYNTHETIC, BenchmarkRun, ServerSetup, Statistics
 from .structured import json_records
 from .table import Table, column_name, find_table
 from .text import UnknownFormatError, read_text
@@ -136,7 +136,8 @@ def _from_table(table: Table) -> Statistics | RequestTrace:
     if trace_format(table.names):
         return trace_of(table)
     runs = benchmarks.runs_in_table(table)
-    return Statistics.of("benchmark table", runs=runs, notes=table.notes)
+    results = [(f"run {n}", one) for n, one in enumerate(benchmarks.failures_in_table(table), 1)]
+    return _without_failed("benchmark table", runs, results, table.path, table.notes)
 
 
 def _from_json(text: str, path: Path, gamma: int | None) -> Found | None:
@@ -249,21 +250,36 @@ def _from_results(
     for place, result in results:
         if not benchmarks.is_result(result):
             raise InputError(f"{path}, {place}: it lacks the completed requests or the output throughput.")
-        run = benchmarks.run_in_result(result, f"{path}, {place}", gamma, notes)
+        runs.append(run := benchmarks.run_in_result(result, f"{path}, {place}", gamma, notes))
+        if run.k:
+            notes += sglang.tree_notes(sglang.settings_in(result.get("server_info")))
+    return _without_failed(f"{benchmarks.server_of(results[0][1])} {form}", runs, results, path, notes)
+
+
+def _without_failed(
+    format: str,
+    runs: Sequence[BenchmarkRun],
+    results: Sequence[tuple[str, dict[str, Any]]],
+    path: Path,
+    notes: list[str],
+) -> Statistics:
+    """`results` has each run's place in the file, and its counts of requests."""
+    kept = []
+    for run, (place, result) in zip(runs, results, strict=True):
         failed = benchmarks.failed_requests(result, run, f"{path}, {place}")
+        if failed and not run.requests:
+            raise InputError(f"{path}, {place}: some requests failed. Give those that did not, as requests.")
         sent = failed + (run.requests or 0)
         if failed > _MOST_FAILED * sent:
             notes.append(f"In {place}, {failed:,} of {sent:,} requests failed, so that run is left out.")
             continue
-        runs.append(run)
-        if run.k:
-            notes += sglang.tree_notes(sglang.settings_in(result.get("server_info")))
+        kept.append(run)
         if failed:
             notes.append(f"In {place}, {failed:,} requests failed. Its figures are of the others.")
     return Statistics.of(
-        f"{benchmarks.server_of(results[0][1])} {form}",
-        runs=runs,
-        server=None if runs else ServerSetup(target=run.target),
+        format,
+        runs=kept,
+        server=ServerSetup(target=runs[-1].target) if runs and not kept else None,
         notes=list(dict.fromkeys(notes)),
-        failed_runs=len(results) - len(runs),
+        failed_runs=len(runs) - len(kept),
     )

@@ -180,7 +180,7 @@ class _Adviser:
     """For the set-up with which the plan would speculate, and for the same GPUs without speculation."""
 
     def __init__(self, problem: Problem, has_prompts: bool) -> None:
-        self.problem, search = problem, problem.search
+        self.problem, self.has_prompts, search = problem, has_prompts, problem.search
         families = [one for one in problem.families if one[0].replica.settings.schedule.in_vllm]
         if not families:
             raise InputError(
@@ -206,7 +206,7 @@ class _Adviser:
             problem.family_of(self.leader) if self.leader.draft else [],
             problem.load.lengths,
             loads,
-            self._measured(has_prompts),
+            self._measured(),
             GUESS_DEVIATION if self.leader.gpu == UNNAMED_GPU else ROOFLINE_DEVIATION,
         )
         self.ranges = list(map(self._range, self.trials))
@@ -262,9 +262,7 @@ class _Adviser:
         loading = (self.leader.priced.cache.weight_gib or 0) / _GIB_A_SECOND
         seconds = sum(one.seconds for one in runs) + starts * (start + loading)
         return Suggestion(
-            verdict=f"More runs would not change the answer: {reason}."
-            if reason
-            else self._advice(runs, starts, seconds),
+            verdict=self._settled(reason) if reason else self._advice(runs, starts, seconds),
             settled=bool(reason),
             target=parts.target,
             gpu=self.leader.gpu,
@@ -283,6 +281,15 @@ class _Adviser:
             path=str(script.path) if jobs and is_written else None,
             results=str(script.results) if jobs else None,
             notes=list(dict.fromkeys(notes + self._caveats(script, jobs))),
+        )
+
+    def _settled(self, reason: str) -> str:
+        verdict, draft = f"More runs would not change the answer: {reason}.", self.leader.draft
+        if not (draft and draft.accepted.ends) or self.has_prompts:
+            return verdict
+        return (
+            f"{verdict} But the acceptance of {draft_label(draft.name)} is still not measured, and random "
+            "text does not tell it. Give --prompts, or import a log of your own traffic."
         )
 
     def _advice(self, runs: Sequence[SuggestedRun], starts: int, seconds: float) -> str:
@@ -320,7 +327,7 @@ class _Adviser:
                 f"{design.expected_loss(points):.1%}."
             )
         draft = self.leader.draft
-        if draft and draft.accepted.ends and any(one.gamma for one in points):
+        if self.has_prompts and draft and draft.accepted.ends and any(one.gamma for one in points):
             found.append(
                 f"The acceptance of {draft_label(draft.name)}, which is now {draft.accepted.source}."
             )
@@ -340,7 +347,7 @@ class _Adviser:
             )
         return notes
 
-    def _measured(self, has_prompts: bool) -> list[Point]:
+    def _measured(self) -> list[Point]:
         """The imported runs of this very set-up. Random text does not tell the acceptance on the prompts."""
         space, parts = self.problem.space, self.leader.parts
         return [
@@ -351,7 +358,7 @@ class _Adviser:
             and run.tp in (None, parts.tp)
             and run.engine in (None, launching.engine_of(parts))
             and (not run.k or (parts.draft and same_model(run.draft, parts.draft)))
-            and not (has_prompts and run.k and run.dataset == SYNTHETIC)
+            and not (self.has_prompts and run.k and run.dataset == SYNTHETIC)
         ]
 
     def _range(self, trial: Trial) -> _Range:

@@ -8,6 +8,7 @@ from ...analysis.capacity.answer import Plan
 from ...analysis.readers.answers.summary import AnswerAcceptance
 from ...analysis.readers.model_configs import ModelSize
 from ...analysis.readers.reading import Found, summary_of
+from ...analysis.readers.statistics import Statistics
 from ...analysis.replicas.replica import draft_label
 from ...analysis.suggestion.suggesting import Suggestion
 from .console import MORE
@@ -26,6 +27,8 @@ def show_import(found: Found, as_json: bool) -> None:
         return
     print_wrapped(*summary_of(found))
     print_notes(found.notes)
+    if isinstance(found, Statistics) and found.failed_runs and not (found.runs or found.acceptance):
+        return
     option = "as the target or the draft" if isinstance(found, ModelSize) else "with --import"
     print(f"Give it to predict, forecast or plan {option}.")
 

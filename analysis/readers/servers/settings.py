@@ -24,7 +24,7 @@ _PRECISIONS = {
 
 def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
     """Each setting by the first of its patterns that the log has, and notes on those that changed."""
-    settings, notes = {}, []
+    settings, changed = {}, []
     for name, choices in patterns.items():
         found = (set(re.findall(pattern, text)) for pattern in choices)
         values = next(filter(None, found), set())
@@ -41,7 +41,11 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
                 "Split it at each start"
             )
         elif values:
-            notes.append(f"The log has several values of {name}, so none is taken.")
+            changed.append(name)
+    notes = [f"The log has several values of {name}, so none is taken." for name in changed]
+    if {"tp", *_OTHER_PARALLELISM}.intersection(changed) and settings.keys() & CACHE_SIZES:
+        settings = {name: value for name, value in settings.items() if name not in CACHE_SIZES}
+        notes.append("The cache's size depends on that, so it is left out. Split the log at each start.")
     return settings, notes
 
 

@@ -93,7 +93,33 @@ def test_a_scenario_gives_the_same_plan_without_the_originals(folder, kept):
     before, (path, _) = plan(question), kept(question)
     shutil.rmtree(folder)
     assert plan(path).model_dump(exclude={"question"}) == before.model_dump(exclude={"question"})
-    assert "It uses server.log. Acceptance of Qwen3-0.6B: measured" in reporting.question_sentence(before)
+    assert (
+        "It uses trace.jsonl, server.log. Acceptance of Qwen3-0.6B: measured"
+        in reporting.question_sentence(before)
+    )
+
+
+def test_a_note_that_quoted_the_file_is_still_a_sentence(tmp_path, kept):
+    path = written(tmp_path, json.dumps(samples.RESULT | {"quantization": SECRET}))
+    (copy,) = Question.of(kept(asked(imports=path))[0], {}).imports
+    (note,) = read(copy).notes
+    assert note.endswith("should be bf16, fp8, fp4 or int4, but is a value that the scenario does not keep.")
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["folder", "files"])
+def test_a_log_apart_from_runs_on_random_text_counts_also_in_a_scenario(tmp_path, folder, kept, whole):
+    stem = "qwen3-32b-gamma2-concurrency4-0123456789"
+    files = [
+        written(folder, json.dumps(samples.RESULT | {"dataset": "synthetic"}), f"{stem}.json"),
+        written(folder, samples.VLLM_LOG, f"{stem}.log"),
+    ]
+    own = written(tmp_path, samples.VLLM_LOG, "prod.log")
+    question = asked(imports=[own, *([folder] if whole else files)])
+    for imports in (question.imports, Question.of(kept(question)[0], {}).imports):
+        evidence = Evidence.read(imports)
+        (one,) = evidence.acceptance()
+        assert (one.tokens_per_round, one.rounds) == pytest.approx((2.44, 1000))
+        assert [f"{stem}.log" in note for note in evidence.notes if "set aside" in note] == [True]
 
 
 def test_another_gamma_is_refused_only_by_the_extract_of_a_file_that_lacked_it(tmp_path, kept):

@@ -1,14 +1,22 @@
 """Results beside the files of their servers, and results that are no evidence of what they seem to be."""
 
 import json
+import re
 
 import pytest
 
 from specbranch.analysis import plan, predict, read
+from specbranch.analysis.capacity.drafts import DraftFinder, Wanted
+from specbranch.analysis.capacity.problem import Problem
+from specbranch.analysis.capacity.question import Question
+from specbranch.analysis.readers.answers.summary import AnswerAcceptance, DraftAcceptance
 from specbranch.analysis.readers.evidence import Evidence
+from specbranch.app.cli.capacity_console import show_import
 from specbranch.sim import InputError
+from specbranch.sim.acceptance.logged import GAMMAS, tally
+from specbranch.sim.support.progress import silent
 from tests.analysis.readers.test_clients import AIPERF, LABELS, guidellm
-from tests.samples import PRINTED, PROMETHEUS, RESULT, RUNS, VLLM_LOG, written
+from tests.samples import FAULTS, PRINTED, PROMETHEUS, RESULT, RUNS, VLLM_LOG, written
 
 PLAIN_LOG = "non-default args: {'model_tag': 'Qwen/Qwen3-32B', 'tensor_parallel_size': 2}\n"
 ALONE = {"gpu": "H100", "tpot_ms": 50, "max_concurrency": 1}
@@ -64,6 +72,57 @@ def test_an_older_result_has_only_the_requests_that_were_sent(tmp_path):
     assert (found.runs, found.failed_runs) == ([], 1)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Namespace(num_prompts=1000)\n" + PRINTED,
+        "$ vllm bench serve --num-prompts 1000\n" + PRINTED,
+        "k,max_concurrency,requests,failed,output_throughput\n0,8,40,960,200\n",
+        "k,max_concurrency,requests,num_prompts,output_throughput\n0,8,40,1000,200\n",
+    ],
+    ids=["arguments", "command", "failed", "num_prompts"],
+)
+def test_failures_count_in_printed_output_and_in_tables(tmp_path, capsys, text):
+    found = read(written(tmp_path, text))
+    assert (found.runs, found.failed_runs) == ([], 1) and "960 of 1,000" in found.notes[0]
+    show_import(found, as_json=False)
+    assert "Give it to" not in capsys.readouterr().out
+
+
+def test_a_log_of_starts_with_different_parallelism_gives_no_cache(tmp_path):
+    spread = (FAULTS / "pipeline/server.log").read_text()
+    whole = re.sub(r"(pipeline_parallel_size\W+)2", r"\g<1>1", spread)
+    assert read(written(tmp_path, whole)).server.kv_cache_tokens
+    server = read(written(tmp_path, whole + spread)).server
+    assert (server.kv_cache_tokens, server.kv_cache_gib) == (None, None)
+
+
+@pytest.mark.parametrize("alphas", [{}, {"eagle3": 0.6}], ids=str)
+def test_a_run_that_names_only_its_kind_of_head_takes_the_name_in_the_log(tmp_path, alphas):
+    head = "RedHatAI/Qwen3-32B-speculator.eagle3"
+    log = VLLM_LOG.replace("draft_model", "eagle3").replace("Qwen/Qwen3-0.6B", head)
+    result = RESULT | {"method": "eagle3", "draft": "eagle3"}
+    folder_of(tmp_path, result=result, log=log, metrics=PROMETHEUS)
+    assert [one.draft for one in read(tmp_path).acceptance] == [head]
+    evidence = Evidence.read(tmp_path)
+    (draft,) = DraftFinder(Wanted((), (), alphas, None), "Qwen/Qwen3-32B", evidence, None, [], []).drafts()
+    assert draft.name == evidence.runs[0].draft == head
+
+
+@pytest.mark.parametrize(("target", "is_used"), [("Qwen3-8B", True), ("Qwen3-4B", False)])
+def test_only_the_targets_own_answers_give_its_lengths(tmp_path, target, is_used):
+    curve = DraftAcceptance(
+        drafter="ngram", draft="ngram", by_gamma=[tally([[(32, 0)] * 40], one) for one in GAMMAS]
+    )
+    lengths = {"mean_input_tokens": 77, "mean_output_tokens": 33}
+    answers = AnswerAcceptance(
+        target="Qwen/Qwen3-8B", engine="vllm", requests=9, drafts=[curve], notes=[], **lengths
+    )
+    path = written(tmp_path, answers.model_dump_json())
+    found = Problem(Question.of(None, ALONE | {"target": target, "method": "ar", "imports": path}), silent)
+    assert any("33 output tokens" in note for note in found.notes) == is_used
+
+
 def test_a_few_failures_only_get_a_note(tmp_path):
     found = read(written(tmp_path, json.dumps(RESULT | {"failed": 2})))
     assert len(found.runs) == 1 and "2 requests failed" in found.notes[0]
@@ -83,6 +142,7 @@ def test_a_few_failures_only_get_a_note(tmp_path):
 def test_random_text_gives_no_acceptance_and_nor_does_its_servers_log(tmp_path, result):
     evidence = Evidence.read(folder_of(tmp_path, result=result, log=VLLM_LOG, metrics=PROMETHEUS))
     assert len(evidence.runs) == 1 and evidence.acceptance() == []
+    assert [note.split()[3] for note in evidence.notes if "set aside" in note] == ["log.json", "metrics.json"]
 
 
 def test_a_log_of_other_traffic_still_gives_the_acceptance(tmp_path):

@@ -82,9 +82,8 @@ def test_the_first_runs_span_the_loads_with_speculation_and_without(first):
     assert len(first.runs) == 5 and 0 in gammas and len(gammas) == first.server_starts > 2
     assert max(loads) >= 8 * min(loads) and first.doubt_after < first.doubt / 3
     assert first.seconds > sum(one.seconds for one in first.runs) and "minutes" in first.verdict
-    assert any("acceptance" in one for one in first.settles) and any(
-        "random text" in one for one in first.notes
-    )
+    assert not any("acceptance" in one for one in first.settles)
+    assert any("random text" in one for one in first.notes)
 
 
 @pytest.mark.slow
@@ -99,10 +98,24 @@ def test_given_some_runs_it_names_the_one_that_is_missing_and_at_last_none(first
     assert not last.runs and not (tmp_path / "more.sh").exists()
 
 
+def test_runs_on_random_text_leave_the_acceptance_open(tmp_path):
+    header = (
+        "target,gpu,tp,draft,k,alpha,max_concurrency,input_tokens,output_tokens,output_throughput,dataset\n"
+    )
+    rows = (
+        f"Qwen3-32B,H100,1,{draft},{k},{0.3 if k else ''},{load},100,40,{35 * load},synthetic\n"
+        for draft, k in (("", 0), ("Qwen3-0.6B", 2))
+        for load in (1, 4, 16)
+    )
+    found = suggest(**ONE_RUN | {"runs": None}, imports=written(tmp_path, header + "".join(rows)))
+    assert found.settled and "the acceptance of Qwen3-0.6B is still not measured" in found.verdict
+
+
 def test_the_script_restarts_the_server_resumes_and_leaves_what_import_reads(tmp_path, run_script):
     folder, port = tmp_path / "it's $(here)", free_port()
     prompts = written(tmp_path, "Why?\n`How`?\n", "prompts.txt")
     found = suggest(**QUESTION, out=folder / "-b x.sh", prompts=prompts, port=port)
+    assert any("acceptance" in one for one in found.settles)
 
     done, made = run_script(found.path)
     assert done.returncode == 0 and done.stdout.startswith("Done")
