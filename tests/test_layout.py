@@ -32,7 +32,7 @@ def test_imports_point_one_way(package):
     assert names.isdisjoint(library for library, owner in ONLY_IN.items() if owner != package)
 
 
-def test_no_folder_is_a_heap_and_each_package_maps_its_modules():
+def test_each_package_maps_its_modules():
     folders = {path.parent for top in (*LAYERS, "tests", "benchmarks") for path in (ROOT / top).rglob("*.py")}
     for folder in folders:
         modules = [path.stem for path in folder.glob("*.py") if path.stem != "__init__"]
