@@ -33,12 +33,10 @@ def test_imports_point_one_way(package):
 
 
 def test_each_package_maps_its_modules():
-    folders = {path.parent for top in (*LAYERS, "tests", "benchmarks") for path in (ROOT / top).rglob("*.py")}
-    for folder in folders:
-        modules = [path.stem for path in folder.glob("*.py") if path.stem != "__init__"]
-        if folder.parent.name in LAYERS and folder.parent.parent == ROOT:
-            described = ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
-            assert [name for name in modules if f"`{name}`" not in described] == [], folder
+    for package in (path for top in LAYERS for path in (ROOT / top).glob("*/__init__.py")):
+        modules = [path.stem for path in package.parent.glob("*.py") if path != package]
+        described = ast.get_docstring(ast.parse(package.read_text()))
+        assert [name for name in modules if f"`{name}`" not in described] == [], package.parent
 
 
 def places_that_test(source):
