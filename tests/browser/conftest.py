@@ -76,7 +76,9 @@ class App:
         self.page.get_by_test_id("stTopNavLink").filter(has_text=title).last.click()
 
     def press(self, name):
-        self.page.get_by_role("button", name=name, exact=True).click()
+        button = self.page.get_by_role("button", name=name, exact=True)
+        expect(button).to_have_count(1)  # during a run, the last run's button may still be there
+        button.click()
 
     def field(self, label):
         return self.page.get_by_label(label, exact=True)

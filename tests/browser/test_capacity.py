@@ -23,7 +23,7 @@ def save(app, name, button="Save"):
     app.settle()
     app.press(button)
     expect(app.page).to_have_url(re.compile(f"scenario={name}"))
-    app.shows(f"{name}.")
+    app.shows(f"{'Renamed it to' if button == 'Rename' else 'Saved'} {name}.")
 
 
 def plan_at(app, rate):
