@@ -114,14 +114,16 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
 
 def trace_plans() -> str:
     cases = measured("trace_plans")["cases"]
+    feasible = sum(one["gpus"][0] is not None for one in cases)
     worst = max(one["worst_strain"] or 0 for one in cases)
     steady, replays, met = (sum(one[name] for one in cases) for name in ("steady", "replays", "met"))
     return (
-        f"`python -m benchmarks.trace_plans MOONCAKE AZURE VIDUR` makes {len(cases)} plans from those three "
-        "public traces and a made-up one of coding agents. It plans each again without one line, for five "
-        f"lines in turn. In {steady} of them the GPUs then change by at most one replica or 10%. Each "
-        f"deployment is replayed with 3 other seeds: {met} of those {replays} replays meet the objective, "
-        f"and the worst reaches {worst:.0%} of a limit."
+        f"`python -m benchmarks.trace_plans MOONCAKE AZURE VIDUR` asks {len(cases)} questions about those "
+        f"three public traces and a made-up one of coding agents, and {feasible} have a deployment. It asks "
+        f"each again without one line of the trace, for five lines in turn. For {steady} of the {len(cases)} "
+        "the answer then changes by at most one replica or 10%. Each deployment is simulated again with 3 "
+        f"other seeds: {met} of those {replays} replays meet the objective, and the worst reaches "
+        f"{worst:.0%} of a limit."
     )
 
 
