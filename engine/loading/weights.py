@@ -45,8 +45,6 @@ def with_random_weights(source: ModelSource, config: Any, dtype: str, devices: D
             f"{source.name} is quantized, and random weights would be timed unquantized. "
             "Use its real weights, or the config of the unquantized model."
         )
-    if getattr(config, "draft_vocab_size", None) is not None:
-        raise InputError(f"{source.name} is an EAGLE head, which the engine cannot run. Use a draft model.")
     model = without_weights(source, config, dtype)
     for name, module in model.named_modules():
         module.to_empty(device=device_of(name, devices), recurse=False)

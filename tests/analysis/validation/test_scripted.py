@@ -177,7 +177,7 @@ def test_costs_are_reused_only_where_they_fit_and_a_stopped_run_resumes(options,
         ({"prompt_tokens": 0}, "prompt_tokens should be"),
         ({"prompt_tokens": 240}, "the models hold 256"),
         ({"method": "sps,lookahead"}, "lookahead has no draft"),
-        ({"draft": "EAGLE3-LLaMA3.3-Instruct-70B"}, "is an EAGLE head"),
+        ({"draft": "EAGLE3-LLaMA3.3-Instruct-70B"}, "is a head for drafting"),
     ],
 )
 def test_bad_input_names_its_cause(options, changes, message):
