@@ -19,7 +19,8 @@ _registered: set[Callable[..., Any]] = set()
 
 
 def source_digest(folders: Iterable[Path]) -> str:
-    paths = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    """The same wherever the folders lie."""
+    paths = (path for folder in folders for path in sorted(folder.rglob("*.py")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 

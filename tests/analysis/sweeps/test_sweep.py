@@ -160,12 +160,14 @@ def test_a_sweep_is_not_resumed_after_a_change_outside_the_simulator(tmp_path, m
         shutil.copytree(root / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(grid, "__file__", str(copy / "analysis/sweeps/grid.py"))
     monkeypatch.setattr(grid, "SHIPPED", copy / "data")
-    monkeypatch.setattr(grid, "version_digest", grid.version_digest.__wrapped__)  # as in a new process
+    uncached = grid.version_digest.__wrapped__  # as in a new process
+    for module in (grid, sweeping):
+        monkeypatch.setattr(module, "version_digest", uncached)
     with pytest.raises(KeyboardInterrupt):
         sweep(**FEW, out=tmp_path / "out.csv", progress=stop_after(1))
     with (copy / changed).open("a") as file:
         file.write("\n")
-    with pytest.raises(InputError, match="another version"):
+    with pytest.raises(InputError, match=r"another version.*--overwrite"):
         sweep(**FEW, out=tmp_path / "out.csv")
 
 
