@@ -137,14 +137,17 @@ class Search:
 
     def resized(self, planned: Trial, is_harder: bool, guess: int, most_price: float = inf) -> Trial | None:
         """For another load or α. Chance must not make a harder case need fewer replicas than `planned`."""
-        size = self.sized if self.effort == "thorough" else self.fewest
-        if is_harder:
-            found = size(planned.option, guess, most_price) if planned.price <= most_price else None
-            return found and self.trial(planned.option, max(found.replicas, planned.replicas))
-        found = size(planned.option, guess, min(most_price, planned.price * _CHEAPER))
-        if found is None and planned.price > most_price:
+        is_thorough, is_affordable = self.effort == "thorough", planned.price <= most_price
+        if is_harder and not is_affordable:
             return None
-        return self.trial(planned.option, (found or planned).replicas)
+        price = most_price if is_harder else min(most_price, planned.price * _CHEAPER)
+        found = (self.sized if is_thorough else self.fewest)(planned.option, guess, price)
+        if found is None and (is_harder or not is_affordable):
+            return None
+        if found is None or (is_harder and found.replicas < planned.replicas):
+            return self.trial(planned.option, planned.replicas)
+        # The trial that `fewest` returns has the headroom's traffic.
+        return found if is_thorough else self.trial(planned.option, found.replicas)
 
     def cheapest_resized(self, planned: Sequence[Trial], is_harder: bool) -> Trial | None:
         """Each is sized as a plan for this load or α would size it, unless it cannot be the cheapest."""
