@@ -22,8 +22,7 @@ def without_weights(source: ModelSource, config: Any, dtype: str) -> Any:
 
 def pretrained(source: ModelSource, dtype: str, devices: DeviceMap | None) -> Any:
     """Without `devices`, the weights stay in their mapped files."""
-    if Path(source.location, "generation_config.json").is_file():
-        source.load(transformers.GenerationConfig)  # the model's loader takes a broken one for none
+    _require_readable_settings(source)
     model, loaded = source.load(
         transformers.AutoModelForCausalLM,
         dtype="auto" if dtype == "auto" else getattr(torch, dtype),
@@ -37,6 +36,20 @@ def pretrained(source: ModelSource, dtype: str, devices: DeviceMap | None) -> An
             "Use a complete checkpoint of a language model."
         )
     return model
+
+
+def _require_readable_settings(source: ModelSource) -> None:
+    """The model's loader takes a broken generation_config.json for none."""
+    if not (path := Path(source.location, "generation_config.json")).is_file():
+        return
+    try:
+        transformers.GenerationConfig.from_pretrained(source.location)
+    except (TypeError, AttributeError):
+        raise InputError(
+            f"{path} has a setting of the wrong type, such as a number in quotes. Correct it there."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}. Correct it there.") from None
 
 
 def with_random_weights(source: ModelSource, config: Any, dtype: str, devices: DeviceMap) -> Any:

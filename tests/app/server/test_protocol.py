@@ -151,8 +151,17 @@ def test_too_many_items_are_refused_at_a_stated_count(kind, name, item, count, m
         kind.parse(body)
 
 
-def test_settings_that_transformers_cannot_read_are_not_taken_for_none(tiny):
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('\ufeff{"temperature": 0.6}', "not a valid JSON"),
+        ('{"max_new_tokens": "2048"}', "a number in quotes"),
+        ('{"max_new_tokens": -1}', "max_new_tokens"),
+        ('{"watermarking_config": 3}', "wrong type"),
+    ],
+)
+def test_settings_that_transformers_cannot_read_are_not_taken_for_none(tiny, text, cause):
     folder = tiny.save(build())
-    Path(folder, "generation_config.json").write_text('{"temperature": 0.6}', encoding="utf-8-sig")
-    with pytest.raises(InputError, match=r"generation_config\.json' is not a valid JSON"):
+    Path(folder, "generation_config.json").write_text(text, encoding="utf-8")
+    with pytest.raises(InputError, match=rf"generation_config\.json.*{cause}"):
         Engine(folder, workers="threads", target_device="cpu")
