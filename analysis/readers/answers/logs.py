@@ -13,6 +13,7 @@ from ....sim.support.errors import InputError
 from ..prompt_fields import PROMPT_IDS, filled, prompt_of, request_of, turns_of, unread_note
 from ..prompts import records_in
 from ..saved_values import saved_value
+from .echoes import without_echoes
 from .messages import MESSAGE_FIELDS, Message, messages_of
 from .references import REFERENCE, require_no_rival
 from .replies import Reply, has_choices, reply_of
@@ -34,6 +35,9 @@ _ANSWER_IDS = ("token_ids", "output_token_ids", "output_ids")
 _ENDED = ("stop", "end_token", "eos", "tool_calls", "function_call", "end_turn", "tool_use")
 _REDACTED = "redacted-by-litellm"
 _CACHED_INPUT = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_USAGE_NAMES = {"input": "input_tokens", "output": "output_tokens"}  # Langfuse's
+_FAILED_STATUS = re.compile(r"[45]\d\d(\.0)?")
+_SERVER_ERROR = "A server's error in place of an answer counts as no answer."
 _JSON_START = re.compile(r"""\s*"?(?:\[\s*)*[\[{]\s*\\?["']""")  # also of JSON that is cut off
 
 
@@ -57,7 +61,7 @@ def read_exchanges(path: Path, notes: list[str]) -> list[Exchange]:
     if len(answered) < len(found):
         notes.append(f"{len(found) - len(answered):,} requests have no text for an answer, and are left out.")
     notes[:] = dict.fromkeys(notes)
-    return answered
+    return without_echoes(answered, path, notes)
 
 
 def _has_reference(record: Mapping[str, Any], place: str) -> bool:
@@ -73,6 +77,9 @@ def _has_reference(record: Mapping[str, Any], place: str) -> bool:
 def _exchange(
     fields: dict[str, Any], names: tuple[str, ...], place: str, notes: list[str]
 ) -> Exchange | None:
+    if any(_FAILED_STATUS.fullmatch(str(fields.get(name))) for name in ("status_code", "status")):
+        notes.append(_SERVER_ERROR)
+        return None
     given = {name: fields.pop(name) for name in names if name in fields}
     if has_choices(saved := {"choices": saved_value(fields.get("choices"))}):
         given["choices"] = fields | saved
@@ -88,7 +95,7 @@ def _exchange(
         require_no_rival(given, request, place)
     if not (answer_ids or text or reasoning):
         if "error" in response:
-            notes.append("A server's error in place of an answer counts as no answer.")
+            notes.append(_SERVER_ERROR)
         return None
     if text == _REDACTED:
         raise InputError(f"{place}: the proxy redacted the answer. Give a log that has the messages' text.")
@@ -167,7 +174,8 @@ def _logged_lengths(known: Mapping[str, Any], place: str) -> tuple[int, int]:
     """The prompt's and the answer's tokens as the server counted them, or 0."""
     usage = saved_value(known.get("usage"))
     counts = {name.removeprefix("usage_"): value for name, value in known.items()}
-    counts |= filled(usage) if isinstance(usage, dict) else {}
+    if isinstance(usage, dict):
+        counts |= {_USAGE_NAMES.get(name, name): value for name, value in filled(usage).items()}
 
     def count(name: str) -> int:
         value = counts.get(name, 0)

@@ -13,7 +13,7 @@ _ROLES = ("system", "user", "assistant", "tool")
 _TOOL_ROLES = {"function_call": "assistant"} | dict.fromkeys(
     ("function", "function_response", "observation", "ipython"), "tool"
 )
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thinking_blocks")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thinking_blocks", "reasoning_details")
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _CALL_PARTS = ("tool_use", "function_call", "custom_tool_call")
 _RESULT_PARTS = ("tool_result", "function_call_output", "custom_tool_call_output")
@@ -95,10 +95,11 @@ def _reasoning(turn: Mapping[str, Any], parts: list[Any], place: str) -> str:
     for name in _REASONING_FIELDS:
         if isinstance(saved_value(turn.get(name)), str):  # a request has settings under these names
             return turn[name]
-    blocks = [one for one in parts if _kind(one) in _REASONING_PARTS] or turn.get("thinking_blocks")
+    name = "thinking_blocks" if turn.get("thinking_blocks") else "reasoning_details"
+    blocks = [one for one in parts if _kind(one) in _REASONING_PARTS] or turn.get(name)
     texts = (
         block.get("thinking") or block.get("content") or block.get("text") or block.get("summary")
-        for block in _objects(blocks, "thinking_blocks", place)
+        for block in _objects(blocks, name, place)
     )
     return "\n\n".join(_text(text, place) for text in texts if text)
 

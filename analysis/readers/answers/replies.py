@@ -13,6 +13,7 @@ from .messages import ANSWER_PARTS, MESSAGE_FIELDS, Message, joined, messages_of
 # Text that has these is a response, and not what the model wrote.
 _RESPONSE_TEXT = re.compile(
     r"""\s*(?: (?:ChatCompletion|ModelResponse|Message|Response)\(id=  # as a client's object prints
+        | (?:AIMessage\()?content=.*?[\s,]additional_kwargs=  # LangChain's
         | (?:(?:event:|id:|:)[^\n]*\s+){0,3} data:\s*(?:\{\s*" | \[DONE\])  # server-sent events
         | (?:data:|event:|"?[\[{]) .*? (?: chat\.completion | text_completion | response\.created
             | \b(?: (?:finish|stop|done|completion)_?[rR]eason | usage_?[mM]etadata | eval_count

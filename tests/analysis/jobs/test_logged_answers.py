@@ -44,6 +44,14 @@ OPENAI_CALL = CALL | {"function": {"name": "w20", "arguments": '{"Day": "w21"}'}
 
 FORMS = {
     "response object": ({"messages": [USER], "response": COMPLETION}, PLAIN),
+    "OpenRouter's reasoning": (
+        {"messages": [USER], "response": ANSWER | {"reasoning_details": [{"text": "w9 w10 w11"}]}},
+        REASONED,
+    ),
+    "Langfuse's counts": (
+        {"input": [USER], "output": ANSWER, "usage": {"input": 35, "output": 137, "total": 172}},
+        PLAIN._replace(input_tokens=35, output_tokens=137),
+    ),
     "encoded twice": ({"messages": [USER], "response": json.dumps(json.dumps(COMPLETION))}, PLAIN),
     "message": ({"messages": [USER], "output": ANSWER}, PLAIN),
     "answer also in the messages": ({"messages": [USER, ANSWER], "response": "w7 w8"}, PLAIN),
@@ -354,3 +362,46 @@ def test_labels_beside_an_answer_raise_no_doubt(tmp_path, form):
 def test_a_data_sets_input_stays_a_part_of_its_prompt(tmp_path):
     document = '{"prompt": "w6"}'
     assert read_prompts(log_of(tmp_path, {"instruction": "w5", "input": document})) == [f"w5\n\n{document}"]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_a_prompt_in_front_of_its_answer_is_not_replayed(tmp_path, form):
+    records = [{"prompt": one, "generated_text": f"{one} w7 w8"} for one in QUESTIONS]
+    records.append({"prompt": "w5 , w6", "generated_text": "w5, w6 w7"})  # as decoding tidied it
+    found = read_exchanges(log_of(tmp_path, *records, form=form), notes := [])
+    assert [one.answer for one in found] == [" w7 w8"] * 3 + ["w5, w6 w7"]
+    assert any("after each prompt" in note for note in notes)
+
+
+def test_a_model_may_repeat_its_prompt(tmp_path):
+    answers = [f"{QUESTIONS[0]} The Nile.", f"{QUESTIONS[1]}\n", QUESTIONS[2]]  # as in proofreading
+    records = [{"prompt": one, "response": answer} for one, answer in zip(QUESTIONS, answers, strict=True)]
+    assert [one.answer for one in read_exchanges(log_of(tmp_path, *records), [])] == answers
+
+
+@pytest.mark.parametrize(
+    "decoded",
+    [
+        "system\nBe brief.\nuser\nw5 w6\nassistant\nw7",
+        "user\n\nw5 w6assistant\n\nw7",
+        "<|im_start|>user\nw5 w6<|im_end|>\n<|im_start|>assistant\nw7",
+        "[INST] w5 w6 [/INST] w7",
+    ],
+)
+def test_a_whole_decoded_chat_is_refused(tmp_path, decoded):
+    with pytest.raises(InputError, match="only the new tokens"):
+        read_exchanges(log_of(tmp_path, {"messages": [USER], "response": decoded}), [])
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_a_failed_requests_text_is_no_answer(tmp_path, form):
+    bodies = {200: "w7", 429: "Too Many Requests", 500: "Internal Server Error"}
+    records = [{"prompt": "w5", "response": body, "status_code": code} for code, body in bodies.items()]
+    assert read_exchanges(log_of(tmp_path, *records, form=form), notes := []) == [Exchange("w5", "w7")]
+    assert any("2 requests" in note for note in notes)
+
+
+def test_a_printed_langchain_message_is_refused(tmp_path):
+    printed = "content='w7 w8' additional_kwargs={} response_metadata={} id='run-1'"
+    with pytest.raises(InputError, match="only the answer's text"):
+        read_exchanges(log_of(tmp_path, {"prompt": "w5", "response": printed}), [])
