@@ -15,6 +15,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.numbers import rounded
 from ..readers.block_hashes import FIRST_TOKEN_SECONDS, SECONDS_PER_TOKEN
 from ..readers.evidence import Evidence
+from ..readers.request_logs import FEWEST_FOR_PAUSES
 from ..readers.statistics import BenchmarkRun, ServerSetup
 from ..replicas.benchmarking import with_totals
 from .question import Question
@@ -30,6 +31,7 @@ _ACCEPTED_PERCENTILE = 99.9
 _SAMPLE, _MOST_REQUESTS = 10_000, 100_000
 _SHORTEST_TRACE, _FEWEST_TURNOVERS = 60.0, 5  # seconds, and answers in a row, at a rate that is given
 _NUDGE = 0.0005
+_NOTED_PAUSE = 0.3  # of a trace's time
 _EXCERPT = 4000  # requests of a longer trace, on which options are ranked
 
 
@@ -226,6 +228,11 @@ def load_of(
             )
         if not np.isfinite(traffic.rate):
             raise InputError("All of the trace's requests arrive at once. Give --rate.")
+        if question.rate and (silent := _longest_pause(traffic)) > _NOTED_PAUSE:
+            notes.append(
+                f"One pause takes {silent:.0%} of the trace's time, and --rate is the mean over all of it, "
+                "so the requests arrive faster than that. If the file joins two captures, give one of them."
+            )
         times = _repeats(traffic) if question.rate else 1
         if times > 1:
             notes.append(
@@ -265,6 +272,13 @@ def load_of(
         **lengths,
     )
     return Load(shape, context_limit, question.seed), notes
+
+
+def _longest_pause(traffic: Traffic) -> float:
+    """As a share of the trace's time."""
+    if len(traffic) < FEWEST_FOR_PAUSES:
+        return 0.0
+    return float(np.diff(traffic.arrivals).max() / traffic.arrivals[-1])
 
 
 def _repeats(traffic: Traffic) -> int:

@@ -9,6 +9,7 @@ from pydantic import Field, SkipValidation
 
 from ...sim.serving.traffic import MAX_REQUEST_TOKENS, Traffic
 from ...sim.support.errors import InputError
+from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
 from .block_hashes import hashes_in, prefix_shares
 from .table import Table
@@ -26,6 +27,10 @@ _LAYOUTS = {
     "Mooncake trace": _Layout(("timestamp", "input_length", "output_length"), 0.001),
     "Vidur trace": _Layout(("arrived_at", "num_prefill_tokens", "num_decode_tokens"), 1.0),
 }
+FEWEST_FOR_PAUSES = 30  # requests. Fewer have long gaps by chance
+# Among this share of the requests at either end, a pause is closed if it is longer than both of these:
+_END_SHARE = 0.01
+_LONG_PAUSE_SHARE, _LONG_PAUSE_GAPS = 0.05, 20  # a share of the others' time, and so many of their mean gaps
 
 
 class RequestTrace(Record):
@@ -64,7 +69,7 @@ def trace_of(table: Table) -> RequestTrace:
     if hashes := hashes_in(table, inputs):
         served = np.array(sorted(served, key=hashes.__getitem__))
     served = served[np.lexsort((outputs[served], inputs[served], times[served]))]
-    arrivals = np.round(times[served] - times[served[0]], 7)
+    arrivals = np.round(_without_stray_pauses(table, served, times[served]), 7)
     traffic = Traffic(arrivals, inputs[served].astype(np.int64), outputs[served].astype(np.int64))
     hit_rate = None
     if hashes:
@@ -84,3 +89,19 @@ def trace_of(table: Table) -> RequestTrace:
         + [f"{failed:,} requests have 0 input or output tokens, and are left out as failed."] * bool(failed),
         traffic=traffic,
     )
+
+
+def _without_stray_pauses(table: Table, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Seconds after the first. One test request long before the rest would lower the whole trace's rate."""
+    ends, gaps = max(1, int(_END_SHARE * len(times))), np.diff(times)
+    inner = gaps[ends:-ends]
+    if len(times) < FEWEST_FOR_PAUSES or not inner.any():
+        return times - times[0]
+    is_long = gaps > max(_LONG_PAUSE_SHARE * inner.sum(), _LONG_PAUSE_GAPS * inner.mean())
+    is_long[ends:-ends] = False
+    for at in np.flatnonzero(is_long)[:1]:
+        table.notes.append(
+            f"{table.place(rows[at if at < ends else at + 1])}: this request lies {rounded(gaps[at])} s "
+            "apart from the rest. Such pauses at a trace's ends are closed, or they would lower its rate."
+        )
+    return times - times[0] - np.append(0, np.cumsum(is_long * (gaps - inner.mean())))

@@ -110,3 +110,22 @@ def test_mooncake(tmp_path, dropped):
     # Here one run of 5 replicas passes by the luck of its draws.
     found = plan(**question, rate=5, ttft_ms=19_000, tpot_ms=30, percentile=95)
     assert max(strains_again(found, found.best)) <= 1
+
+
+@pytest.mark.parametrize(("stray", "line"), [(0, 2), (1e6, 402)])
+def test_a_stray_request_does_not_change_a_plan(tmp_path, stray, line):
+    arrivals = 3000 + np.random.default_rng(0).exponential(0.25, 400).cumsum()
+    clean, found = (
+        plan(**ONE_KIND, ttft_ms=300, rate=60, imports=vidur(tmp_path, one, np.full(len(one), 2000)))
+        for one in (arrivals, np.sort([*arrivals, stray]))
+    )
+    assert 1 < clean.best.replicas == pytest.approx(found.best.replicas, abs=1)
+    assert found.best.metrics.requests % 401 == 0
+    assert any(f"line {line}: this request lies" in note for note in found.notes)
+    assert not any("pause" in note for note in clean.notes)
+
+
+def test_a_pause_in_the_middle_stays_and_is_named(tmp_path):
+    trace = vidur(tmp_path, np.r_[0:100, 900:1000], np.full(200, 100))
+    assert read(trace).duration_s == 999
+    assert any("One pause takes 80%" in note for note in plan(**ONE_KIND, rate=1, imports=trace).notes)
