@@ -24,6 +24,8 @@ KIND = "extract"
 Extracted = Statistics | RequestTrace | AnswerAcceptance
 # A note says "… is 'x'" of a value that a reader would not take, and may cut it off before its closing quote.
 _QUOTATION = re.compile(r"[\[{]*(?<!\w)['\"].*", re.DOTALL)
+# Of a URL in JSON text: the user and password before its host, and its query, which may be a signature.
+_CREDENTIALS = re.compile(r'(://)(?:[^/\s"\\]*@)?([^\s"\\?#]*)(?:[?#][^\s"\\]*)?')
 _UNQUOTED = "a value that the scenario does not keep."
 
 
@@ -45,7 +47,7 @@ def extract_text(record: Extracted, path: Path, gamma: int | None, lacks_gamma: 
     """`record` was read from `path`, with `gamma`."""
     notes = [_QUOTATION.sub(_UNQUOTED, note.replace(str(path), path.name)) for note in record.notes]
     extract = Extract(lacks_gamma=lacks_gamma, gamma=gamma, record=record.model_copy(update={"notes": notes}))
-    return json.dumps(extract, default=_as_json, separators=(",", ":"))
+    return _CREDENTIALS.sub(r"\1\2", json.dumps(extract, default=_as_json, separators=(",", ":")))
 
 
 def is_extract(text: str) -> bool:
