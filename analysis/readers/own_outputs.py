@@ -1,6 +1,7 @@
 """What specbranch predicted is never read back as a measurement."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from ...sim.support.errors import InputError
@@ -28,9 +29,18 @@ def prediction_in(text: str) -> str | None:
 
 
 def refuse_own_output(text: str, path: Path) -> None:
-    if not (output := prediction_in(text)):
-        return
+    if output := prediction_in(text):
+        raise _refusal(output, path)
+
+
+def refuse_forecast_columns(names: Collection[str], path: Path) -> None:
+    """The first column after a forecast's results is too common a word to be sought in any text."""
+    if "extrapolated" in names:
+        raise _refusal(_FORECAST, path)
+
+
+def _refusal(output: str, path: Path) -> InputError:
     remedy = "Give a server's or a benchmark's own files."
     if output == _FORECAST:
         remedy += " If you put measurements in its rows, delete the column `extrapolated` and all after it."
-    raise InputError(f"{path} holds {output} that specbranch wrote, and no measurements. {remedy}")
+    return InputError(f"{path} holds {output} that specbranch wrote, and no measurements. {remedy}")

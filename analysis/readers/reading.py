@@ -22,11 +22,11 @@ from .clients.datasets import sends_random_text
 from .folders import is_results_folder, read_each
 from .model_configs import ModelSize, is_config, model_size, read_config
 from .names import named_acceptance
-from .own_outputs import refuse_own_output
+from .own_outputs import refuse_forecast_columns, refuse_own_output
 from .pairing import each_round_once, paired
 from .request_logs import RequestTrace, trace_format, trace_of
 from .servers import responses, sglang
-from .servers.logs import read_log, sign_of_speculation
+from .servers.logs import read_log, sign_of_speculation, without_client_text
 from .statistics import SYNTHETIC, BenchmarkRun, ServerSetup, Statistics
 from .structured import json_records
 from .table import Table, column_name, find_table
@@ -62,6 +62,8 @@ def read(path: str | Path, gamma: int | None = None) -> Found:
     found = _from_json(text, path, gamma) if _JSON_START.match(text) else None
     if found is None and (table := find_table(text, path, _is_header)):
         found = _from_table(table)
+    if found is None:
+        text = without_client_text(text)
     if found is None and benchmarks.PRINTED_HEADING.search(text):
         found = _from_printed(text, path, gamma)
     try:
@@ -135,6 +137,7 @@ def _is_header(names: Collection[str]) -> bool:
 def _from_table(table: Table) -> Statistics | RequestTrace:
     if trace_format(table.names):
         return trace_of(table)
+    refuse_forecast_columns(table.names, table.path)
     runs = benchmarks.runs_in_table(table)
     results = [(f"run {n}", one) for n, one in enumerate(benchmarks.failures_in_table(table), 1)]
     return _without_failed("benchmark table", runs, results, table.path, table.notes)
@@ -250,6 +253,8 @@ def _from_results(
     for place, result in results:
         if not benchmarks.is_result(result):
             raise InputError(f"{path}, {place}: it lacks the completed requests or the output throughput.")
+        if result["completed"] == 0:
+            raise InputError(f"{path}, {place}: no request succeeded. Run the benchmark again.")
         runs.append(run := benchmarks.run_in_result(result, f"{path}, {place}", gamma, notes))
         if run.k:
             notes += sglang.tree_notes(sglang.settings_in(result.get("server_info")))

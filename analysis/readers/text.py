@@ -1,6 +1,7 @@
 """Users' text files, however their editor saved them."""
 
 import json
+import logging
 import re
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from ...sim.support.errors import InputError
 from ...sim.support.files import read_bytes
 
 _FENCED = re.compile(r"(\s*)```[\w-]* *(\n.*\n)```\s*", re.DOTALL)  # as copied from a chat or a README
+
+# Or else bs4 prints its own remark before our message about a binary file.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 class UnknownFormatError(InputError):
@@ -28,7 +32,7 @@ def text_of(content: bytes, path: Path, notes: list[str] | None = None) -> str:
     decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     if "\0" in text or (text and decoded.contains_replacement_characters):
-        raise UnknownFormatError(f"{path} is not a text file. Save it as UTF-8 text.")
+        raise UnknownFormatError(f"{path} is not a text file. Unpack it, or save it as UTF-8 text.")
     if notes is not None and not encoding.startswith("utf"):
         notes.append(
             f"{path.name} is not in Unicode, and was read as {encoding}. If that is wrong, save it as UTF-8."

@@ -16,6 +16,16 @@ _SIGN = re.compile(
     r"|speculative_algorithm['\"]? ?[:=] ?['\"](?!none)",
     re.IGNORECASE,
 )
+# From here to the line's end, vLLM, SGLang and llama.cpp log what a client sent or was sent.
+_CLIENT_TEXT = re.compile(
+    r"(?:Received request |Generated response |Request \S+ (?:details|JSON body):|response_body="
+    r"|(?:Receive|Finish)[\w ]*: obj=|request\.(?:received|finished)|(?:request|response): +[\[{]).*"
+)
+
+
+def without_client_text(text: str) -> str:
+    """A prompt may quote a server's settings or its log, and is neither."""
+    return _CLIENT_TEXT.sub("", text)
 
 
 def read_log(text: str, gamma: int | None) -> Statistics | None:

@@ -10,6 +10,7 @@ from ..statistics import CACHE_SIZES, SAME_CACHE, ServerSetup
 
 # With two values of any of these, the log's figures belong to no one set-up.
 _IDENTITY = ("target", "draft", "method")
+_GOES_ON = re.compile(r"\n\d+[,})]")
 _OTHER_PARALLELISM = {"pp": "pipeline", "dp": "data", "dcp": "context"}
 # Names such as compressed-tensors, modelopt and gptq tell a format, whose precision only the config has.
 _PRECISIONS = {
@@ -26,10 +27,12 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
     """Each setting by the first of its patterns that the log has, and notes on those that changed."""
     settings, changed = {}, []
     for name, choices in patterns.items():
-        found = (set(re.findall(pattern, text)) for pattern in choices)
-        values = next(filter(None, found), set())
+        found = [_whole_values(pattern, text) for pattern in choices]
         if name in ("target", "draft"):
-            values = set(map(hub_name, values))
+            found = [set(map(hub_name, values)) for values in found]
+        # Of two starts, only one may have the line that the first pattern reads.
+        conflicts = [values for values in found if len(values) > 1 and name in _IDENTITY]
+        values = next(filter(None, conflicts + found), set())
         if name in CACHE_SIZES and values:
             sizes = {float(one.replace(",", "")) for one in values}
             values = {min(sizes)} if max(sizes) <= SAME_CACHE * min(sizes) else sizes
@@ -47,6 +50,15 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
         settings = {name: value for name, value in settings.items() if name not in CACHE_SIZES}
         notes.append("The cache's size depends on that, so it is left out. Split the log at each start.")
     return settings, notes
+
+
+def _whole_values(pattern: str, text: str) -> set[str]:
+    """A terminal that wraps a line breaks it within a name or a number too."""
+    return {
+        found[1]
+        for found in re.finditer(pattern, text)
+        if "\n" not in found[1] and not _GOES_ON.match(text, found.end(1))
+    }
 
 
 def setup_of(settings: Mapping[str, Any]) -> ServerSetup:

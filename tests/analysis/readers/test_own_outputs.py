@@ -21,6 +21,7 @@ SAVED_AGAIN = {
     "as JSON Lines": lambda frame: frame.to_json(orient="records", lines=True),
     "as indented JSON": lambda frame: frame.to_json(orient="records", indent=1),
     "without some columns": lambda frame: frame.drop(columns=["source", "why_extrapolated"]).to_csv(),
+    "cut after its results": lambda frame: frame.loc[:, :"extrapolated"].to_csv(),
     "after measured runs": lambda frame: ONE_RUN + frame.to_csv(index=False),
 }
 

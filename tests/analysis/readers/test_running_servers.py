@@ -155,3 +155,37 @@ def test_the_spelling_of_vllm_0_4(tmp_path):
 def test_sglangs_flags_in_a_terminal_are_not_taken_for_no_speculation(gamma):
     with pytest.raises(InputError, match=r"line 1 \('--speculative-algorithm EAGLE3.*shows speculation, but"):
         read(FAULTS / "sglang-flags/terminal.txt", gamma)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "INFO Received request c-2: prompt: {!r}, params: SamplingParams(n=1)",
+        "DEBUG Request c-2 details: prompt: {!r}, prompt_token_ids: [1]",
+        "INFO Generated response c-2 (streaming complete): output: {!r}, finish_reason: stop",
+        "[2026-01-02 10:00:00] Receive: obj=GenerateReqInput(text={!r})",
+        "[2026-01-02 10:00:00] Finish: obj=GenerateReqInput(), out={{'text': {!r}}}",
+        'srv  log_server_r: request:  {{"prompt": {!r}}}',
+    ],
+)
+@pytest.mark.parametrize("log", [VLLM_LOG, (FAULTS / "cache-window/server.log").read_text()])
+def test_settings_that_a_prompt_quotes_are_not_the_servers(tmp_path, log, line):
+    prompt = f"Why is LLM(tensor_parallel_size=4, pipeline_parallel_size=2) slow? {LOOK_UP_START}{MATCHES}"
+    clean = read(written(tmp_path, log))
+    assert read(written(tmp_path, f"{log}\n{line.format(prompt)}\n")) == clean
+
+
+def test_two_models_are_told_apart_if_only_one_has_the_engines_line(tmp_path):
+    with pytest.raises(InputError, match="different models"):
+        read(written(tmp_path, VLLM_LOG + OFFLINE))
+
+
+def test_a_value_that_a_terminal_broke_is_not_taken(tmp_path):
+    start = "non-default args: {'model_tag': 'Qwen/Qwen3\n-32B', 'max_num_seqs': 2\n56}\n"
+    server = read(written(tmp_path, f"{start}GPU KV cache size: 41,200 tokens\n")).server
+    assert (server.target, server.max_num_seqs, server.kv_cache_tokens) == (None, None, 41_200)
+
+
+def test_a_result_in_which_every_request_failed_says_so(tmp_path):
+    with pytest.raises(InputError, match="no request succeeded"):
+        read(written(tmp_path, json.dumps(RESULT | {"completed": 0, "failed": 40})))

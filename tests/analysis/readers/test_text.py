@@ -1,5 +1,10 @@
 """Every command that reads a file says so if it is not in Unicode."""
 
+import gzip
+import subprocess
+import sys
+from pathlib import Path
+
 from specbranch.analysis import forecast, plan, read
 from specbranch.analysis.readers.text import read_text
 from specbranch.analysis.validation.prompt_pool import PromptPool
@@ -32,3 +37,11 @@ def test_a_declaration_inside_a_utf_8_file_is_just_text(tmp_path):
     text = '<?xml version="1.0" encoding="latin-1"?> é, 为什么'
     (tmp_path / "a.txt").write_text(text, "utf-8")
     assert read_text(tmp_path / "a.txt") == text
+
+
+def test_a_packed_log_gets_one_message(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(samples.VLLM_LOG.encode() + bytes(range(256)), mtime=0))
+    # In a process of its own, since pytest takes over what libraries log.
+    command = [Path(sys.executable).with_name("specbranch"), "import", "a.gz"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr
+    assert said == "Error: a.gz is not a text file. Unpack it, or save it as UTF-8 text.\n"
