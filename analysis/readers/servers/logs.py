@@ -19,7 +19,7 @@ _SIGN = re.compile(
 # From here to the line's end, vLLM, SGLang and llama.cpp log what a client sent or was sent.
 _CLIENT_TEXT = re.compile(
     r"(?:Received request |Generated response |Request \S+ (?:details|JSON body):|response_body="
-    r"|(?:Receive|Finish)[\w ]*: obj=|request\.(?:received|finished)|(?:request|response): +[\[{]).*"
+    r"|Receive[\w ]*: obj=|Finish: obj=|request\.(?:received|finished)|re(?:quest|sponse): +[\[{]).*"
 )
 
 

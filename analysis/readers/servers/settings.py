@@ -32,7 +32,7 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
             found = [set(map(hub_name, values)) for values in found]
         # Of two starts, only one may have the line that the first pattern reads.
         conflicts = [values for values in found if len(values) > 1 and name in _IDENTITY]
-        values = next(filter(None, conflicts + found), set())
+        values: set[Any] = next(filter(None, conflicts + found), set())
         if name in CACHE_SIZES and values:
             sizes = {float(one.replace(",", "")) for one in values}
             values = {min(sizes)} if max(sizes) <= SAME_CACHE * min(sizes) else sizes

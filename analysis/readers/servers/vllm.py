@@ -46,9 +46,10 @@ _SETTINGS = {
         _OWN_ARGUMENT + r"'kv_cache_dtype': '([^']+)'",
     ),
     "has_ep": (r"enable_expert_parallel(?:': |=)(True|False)",),
-    "pp": (r"\bpipeline_parallel_size(?:': |=)(\d+)",),
-    "dcp": (r"\bdecode_context_parallel_size(?:': |=)(\d+)",),
-    "dp": (r"\bdata_parallel_size(?:': |=)(\d+)",),
+    # A pattern that starts with its word, and not with \b, is sought many times faster.
+    "pp": (r"pipeline_parallel_size(?<!_pipeline_parallel_size)(?:': |=)(\d+)",),
+    "dcp": (r"decode_context_parallel_size(?<!_decode_context_parallel_size)(?:': |=)(\d+)",),
+    "dp": (r"data_parallel_size(?<!_data_parallel_size)(?:': |=)(\d+)",),
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _HIT_RATE = re.compile(r"(?<!external )Prefix cache hit rate ?: ?(?:GPU: ?)?(\d+(?:[.,]\d+)?) ?%", re.I)
