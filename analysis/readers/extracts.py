@@ -25,7 +25,8 @@ Extracted = Statistics | RequestTrace | AnswerAcceptance
 # A note says "… is 'x'" of a value that a reader would not take, and may cut it off before its closing quote.
 _QUOTATION = re.compile(r"[\[{]*(?<!\w)['\"].*", re.DOTALL)
 # Of a URL in JSON text: the user and password before its host, and its query, which may be a signature.
-_CREDENTIALS = re.compile(r'(://)(?:[^/\s"\\]*@)?([^\s"\\?#]*)(?:[?#][^\s"\\]*)?')
+_IN_URL = r'(?:[^\s"\\]|\\u)'
+_CREDENTIALS = re.compile(rf"(://)(?:(?:(?!/){_IN_URL})*@)?((?:(?![?#]){_IN_URL})*){_IN_URL}*")
 _UNQUOTED = "a value that the scenario does not keep."
 
 

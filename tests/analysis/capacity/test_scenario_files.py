@@ -179,8 +179,8 @@ def test_a_calibration_ends_at_the_report_of_progress_that_cancels_it(tmp_path):
 
 
 def test_a_url_loses_its_password_and_its_signature(folder, kept):
-    dataset = f"https://me:{SECRET}@example.invalid/d.jsonl?sig={SECRET}"
+    dataset = f"https://mé:{SECRET}@example.invalid/é.jsonl?sig={SECRET}"
     written(folder, json.dumps(samples.RESULT | {"dataset": dataset}), "result.json")
     path, text = kept(asked(imports=folder))
     assert SECRET not in text
-    assert Evidence.read(Question.of(path, {}).imports).runs[0].dataset == "https://example.invalid/d.jsonl"
+    assert Evidence.read(Question.of(path, {}).imports).runs[0].dataset == "https://example.invalid/é.jsonl"
