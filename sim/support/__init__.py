@@ -1,6 +1,7 @@
 """Plumbing that knows nothing of speculation.
 
 - `errors`: those meant for the user
+- `notes`: what an answer says beside its figures
 - `validated`: checks of users' values
 - `files`: versioned JSON, written atomically
 - `jit`: compiling with numba, and keeping the code on disk
