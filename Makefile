@@ -8,7 +8,8 @@ BUNDLE := build/gpu-bundle
 
 # One thread each, or the two test processes fight over two cores.
 PYTEST_ON_TWO := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
-ENGINE_TESTS := tests/engine tests/app/server tests/analysis/jobs tests/analysis/validation
+ENGINE_TESTS := tests/engine tests/app/server tests/analysis/jobs tests/analysis/validation \
+	tests/release/test_with_models.py
 
 # The tests start many processes, each of which would compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -1,29 +1,32 @@
 """The commands as functions. torch is loaded only by those that run models.
 
-- `prediction/`, `sweeps/`, `validation/`, `capacity/`, `suggestion/`, `jobs/`: the commands
-- `replicas/`: what one replica of a server costs and accepts
-- `paper/`: the paper's claims and pairs
-- `readers/`, `reports/`: users' files in, and results out
-- `outputs`: what a command may replace
+- `options`: what the commands share, each declared once
+- `readers/`, `evidence/`: users' files, and what they and the public runs tell
+- `scenario/`, `estimate/`: a question about a server, and the one way to its figures
+- `prediction/`, `sweeps/`, `capacity/`, `suggestion/`: a few scenarios, a grid, a search, the next runs
+- `validation/`, `paper/`, `jobs/`: what runs real models, or checks the paper
+- `launch/`, `reports/`: a server's command; all words, tables and figures
+- `commands/`: a calculation with its words
+- `outputs`, `spreadsheet`: what a command may replace; users' text in a CSV file
 """
 
 from .capacity.answer import Plan
-from .capacity.forecasting import forecast
-from .capacity.planning import plan
+from .commands.forecasting import forecast
+from .commands.planning import plan
+from .commands.predicting import Prediction, predict
+from .commands.suggesting import Suggestion, suggest
+from .commands.validating import compare, validate
 from .jobs.acceptance import acceptance
 from .jobs.checking import check
 from .jobs.generation import generate
-from .prediction.predicting import Prediction, predict
 from .readers.prompts import read_prompts
 from .readers.reading import read
 from .reports.chrome_trace import chrome_trace
 from .reports.html import html_report
-from .suggestion.suggesting import Suggestion, suggest
+from .reports.stored import load_report
 from .sweeps.sweeping import sweep
-from .validation.comparison import compare
 from .validation.profiling import profile
-from .validation.report import ValidationReport, load_report
-from .validation.validating import validate
+from .validation.report import ValidationReport
 
 __all__ = [
     "Plan",

@@ -17,7 +17,7 @@ from specbranch.analysis import read_prompts
 from specbranch.engine import Engine
 from specbranch.engine.hrad import training
 from specbranch.engine.measure.checkpoint import Checkpoint
-from specbranch.engine.measure.profiling import Job
+from specbranch.engine.measure.profiling import MeasurementJob
 from specbranch.engine.measure.recording import Recording
 from specbranch.engine.runners.base import FEATURE_LAYERS
 from specbranch.sim import Choices, Costs, Trace, best_settings, load_pair, simulate
@@ -62,7 +62,7 @@ def read_recordings(pair: str, prompts: str, folder: str) -> list[list[Recording
     assert profile.hrad
     by_digest = {prompt_digest(prompt): prompt for prompt in read_prompts(prompts)}
     with Engine(pair=pair) as engine:
-        job = Job(engine.models, profile.workloads[0].task, 0, Checkpoint(Path(folder)), silent)
+        job = MeasurementJob(engine.models, profile.workloads[0].task, 0, Checkpoint(Path(folder)), silent)
         return [
             [one for one in job.record("", [by_digest[name] for name in digests]) if len(one.trace) > 1]
             for digests in (profile.hrad.prompt_digests, profile.workloads[0].prompt_digests)

@@ -11,7 +11,7 @@ from statistics import fmean
 
 from specbranch.engine import Engine
 from specbranch.engine.measure.stand_ins import StandIns
-from specbranch.engine.workers.target import Target
+from specbranch.engine.workers.target import TargetModel
 from specbranch.engine.workers.worker import finish
 from specbranch.sim import Sampling
 
@@ -25,7 +25,7 @@ def time_pair(engine: Engine) -> dict[str, float]:
     stand_ins.move_to(CONTEXT)
 
     def verify(features: bool = False) -> float:
-        call = engine.models.target.submit(Target.verify, stand_ins.checks(WIDTH), features)
+        call = engine.models.target.submit(TargetModel.verify, stand_ins.checks(WIDTH), features)
         finish(call)
         return call.span.duration
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from specbranch.analysis import Plan, plan
 from specbranch.analysis.capacity.choice import Choice
-from specbranch.analysis.capacity.options import SearchSpace
 from specbranch.analysis.capacity.search import side_by_side
-from specbranch.analysis.readers.evidence import Evidence
+from specbranch.analysis.capacity.space import SearchSpace
 from specbranch.sim.serving import TrafficShape, serve
 from specbranch.sim.serving.traffic import MAX_SERVED_TOKENS
 
@@ -55,10 +54,11 @@ def questions(seed: int = 0) -> Iterator[dict[str, Any]]:
 def strain_again(found: Plan, choice: Choice, seed: int) -> float:
     """The largest of the latencies ÷ their limits, on all the replicas and without headroom."""
     question = found.question
-    space = SearchSpace(question, Evidence())
-    draft = next((one for one in space.drafts if one.name == choice.draft), None)
-    family = space.family(choice.gpu, choice.tp, choice.method, draft, choice.draft_gpus)
-    (option,) = (one for one in family if one.replica.settings.gamma == choice.gamma)
+    space = SearchSpace(question)
+    drafts = (one.model_copy(update={"draft_gpus": choice.draft_gpus}) for one in space.drafts)
+    draft = next((one for one in drafts if one.draft == choice.draft), None)
+    family = space.family(choice.gpu, choice.tp, choice.method, draft)
+    (option,) = (one for one in family if one.settings.gamma == choice.gamma)
     shape = TrafficShape(
         rate=question.rate,
         burstiness=question.burstiness,
@@ -68,9 +68,9 @@ def strain_again(found: Plan, choice: Choice, seed: int) -> float:
     wanted = LONGER * choice.metrics.duration_s * found.load
     traffic = shape.draw(int(min(wanted, MAX_SERVED_TOKENS / found.mean_output_tokens - 1)), seed)
     service = serve(
-        option.replica.model_copy(update={"replicas": choice.replicas}),
-        traffic.within(min(option.longest_request, space.context_limit)),
-        draft and draft.acceptance,
+        option.deployment.model_copy(update={"replicas": choice.replicas}),
+        traffic.within(min(option.longest_request, option.context_limit)),
+        option.acceptance,
         seed=seed,
         stride=max(1, int(found.mean_output_tokens // _FRESH_TOKENS)),
     )

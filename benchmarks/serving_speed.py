@@ -1,4 +1,4 @@
-"""How fast the serving simulator runs. It prints the figures of docs/performance.md.
+"""How fast the serving simulator runs. It prints the figures of docs/appendix.md.
 
 python benchmarks/serving_speed.py TRACE
 """
@@ -10,11 +10,9 @@ from statistics import median
 import numpy as np
 
 from specbranch.analysis import read
-from specbranch.analysis.replicas.benchmarking import settings_for
-from specbranch.analysis.replicas.catalogs import load_gpus
-from specbranch.analysis.replicas.pricing import by_roofline
-from specbranch.analysis.replicas.replica import Replica
-from specbranch.sim.costs.constants import shipped_fit
+from specbranch.analysis.estimate.resolving import resolve
+from specbranch.analysis.estimate.sources import Sources
+from specbranch.analysis.scenario.scenario import Scenario, settings_for
 from specbranch.sim.serving import Deployment, PositionAcceptance, Traffic, serve
 
 _REPEATS = 3
@@ -36,10 +34,11 @@ def main(path: str) -> None:
     assert trace.kind == "trace"
     lengths = trace.traffic, repeated(trace.traffic, 10)
     for method, gamma, draft_gpus in (("ar", 0, 0), ("sps", 4, 0), ("hedged", 4, 1)):
-        replica = Replica("Llama-3.3-70B", 4, "Llama-3.2-1B" if gamma else None, draft_gpus)
-        priced = by_roofline(replica, shipped_fit().platform(load_gpus()["H100"]), 0.9)
-        sizes = {"kv_cache_tokens": priced.cache.tokens, "lane_share": priced.cache.lane_share, "replicas": 2}
-        deployment = Deployment(settings=settings_for(method, gamma), costs=priced.costs, **sizes)
+        scenario = Scenario().changed(target="Llama-3.3-70B", gpu="H100", tp=4, draft_gpus=draft_gpus)
+        scenario = scenario.changed(drafter="model", draft="Llama-3.2-1B") if gamma else scenario
+        costs = resolve(scenario, Sources()).costs
+        sizes = {"kv_cache_tokens": costs.cache.tokens, "lane_share": costs.cache.lane_share, "replicas": 2}
+        deployment = Deployment(settings=settings_for(method, gamma), costs=costs.step, **sizes)
         seconds_to_serve(deployment, trace.traffic.first(10))  # loads the compiled loop
         rounds = [[seconds_to_serve(deployment, traffic) for traffic in lengths] for _ in range(_REPEATS)]
         once, tenfold = map(median, zip(*rounds, strict=True))

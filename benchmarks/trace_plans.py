@@ -65,14 +65,14 @@ def strains_again(found: Plan, choice: Choice) -> list[float]:
         one
         for family in problem.families
         for one in family
-        if (one.replica.settings.method, one.replica.settings.gamma) == (choice.method, choice.gamma)
-        and (one.draft and one.draft.name, one.replica.target_gpus) == (choice.draft, choice.tp)
+        if (one.settings.method, one.settings.gamma) == (choice.method, choice.gamma)
+        and (one.scenario.speculation.draft, one.scenario.server.tp) == (choice.draft, choice.tp)
     )
-    replica = option.replica.model_copy(
+    replica = option.deployment.model_copy(
         update={"replicas": choice.replicas, "gamma_by_batch": choice.gamma_by_batch}
     )
     traffic = read(found.question.imports[0]).traffic.at_rate(found.question.rate)
-    services = (serve(replica, traffic, option.draft and option.draft.acceptance, seed=one) for one in SEEDS)
+    services = (serve(replica, traffic, option.acceptance, seed=one) for one in SEEDS)
     percentile, limits = found.objective.percentile, found.objective.limits.items()
     return [max(one.percentile_ms(name, percentile) / limit for name, limit in limits) for one in services]
 

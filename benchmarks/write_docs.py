@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.manual import (
     cases,
     gpu,
@@ -23,19 +21,19 @@ from benchmarks.manual import (
     under_load,
 )
 from benchmarks.manual.tables import markdown, measured
-from specbranch.analysis.paper import claims, on_gpus, published
-from specbranch.analysis.reports import tables
+from specbranch.analysis.paper import published
+from specbranch.analysis.reports import claims, paper, tables
+from specbranch.analysis.reports.accuracy import coverage_sentence, error_table, report_table, source_table
 from specbranch.analysis.reports.gpu_results import is_on_gpu, shipped_gpu_results
+from specbranch.analysis.reports.stored import shipped_reports
 from specbranch.analysis.reports.tables import ABSENT, Row
 from specbranch.analysis.validation import accuracy
-from specbranch.analysis.validation.report import shipped_reports
 from specbranch.data import SHIPPED
 from specbranch.sim import Choices, Costs, PairProfile, best_settings, load_pair, simulate
-from specbranch.sim.acceptance.statistics import mean_context, trace_alpha
+from specbranch.sim.acceptance.statistics import trace_alpha
 
 ROOT = Path(__file__).parents[1]
 _PART = re.compile(r"<!-- ([a-z -]+) -->(\n?).*?<!-- end -->", re.DOTALL)
-_CLASSES = ("none", "some", "all")
 
 
 def claim_sections(found: list[claims.Claim], gpu_sections: list[str]) -> Iterator[str]:
@@ -48,13 +46,13 @@ def claim_sections(found: list[claims.Claim], gpu_sections: list[str]) -> Iterat
 
 
 def papers_pairs() -> Iterator[str]:
-    paper = published.load_paper()
-    found = {pair.label: published.reproduce(pair) for pair in paper.pairs}
-    yield published.reproduction_sentence([one for group in found.values() for one in group])
+    quoted = published.load_paper()
+    found = {pair.label: published.reproduce(pair) for pair in quoted.pairs}
+    yield paper.reproduction_sentence([one for group in found.values() for one in group])
     yield markdown(
-        [{"pair": label} | row for label in found for row in published.reproduction_table(found[label])]
+        [{"pair": label} | row for label in found for row in paper.reproduction_table(found[label])]
     )
-    yield f"{published.ASSUMPTIONS} The published figures are for {paper.hardware}: {paper.source}."
+    yield f"{paper.ASSUMPTIONS} The published figures are for {quoted.hardware}: {quoted.source}."
 
 
 def hrad_gain(profile: PairProfile, costs: Costs) -> str:
@@ -66,28 +64,15 @@ def hrad_gain(profile: PairProfile, costs: Costs) -> str:
     return f"{with_hrad / without - 1:+z.1%}"
 
 
-def hrad_tables(profiles: list[PairProfile]) -> tuple[list[Row], list[Row]]:
-    summaries, confusions = [], []
-    for profile in profiles:
-        hrad, pair = profile.hrad, {"pair": profile.setup.short_label}
-        assert hrad
-        summaries.append(
-            pair
-            | {
-                "positions: trained on, held out": f"{hrad.positions:,}, {hrad.held_out_positions:,}",
-                "γ": str(hrad.gamma),
-                "accuracy": f"{hrad.accuracy:.2f}",
-                "majority class": f"{hrad.majority_accuracy:.2f}",
-                "gain, measured costs": hrad_gain(profile, profile.costs),
-                "gain, unit costs": hrad_gain(profile, Costs.unit(profile.costs.latency_ratio())),
-            }
-        )
-        for label, counts in zip(_CLASSES, hrad.confusion, strict=True):
-            row = {f"s = {signal}": f"{count:,}" for signal, count in enumerate(counts)}
-            share = f"{sum(counts) / np.sum(hrad.confusion):.0%}"
-            confusions.append(pair | {"truly accepted": label, "share": share} | row)
-            pair = {"pair": ""}
-    return summaries, confusions
+def hrad_row(profile: PairProfile) -> Row:
+    assert profile.hrad
+    return {
+        "pair": profile.setup.short_label,
+        "held-out accuracy": f"{profile.hrad.accuracy:.2f}",
+        "majority class": f"{profile.hrad.majority_accuracy:.2f}",
+        "gain, measured costs": hrad_gain(profile, profile.costs),
+        "gain, unit costs": hrad_gain(profile, Costs.unit(profile.costs.latency_ratio())),
+    }
 
 
 def hrad_study() -> list[Row]:
@@ -102,19 +87,10 @@ def hrad_study() -> list[Row]:
     return [majority | dict.fromkeys(names, ABSENT), *rows]
 
 
-def workloads(profiles: list[PairProfile]) -> list[Row]:
-    return [
-        {
-            "pair": profile.setup.short_label,
-            "task": workload.task.label,
-            "prompts": str(len(workload.traces)),
-            "positions": f"{sum(map(len, workload.traces)):,}",
-            "mean context": str(mean_context(workload.traces)),
-            "α, measured": f"{trace_alpha(workload.traces):.2f}",
-        }
-        for profile in profiles
-        for workload in profile.workloads
-    ]
+def workloads(profiles: list[PairProfile]) -> Iterator[str]:
+    for profile in profiles:
+        tasks = (f"{one.task.label} ({trace_alpha(one.traces):.2f})" for one in profile.workloads)
+        yield f"- **{profile.setup.short_label}:** {'; '.join(tasks)}."
 
 
 def scripted_against_real() -> Iterator[str]:
@@ -150,10 +126,9 @@ def parts() -> dict[str, str]:
     reports = shipped_reports()
     names = dict.fromkeys(report.measurement.pair for report in reports)
     profiles = [load_pair(SHIPPED / "pairs" / f"{name}.json").profile for name in names]
-    summaries, confusions = hrad_tables(profiles)
     found = claims.check_claims(reports)
     gpus = shipped_gpu_results()
-    gpu_claims = {one.hardware: on_gpus.gpu_claims(one) for one in gpus}
+    gpu_claims = {one.hardware: paper.gpu_claims(one) for one in gpus}
     return {
         **gpu_results.sentences(gpus),
         "errors on gpus": "\n\n".join(gpu_results.error_sections(gpus)),
@@ -167,6 +142,7 @@ def parts() -> dict[str, str]:
         "gpu errors": markdown(gpu_costs.error_table()),
         "gpu intervals": markdown(gpu_costs.interval_table()),
         "gpu peer": markdown(gpu_costs.peer_table()),
+        "model sizes": gpu_costs.model_sizes(),
         "plan robustness": headlines.plan_robustness(),
         "trace plans": headlines.trace_plans(),
         **{f"walk {step}": loop.transcript(step) for step in ("import", "suggest", "plan")},
@@ -190,17 +166,16 @@ def parts() -> dict[str, str]:
         "load errors": markdown(under_load.error_table(reports)),
         "break even": markdown(under_load.break_evens(reports)),
         "load cases": "\n\n".join(under_load.cases(reports)),
-        "errors": markdown(accuracy.error_table(reports)),
-        "coverage": accuracy.coverage_sentence(reports),
-        "cases": markdown(accuracy.report_table(reports)),
-        "sources": markdown(accuracy.source_table(reports)),
+        "errors": markdown(error_table(reports)),
+        "coverage": coverage_sentence(reports),
+        "cases": markdown(report_table(reports)),
+        "sources": markdown(source_table(reports)),
         "results": "\n\n".join(cases.results(reports)),
-        "workloads": markdown(workloads(profiles)),
-        "hrad": markdown(summaries),
-        "confusion": markdown(confusions),
+        "workloads": "\n".join(workloads(profiles)),
+        "hrad": markdown([hrad_row(profile) for profile in profiles]),
         "study": markdown(hrad_study()),
         "claims": "\n\n".join(claim_sections(found, list(gpu_results.claim_sections(gpus, gpu_claims)))),
-        "claim cases": "\n\n".join(cases.claim_cases(found)),
+        "claim rules": cases.claim_rules(found),
         "published": "\n\n".join(papers_pairs()),
         "scripted": "\n\n".join(scripted_against_real()),
         "gpu runs": "\n\n".join(gpu.runs()),

@@ -21,15 +21,16 @@ from ..sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ..sim.serving.deployment import OnMiss
 from ..sim.serving.draft_lengths import DraftLengths, LengthsLike
 from ..sim.support.errors import InputError
+from ..sim.support.notes import Note, warning
 from ..sim.support.validated import require_seed, require_whole
-from .choosing import Choice, Chooser, with_lengths
+from .choosing import Chooser, MethodChoice, with_lengths
 from .decoding import sequence as sequences
 from .decoding.batch import Batch, Batching
 from .decoding.sequence import Request
-from .generation import Client, Generation, Stop, advance, generation_of, stop_strings
+from .generation import Generation, Requester, Stop, advance, generation_of, stop_strings
 from .loading.tokenizer import Prompt
 from .racing import race
-from .service import Service
+from .service import EngineService
 from .starting import start_workers
 from .workers.exclusive import Exclusive
 
@@ -82,10 +83,13 @@ class Engine:
             trust_remote_code=trust_remote_code,
         )
         self._exclusive = Exclusive()
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         try:
             if drafter == "ngram":
-                self._notes += ["The drafter is ngram, so the draft was not loaded."] * bool(draft or stored)
+                if draft or stored:
+                    self._notes.append(
+                        warning("draft_not_loaded", "The drafter is ngram, so the draft was not loaded.")
+                    )
                 self.use_pair(None)
             elif stored:
                 self.use_pair(stored)
@@ -213,7 +217,7 @@ class Engine:
         gamma_by_batch: LengthsLike = None,
         max_queue: int = DEFAULT_QUEUE,
         **keywords: Any,
-    ) -> Iterator[Service]:
+    ) -> Iterator[EngineService]:
         """A batch that any thread may `submit` to inside the block. The arguments are as for `generate_many`.
 
         Open settings are chosen once, for greedy decoding. A method without lanes gets both models' CPU
@@ -229,13 +233,15 @@ class Engine:
             with self.models.on_all_cores(choice.on_all_cores):
                 # The first pass on these cores may compile, which no client should wait for.
                 self._decode(
-                    [(Request([0], 2, Sampling(), 0), None, None)], Choice(choice.settings), Batching()
+                    [(Request([0], 2, Sampling(), 0), None, None)], MethodChoice(choice.settings), Batching()
                 )
                 batching.require_room(
                     sequences.Sequence(self.models, Request([0], 1, Sampling(), 0), schedule),
                     "Even a prompt of one token",
                 )
-                service = Service(self.models, choice, self._odds(choice, Sampling()), batching, max_queue)
+                service = EngineService(
+                    self.models, choice, self._odds(choice, Sampling()), batching, max_queue
+                )
                 try:
                     yield service
                 finally:
@@ -275,11 +281,11 @@ class Engine:
     ) -> Generation:
         """Decode token ids with settings that are already decided. `odds` replaces the pair's, for hedged."""
         with self._exclusive.call("decode"):
-            return self._decode([(request, on_text, None)], Choice(settings), Batching(), odds=odds)[0]
+            return self._decode([(request, on_text, None)], MethodChoice(settings), Batching(), odds=odds)[0]
 
     def _choose(
         self, method: MethodLike, keywords: dict[str, Any], sampling: Sampling, all_cores: bool = False
-    ) -> Choice:
+    ) -> MethodChoice:
         name, candidates = parse_decoder(method)
         choices = choices_for(only_settings(keywords, candidates), candidates)
         choice = self._chooser.choose(name, choices, sampling, all_cores)
@@ -287,7 +293,7 @@ class Engine:
             notes=(*choice.notes, *self._notes, *self._chooser.notes(choice.settings, choices))
         )
 
-    def _odds(self, choice: Choice, sampling: Sampling) -> RankOdds:
+    def _odds(self, choice: MethodChoice, sampling: Sampling) -> RankOdds:
         return rank_odds(self._chooser.acceptance(sampling)) if choice.settings.schedule.reads_odds() else ()
 
     def _batching(
@@ -310,7 +316,7 @@ class Engine:
     def _decode(
         self,
         requests: Sequence[tuple[Request, Callable[[str], None] | None, threading.Event | None]],
-        choice: Choice,
+        choice: MethodChoice,
         batching: Batching,
         stop: tuple[str, ...] = (),
         odds: RankOdds | None = None,
@@ -322,7 +328,7 @@ class Engine:
         clients = {}
         for index, (request, on_text, cancel) in enumerate(requests):
             sequence = sequences.Sequence(models, request, schedule, odds, stop=stop)
-            clients[sequence] = Client.of(sequence, on_text, cancel)
+            clients[sequence] = Requester.of(sequence, on_text, cancel)
             batching.require_room(sequence, f"prompts[{index}]")
             batch.add(sequence)
         in_order = list(clients)
@@ -340,7 +346,9 @@ class Engine:
         try:
             self.use_pair(find_pair(self.models.setup) if self.models.has_draft else None)
         except InputError as error:
-            self._notes.append(f"A saved profile of these models was not used. {error}")
+            self._notes.append(
+                warning("saved_profile_not_used", f"A saved profile of these models was not used. {error}")
+            )
             self.use_pair(None)
 
 

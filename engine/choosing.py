@@ -16,6 +16,7 @@ from ..sim.profiles.profile import NO_HRAD, Timings
 from ..sim.profiles.store import StoredPair
 from ..sim.sampling import Sampling
 from ..sim.serving.draft_lengths import DraftLengths, LengthsLike
+from ..sim.support.notes import Note, warning
 from .measure.timing import PROBE, TimingGrid, measure_costs
 from .workers.pair import WorkerPair
 
@@ -26,11 +27,11 @@ _RANKING_PROBE = PROBE._replace(side_by_side=True, all_cores=True)
 _CLEAR_LEAD = 1.01
 
 
-class Choice(NamedTuple):
+class MethodChoice(NamedTuple):
     settings: Settings
     on_all_cores: bool = False
     reason: str | None = None  # for "auto": what was chosen, and on what evidence
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 class Chooser:
@@ -39,10 +40,12 @@ class Chooser:
     def __init__(self, models: WorkerPair, pair: StoredPair | None) -> None:
         self.models, self.profile = models, pair.profile if pair else None
         self._searched: dict[tuple[type[Method], Choices, Sampling, bool], Settings] = {}
-        self._fastest: dict[tuple[Choices, Sampling], Choice] = {}
+        self._fastest: dict[tuple[Choices, Sampling], MethodChoice] = {}
         self._probed: dict[tuple[Sampling, TimingGrid], Timings] = {}
 
-    def choose(self, method: str, choices: Choices, sampling: Sampling, all_cores: bool = False) -> Choice:
+    def choose(
+        self, method: str, choices: Choices, sampling: Sampling, all_cores: bool = False
+    ) -> MethodChoice:
         """With `all_cores`, a method without lanes gets the draft's cores and the target's alike."""
         if self.models.drafter == "ngram" and (method == AUTO or method_named(method).uses_draft):
             return _for_look_up(method, choices)
@@ -51,25 +54,28 @@ class Chooser:
                 self._fastest[choices, sampling] = self._find_fastest(choices, sampling)
             return self._fastest[choices, sampling]
         all_cores = all_cores and self._can_use_all_cores(method)
-        return Choice(self._settings(method, choices, sampling, all_cores), all_cores)
+        return MethodChoice(self._settings(method, choices, sampling, all_cores), all_cores)
 
     def acceptance(self, sampling: Sampling) -> Acceptance:
         if self.profile and self.profile.workloads:
             return self.profile.workload(sampling=sampling).traces
         return AlphaModel()
 
-    def notes(self, settings: Settings, choices: Choices) -> list[str]:
+    def notes(self, settings: Settings, choices: Choices) -> list[Note]:
         if self.models.drafter == "ngram":
             return []
         given = choices.for_method(settings.method)
         notes = compile_notes([settings]) if None in given.values() else []  # only the search simulates
         if self.profile is None:
-            return notes + [NO_HRAD] * given["hrad"]
+            return [*notes, NO_HRAD] if given["hrad"] else notes
         notes += self.profile.hrad_caveats(settings, choices)
         if settings.schedule.uses_draft and self._setup_differences:
             notes.append(
-                f"The pair was profiled on another set-up ({'; '.join(self._setup_differences)}), "
-                "so its costs were not used."
+                warning(
+                    "profiled_on_another_setup",
+                    f"The pair was profiled on another set-up ({'; '.join(self._setup_differences)}), "
+                    "so its costs were not used.",
+                )
             )
         return notes
 
@@ -88,8 +94,8 @@ class Chooser:
             self._searched[key] = best_settings(method, choices, costs, self.acceptance(sampling))
         return self._searched[key]
 
-    def _find_fastest(self, choices: Choices, sampling: Sampling) -> Choice:
-        best, best_speedup = Choice(Settings(method="ar")), 1.0
+    def _find_fastest(self, choices: Choices, sampling: Sampling) -> MethodChoice:
+        best, best_speedup = MethodChoice(Settings(method="ar")), 1.0
         if not self.models.has_draft:
             reason = "auto chose ar: there is no draft, and no recording to predict lookahead from."
             return best._replace(reason=reason)
@@ -107,13 +113,14 @@ class Chooser:
                 costs = self._costs(sampling, all_cores)
                 simulation = simulate(settings, costs, acceptance, SEARCH_TOKENS, executor="compiled")
                 if (speedup := simulation.speedup * ar_speedups[all_cores]) > best_speedup * _CLEAR_LEAD:
-                    best, best_speedup = Choice(settings, all_cores), speedup
+                    best, best_speedup = MethodChoice(settings, all_cores), speedup
         return best._replace(reason=self._reason(best, best_speedup / max(ar_speedups.values()), sampling))
 
-    def _reason(self, choice: Choice, speedup: float, sampling: Sampling) -> str:
+    def _reason(self, choice: MethodChoice, speedup: float, sampling: Sampling) -> str:
         settings, acceptance = choice.settings, self.acceptance(sampling)
         chosen = f"{settings.method} ({settings.describe()})" if settings.describe() else settings.method
-        chosen += " on all the cores" * choice.on_all_cores
+        if choice.on_all_cores:
+            chosen += " on all the cores"
         gain = f"it should be {speedup:.2f}× as fast as no speculation on the same hardware"
         if settings.method == "ar":
             gain = "no other method should be faster"
@@ -164,7 +171,7 @@ def with_lengths(
     return lengths, name, settings | {"gamma": lengths.longest}
 
 
-def _for_look_up(method: str, choices: Choices) -> Choice:
+def _for_look_up(method: str, choices: Choices) -> MethodChoice:
     """No recording could simulate it, so open settings take the values that a search starts at."""
     is_serial = method != AUTO and not method_named(method).has_lanes
     found = method_named(method) if is_serial else Sps
@@ -173,5 +180,5 @@ def _for_look_up(method: str, choices: Choices) -> Choice:
     settings = Settings(method=found.name, **in_order(found.settings, given | starts, given))
     reason = f"A look-up takes no time, so lanes have nothing to hide: it runs as {found.name}."
     if method == AUTO:
-        return Choice(settings, reason=reason)
-    return Choice(settings, notes=() if is_serial else (reason,))
+        return MethodChoice(settings, reason=reason)
+    return MethodChoice(settings, notes=() if is_serial else (warning("look_up_has_no_lanes", reason),))

@@ -9,7 +9,8 @@ from ..sim.methods.rules import is_biased
 from ..sim.methods.settings import Settings
 from ..sim.records.rounds import Run
 from ..sim.support.errors import InputError
-from .choosing import Choice
+from ..sim.support.notes import Note, remark, warning
+from .choosing import MethodChoice
 from .decoding.batch import Batch
 from .decoding.sequence import Sequence
 from .loading.tokenizer import TextStream, Tokenizer, before_stop
@@ -27,7 +28,7 @@ class Generation:
     ttft_s: float  # with any wait for a place in the batch
     run: Run
     logit_gaps: list[float]  # at each new token, the lead of the target's best logit over its second
-    notes: list[str]
+    notes: list[Note]
     pass_seconds: float  # of the decode time, inside the model passes that the rounds waited for
     joules: float | None  # while decoding alone, where each device in use has an energy counter
     peak_memory_bytes: int | None  # on GPUs, weights included
@@ -45,7 +46,7 @@ class Generation:
         return self.run.tokens / self.run.duration if self.run.rounds else 0.0
 
 
-class Client(NamedTuple):
+class Requester(NamedTuple):
     """Who waits for a sequence."""
 
     stream: TextStream | None
@@ -54,13 +55,13 @@ class Client(NamedTuple):
     @classmethod
     def of(
         cls, sequence: Sequence, on_text: Callable[[str], None] | None, cancel: threading.Event | None
-    ) -> "Client":
+    ) -> "Requester":
         if not isinstance(cancel, threading.Event | None):
             raise InputError(f"cancel should be a threading.Event, but is {cancel!r:.60}.")
         return cls(TextStream(sequence.tokenizer, on_text, sequence.stop) if on_text else None, cancel)
 
 
-def advance(batch: Batch, clients: dict[Sequence, Client]) -> list[Sequence]:
+def advance(batch: Batch, clients: dict[Sequence, Requester]) -> list[Sequence]:
     """Drop the cancelled, play a step and stream its text. It returns all that changed.
 
     Those that have finished leave `clients`.
@@ -87,21 +88,29 @@ def stop_strings(stop: Stop, tokenizer: Tokenizer) -> tuple[str, ...]:
     return checked
 
 
-def generation_of(sequence: Sequence, choice: Choice, meters: Batch | None = None) -> Generation:
+def generation_of(sequence: Sequence, choice: MethodChoice, meters: Batch | None = None) -> Generation:
     """`meters` is the batch whose energy and memory were all this sequence's."""
     models, request, settings = sequence.models, sequence.request, choice.settings
     notes = models.notes + list(choice.notes)
     if sequence.schedule.name != settings.method:
         limit = sequence.room + len(request.prompt)
-        notes.append(f"Near the context limit of {limit:,} tokens, the target went on alone.")
+        notes.append(
+            remark(
+                "target_went_on_alone",
+                f"Near the context limit of {limit:,} tokens, the target went on alone.",
+            )
+        )
     if not request.sampling.greedy and any(is_biased(one.plan) for one in sequence.run.rounds):
         notes.append(
-            f"{settings.method} dropped tokens after reading later ones, so this sample is biased. "
-            "When sampling, a trunk without lanes may leave out only the newest drafted token."
+            warning(
+                "biased_sample",
+                f"{settings.method} dropped tokens after reading later ones, so this sample is biased. "
+                "When sampling, a trunk without lanes may leave out only the newest drafted token.",
+            )
         )
     assert sequence.finish_reason is not None
     if sequence.finish_reason == "context_limit":
-        notes.append("The answer stops early, because the target's context is full.")
+        notes.append(warning("context_full", "The answer stops early, because the target's context is full."))
     return Generation(
         text=before_stop(sequence.tokenizer.decode(sequence.tokens), sequence.stop),
         token_ids=sequence.tokens,

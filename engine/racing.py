@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..sim.methods.base import RankOdds
-from .choosing import Choice
+from ..sim.support.notes import remark
+from .choosing import MethodChoice
 from .decoding.batch import Batch
 from .decoding.sequence import Request, Sequence
 from .generation import Generation, generation_of
@@ -15,7 +16,7 @@ from .workers.pair import WorkerPair
 def race(
     models: WorkerPair,
     request: Request,
-    chosen: dict[str, Choice],
+    chosen: dict[str, MethodChoice],
     odds: RankOdds,
     on_text: Callable[[str, str, int, float], None] | None,
 ) -> dict[str, Generation]:
@@ -47,5 +48,7 @@ def race(
         )
         found[method] = replace(generation, ttft_s=prefill.ttft_s(sequence))
         if settings.schedule.has_lanes and models.devices == 2 and not models.all_cores:
-            found[method].notes.append(f"{settings.plain_name} needs a second device, for the draft.")
+            found[method].notes.append(
+                remark("needs_second_device", f"{settings.plain_name} needs a second device, for the draft.")
+            )
     return found

@@ -12,10 +12,10 @@ from ..sim.methods.base import RankOdds
 from ..sim.sampling import Sampling
 from ..sim.support.errors import EngineError, InputError
 from ..sim.support.validated import require_seed
-from .choosing import Choice
+from .choosing import MethodChoice
 from .decoding.batch import Batch, Batching
 from .decoding.sequence import Request, Sequence
-from .generation import Client, Generation, Stop, advance, generation_of, stop_strings
+from .generation import Generation, Requester, Stop, advance, generation_of, stop_strings
 from .workers.pair import WorkerPair
 
 _WATCH_SECONDS = 0.2  # how often an idle service looks at its workers
@@ -24,18 +24,18 @@ _log = logging.getLogger(__name__)
 
 # Is called in the service's thread after each step, with the sequences that changed.
 Observer = Callable[[Batch, list[Sequence]], None]
-_Arrival = tuple[Sequence, Client, "Future[Generation]", float]
+_Arrival = tuple[Sequence, Requester, "Future[Generation]", float]
 
 
 class QueueFullError(EngineError):
     """Too many requests are waiting. A later one may find room."""
 
 
-class Service:
+class EngineService:
     """`Engine.serving` makes one."""
 
     def __init__(
-        self, models: WorkerPair, choice: Choice, odds: RankOdds, batching: Batching, max_queue: int
+        self, models: WorkerPair, choice: MethodChoice, odds: RankOdds, batching: Batching, max_queue: int
     ) -> None:
         self.models, self.choice, self.odds, self.max_queue = models, choice, odds, max_queue
         self.batch = Batch(models, batching)
@@ -99,7 +99,7 @@ class Service:
         )
         batching.require_room(sequence)
         tell = partial(self._tell, sequence, on_text, on_progress)
-        client = Client.of(sequence, tell if on_text or on_progress else None, cancel)
+        client = Requester.of(sequence, tell if on_text or on_progress else None, cancel)
         future: Future[Generation] = Future()
         future.set_running_or_notify_cancel()  # `cancel` ends it, with the text so far
         with self._lock:
@@ -153,7 +153,7 @@ class Service:
         self._fail_all(failure)
 
     def _run_until_closed(self) -> None:
-        batch, clients = self.batch, dict[Sequence, Client]()
+        batch, clients = self.batch, dict[Sequence, Requester]()
         with batch.running():
             while self._take_arrivals(clients):
                 self.models.check()
@@ -169,7 +169,7 @@ class Service:
                         self._answered(sequence).set_result(generation)
             batch.cancel(list(clients))
 
-    def _take_arrivals(self, clients: dict[Sequence, Client]) -> bool:
+    def _take_arrivals(self, clients: dict[Sequence, Requester]) -> bool:
         """Whether it is still open."""
         while True:
             try:

@@ -8,11 +8,12 @@ from urllib.request import ProxyHandler, build_opener
 
 
 @contextmanager
-def served_app(program, folder, environment=None):
+def served_app(program, folder, environment=None, options=()):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    address, command = f"http://localhost:{port}", [program, "app", "--port", str(port), "--headless"]
+    address = f"http://localhost:{port}"
+    command = [program, "app", *options, "--port", str(port), "--headless"]
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
         try:
             while not _answers(address):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from specbranch.analysis import compare, load_report, plan, predict, read
-from specbranch.analysis.replicas.catalogs import load_gpus
+from specbranch.analysis.scenario.catalogs import load_gpus
 from specbranch.analysis.sweeps.output import read_sweep
 from specbranch.engine.hrad.network import Hrad
 from specbranch.sim import load_pair

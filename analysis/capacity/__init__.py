@@ -1,11 +1,9 @@
-"""`forecast` and `plan`: a loaded server.
+"""The search behind `plan`.
 
-- `forecasting`, `planning`: the commands
-- `question`, `load`, `drafts`, `options`: what is asked, its traffic, and the drafts and deployments to try
-- `scenarios`, `scenario_files`: saved questions, and what they keep of their files
-- `problem`: all of those for one question
+- `question`: what is asked
+- `saved`, `saved_files`: saved questions, and what they keep of their files
+- `space`, `load`, `problem`: the scenarios to try, the traffic to try them on, and both for one question
+- `search`: the fewest replicas of each
 - `by_load`, `day`: a draft length for each batch size; replicas by the hour
-- `estimating`, `search`: one run's results, with their interval; the fewest replicas
-- `choice`, `answer`: one deployment; the plan
-- `reporting`, `day_reporting`: their tables and figures
+- `planning`, `answer`, `choice`: the whole search, its plan, and one deployment of that
 """

@@ -10,13 +10,14 @@ import numpy as np
 
 from ...sim.serving import Traffic
 from ...sim.support.validated import Record
+from ..estimate.resolved import Resolved
 from .choice import Choice
 from .load import Load
-from .options import Option
 from .question import Question
 from .search import Search, Trial, side_by_side
 
 _HOURS, _HOUR_SECONDS = 24, 3600
+_PATIENCE = 3  # longer γ in a row that save nothing
 _SHORTEST_DAY = 2  # hours of a trace
 _LEAD_SECONDS = 1.0  # before an hour's first request, so that even a lone one has a rate
 
@@ -31,7 +32,7 @@ class Schedule(Record):
 
 class Day(Record):
     basis: str  # where the hours' loads come from
-    sentence: str
+    sentence: str = ""
     hours: list[int]  # since the trough, or since the trace began
     loads: list[float]  # requests a second
     best: Schedule  # one of the next three, each of which is null if it cannot meet the objective
@@ -89,15 +90,16 @@ class _Sized(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return round(_HOURS * fmean(self.replicas) * self.peak.option.replica.price_per_hour, 9)
+        return round(_HOURS * fmean(self.replicas) * self.peak.option.deployment.price_per_hour, 9)
 
 
 class DayPlanner(NamedTuple):
     hours: Hours
     search: Search
-    question: Question
 
-    def day(self, varied: Sequence[Option], fixed: Sequence[Option], plain: Sequence[Option]) -> Day | None:
+    def day(
+        self, varied: Sequence[Resolved], fixed: Sequence[Resolved], plain: Sequence[Resolved]
+    ) -> Day | None:
         """The cheapest of each kind, and of all. None if nothing meets the objective in every hour."""
         kinds = side_by_side(self._cheapest, (varied, fixed, plain))
         if not (found := [one for one in kinds if one]):
@@ -111,7 +113,6 @@ class DayPlanner(NamedTuple):
         ]
         return Day(
             basis=self.hours.basis,
-            sentence=_sentence(best, fixed_length, without),
             hours=list(range(len(self.hours.rates))),
             loads=self.hours.rates,
             best=best,
@@ -123,23 +124,26 @@ class DayPlanner(NamedTuple):
         )
 
     def _schedule(self, sized: _Sized) -> Schedule:
-        choice = Choice.of(sized.peak, sized.peak_load, self.question)
+        choice = Choice.of(sized.peak, sized.peak_load)
         return Schedule(deployment=choice, replicas_by_hour=sized.replicas, cost_per_day=sized.cost)
 
-    def _cheapest(self, options: Sequence[Option]) -> _Sized | None:
+    def _cheapest(self, options: Sequence[Resolved]) -> _Sized | None:
         """They are ranked on short runs, and the first that passes is sized as any deployment is."""
         if len(options) > 1:
-            screened = (
-                self._sized(one, lambda search: replace(search, screens=True).fewest) for one in options
-            )
-            ranked = sorted(filter(None, screened), key=lambda one: (one.cost, one.peak.strain))
+            screened: list[_Sized] = []
+            for option in options:
+                costs = [one.cost for one in screened if one.peak.option.costs is option.costs]
+                if costs and len(costs) - costs.index(min(costs)) > _PATIENCE:
+                    continue
+                screened += filter(None, [self._sized(option, lambda one: replace(one, screens=True).fewest)])
+            ranked = sorted(screened, key=lambda one: (one.cost, one.peak.strain))
             options = [one.peak.option for one in ranked]
         return next(
             filter(None, (self._sized(one, lambda search: search.thorough.sized) for one in options)), None
         )
 
     def _sized(
-        self, option: Option, how: Callable[[Search], Callable[[Option, int], Trial | None]]
+        self, option: Resolved, how: Callable[[Search], Callable[[Resolved, int], Trial | None]]
     ) -> _Sized | None:
         by_rate = sorted(zip(self.hours.rates, self.hours.loads, strict=True), key=lambda hour: -hour[0])
         loads = {load: rate for rate, load in by_rate if load}
@@ -157,26 +161,3 @@ class DayPlanner(NamedTuple):
             if trial and (peak is None or last > peak[0].replicas):
                 peak = trial, load
         return peak and _Sized([counts[load] for load in self.hours.loads], *peak)
-
-
-def _sentence(best: Schedule, fixed: Schedule | None, plain: Schedule | None) -> str:
-    choice, fewest, most = best.deployment, min(best.replicas_by_hour), max(best.replicas_by_hour)
-    replicas = f"{fewest:,} to {most:,} replicas" if fewest < most else f"{most:,} replica{'s' * (most > 1)}"
-    advice = "Do not speculate" if choice.method == "ar" else f"Use {choice.decoding}"
-    if not (fixed or choice.gamma):
-        advice = "Without speculation"
-    sentence = (
-        f"{advice}: {replicas} of {choice.tp + choice.draft_gpus} × {choice.gpu} meet{'s' * (most == 1)} the "
-        f"objective all day, for ${best.cost_per_day:,.2f}."
-    )
-    others = {"without speculation": plain}
-    if fixed:
-        others = {f"with the best fixed draft length ({fixed.deployment.gamma})": fixed} | others
-    savings = [
-        f"{1 - best.cost_per_day / other.cost_per_day:.0%} less than {name}"
-        if other.cost_per_day > best.cost_per_day
-        else f"the same as {name}"
-        for name, other in others.items()
-        if other and other.deployment != choice
-    ]
-    return sentence + f" That is {', and '.join(savings)}." * bool(savings)

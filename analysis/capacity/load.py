@@ -1,6 +1,5 @@
 """The traffic that a deployment is tried on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import ceil, inf, log2
@@ -12,22 +11,21 @@ from ...sim.serving import Service, Traffic, TrafficShape
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.serving.traffic import MAX_SERVED_TOKENS
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.numbers import rounded
+from ..estimate.sources import Sources
+from ..estimate.workload import with_workload
 from ..readers.block_hashes import FIRST_TOKEN_SECONDS, SECONDS_PER_TOKEN
-from ..readers.evidence import Evidence
 from ..readers.request_logs import FEWEST_FOR_PAUSES
-from ..readers.statistics import BenchmarkRun, ServerSetup
-from ..replicas.benchmarking import with_totals
-from .question import Question
+from ..scenario.scenario import Scenario
+from ..scenario.simulation import AnswerLengths, longest_request, shape_of
 
 # Under drawn traffic, a larger deployment is simulated as a cell of so many replicas with their share of it.
 # That gives up a little of a large pool's advantage, so it errs on the safe side.
 _CELL_REPLICAS = 8
-ASSUMED_INPUT_TOKENS, ASSUMED_OUTPUT_TOKENS = 512, 256
 _IDLE_GAP_SECONDS = 1e4
 _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are screened
 _HOPELESS_WAIT = 0.1
-_ACCEPTED_PERCENTILE = 99.9
 _SAMPLE, _MOST_REQUESTS = 10_000, 100_000
 _SHORTEST_TRACE, _FEWEST_TURNOVERS = 60.0, 5  # seconds, and answers in a row, at a rate that is given
 _NUDGE = 0.0005
@@ -99,18 +97,12 @@ class Load:
         return float(np.mean(self.requests.input_tokens)), float(np.mean(self.requests.output_tokens))
 
     @property
-    def mean_context(self) -> float:
-        return self.mean_tokens[0] + self.mean_tokens[1] / 2
-
-    @cached_property
     def lengths(self) -> Lengths:
-        return Lengths.of(self._sample)
+        return _lengths(self._sample)
 
     @cached_property
     def longest_request(self) -> int:
-        """That a deployment must accept. Drawn lengths have no end, so there it is one in a thousand."""
-        totals = self._sample.input_tokens + self._sample.output_tokens
-        return int(np.percentile(totals, _ACCEPTED_PERCENTILE if self.is_drawn else 100))
+        return longest_request(self.requests, self.longest)
 
     def cell(self, replicas: int, effort: Effort, steady: SteadyState) -> Cell:
         """A run that is long enough for this many replicas to reach their steady state."""
@@ -140,7 +132,7 @@ class Load:
         else:
             traffic = self.requests.quantiles(_IDLE_REQUESTS[effort]) if effort == "quick" else self.requests
         traffic = replace(traffic, arrivals=_IDLE_GAP_SECONDS * np.arange(len(traffic)), max_concurrency=None)
-        return Cell(1, traffic, max(1, self._short_answer // _IDLE_FRESH_TOKENS))
+        return Cell(1, traffic, max(1, _short_answer(self._sample) // _IDLE_FRESH_TOKENS))
 
     @property
     def most_in_flight(self) -> float:
@@ -185,11 +177,7 @@ class Load:
         return min(count, _MOST_REQUESTS, int(MAX_SERVED_TOKENS / 2 / self.mean_tokens[1]))
 
     def _stride(self, effort: Effort) -> int:
-        return max(1, self._short_answer // _LENGTHS[effort].fresh_tokens)
-
-    @cached_property
-    def _short_answer(self) -> int:
-        return int(np.percentile(self._sample.output_tokens, 5))
+        return max(1, _short_answer(self._sample) // _LENGTHS[effort].fresh_tokens)
 
     @property
     def _sample(self) -> Traffic:
@@ -199,79 +187,47 @@ class Load:
         return _some(self.requests, count, self.seed, self.longest)
 
 
-def load_of(
-    question: Question,
-    evidence: Evidence,
-    runs: Sequence[BenchmarkRun],
-    logs: Sequence[ServerSetup],
-    context_limit: int,
-) -> tuple[Load, list[str]]:
-    """The load, and notes on it. Logged answers, or else `runs`, give the lengths if nothing else does."""
-    trace, runs = evidence.trace, runs or evidence.runs
-    hit_rate, notes = question.prefix_hit_rate, []
-    has_prefixes = trace and trace.traffic.prefix_shares is not None
-    logged = [one.prefix_hit_rate for one in (*logs, *runs) if one.prefix_hit_rate]
-    if hit_rate is None and logged and not has_prefixes:
-        hit_rate = float(np.mean(logged))
-        notes.append(f"The prefix cache holds {hit_rate:.0%} of the prompts, as in the imported files.")
-    if trace:
-        if question.input_tokens or question.output_tokens:
-            raise InputError("The trace gives the lengths. Leave out --input-tokens and --output-tokens.")
-        traffic = replace(trace.traffic.at_rate(question.rate), max_concurrency=question.max_concurrency)
-        if hit_rate is not None:
-            traffic = traffic.with_hit_rate(hit_rate)
-        elif has_prefixes:
-            notes.append(
-                f"The prefix cache holds {trace.prefix_hit_rate or 0:.0%} of the prompts, by the trace's "
-                "block hashes. That needs a router that sends a conversation back to its replica. The server "
-                "is taken to hold earlier turns at the start of the trace, as it does later on."
+def load_of(asked: Scenario, sources: Sources, context_limit: int, notes: list[Note]) -> Load:
+    """The workload that `resolve` gives it, for as long as a deployment needs to settle."""
+    given, trace = asked.workload, sources.files.trace
+    if trace and (given.input_tokens or given.output_tokens):
+        raise InputError("The trace gives the lengths. Leave out --input-tokens and --output-tokens.")
+    scenario, traffic = with_workload(asked, sources, notes)
+    if not (trace and traffic):
+        if given.rate is None and given.max_concurrency is None:
+            raise InputError("A plan needs traffic. Give --rate or --max-concurrency, or import a trace.")
+        shape = shape_of(scenario.workload, AnswerLengths())
+        if shape.input_tokens + shape.output_tokens > context_limit:
+            raise InputError(
+                f"A mean request is longer than the target's context of {context_limit:,} tokens."
             )
-        if not np.isfinite(traffic.rate):
-            raise InputError("All of the trace's requests arrive at once. Give --rate.")
-        if question.rate and (silent := _longest_pause(traffic)) > _NOTED_PAUSE:
-            notes.append(
-                f"One pause takes {silent:.0%} of the trace's time, and --rate is the mean over all of it, "
-                "so the requests arrive faster than that. If the file joins two captures, give one of them."
-            )
-        times = _repeats(traffic) if question.rate else 1
-        if times > 1:
-            notes.append(
-                f"At this rate the trace lasts {rounded(traffic.arrivals[-1])} s, too short for its load to "
-                f"build up. It is played {times:,} times in a row."
-            )
-        too_long = int(np.sum(traffic.input_tokens + traffic.output_tokens > context_limit))
-        note = (
-            f"{too_long:,} requests pass the target's context of {context_limit:,}, and are served all the "
-            "same."
+        return Load(shape, context_limit, asked.seed)
+    if not np.isfinite(traffic.rate):
+        raise InputError("All of the trace's requests arrive at once. Give --rate.")
+    if given.prefix_hit_rate is None and trace.traffic.prefix_shares is not None:
+        text = (
+            f"The prefix cache holds {trace.prefix_hit_rate or 0:.0%} of the prompts, by the trace's "
+            "block hashes. That needs a router that sends a conversation back to its replica. The server "
+            "is taken to hold earlier turns at the start of the trace, as it does later on."
         )
-        traffic = traffic.repeated(times) if times > 1 else traffic
-        return Load(traffic, context_limit, question.seed), notes + [note] * bool(too_long)
-    if question.rate is None and question.max_concurrency is None:
-        raise InputError("A plan needs traffic. Give --rate or --max-concurrency, or import a trace.")
-    lengths = {}
-    runs = [run for run in map(with_totals, runs) if run.total_input_tokens and run.total_output_tokens]
-    for side, assumed in (("input", ASSUMED_INPUT_TOKENS), ("output", ASSUMED_OUTPUT_TOKENS)):
-        mean = getattr(question, f"{side}_tokens")
-        if mean is None:
-            totals = sum(getattr(run, f"total_{side}_tokens") for run in runs)
-            mean = totals / sum(run.requests or 0 for run in runs) if runs else assumed
-            origin = "as in the imported runs" if runs else "which is assumed"
-            if answered := evidence.logged_tokens(side):
-                mean, origin = answered, "as in the logged answers"
-            notes.append(f"A request has {mean:.0f} {side} tokens on average, {origin}. Set --{side}-tokens.")
-        lengths[f"{side}_tokens"] = mean
-    if sum(lengths.values()) > context_limit:
-        raise InputError(f"A mean request is longer than the target's context of {context_limit:,} tokens.")
-    shape = TrafficShape.checked(
-        rate=question.rate,
-        burstiness=question.burstiness,
-        max_concurrency=question.max_concurrency,
-        input_spread=question.length_spread,
-        output_spread=question.length_spread,
-        prefix_hit_rate=hit_rate or 0.0,
-        **lengths,
-    )
-    return Load(shape, context_limit, question.seed), notes
+        notes.append(remark("prefix_hit_rate", text))
+    if given.rate and (silent := _longest_pause(traffic)) > _NOTED_PAUSE:
+        text = (
+            f"One pause takes {silent:.0%} of the trace's time, and the rate is the mean over all of it, "
+            "so the requests arrive faster than that. If the file joins two captures, give one of them."
+        )
+        notes.append(warning("long_pause", text))
+    if too_long := int(np.sum(traffic.input_tokens + traffic.output_tokens > context_limit)):
+        text = f"{too_long:,} requests pass the target's context of {context_limit:,}, and are served anyway."
+        notes.append(warning("past_context", text))
+    if given.rate and (times := _repeats(traffic)) > 1:
+        text = (
+            f"At this rate the trace lasts {rounded(traffic.arrivals[-1])} s, too short for its load to "
+            f"build up. It is played {times:,} times in a row."
+        )
+        notes.append(remark("trace_repeated", text))
+        traffic = traffic.repeated(times)
+    return Load(traffic, context_limit, asked.seed)
 
 
 def _longest_pause(traffic: Traffic) -> float:
@@ -293,3 +249,12 @@ def _some(requests: TrafficShape | Traffic, count: int, seed: int, longest: int)
     if isinstance(requests, Traffic):
         return requests.excerpt(count)
     return requests.draw(count, seed).within(longest)
+
+
+# A search asks for these at every level of the load.
+_lengths = lru_cache(maxsize=64)(Lengths.of)
+
+
+@lru_cache(maxsize=64)
+def _short_answer(traffic: Traffic) -> int:
+    return int(np.percentile(traffic.output_tokens, 5))

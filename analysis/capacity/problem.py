@@ -1,39 +1,43 @@
-"""A question, resolved to its load and to the deployments that may answer it."""
+"""A question's load, and the scenarios that may answer it."""
 
+from ...sim.acceptance.recorded import UNLIMITED
+from ...sim.support.notes import Note
 from ...sim.support.progress import Progress
-from ..readers.evidence import Evidence, same_model
-from ..replicas import launching, vllm
+from ..estimate.resolved import Resolved
+from ..launch.checkpoints import missing_checkpoint, missing_weights
+from ..launch.starting import has_command
+from ..readers.names import same_model
 from .load import load_of
-from .options import Family, Option, SearchSpace
 from .question import Question
 from .search import Search
+from .space import Family, SearchSpace
 
 
 class Problem:
-    def __init__(self, question: Question, progress: Progress, may_guess: bool = False) -> None:
-        """With `may_guess`, a CPU that nothing has timed gets assumed costs."""
+    def __init__(self, question: Question, progress: Progress) -> None:
         self.question, self.progress = question, progress
-        evidence = Evidence.read(question.imports, question.log_gamma)
         progress("Working out costs", 0, 1)
-        self.space = space = SearchSpace(question, evidence, may_guess, progress)
-        used = (file for file, setup in evidence.setups if same_model(setup.target, space.target))
-        self.files_used = list(dict.fromkeys(filter(None, [evidence.trace_file, *used])))
-        own = evidence.with_answers_of(space.target)
-        self.load, notes = load_of(question, own, space.runs, space.logs, space.context_limit)
+        self.space = space = SearchSpace(question, progress)
+        files, server, notes = space.sources.files, space.usual.server, list[Note]()
+        used = (file for file, setup in files.setups if same_model(setup.target, space.target))
+        self.files_used = list(dict.fromkeys(filter(None, [files.trace_file, *used])))
+        context_limit = space.architecture.context_limit if space.architecture else UNLIMITED
+        self.load = load_of(space.asked, space.sources, context_limit, notes)
         self.search = Search(self.load, question.objective, question.max_gpus, headroom=question.headroom)
         families = ([one for one in family if self.search.fits(one)] for family in space.families())
         self.families: list[Family] = list(filter(None, families))
-        self.notes = evidence.notes + space.notes + notes + space.calibrations.notes()
-        models = [space.target, *(draft.name for draft in space.drafts)]
-        self.notes += [note for name in models for note in vllm.missing_weights(name)]
-        self.notes += vllm.missing_checkpoint(space.parts) if launching.has_command(space.parts) else []
+        for model in filter(None, [space.target, *(one.draft for one in space.drafts)]):
+            notes += missing_weights(model)
+        notes += missing_checkpoint(server) if has_command(server) else []
+        self.notes = space.sources.notes + space.notes + notes
         progress("Working out costs", 1, 1)
 
-    def family_of(self, option: Option) -> Family:
+    def family_of(self, option: Resolved) -> Family:
         """That of an option whose γ or other settings may have been changed."""
-        return next(family for family in self.families if family[0].is_kin_of(option))
+        kin = (one for one in self.families if one[0].costs is option.costs)
+        return next(one for one in kin if one[0].settings.method == option.settings.method)
 
-    def plain_for(self, option: Option) -> Option:
+    def plain_for(self, option: Resolved) -> Resolved:
         """The same GPUs without speculation."""
-        (plain,) = self.space.family(option.gpu, option.replica.target_gpus, "ar")
+        (plain,) = self.space.family(option.scenario.server.gpu, option.scenario.server.tp, "ar")
         return plain

@@ -3,26 +3,28 @@
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import tomli_w
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
-from ...sim.costs.constants import ServingEngine
-from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, Drafter
+from ...sim.costs.constants import ENGINE_NAMES
+from ...sim.costs.placement import Drafter
 from ...sim.methods.base import MAX_GAMMA
 from ...sim.serving import Objective
 from ...sim.serving.deployment import MAX_REPLICAS, Router
 from ...sim.support.errors import InputError
 from ...sim.support.files import FORMAT_VERSION, Stored
+from ...sim.support.notes import Note
 from ...sim.support.validated import require_once
+from ..estimate.candidates import Placing
 from ..jobs.uploads import keep_files
+from ..options import OWN_ENGINE, ServingOptions, TrafficOptions, option
 from ..readers.folders import files_in, is_results_folder
-from ..readers.statistics import KvDtype, Quantization, engine_named
 from ..readers.structured import read_toml
 from ..readers.table import column_name
-from ..replicas.catalogs import catalog_version
+from ..scenario.catalogs import catalog_version
 
 MAX_GPUS = 8 * MAX_REPLICAS
 _MOST_CHOICES = 64
@@ -65,62 +67,59 @@ def _paths(given: Any) -> Any:
 
 
 _List = BeforeValidator(_listed), Field(max_length=_MOST_CHOICES)
-Placing = Annotated[Literal["shared", "own"], BeforeValidator(_lower)]
+_LOWER = BeforeValidator(_lower)
 
 
-class Question(Stored):
-    """A list that is left empty means "search them all". docs/reference.md explains each field."""
+def _searched(what: str) -> Any:
+    return option(f"{what} A comma list.", (), unset="all that apply")
+
+
+class Question(Stored, TrafficOptions, ServingOptions):
+    """A field with a description is a flag of `plan` too. A list that is left empty is searched in full."""
 
     name: str | None = None
-    target: str | None = None
-    draft: Annotated[tuple[str, ...], *_List] = ()
-    drafter: Annotated[tuple[Annotated[Drafter, BeforeValidator(_lower)], ...], *_List] = ()
-    task: str | None = None
-    alpha: Annotated[dict[str, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_by_name)] = Field(
-        default_factory=dict
+    target: str | None = option("A catalogued model, a hub name or a config.json.")
+    draft: Annotated[tuple[str, ...], *_List] = _searched("Drafts, named as the target is.")
+    drafter: Annotated[tuple[Annotated[Drafter, _LOWER], ...], *_List] = _searched(
+        "Of model, mtp, eagle3, dflash and ngram."
     )
-
-    rate: float | None = Field(default=None, ge=1e-6, le=1e7)
+    task: str | None = option("The kind of prompts, such as gsm8k, for published or profiled acceptance.")
+    alpha: Annotated[dict[str, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_by_name)] = option(
+        "α of every draft, or DRAFT=α,DRAFT=α.", {}
+    )
+    rate: float | None = option(
+        "Requests a second, or a day's TROUGH,PEAK. A trace is stretched to it.", ge=1e-6, le=1e7
+    )
     trough_rate: float | None = Field(default=None, ge=1e-6, le=1e7)  # with it, `rate` is a day's peak
-    burstiness: float = Field(default=1.0, ge=0.001, le=1e6)
-    max_concurrency: int | None = Field(default=None, ge=1, le=1_000_000)
-    input_tokens: float | None = Field(default=None, ge=1, le=100_000)
-    output_tokens: float | None = Field(default=None, ge=1, le=100_000)
-    length_spread: float = Field(default=0.5, ge=0, le=5)
-    prefix_hit_rate: float | None = Field(default=None, ge=0, le=1)
 
-    ttft_ms: PositiveFloat | None = None
-    tpot_ms: PositiveFloat | None = None
-    e2e_ms: PositiveFloat | None = None
-    percentile: float = Field(default=99.0, ge=1, le=99.9)
-    headroom: float = Field(default=0.03, ge=0, le=1)  # the share of more traffic that must be met too
+    ttft_ms: float | None = option("The limit on the time to the first token.", gt=0)
+    tpot_ms: float | None = option("The limit on the time per output token.", gt=0)
+    e2e_ms: float | None = option("The limit on a request's whole time.", gt=0)
+    percentile: float = option("The percentile that they limit.", 99.0, ge=1, le=99.9)
+    headroom: float = option("The share of more traffic to be met too.", 0.03, ge=0, le=1)
 
-    method: Annotated[tuple[str, ...], *_List] = ()
-    gamma: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_GAMMA)], ...], *_List] = ()
-    placement: Annotated[tuple[Placing, ...], *_List] = ()
-    tp: Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], *_List] = ()
-    gpu: Annotated[tuple[str, ...], *_List] = ()
-    max_gpus: int = Field(default=256, ge=1, le=MAX_GPUS)
-    vllm_only: bool = False
-    engine: Annotated[ServingEngine | Literal["specbranch"] | None, BeforeValidator(engine_named)] = None
-    quantization: Quantization = None
-    kv_dtype: KvDtype = None
-    ep: int | None = Field(default=None, ge=1, le=1024)
+    method: Annotated[tuple[str, ...], *_List] = _searched("Methods to compare with no speculation.")
+    gamma: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_GAMMA)], ...], *_List] = _searched(
+        "Draft lengths."
+    )
+    placement: Annotated[tuple[Annotated[Placing, _LOWER], ...], *_List] = _searched(
+        "The draft's GPUs: shared or own."
+    )
+    tp: Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], *_List] = _searched("Tensor parallelism.")
+    gpu: Annotated[tuple[str, ...], *_List] = _searched("GPUs of the catalog.")
+    max_gpus: int = option("GPUs in all, at most.", 256, ge=1, le=MAX_GPUS)
+    vllm_only: bool = option("Search only what vLLM can run.", False)
 
-    price: Annotated[dict[str, PositiveFloat], BeforeValidator(_by_name)] = Field(default_factory=dict)
+    price: Annotated[dict[str, PositiveFloat], BeforeValidator(_by_name)] = option(
+        "$ an hour for every GPU, or GPU=$,GPU=$.", {}
+    )
     hardware: dict[str, dict[str, Any]] = Field(default_factory=dict)
     imports: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
-    log_gamma: int | None = Field(default=None, ge=1, le=MAX_GAMMA)
-    measured_gpu: str | None = None
-    pair: str | None = None
-
-    kv_cache_tokens: int | None = Field(default=None, ge=16, le=2**40)
-    memory_utilization: float = Field(default=DEFAULT_MEMORY_UTILIZATION, gt=0, le=1)
-    max_batch: int | None = Field(default=None, ge=1, le=65_536)
-    max_step_tokens: int | None = Field(default=None, ge=16, le=2**24)
-    router: Annotated[Router, BeforeValidator(_lower)] = "least-loaded"
-    async_scheduling: bool | None = None
-    seed: int = Field(default=0, ge=0, lt=2**63)
+    log_gamma: int | None = option("γ, for an imported file that does not tell it.", ge=1, le=MAX_GAMMA)
+    measured_gpu: str | None = option("The GPU of the imported runs, or of --pair.")
+    pair: str | None = option("A profile, for the models, their costs and α.")
+    router: Annotated[Router, _LOWER] = option("least-loaded or round-robin.", "least-loaded")
+    seed: int = option("Seed of every random draw.", 0, ge=0, lt=2**63)
 
     @model_validator(mode="before")
     @classmethod
@@ -138,6 +137,8 @@ class Question(Stored):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
+        if self.engine not in (None, *(known := [*ENGINE_NAMES, OWN_ENGINE])):
+            raise ValueError(f"There is no engine {self.engine!r}. Choose from {', '.join(known)}.")
         if self.trough_rate and not self.rate:
             raise ValueError("A day's trough needs its peak, also beside a trace, as in --rate 4,20.")
         if self.trough_rate and self.rate and self.trough_rate > self.rate:
@@ -155,7 +156,7 @@ class Question(Stored):
         cls,
         scenario: "str | Path | Question | None",
         options: Mapping[str, Any],
-        notes: list[str] | None = None,
+        notes: list[Note] | None = None,
     ) -> Self:
         """The scenario's fields, with those of `options` that are not None in their place."""
         given = {name: _plain(value) for name, value in options.items()}
@@ -193,7 +194,7 @@ def _files(question: Question) -> list[Path]:
     return [file for path in paths for file in (files_in(path) if is_results_folder(path) else [path])]
 
 
-def _read_fields(path: Path, notes: list[str] | None) -> dict[str, Any]:
+def _read_fields(path: Path, notes: list[Note] | None) -> dict[str, Any]:
     written = read_toml(path, notes)
     try:
         require_once(written, column_name)

@@ -1,7 +1,7 @@
 """Find the fewest replicas of each option that meet an objective, and so the cheapest deployments."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,12 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ...sim.methods.base import Method
+from ...sim.methods.table import BUILT_IN
 from ...sim.serving import Objective, PositionAcceptance, Service
 from ...sim.serving.service import replays_surely_meet, serve, serve_unless_hopeless
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.support.progress import Progress, silent
+from ..estimate.resolved import Resolved
+from ..scenario.scenario import settings_for
 from .load import Effort, Load
-from .options import Family, Option
+from .space import Family
 
 # Runners-up are sought up to this many times the best price.
 _RUNNER_UP_PRICE = 2.0
@@ -35,7 +39,7 @@ _Result = TypeVar("_Result")
 
 
 class Trial(NamedTuple):
-    option: Option
+    option: Resolved
     replicas: int
     service: Service  # of a cell of them
     latencies_ms: dict[str, float]  # at the objective's percentile
@@ -48,16 +52,16 @@ class Trial(NamedTuple):
 
     @property
     def price(self) -> float:
-        return self.replicas * self.option.replica.price_per_hour
+        return self.replicas * self.option.deployment.price_per_hour
 
     @property
     def rank(self) -> tuple[float, bool, float]:
         """At equal prices, what can be deployed today comes first, and then what has most to spare."""
-        return round(self.price, 9), not self.option.in_vllm, self.strain
+        return round(self.price, 9), not self.option.deployable, self.strain
 
     @property
     def speculates(self) -> bool:
-        return self.option.replica.settings.method != "ar"
+        return self.option.settings.method != "ar"
 
 
 @dataclass(frozen=True)
@@ -78,29 +82,33 @@ class Search:
     def at(self, factor: float) -> "Search":
         return replace(self, load=self.load.times(factor))
 
-    def fits(self, option: Option) -> bool:
+    def fits(self, option: Resolved) -> bool:
         """Whether the cache holds the longest request."""
         return self.load.longest_request <= option.longest_request
 
-    def trial(self, option: Option, replicas: int) -> Trial:
+    def trial(self, option: Resolved, replicas: int) -> Trial:
         found = self._trial(option, replicas, gives_up=False)
         assert found is not None
         return found
 
-    def most_load(self, option: Option, replicas: int) -> float:
+    def most_load(self, option: Resolved, replicas: int) -> float:
         """Past it the queue grows, so there is no need to simulate. It is infinite where it is not known."""
         return replicas * self._capacity(option, overfills=False)
 
-    def passing(self, option: Option, replicas: int) -> Trial | None:
+    def passing(self, option: Resolved, replicas: int) -> Trial | None:
         """The trial with the headroom's traffic, if it meets the objective."""
         found = self.at(1 + self.headroom)._trial(option, replicas, gives_up=True)
         return found if found and found.meets else None
 
-    def fewest(self, option: Option, guess: int = 1, most_price: float = inf) -> Trial | None:
+    def fewest(self, option: Resolved, guess: int = 1, most_price: float = inf) -> Trial | None:
         return self._fewest(self.passing, option, guess, most_price)
 
     def _fewest(
-        self, passing: Callable[[Option, int], Trial | None], option: Option, guess: int, most_price: float
+        self,
+        passing: Callable[[Resolved, int], Trial | None],
+        option: Resolved,
+        guess: int,
+        most_price: float,
     ) -> Trial | None:
         """Steps that double lead away from `guess` until the answer is bracketed, and then it is bisected."""
         most = self._at_most(option, most_price)
@@ -119,7 +127,7 @@ class Search:
             step *= 2
         return best
 
-    def sized(self, option: Option, guess: int = 1, most_price: float = inf) -> Trial | None:
+    def sized(self, option: Resolved, guess: int = 1, most_price: float = inf) -> Trial | None:
         """At the load itself, with replicas that leave both the headroom and no doubt."""
         if not self.load.is_drawn:
             return self._fewest(self._replayed, option, guess, most_price)
@@ -171,7 +179,7 @@ class Search:
             found += filter(None, side_by_side(lambda one: screen._best_gamma(*one), batch))
         progress("Searching", len(families), len(families))
         found.sort(key=lambda one: one.rank)
-        leaders = {one.option.replica.settings.method: one for one in reversed(found)}
+        leaders = {one.option.settings.method: one for one in reversed(found)}
         tuned = dict(
             zip(map(id, leaders.values()), side_by_side(screen._tuned, leaders.values()), strict=True)
         )
@@ -186,7 +194,7 @@ class Search:
                 idle = self._nearest_when_idle([one for one in families if _kind(one[0]) == kind])
                 sized += self._sized_each({one.option: 1 for one in idle if one.strain <= 1})
         if not self.load.is_drawn:
-            sized.sort(key=lambda one: (not (one.speculates and one.option.in_vllm), one.rank))
+            sized.sort(key=lambda one: (not (one.speculates and one.option.deployable), one.rank))
             sized[:_AT_ONCE] = side_by_side(
                 lambda one: self.thorough._with_neighbours(one, families), sized[:_AT_ONCE]
             )
@@ -197,7 +205,14 @@ class Search:
         """The option that comes nearest to the objective with no load at all."""
         return min(self._nearest_when_idle(families), key=_strain)
 
-    def break_even(self, speculating: Trial, plain: Option, plain_replicas: int) -> float | None:
+    def may_lack_gpus(self, families: Sequence[Family]) -> bool:
+        """Whether even the steady state needs much of `max_gpus`."""
+        needed = min(
+            self._in_steady_state(one) * one.deployment.gpus for family in families for one in family
+        )
+        return self.max_gpus / 4 <= needed < inf
+
+    def break_even(self, speculating: Trial, plain: Resolved, plain_replicas: int) -> float | None:
         """The factor on the load past which `plain` answers sooner on average, or None if it never does."""
 
         def compare(factor: float) -> tuple[bool, bool]:
@@ -213,7 +228,7 @@ class Search:
                 search.trial(plain, plain_replicas),
             )
             full = (
-                other.service.metrics.peak_batch == plain.replica.max_batch
+                other.service.metrics.peak_batch == plain.deployment.max_batch
                 or other.service.metrics.preemptions
             )
             saturated = bool(full) if self.load.is_closed else not other.carries_load
@@ -236,7 +251,7 @@ class Search:
             low, high = (middle, high) if compare(middle)[0] else (low, middle)
         return (low * high) ** 0.5
 
-    def break_even_length(self, speculating: Trial, plain: Option, plain_replicas: int) -> float:
+    def break_even_length(self, speculating: Trial, plain: Resolved, plain_replicas: int) -> float:
         """The tokens a round at which it answers as fast as `plain` does on the same GPUs, at this load."""
         ours, theirs = self._steady(speculating.option), self._steady(plain)
         each = self.load.level / plain_replicas
@@ -248,7 +263,7 @@ class Search:
         )
         return max(1.0, float(slowdown * speculating.service.metrics.tokens_per_round))
 
-    def _replayed(self, option: Option, replicas: int) -> Trial | None:
+    def _replayed(self, option: Resolved, replicas: int) -> Trial | None:
         """The trace at its own rate, if it passes with the headroom, and chance does not explain that."""
         if not self.passing(option, replicas):
             return None
@@ -268,16 +283,16 @@ class Search:
                 break
         return trials[0] if replays_surely_meet(services, _STANDARD_ERRORS) else None
 
-    def _prefills_in_time(self, option: Option) -> bool:
+    def _prefills_in_time(self, option: Resolved) -> bool:
         """If a trace's prompts take too long on an empty server, no γ and no number of replicas can help."""
         if self.load.is_drawn or self.objective.ttft_ms is None:
             return True
         traffic = self.load.idle("thorough").traffic
         prompts = replace(traffic, output_tokens=np.ones_like(traffic.output_tokens))
-        service = serve(option.replica, prompts, _acceptance(option, 1.0))
+        service = serve(option.deployment, prompts, _acceptance(option, 1.0))
         return service.percentile_ms("ttft", self.objective.percentile) <= self.objective.ttft_ms
 
-    def _sized_each(self, guesses: dict[Option, int]) -> list[Trial]:
+    def _sized_each(self, guesses: dict[Resolved, int]) -> list[Trial]:
         return list(filter(None, side_by_side(lambda one: self.thorough.sized(*one), guesses.items())))
 
     def _with_neighbours(self, best: Trial, families: Sequence[Family]) -> Trial:
@@ -294,17 +309,17 @@ class Search:
         finalists = sorted(filter(None, ranked), key=_strain)[:_FINALISTS]
         return side_by_side(lambda one: idle.thorough.trial(one.option, 1), finalists)
 
-    def _steady(self, option: Option) -> SteadyState:
+    def _steady(self, option: Resolved) -> SteadyState:
         return _steady_state(option, self.alpha_factor, self.load.lengths)
 
-    def _at_least(self, option: Option) -> float:
+    def _at_least(self, option: Resolved) -> float:
         """Fewer replicas cannot do. A trace is too short and too uneven for a steady state to tell."""
         if not self.load.is_drawn:
             return 1
         carrying = self.load.level * (1 + self.headroom) / self.most_load(option, 1)
         return max(self._in_steady_state(option), ceil(carrying))
 
-    def _capacity(self, option: Option, overfills: bool) -> float:
+    def _capacity(self, option: Resolved, overfills: bool) -> float:
         """The requests a second that a replica answers with a queue behind it.
 
         A run of any length can hide a small overload, so this alone shows that a steady state exists.
@@ -313,7 +328,7 @@ class Search:
             return inf
         return _saturated_rate(replace(self.load, factor=1.0), option, self.alpha_factor, bool(overfills))
 
-    def _in_steady_state(self, option: Option) -> float:
+    def _in_steady_state(self, option: Resolved) -> float:
         steady = self._steady(option)
         each = (
             steady.most_users(self.objective)
@@ -322,7 +337,7 @@ class Search:
         )
         return max(1, ceil(self.load.level * (1 + self.headroom) / each)) if each else inf
 
-    def _at_most(self, option: Option, price: float) -> int:
+    def _at_most(self, option: Resolved, price: float) -> int:
         level, steady = self.load.level * (1 + self.headroom), self._steady(option)
         busy = 1 + level * (steady.answer_seconds[0] + steady.prefill_seconds)
         useful = min(
@@ -330,15 +345,19 @@ class Search:
             self.load.times(1 + self.headroom).most_in_flight,
         )
         return int(
-            min(useful, self.max_gpus // option.replica.gpus, price / option.replica.price_per_hour + 1e-9)
+            min(
+                useful,
+                self.max_gpus // option.deployment.gpus,
+                price / option.deployment.price_per_hour + 1e-9,
+            )
         )
 
     def _promise(self, family: Family) -> tuple[bool, float]:
-        prices = (self._in_steady_state(one) * one.replica.price_per_hour for one in family)
-        return not family[0].in_vllm, min(prices)
+        prices = (self._in_steady_state(one) * one.deployment.price_per_hour for one in family)
+        return not family[0].deployable, min(prices)
 
     def _best_gamma(self, family: Family, most_price: float) -> Trial | None:
-        def attempt(option: Option, best: Trial | None) -> Trial | None:
+        def attempt(option: Resolved, best: Trial | None) -> Trial | None:
             price = best.price if best else most_price
             # Most options are too dear, which one trial at that price shows.
             return self.fewest(option, 1 if price == inf else self.max_gpus, price)
@@ -347,20 +366,20 @@ class Search:
 
     def _tuned(self, best: Trial) -> Trial:
         """Each setting in turn moves for as long as that gains."""
-        for index in range(len(list(best.option.variants()))):
-            for option in list(best.option.variants())[index]:
+        for index in range(len(list(_variants(best.option)))):
+            for option in list(_variants(best.option))[index]:
                 found = self.fewest(option, best.replicas, best.price) if self.fits(option) else None
                 if not found or found.rank >= best.rank:
                     break
                 best = found
         return best
 
-    def _trial(self, option: Option, replicas: int, gives_up: bool) -> Trial | None:
+    def _trial(self, option: Resolved, replicas: int, gives_up: bool) -> Trial | None:
         if self.is_idle:
             size, traffic, stride = self.load.idle(self.effort)
         else:
             size, traffic, stride = self.load.cell(replicas, self.effort, self._steady(option))
-        deployment = option.replica.model_copy(update={"replicas": size})
+        deployment = option.deployment.model_copy(update={"replicas": size})
         if self.load.is_drawn:
             traffic = traffic.within(option.longest_request)
         acceptance = _acceptance(option, self.alpha_factor)
@@ -390,19 +409,19 @@ def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -
         return list(pool.map(function, items))
 
 
-def _acceptance(option: Option, factor: float) -> PositionAcceptance | None:
-    acceptance = option.draft.acceptance if option.draft else None
+def _acceptance(option: Resolved, factor: float) -> PositionAcceptance | None:
+    acceptance = option.acceptance
     return acceptance.scaled(factor) if acceptance and factor != 1 else acceptance
 
 
 @lru_cache(maxsize=4096)
-def _steady_state(option: Option, alpha_factor: float, lengths: Lengths) -> SteadyState:
-    return SteadyState.of(option.replica, _acceptance(option, alpha_factor), lengths)
+def _steady_state(option: Resolved, alpha_factor: float, lengths: Lengths) -> SteadyState:
+    return SteadyState.of(option.deployment, _acceptance(option, alpha_factor), lengths)
 
 
 @lru_cache(maxsize=4096)
-def _saturated_rate(load: Load, option: Option, alpha_factor: float, overfills: bool) -> float:
-    steady, replica = _steady_state(option, alpha_factor, load.lengths), option.replica
+def _saturated_rate(load: Load, option: Resolved, alpha_factor: float, overfills: bool) -> float:
+    steady, replica = _steady_state(option, alpha_factor, load.lengths), option.deployment
     _, traffic, stride = load.flood("thorough" if alpha_factor == 1 else "quick", steady)
     if not overfills:
         fitting = int(_NEARLY_FULL * replica.most_requests(load.lengths.context, load.lengths.shared))
@@ -412,13 +431,32 @@ def _saturated_rate(load: Load, option: Option, alpha_factor: float, overfills: 
     return serve(replica, traffic, acceptance, seed=load.seed, stride=stride).saturated_rate
 
 
-def _price_to_beat(option: Option, found: Sequence[Trial]) -> float:
+def _variants(option: Resolved) -> Iterator[list[Resolved]]:
+    """Ways to change one setting other than γ. Each is a list of steps that go further and further."""
+    method = BUILT_IN[option.settings.method]
+    chosen = {name: getattr(option.settings, name) for name in method.assumed}
+
+    def changed(values: dict[str, float]) -> Resolved:
+        return option.changed(settings=settings_for(method.name, option.gamma, "skip", **chosen | values))
+
+    for name in method.assumed if method.uses_draft else ():
+        setting, now = method.settings[name], chosen[name]
+        values = [one for one in setting.candidates if not setting.below or one < option.gamma]
+        for steps in ([one for one in values if one > now], [one for one in values if one < now][::-1]):
+            yield [changed({name: value}) for value in steps[1::2] or steps]
+    if method.in_a_batch is not Method.in_a_batch:
+        yield [
+            changed({"restart": option.gamma - 1} if "restart" in chosen else {}).changed(on_miss="redraft")
+        ]
+
+
+def _price_to_beat(option: Resolved, found: Sequence[Trial]) -> float:
     """Past it, the option would be neither among the finalists nor near the best of its kind."""
     prices = sorted(one.price for one in found)
     finalist = min([_RUNNER_UP_PRICE * min(prices, default=inf), *prices[_FINALISTS - 1 : _FINALISTS]])
     own = min((one.price for one in found if _kind(one.option) == _kind(option)), default=inf)
     # Something that only this engine runs is still reported if it is the only way to speculate.
-    if not option.in_vllm and any(one.speculates for one in found):
+    if not option.deployable and any(one.speculates for one in found):
         return finalist
     return max(finalist, own)
 
@@ -427,12 +465,12 @@ def _strain(trial: Trial) -> float:
     return trial.strain
 
 
-def _kind(option: Option) -> tuple[bool, bool]:
-    return option.in_vllm, option.replica.settings.method == "ar"
+def _kind(option: Resolved) -> tuple[bool, bool]:
+    return option.deployable, option.settings.method == "ar"
 
 
 def _climb(
-    family: Family, attempt: Callable[[Option, Trial | None], Trial | None], cost: Callable[[Trial], Any]
+    family: Family, attempt: Callable[[Resolved, Trial | None], Trial | None], cost: Callable[[Trial], Any]
 ) -> Trial | None:
     """The best γ. A short one may fail where a longer one passes, so patience counts from the first pass."""
     best, stale = None, 0

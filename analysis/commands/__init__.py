@@ -1,1 +1,5 @@
-"""The commands that answer in words. Each runs a calculation, and has `reports/` word its result."""
+"""The commands that answer in words. Each runs a calculation, and has `reports/` word its result.
+
+- `predicting`, `forecasting`, `planning`, `suggesting`: `predict`, `forecast`, `plan` and `suggest`
+- `validating`: `validate` and `compare`
+"""

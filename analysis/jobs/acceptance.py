@@ -9,14 +9,15 @@ import numpy as np
 
 from ...sim.acceptance.logged import GAMMAS, Exchange, Proposals, of_look_up, of_matches, tally
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
+from ..options import OWN_ENGINE, engine_named
 from ..outputs import Output, sealed_json
 from ..readers.answers.logs import read_exchanges
 from ..readers.answers.summary import AnswerAcceptance, DraftAcceptance
-from ..readers.evidence import LOOK_UP
-from ..readers.statistics import OWN_ENGINE, engine_named
-from ..replicas.catalogs import full_name, require_target
+from ..readers.statistics import LOOK_UP
+from ..scenario.catalogs import full_name, require_target
 
 DEFAULT_LIMIT = 500
 _FEW = 30  # answers
@@ -50,7 +51,7 @@ def acceptance(
     require_seed(seed)
     if (rule := engine_named(engine)) not in (OWN_ENGINE, "vllm"):
         raise InputError(f"Look-up can follow the rule of {OWN_ENGINE} or of vllm, and not of {engine!r}.")
-    inputs, notes = [log, target, draft, tokenizer], list[str]()
+    inputs, notes = [log, target, draft, tokenizer], list[Note]()
     output = None if out is None else Output.checked(out, "acceptance", overwrite, inputs)
     exchanges = _sample(read_exchanges(Path(log).expanduser(), notes), limit, seed, notes)
     target, draft = full_name(str(target), notes), None if draft is None else full_name(str(draft), notes)
@@ -68,17 +69,20 @@ def acceptance(
                 matches.append(reader(*text))
             progress("Reading the answers", len(texts), len(texts))
         if cut := sum(len(read) < len(answer) for read, (_, answer) in zip(matches, texts, strict=True)):
-            notes.append(f"{cut:,} requests are longer than the draft's context, and count only up to there.")
+            said = f"{cut:,} requests are longer than the draft's context, and count only up to there."
+            notes.append(warning("beyond_context", said))
         drafts.insert(0, _tallied("model", draft, list(map(of_matches, matches))))
     if len(texts) < _FEW:
-        notes.append(f"Acceptance differs much from answer to answer, and these are only {len(texts)}.")
+        said = f"Acceptance differs much from answer to answer, and these are only {len(texts)}."
+        notes.append(warning("few_answers", said))
     prompts = [_length(prompt, one.input_tokens) for one, (prompt, _) in zip(exchanges, texts, strict=True)]
     answers = [_length(answer, one.output_tokens) for one, (_, answer) in zip(exchanges, texts, strict=True)]
     if (shown := sum(len(answer) for _, answer in texts) / sum(answers)) < _WHOLE:
-        notes.append(
+        said = (
             f"The log's text has {shown:.0%} of the tokens that its server wrote, as when reasoning is "
             "hidden. The answers' length counts all of them, and the acceptance is that of the text."
         )
+        notes.append(warning("hidden_tokens", said))
     found = AnswerAcceptance(
         target=target,
         engine=rule,
@@ -93,10 +97,11 @@ def acceptance(
     return found
 
 
-def _sample(exchanges: Sequence[Exchange], limit: int, seed: int, notes: list[str]) -> Sequence[Exchange]:
+def _sample(exchanges: Sequence[Exchange], limit: int, seed: int, notes: list[Note]) -> Sequence[Exchange]:
     if len(exchanges) <= limit:
         return exchanges
-    notes.append(f"{limit:,} of the {len(exchanges):,} answers were drawn at random. --limit takes more.")
+    text = f"{limit:,} of the {len(exchanges):,} answers were drawn at random. A higher limit takes more."
+    notes.append(remark("answers_sampled", text, "limit"))
     return [exchanges[at] for at in np.random.default_rng(seed).choice(len(exchanges), limit, replace=False)]
 
 

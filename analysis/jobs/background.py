@@ -18,6 +18,7 @@ from pydantic import Field
 
 from ...sim.support.errors import InputError
 from ...sim.support.files import Stored, home, load, save
+from ...sim.support.notes import WholeNote
 from ...sim.support.validated import Record
 
 Kind = Literal["validate", "race"]
@@ -44,7 +45,7 @@ class Status(Stored):
     stages: dict[str, tuple[int, int]] = Field(default_factory=dict)  # done, of a total
     streams: dict[str, Stream] = Field(default_factory=dict)  # by method
     message: str = ""  # the answer, or what went wrong
-    notes: list[str] = Field(default_factory=list)
+    notes: list[WholeNote] = Field(default_factory=list)
     report: str | None = None
     process: int | None = None
 
@@ -54,7 +55,7 @@ def status_path() -> Path:
 
 
 def start(kind: Kind, options: dict[str, Any]) -> None:
-    """`options` are those of `validate` or of `race`, as JSON can hold them."""
+    """`options` are those of `validate`, or of an `Engine` and its `race`, as JSON can hold them."""
     log = status_path().with_name("output.log")
     if _is_running():
         raise InputError(_BUSY)

@@ -5,13 +5,14 @@ import sys
 import time
 from typing import Any
 
-from ...sim.methods.lookup import plain_name
+from ...sim.methods.lookup import parse_decoders, plain_name
 from ...sim.support.errors import EngineError, InputError, MissingExtraError
 from ...sim.support.files import save
-from ..validation.validating import validate
+from ..commands.validating import validate
 from .background import STARTED, Status, Stream, lock, status_path
-from .generation import race
+from .engines import open_engine, require_draft
 
+_OF_A_RACE = ("prompt", "methods", "max_new_tokens", "temperature")  # the other options are the engine's
 _QUIET_SECONDS = 0.3  # between writes, which share the cores that are being timed
 
 
@@ -38,7 +39,13 @@ class _Reporter:
         if self.status.kind == "validate":
             report = validate(**self.status.options, progress=self.progress)
             return {"message": report.verdict, "report": str(report.path)}
-        found = race(**self.status.options, all_cores=True, on_text=self.stream, progress=self.progress)
+        options = dict(self.status.options)
+        race = {name: options.pop(name) for name in _OF_A_RACE if name in options}
+        if len(parse_decoders(race["methods"])) < 2:
+            raise InputError("Choose two different methods.")
+        require_draft(options)
+        with open_engine(options, self.progress) as engine:
+            found = engine.race(**race, on_text=self.stream, all_cores=True)
         (slower, first), (faster, second) = sorted(
             found.items(), key=lambda entry: entry[1].tokens_per_second
         )

@@ -5,22 +5,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_FILES = {"prompts": "--prompts", "imports": "--import"}
-_NEGATED = ("hrad", "async_scheduling")  # which are not simply off when they are left out
+from ...sim.support.notes import flag_of
+from ..options import ServingOptions
+
+_FILES = ("prompts", "imports")
+_NEGATED = ("hrad", *ServingOptions.model_fields)  # which are not simply off when they are left out
 
 
 def command_line(command: str, options: Mapping[str, Any]) -> str:
     """From the arguments of the command's function. It leaves out the folders of the user's files."""
     words = ["specbranch", command]
     for name, value in options.items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = flag_of(name)
         if value is None or value in ("auto", [], (), {}) or (name == "hrad" and value):
             continue
         if isinstance(value, bool):
-            words += [flag] if value else [f"--no-{flag[2:]}"] * (name in _NEGATED)
+            words += [flag] if value else [f"--no-{flag[2:]}"] if name in _NEGATED else []
         elif name in _FILES:
             paths = value if isinstance(value, list | tuple) else [value]
-            words += [word for path in paths for word in (_FILES[name], Path(path).name)]
+            words += [word for path in paths for word in (flag, Path(path).name)]
         else:
             words += [flag, _text(value)]
     return shlex.join(words)
@@ -28,7 +31,7 @@ def command_line(command: str, options: Mapping[str, Any]) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ",".join(f"{name}=" * (name != "*") + _text(one) for name, one in value.items())
+        return ",".join(_text(one) if name == "*" else f"{name}={_text(one)}" for name, one in value.items())
     if isinstance(value, list | tuple):
         return ",".join(map(_text, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

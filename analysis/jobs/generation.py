@@ -1,13 +1,12 @@
-"""`generate` and `race`: decode one prompt with a pair."""
+"""`generate`: decode one prompt with a pair."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.methods.keywords import choices_for, split_settings, takes_settings
-from ...sim.methods.lookup import MethodLike, method_named, parse_decoder, parse_decoders
+from ...sim.methods.lookup import MethodLike, method_named, parse_decoder
 from ...sim.sampling import Sampling
-from ...sim.support.errors import InputError
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
 from .engines import open_engine, require_draft
@@ -54,25 +53,4 @@ def generate(
             raw=raw,
             on_text=on_text,
             stop=stop,
-        )
-
-
-def race(
-    prompt: "Prompt",
-    methods: Sequence[MethodLike],
-    *,
-    max_new_tokens: int = 128,
-    temperature: float = 0.0,
-    on_text: Callable[[str, str, int, float], None] | None = None,
-    all_cores: bool = False,
-    progress: Progress = silent,
-    **engine_options: Any,
-) -> dict[str, "Generation"]:
-    """Load a pair, run `Engine.race` once and unload it."""
-    if len(parse_decoders(methods)) < 2:
-        raise InputError("Choose two different methods.")
-    require_draft(engine_options)
-    with open_engine(engine_options, progress) as engine:
-        return engine.race(
-            prompt, methods, max_new_tokens, temperature=temperature, on_text=on_text, all_cores=all_cores
         )

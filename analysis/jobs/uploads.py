@@ -21,7 +21,8 @@ def keep_upload(name: str, content: bytes) -> Path:
 def keep_files(files: Mapping[str, bytes]) -> dict[str, Path]:
     """Several in one folder. A slash in a name makes a folder within it."""
     digest = hashlib.sha256(b"".join(files.values()))
-    digest.update(repr(list(files)).encode() * (len(files) > 1))
+    if len(files) > 1:
+        digest.update(repr(list(files)).encode())
     folder = home() / "uploads" / digest.hexdigest()[:16]
     paths = {name: folder.joinpath(*map(_safe, name.split("/"))) for name in files}
     for name, path in paths.items():
@@ -42,17 +43,13 @@ def numbered(stem: str, taken: Collection[str], suffix: str = "") -> str:
 
 
 def keep_beside(others: Collection[str], name: str, content: bytes) -> str:
-    """Keep an upload, and return its reference. It is numbered if one of the `others` has its name."""
+    """Keep an upload, and return its reference in a page's address. A name that `others` have is numbered."""
     path = keep_upload(name, content)
     folders, names = ([one.partition("/")[part] for one in others] for part in (0, 2))
     if path.name in names and path.parent.name in folders:  # the same file again
         return list(others)[folders.index(path.parent.name)]
-    return reference_to(keep_upload(numbered(path.stem, names, path.suffix), content))
-
-
-def reference_to(upload: Path) -> str:
-    """What stands for it in a page's address."""
-    return f"{upload.parent.name}/{upload.name}"
+    path = keep_upload(numbered(path.stem, names, path.suffix), content)
+    return f"{path.parent.name}/{path.name}"
 
 
 def kept_upload(reference: str) -> Path:

@@ -7,31 +7,25 @@ are never read by the fit.
 from math import ceil, floor
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...data import SHIPPED
+from ...sim.acceptance.alpha_model import AlphaModel
+from ...sim.acceptance.request_set import RequestSet
 from ...sim.costs import roofline
 from ...sim.costs.constants import shipped_fit
 from ...sim.costs.steps import pass_time
+from ...sim.costs.tables import Costs
 from ...sim.methods.pearl import pearl_speedup
+from ...sim.methods.settings import Choices
+from ...sim.pipeline.search import best_settings
+from ...sim.pipeline.simulation import execute
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
 from ..jobs.command_line import command_line
-from ..prediction.predicting import MethodPrediction, predict
-from ..replicas.catalogs import load_gpus
-from ..replicas.replica import Replica
-from ..reports.tables import Row
+from ..scenario.catalogs import load_gpus
+from ..scenario.scenario import Scenario
 
 # At unit costs lanes are free, so a search would take all that it may.
 ASSUMED_K_MAX = 6
-ASSUMPTIONS = (
-    "α is fitted so that PEARL's exact closed form, at its best γ, gives the published speedup. SpecBranch "
-    "is then simulated at that α, with γ and ε optimized. c is an estimate from the models' shapes, as "
-    "plain PyTorch would run them, without CUDA graphs or tensor parallelism. "
-    "Assumed: unit costs, "
-    f"k_max = {ASSUMED_K_MAX}, and a draft whose confidence and H-RAD tell as much as those of the shipped "
-    "SmolLM2 pair."
-)
 _SIMULATED: dict[str, Any] = {"method": "specbranch", "k_max": ASSUMED_K_MAX, "tokens": 50_000}
 _CONTEXT = 512
 
@@ -51,7 +45,9 @@ class PublishedPair(Record):
     @property
     def latency_ratio(self) -> float:
         """c, estimated. A model that is spread over GPUs by layers takes as long as on one."""
-        placement = Replica(self.target_model, tp=1, draft=self.draft_model, draft_gpus=1).placement
+        placement = (
+            Scenario().changed(target=self.target_model, draft=self.draft_model, draft_gpus=1).placement
+        )
         platform = shipped_fit().platform(load_gpus()[load_paper().gpu])
         costs, host = roofline.step_costs(placement, platform), platform.constants.waiting_step_seconds
         # Research code has no CUDA graphs, so a pass takes at least as long as Python needs to launch it.
@@ -64,8 +60,6 @@ class PublishedPair(Record):
     def lowest_latency_ratio(self) -> float:
         """PEARL cannot be more than c times as fast, on any task."""
         return max(self.pearl.values())
-
-    assumed_latency_ratio = latency_ratio  # its name in earlier releases
 
 
 class Paper(Record):
@@ -80,12 +74,12 @@ class Reproduction(NamedTuple):
     latency_ratio: float  # estimated, or given
     pearl: float  # published
     alpha: float  # fitted
-    predicted: MethodPrediction  # simulated
+    predicted: float  # simulated
     specbranch: float  # published
 
     @property
     def error(self) -> float:
-        return self.predicted.speedup / self.specbranch - 1
+        return self.predicted / self.specbranch - 1
 
     @property
     def command(self) -> str:
@@ -121,32 +115,10 @@ def reproduce(pair: PublishedPair, latency_ratio: float | None = None) -> list[R
     """Each task of a pair, at its estimated c or at this one."""
     c = pair.latency_ratio if latency_ratio is None else latency_ratio
     fit_alpha(pair.lowest_latency_ratio, c)  # so that an error names a c which suits every task
-    found = []
+    found, costs = [], Costs.unit(c)
     for task, pearl in pair.pearl.items():
-        alpha = fit_alpha(pearl, c)
-        (predicted,) = predict(alpha, c, **_SIMULATED).results
-        found.append(Reproduction(task, c, pearl, alpha, predicted, pair.specbranch[task]))
+        model = AlphaModel(alpha=fit_alpha(pearl, c))
+        settings = best_settings(_SIMULATED["method"], Choices.checked(k_max=ASSUMED_K_MAX), costs, model)
+        predicted = execute(settings, costs, RequestSet(model, _SIMULATED["tokens"], 0)).speedup
+        found.append(Reproduction(task, c, pearl, model.alpha, predicted, pair.specbranch[task]))
     return found
-
-
-def reproduction_sentence(found: list[Reproduction]) -> str:
-    errors = [one.error for one in found]
-    return (
-        f"From the paper's PEARL figures alone, the simulator predicts its SpecBranch figures with errors of "
-        f"{min(errors):+z.0%} to {max(errors):+z.0%} (median size {np.median(np.abs(errors)):.0%})."
-    )
-
-
-def reproduction_table(found: list[Reproduction]) -> list[Row]:
-    return [
-        {
-            "task": one.task,
-            "c, estimated": f"{one.latency_ratio:g}",
-            "PEARL, published": f"{one.pearl:.2f}×",
-            "α, fitted": f"{one.alpha:.2f}",
-            "SpecBranch, simulated": f"{one.predicted.speedup:.2f}×",
-            "SpecBranch, published": f"{one.specbranch:.2f}×",
-            "error": f"{one.error:+z.1%}",
-        }
-        for one in found
-    ]

@@ -7,12 +7,16 @@ from pydantic import Field, SkipValidation
 
 from ...sim.costs.placement import Drafter
 from ...sim.methods.settings import Settings
+from ...sim.methods.table import BUILT_IN
 from ...sim.records.metrics import Metrics
 from ...sim.records.rounds import Run
 from ...sim.serving.deployment import OnMiss
+from ...sim.support.notes import Note
 from ...sim.support.validated import Record
+from ..estimate.costs import CostSource
+from ..evidence.acceptance import AcceptanceKind
 from .closed_forms import Theory
-from .ranking import Ranked
+from .ranking import RankedMethod
 
 
 class MethodPrediction(Theory, Metrics, Settings):
@@ -20,15 +24,17 @@ class MethodPrediction(Theory, Metrics, Settings):
 
 
 class Prediction(Record):
-    verdict: str
+    verdict: str = ""
     recommended: str  # on equal hardware
     alpha: float
     latency_ratio: float
-    basis: str  # where the acceptance and the costs come from
+    basis: str = ""  # where the acceptance and the costs come from
     results: list[MethodPrediction]
-    notes: list[str]
-    simulations: SkipValidation[dict[str, Any]] = Field(exclude=True, repr=False)  # by method
-    ranking: list[Ranked] = Field(default_factory=list)  # on equal hardware, best first
+    notes: list[Note]
+    simulations: SkipValidation[dict[str, Any]] = Field(
+        default_factory=dict, exclude=True, repr=False
+    )  # by method
+    ranking: list[RankedMethod] = Field(default_factory=list)  # on equal hardware, best first
     is_ceiling: bool = False  # at unit costs, which real hardware does not reach
     # If the pair was also timed with both models on all the CPU cores: `ar` there ÷ `ar` on the target's,
     # and the serial methods there, each with its speedup over `ar` there.
@@ -62,12 +68,13 @@ class GpuResult(Placed, MethodPrediction):
     mean_ttft_ms: float
     latency_ratio: float | None
     acceptance_source: str | None
+    acceptance_kind: AcceptanceKind | None
     acceptance_is_typical: bool  # of the drafter, since nothing is known of this pair
     # The tokens a round at which a deployable method is as fast as `ar`. It may be more than γ allows.
     break_even_length: float | None
 
 
-class GpuRanked(Placed, Ranked):
+class GpuRanked(Placed, RankedMethod):
     pass
 
 
@@ -82,15 +89,25 @@ class GpuPrediction(Prediction):
     tp: int
     engine: str
     concurrency: int
+    prompt_tokens: float | None  # means
+    output_tokens: float | None
+    cost_source: CostSource
+    acceptance_source: str | None  # of the leader's draft
     command: str | None = None  # that starts a server as recommended, if the engine runs that
 
     @property
     def leader(self) -> GpuResult | None:
         """The speculation that the verdict is about."""
-        return leader_of(self.placements)
+        return leader_of(judged_of(self.placements))
 
 
-def leader_of(results: Sequence[GpuResult]) -> GpuResult | None:
-    """The best speculation for each GPU that can be deployed, or if there is none, the best."""
-    speculative = (one for one in results if one.method != "ar")
-    return max(speculative, key=lambda one: (one.deployable, one.speedup_per_device), default=None)
+def judged_of(results: Sequence[GpuResult]) -> list[GpuResult]:
+    """The speculation, by its gain for each GPU. One whose passes are assumed is a last resort."""
+    speculative = [one for one in results if one.method != "ar"]
+    grounded = [one for one in speculative if not BUILT_IN[one.method].replays_passes]
+    return sorted(grounded or speculative, key=lambda one: -one.speedup_per_device)
+
+
+def leader_of(judged: Sequence[GpuResult]) -> GpuResult | None:
+    """The best that can be deployed, or if there is none, the best."""
+    return max(judged, key=lambda one: one.deployable, default=None)

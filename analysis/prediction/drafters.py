@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from ...sim.costs.placement import Drafter
 from ...sim.costs.tables import Costs, LatencyTable
-from ...sim.methods.lookup import method_named, parse_methods
+from ...sim.methods.lookup import parse_methods
 from ...sim.support.errors import InputError
-from ..replicas.replica import DRAFTER_NAMES
-
-Drafters = str | Iterable[str] | None
+from ..estimate.candidates import suits
+from ..scenario.drafters import DRAFTER_NAMES
 
 # The passes that draft a whole trunk, where that is not one for each token.
 PASSES_A_ROUND: dict[Drafter | None, int] = {"dflash": 1, "ngram": 0}
@@ -16,20 +15,12 @@ PASSES_A_ROUND: dict[Drafter | None, int] = {"dflash": 1, "ngram": 0}
 FREE_LATENCY_RATIO = 1e5
 
 
-def parse_drafters(given: Drafters) -> list[Drafter]:
-    if given is None:
-        return []
+def parse_drafters(given: str | Iterable[str]) -> list[Drafter]:
     known = {str(name): name for name in DRAFTER_NAMES}
     names = [str(name).strip().lower() for name in (given.split(",") if isinstance(given, str) else given)]
     if unknown := [name for name in names or [""] if name not in known]:
         raise InputError(f"There is no drafter {unknown[0]!r}. Choose from {', '.join(known)}.")
     return [known[name] for name in dict.fromkeys(names)]
-
-
-def suits(drafter: Drafter | None, method: str) -> bool:
-    """A head or look-up waits for the target's pass, so it serves only plain speculation."""
-    found = method_named(method)
-    return drafter in (None, "model") or found.in_vllm
 
 
 def methods_for(methods: list[str], drafters: Sequence[Drafter | None]) -> list[str]:

@@ -1,87 +1,64 @@
-"""The target and the set-up that imported files describe, for a `predict` that is given neither."""
+"""What imported files add to the options of `predict`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from ...sim.costs.model_catalog import short_name
-from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
+from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
-from ..readers.evidence import Evidence
-from ..readers.names import model_key, same_model
-from ..readers.statistics import ServerSetup
-from ..replicas import catalogs
-from ..replicas.pricing import implied_gib
-from ..replicas.replica import Replica
-
-_USUAL_GPU = "H100"
-_SET_UP = ("tp", "engine", "quantization", "kv_dtype", "ep")
-_MEMORY_DOUBT = 1.03
+from ...sim.support.notes import remark, warning
+from ..estimate.server import gpu_in_files
+from ..estimate.sources import Sources
+from ..readers.observed import Observed
+from ..readers.statistics import LOOK_UP
+from .options import PredictOptions
 
 
-def named_target(evidence: Evidence, draft: str | None) -> str | None:
-    named = {
-        model_key(one.target): one.target
-        for _, one in evidence.setups
-        if one.target and same_model(one.draft, draft)
-    }
-    if len(named) > 1:
-        raise InputError("The imported files cover several targets. Import those of one.")
-    return next(iter(named.values()), None)
-
-
-def setups_of(evidence: Evidence, target: str) -> list[ServerSetup]:
-    return [
-        one
-        for one in (*evidence.runs, *(server for server, _ in evidence.servers))
-        if same_model(one.target, target)
-    ]
-
-
-def agreed(setups: Sequence[ServerSetup], name: str) -> Any:
-    values = {getattr(one, name) for one in setups} - {None}
-    return values.pop() if len(values) == 1 else None
-
-
-def served_as(arguments: Mapping[str, Any], evidence: Evidence) -> dict[str, Any]:
-    """`predict`'s arguments, with those that it lacks as the files have them. Notes go to the evidence."""
-    filled, target = dict(arguments), arguments["target"]
-    if target is None and all(arguments[name] is None for name in ("pair", "latency_ratio")):
-        target = named_target(evidence, arguments["draft"])
-    if target is None:
-        return filled
-    setups = setups_of(evidence, target)
-    told = {name: agreed(setups, name) for name in _SET_UP if arguments[name] is None}
-    if arguments["tp"] not in (None, agreed(setups, "tp")):  # the server's experts lie on other GPUs
-        told.pop("ep", None)
-    told = {name: value for name, value in told.items() if value and value != "specbranch"}
-    if arguments["target"] is None:
-        told = {"target": target} | told
-        if not arguments["gpu"]:
-            filled["gpu"] = _gpu(setups, target, evidence.notes)
-    if told:
-        evidence.notes.append(
-            f"From the imported files: {', '.join(f'{name} {told[name]}' for name in told)}."
-        )
-    return filled | told
-
-
-def _gpu(setups: Sequence[ServerSetup], target: str, notes: list[str]) -> str:
-    """No log names its GPU, but its cache tells how much memory that has."""
-    gpus = catalogs.load_gpus()
-    if named := catalogs.find_gpu(agreed(setups, "gpu") or "", gpus):
-        return named
-    used = max(filter(None, (implied_gib(Replica(target, 1), one) for one in setups)), default=None)
-    if used is None:
-        notes.append(f"The files name no GPU, so an {_USUAL_GPU} is assumed. If yours is another, set --gpu.")
-        return _USUAL_GPU
-    roomy = [
-        name
-        for name, gpu in gpus.items()
-        if _MEMORY_DOUBT * DEFAULT_MEMORY_UTILIZATION * gpu.memory_gib >= used
-    ]
-    name = min(roomy or [_USUAL_GPU], key=lambda name: (round(gpus[name].memory_gib), name != _USUAL_GPU))
-    notes.append(
-        f"The files name no GPU. {short_name(target)} and its cache take {used:.0f} GiB of each, so the "
-        f"{name} is assumed. If yours is another, set --gpu."
+def with_target(options: PredictOptions, sources: Sources) -> PredictOptions:
+    """For a question that gives no costs, the target and the GPU of the files."""
+    if options.target or options.pair or options.latency_ratio is not None:
+        return options
+    if not (target := sources.named_target(options.draft)):
+        return options
+    sources.files.notes.append(
+        remark("target_from_files", f"The target is {target}, as in the imported files.")
     )
-    return name
+    gpu = options.gpu or gpu_in_files(target, sources, sources.files.notes)
+    return options.model_copy(update={"target": target, "gpu": gpu})
+
+
+def with_alpha(options: PredictOptions, sources: Sources, gamma: int | None) -> PredictOptions:
+    """Without a target: α and the prompt's length, from the files where they were not given."""
+    evidence, notes, target = sources.files, sources.files.notes, None
+    alpha, prompt_tokens, pair = options.alpha, options.prompt_tokens, options.pair
+    draft = options.draft or (LOOK_UP if LOOK_UP in options.drafter and evidence.answers else None)
+    if pair and evidence.setups:
+        setup = load_pair(pair).profile.setup
+        target, draft = setup.target, draft or setup.draft
+    else:
+        sources.named_target(draft)  # which refuses several
+    notes += evidence.unused([(target, draft)]) if draft else []
+    observed = evidence.acceptance_of(target, draft) if alpha is None else []
+    answered = evidence.answered_by(target, draft) if draft else evidence.answered(target)
+    if alpha is None and answered and (draft or answered[0].drafter == "model"):
+        tally = answered[0].nearest(gamma)
+        # As for a log, it is the one α at every position that gives these tokens a round.
+        observed = [Observed.of(tally.gamma, 1 + sum(tally.position_rates), tally.rounds, (), draft)]
+    if observed:
+        nearest = min(observed, key=lambda one: (abs(one.gamma - (gamma or one.gamma)), -one.rounds))
+        alpha = nearest.alpha
+        text = f"{nearest.tokens_per_round:.2f} tokens a round at γ = {nearest.gamma}"
+        notes.append(remark("alpha_from_files", f"α = {alpha:.3f} is imported: {text}."))
+        if pair is options.latency_ratio is None and LOOK_UP not in options.drafter:
+            raise InputError(
+                f"The files give α = {alpha:.3f}, but name no model, so the draft's cost is unknown. Add "
+                "--target and --gpu, or --latency-ratio."
+            )
+    elif evidence.setups or draft:
+        if alpha is None and not pair:
+            raise InputError(f"No imported file gives the acceptance of {draft or 'a draft'}. Give --alpha.")
+        notes.append(warning("not_used", "No acceptance was taken from the imported statistics."))
+    if evidence.trace and pair and prompt_tokens is None:
+        prompt_tokens = round(evidence.trace.mean_input_tokens)
+        text = f"Prompts have the trace's mean of {prompt_tokens:,} tokens. `plan` also takes its load."
+        notes.append(remark("input_tokens", text))
+    elif evidence.trace:
+        text = "A trace sets only the prompt length of a pair, so it changed nothing. `plan` takes its load."
+        notes.append(warning("not_used", text))
+    return options.model_copy(update={"alpha": alpha, "prompt_tokens": prompt_tokens})

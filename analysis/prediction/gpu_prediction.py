@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from ...sim.costs.constants import ENGINE_NAMES
-from ...sim.costs.model_catalog import short_name
-from ...sim.costs.placement import Drafter
-from ...sim.methods.settings import Choices, Settings
-from ...sim.methods.table import BUILT_IN
+from ...sim.methods.settings import Choices
+from ...sim.methods.table import BUILT_IN, METHODS
 from ...sim.support.errors import InputError
-from .answer import GpuPrediction, GpuRanked, GpuResult, Placed
-from .drafters import methods_for, suits
-from .gpu_inputs import require_served
-from .gpu_scenario import Candidate, GpuScenario
-from .gpu_verdict import GpuVerdict
+from ...sim.support.notes import remark
+from ..estimate.candidates import suits
+from ..launch.flags import Launch
+from ..launch.starting import command_of
+from .answer import GpuPrediction, GpuRanked, GpuResult, judged_of, leader_of
+from .drafters import methods_for
+from .on_gpus import GpuPredictor
+from .ranking import BREAK_EVEN
 
 _ASSUMED_PASSES = (
     "{} has no draft. Its figure assumes the tokens a pass of the shipped SmolLM2 target, so it is not "
@@ -20,65 +20,60 @@ _ASSUMED_PASSES = (
 )
 
 
-def predict_on_gpus(
-    scenario: GpuScenario, draft: str | None, drafters: Sequence[Drafter], asked: list[str], choices: Choices
-) -> GpuPrediction:
-    drafts = scenario.drafts(draft, drafters)
+def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices) -> GpuPrediction:
+    """Without its verdict and its basis."""
+    drafts, server, workload = predictor.drafts(), predictor.server, predictor.workload
     methods = methods_for(asked, [one.drafter for one in drafts])
     require_served(methods)
     results, placements = [], []
     for method in methods:
-        groups = [[Candidate(method)]]
-        if BUILT_IN[method].uses_draft:
-            groups = [scenario.candidates(method, one) for one in drafts if suits(one.drafter, method)]
-        by_draft = [[scenario.result(one, choices) for one in group] for group in groups if group]
-        placements += [one for group in by_draft for one in group]
-        if by_draft:
+        usable = (
+            [one for one in drafts if suits(one.drafter, method)]
+            if BUILT_IN[method].uses_draft
+            else drafts[:1]
+        )
+        groups = filter(None, (predictor.placements(method, one) for one in usable))
+        if by_draft := [[predictor.result(method, one, choices) for one in group] for group in groups]:
+            placements += [one for group in by_draft for one in group]
             results.append(max((group[0] for group in by_draft), key=_per_gpu))
     if not any(one.draft for one in results) and any(BUILT_IN[name].uses_draft for name in methods):
-        raise InputError(f"{scenario.misfits[0]} Try a larger --tp.")
+        raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
 
-    assumed = [name for name in methods if BUILT_IN[name].replays_passes]
-    judged = [one for one in placements if one.method not in ("ar", *assumed)]
-    judged = judged or [one for one in placements if one.method != "ar"]
-    ar = scenario.result(Candidate("ar"), choices)
-    ranked = sorted([ar, *judged], key=_per_gpu, reverse=True)
-    best_of_each = [
-        one for at, one in enumerate(ranked) if all(other.method != one.method for other in ranked[:at])
-    ]
-    run = scenario.run
-    engine = next((name for name in ENGINE_NAMES if name == run.engine), "vllm")
-    hardware = f"{scenario.tp} × {scenario.inputs.gpu}"
-    verdict = GpuVerdict(ranked, hardware, ENGINE_NAMES[engine], scenario.concurrency, scenario.ar.source)
-    leader = verdict.leader or ar
-    its_draft = next((one for one in drafts if one.name == leader.draft), drafts[0])
-    alpha, c = scenario.alpha_and_c(its_draft, leader)
-    prompt, answer = (
-        (total or 0) / (run.requests or 1) for total in (run.total_input_tokens, run.total_output_tokens)
+    ar, judged = predictor.result("ar", predictor.ar.resolved, choices), judged_of(placements)
+    best_of_each: dict[str, GpuResult] = {}
+    for one in sorted([ar, *judged], key=_per_gpu, reverse=True):
+        best_of_each.setdefault(one.method, one)
+    leader = leader_of(judged) or ar
+    recommended = leader if leader.speedup_per_device >= BREAK_EVEN else ar
+    alpha, c, source = predictor.drafting(
+        next((one for one in drafts if one.draft == leader.draft), drafts[0]), leader
     )
+    assumed = (BUILT_IN[name].plain_name for name in methods if BUILT_IN[name].replays_passes)
     return GpuPrediction(
-        verdict=verdict.sentence,
-        recommended=verdict.recommended,
+        **server.model_dump(include={"target", "gpu", "tp"}),
+        engine=server.runs_in,
+        concurrency=predictor.concurrency,
+        prompt_tokens=workload.input_tokens,
+        output_tokens=workload.output_tokens,
+        cost_source=predictor.ar.resolved.costs.source,
+        acceptance_source=source,
+        recommended=recommended.method,
         alpha=alpha,
         latency_ratio=c,
-        basis=(
-            f"Simulated for {short_name(scenario.target)} on {hardware} in {ENGINE_NAMES[engine]}, with "
-            f"{scenario.concurrency:,} request{'s' * (scenario.concurrency > 1)} at a time, "
-            f"prompts of {prompt:,.0f} tokens and answers of {answer:,.0f}. "
-            f"Acceptance: {its_draft.accepted.source}."
-        ),
         results=results,
         placements=placements,
-        ranking=[_ranked(one) for one in best_of_each],
-        notes=scenario.notes + [_ASSUMED_PASSES.format(BUILT_IN[name].plain_name) for name in assumed],
-        simulations={},
-        target=scenario.target,
-        gpu=scenario.inputs.gpu,
-        tp=scenario.tp,
-        engine=engine,
-        concurrency=scenario.concurrency,
-        command=scenario.command(ar if verdict.recommended == "ar" else leader),
+        ranking=list(map(_ranked, best_of_each.values())),
+        notes=predictor.notes + [remark("passes_assumed", _ASSUMED_PASSES.format(name)) for name in assumed],
+        command=command_of(Launch.of(predictor.chosen[recommended])),
     )
+
+
+def require_served(methods: Sequence[str]) -> None:
+    if others := [name for name in methods if name not in METHODS]:
+        raise InputError(
+            f"With --target, the methods are {', '.join(METHODS)}. For {others[0]}, give the α and c that "
+            "they report as --alpha and --latency-ratio, in place of --target."
+        )
 
 
 def _per_gpu(result: GpuResult) -> float:
@@ -87,8 +82,7 @@ def _per_gpu(result: GpuResult) -> float:
 
 def _ranked(result: GpuResult) -> GpuRanked:
     return GpuRanked(
-        **{name: getattr(result, name) for name in (*Settings.model_fields, *Placed.model_fields)},
-        speedup=result.speedup,
+        **result.model_dump(include=set(GpuRanked.model_fields)),
         equal_hardware_speedup=result.speedup_per_device,
         needs_extra_device=bool(result.draft_gpus),
     )

@@ -1,36 +1,35 @@
-"""Search the settings that a benchmark row can state: γ, the lanes, and what follows a miss."""
+"""Search γ, the lanes, and what follows a miss."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from ...sim.costs.placement import Drafter
 from ...sim.methods.base import Method
 from ...sim.methods.settings import Choices
 from ...sim.serving.deployment import OnMiss
-from ..capacity.drafts import Draft
+from ..estimate.candidates import gammas_for
 
 Values = dict[str, Any]
 
-LANE_SETTINGS = ("lanes", "k_max")
-_GAMMAS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32)
-_BLOCK_GAMMAS = (1, 3, 5, 7, 11, 15)  # a DFlash head is trained for a block of up to 16
+_LANE_SETTINGS = ("lanes", "k_max")
 _LANES = (1, 2, 4, 8, 16)
 _START = 4
 _CLIMBS = 2
 
 
 def open_values(
-    method: type[Method], draft: Draft | None, choices: Choices, on_miss: OnMiss | None, concurrency: int
+    method: type[Method], drafter: Drafter | None, choices: Choices, on_miss: OnMiss | None, concurrency: int
 ) -> dict[str, Sequence[Any]]:
     """The candidates of each setting, rising. One that the user fixed has one."""
-    if draft is None:
+    if drafter is None:
         return {}
     given = choices.keywords
     bounded = [name for name, one in method.settings.items() if one.below]
     least = 1 + max((given[name] or 0 for name in bounded), default=0)
-    gammas = [one for one in (_BLOCK_GAMMAS if draft.drafter == "dflash" else _GAMMAS) if one >= least]
+    gammas = [one for one in gammas_for(drafter) if one >= least]
     found: dict[str, Sequence[Any]] = {"gamma": [choices.gamma] if choices.gamma else gammas or [least]}
-    for name in method.settings.keys() & LANE_SETTINGS:
+    for name in method.settings.keys() & _LANE_SETTINGS:
         found[name] = [given[name]] if given[name] else _LANES
     if method.in_a_batch is not Method.in_a_batch:
         # For one request, redrafting only sets the trunk after a miss, where the method has such a setting.

@@ -1,14 +1,18 @@
 """Rank methods on equal hardware, so that none wins by being given more than `ar`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...sim.costs.tables import Costs
 from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import Setup
 
+# A gain under 1% is within any run's noise. One under 15% is seldom worth serving a second model.
+BREAK_EVEN = 1.01
+WORTHWHILE = 1.15
 
-class Ranked(Settings):
+
+class RankedMethod(Settings):
     """A method in one placement."""
 
     speedup: float  # over `ar` on the target's own device, like every other speedup
@@ -52,32 +56,43 @@ class Hardware(NamedTuple):
         return "both cores" if self.cores == 2 else f"all {self.cores} cores"
 
     @property
-    def ar(self) -> Ranked:
+    def ar(self) -> RankedMethod:
         """The baseline. More cores can slow a small model, and then it does without them."""
         speedup = max(1.0, self.ar_all_cores_speedup or 1.0)
-        return Ranked(method="ar", speedup=speedup, equal_hardware_speedup=1.0, on_all_cores=speedup > 1)
+        return RankedMethod(
+            method="ar", speedup=speedup, equal_hardware_speedup=1.0, on_all_cores=speedup > 1
+        )
 
-    def on_own_devices(self, settings: Settings, speedup: float, has_lanes: bool) -> Ranked:
+    def on_own_devices(self, settings: Settings, speedup: float, has_lanes: bool) -> RankedMethod:
         has_draft = settings.gamma is not None
         is_extra = has_lanes or (has_draft and not self.draft_can_share)
         is_extra = is_extra and not self.is_equal and self.ar_all_cores_speedup is None
-        return Ranked(
+        return RankedMethod(
             **dict(settings),
             speedup=speedup,
             equal_hardware_speedup=speedup / (self.ratio if is_extra else self.ar.speedup),
             needs_extra_device=is_extra,
         )
 
-    def on_all_cores(self, settings: Settings, speedup: float) -> Ranked:
+    def on_all_cores(self, settings: Settings, speedup: float) -> RankedMethod:
         """`speedup` is over `ar` on all the cores."""
         speedup *= self.ar_all_cores_speedup or 1.0
         equal = speedup / self.ar.speedup
-        return Ranked(**dict(settings), speedup=speedup, equal_hardware_speedup=equal, on_all_cores=True)
+        return RankedMethod(
+            **dict(settings), speedup=speedup, equal_hardware_speedup=equal, on_all_cores=True
+        )
 
-    def rank(self, entries: Iterable[Ranked]) -> list[Ranked]:
+    def rank(self, entries: Iterable[RankedMethod]) -> list[RankedMethod]:
         """Each method in its better placement, and `ar`, best first. A tie goes to the earlier."""
         entries = [self.ar, *(one for one in entries if one.method != "ar")]
-        best: dict[str, Ranked] = {}
+        best: dict[str, RankedMethod] = {}
         for one in sorted(entries, key=lambda one: -one.equal_hardware_speedup):
             best.setdefault(one.method, one)
         return list(best.values())
+
+
+def recommended_of(ranking: Sequence[RankedMethod]) -> RankedMethod:
+    best = ranking[0]
+    if best.equal_hardware_speedup >= BREAK_EVEN:
+        return best
+    return next(one for one in ranking if one.method == "ar")

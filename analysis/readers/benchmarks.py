@@ -11,12 +11,15 @@ from typing import Any
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.methods.table import METHODS
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note
+from ..options import COLUMNS, engine_named
 from . import optional_fields
 from .servers import sglang
 from .servers.counts import gamma_of_counts, required
-from .servers.settings import other_parallelism, parallelism_notes, precisions_and_ep
-from .statistics import SSD, BenchmarkRun, engine_named, is_random_text
+from .servers.settings import other_parallelism, precisions_and_ep
+from .statistics import SSD, BenchmarkRun, is_random_text
 from .table import Table
+from .text import errors_at
 
 RESULTS = ("output_throughput", "mean_tpot_ms", "p99_tpot_ms", "mean_ttft_ms", "p99_ttft_ms")
 _TEXTS = ("target", "gpu", "method", "draft", "dataset", "async_sched", "gamma_by_batch")
@@ -84,36 +87,38 @@ def server_of(result: Collection[str]) -> str:
 
 def runs_in_table(table: Table, with_results: bool = True) -> list[BenchmarkRun]:
     """Without results, those that the table holds are not even read. Warnings go to the table's notes."""
-    columns: dict[str, Any] = {name: table.cells(name) for name in _TEXTS}
-    columns |= {name: table.numbers(name, whole=True) for name in _COUNTS + _COUNTS_OF_REQUESTS}
-    reals = [*_REALS, *([*RESULTS, "acceptance_length"] if with_results else [])]
+    reals = [*_REALS, *RESULTS, "acceptance_length"] if with_results else _REALS
+    as_options = {column: name for name, column in COLUMNS.items() if column not in table.names}
+    columns: dict[str, Any] = {name: table.cells(as_options.get(name, name)) for name in _TEXTS}
+    columns |= {
+        name: table.numbers(as_options.get(name, name), whole=True) for name in _COUNTS + _COUNTS_OF_REQUESTS
+    }
     columns |= {name: table.numbers(name) for name in reals}
     rows = [{name: values[row] for name, values in columns.items()} for row in range(len(table.rows))]
     optional, runs = optional_fields.in_table(table, rows), []
     for row, percentages in enumerate(table.cells("per_position_pct")):
-        fields = rows[row] | optional[row]
-        if table.rows[row][0].lower() in ("total", "sum") or (not fields["method"] and fields["k"] is None):
-            raise InputError(
-                f"{table.place(row)}: this is not a run. Give its method or k, or remove the row."
-            )
-        method, known = fields["method"].lower(), ("none", *_SERIAL, SSD, *METHODS)
-        if method and method not in known and not _SERIAL_FAMILY.fullmatch(method):
-            raise InputError(
-                f"{table.place(row)}: method should be one of {', '.join(known)}, but is {method!r:.40}."
-            )
-        if with_results and not fields["k"] and percentages.lower() not in _OFF:
-            raise InputError(f"{table.place(row)}: per_position_pct shows speculation. Give the run's k.")
-        if str(fields["draft"]).lower() in ("-", "none", "n/a"):
-            fields["draft"] = None
-        if with_results and fields["k"]:
-            fields["position_rates"] = _fractions(percentages, table.place(row))
-        runs.append(_run(fields, table.place(row)))
+        with errors_at(table.place(row)):
+            fields = rows[row] | optional[row]
+            runs.append(_run_in_row(fields, table.rows[row][0], percentages if with_results else ""))
     return runs
 
 
-def run_in_result(
-    result: Mapping[str, Any], place: str, gamma: int | None = None, notes: list[str] | None = None
-) -> BenchmarkRun:
+def _run_in_row(fields: dict[str, Any], first_cell: str, percentages: str) -> BenchmarkRun:
+    if first_cell.lower() in ("total", "sum") or (not fields["method"] and fields["k"] is None):
+        raise InputError("this is not a run. Give its method or k, or remove the row.")
+    method, known = fields["method"].lower(), ("none", *_SERIAL, SSD, *METHODS)
+    if method and method not in known and not _SERIAL_FAMILY.fullmatch(method):
+        raise InputError(f"method should be one of {', '.join(known)}, but is {method!r:.40}.")
+    if fields["k"]:
+        fields["position_rates"] = _fractions(percentages)
+    elif percentages.lower() not in _OFF:
+        raise InputError("per_position_pct shows speculation. Give the run's k.")
+    if fields["draft"].lower() in ("-", "none", "n/a"):
+        fields["draft"] = None
+    return _run(fields)
+
+
+def run_in_result(result: Mapping[str, Any], gamma: int | None, notes: list[Note]) -> BenchmarkRun:
     """From a saved result. `--metadata` can add any column of a benchmark table to it."""
     result = {**result, **_tagged(result.get("tag"))}
     known = (*_TEXTS, *_COUNTS, *_COUNTS_OF_REQUESTS, *_REALS, *RESULTS)
@@ -125,36 +130,30 @@ def run_in_result(
     fields |= {name: value for name, value in server.items() if name in known}
     fields |= {name: result[name] for name in known if name in result}
     fields |= {"engine": _engine_of(result)} | precisions_and_ep(server)
-    fields["other_parallelism"] = other_parallelism(server)
-    notes = [] if notes is None else notes
-    notes += parallelism_notes(server)
+    fields["other_parallelism"] = other_parallelism(server, notes)
     (optional,) = optional_fields.usable([result], [fields], notes)
     fields |= {name: value for name, value in optional.items() if value is not None}
     try:
         if not fields.get("k") and "method" in server:
             fields["k"] = required(sglang.gamma_of(server) or gamma, "SGLang")
         fields |= _speculation(result, fields.get("k"), gamma)
-    except InputError as error:
-        raise InputError(f"{place}: {error}.") from None
+    except InputError:  # which is a ValueError too
+        raise
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{place}: its figures of speculation should be numbers.") from None
-    return _run(fields, place)
+        raise InputError("its figures of speculation should be numbers.") from None
+    if (run := _run(fields)).k:
+        notes += sglang.tree_notes(server)
+    return run
 
 
-def failures_in_table(table: Table) -> list[dict[str, Any]]:
-    """For each row, what `failed_requests` reads of a result."""
-    columns = {name: table.numbers(name, whole=True) for name in ("failed", "num_prompts")}
-    return [{name: values[row] for name, values in columns.items()} for row in range(len(table.rows))]
-
-
-def failed_requests(result: Mapping[str, Any], run: BenchmarkRun, place: str) -> int:
+def failed_requests(run: BenchmarkRun, failed: Any, sent: Any) -> int:
     """Older results have only the requests that were sent, and those that were completed."""
     try:
-        if result.get("failed") is not None:
-            return int(float(result["failed"]))
-        return max(0, int(float(result.get("num_prompts") or 0)) - (run.requests or 0)) if run.requests else 0
+        if failed is not None:
+            return int(float(failed))
+        return max(0, int(float(sent or 0)) - run.requests) if run.requests else 0
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{place}: its failed requests should be a count.") from None
+        raise InputError("its failed requests should be a count.") from None
 
 
 def _tagged(tag: Any) -> dict[str, Any]:
@@ -225,25 +224,20 @@ def printed_results(text: str) -> list[dict[str, Any]]:
     return results
 
 
-def _fractions(percentages: str, place: str) -> list[float]:
+def _fractions(percentages: str) -> list[float]:
     words = re.split(r"[\s;|%]+|,(?=\s)", percentages.strip("[] "))
     try:
         values = [float(word.replace(",", ".")) for word in words if word]
     except ValueError:
-        raise InputError(f"{place}: per_position_pct should be numbers with spaces between them.") from None
+        raise InputError("per_position_pct should be numbers with spaces between them.") from None
     if values and 0 < max(values) <= 1:
-        raise InputError(
-            f"{place}: per_position_pct looks like fractions. Give percentages, such as 72.1 50.5."
-        )
+        raise InputError("per_position_pct looks like fractions. Give percentages, such as 72.1 50.5.")
     return [value / 100 for value in values]
 
 
-def _run(fields: Mapping[str, Any], place: str) -> BenchmarkRun:
+def _run(fields: Mapping[str, Any]) -> BenchmarkRun:
     given = {name: value for name, value in fields.items() if value is not None and value != ""}
     with suppress(TypeError, ValueError):
         if isinf(rate := float(given.get("request_rate", 0))) and rate > 0:
             del given["request_rate"]
-    try:
-        return BenchmarkRun.checked(**given)
-    except InputError as error:
-        raise InputError(f"{place}: {error}.") from None
+    return BenchmarkRun.checked(**given)

@@ -7,6 +7,7 @@ from math import inf
 
 import numpy as np
 
+from ...sim.support.notes import warning
 from .table import Table
 
 BLOCK_TOKENS = 512
@@ -29,11 +30,11 @@ def hashes_in(table: Table, input_tokens: np.ndarray) -> list[Hashes] | None:
     counts = np.array(list(map(len, hashes)))
     # Some writers add a hash for the answer's first block.
     for row in np.flatnonzero((input_tokens > 0) & (counts > np.ceil(input_tokens / BLOCK_TOKENS) + 1))[:1]:
-        table.notes.append(
+        text = (
             f"The hash_ids are not used: line {table.lines[row]} has {counts[row]} for "
-            f"{input_tokens[row]:,.0f} tokens, so a block is not {BLOCK_TOKENS} tokens. "
-            "Give --prefix-hit-rate."
+            f"{input_tokens[row]:,.0f} tokens, so a block is not {BLOCK_TOKENS} tokens."
         )
+        table.notes.append(warning("hashes_not_used", text, "prefix_hit_rate"))
         return None
     return hashes if counts.any() else None
 

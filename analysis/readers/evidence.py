@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
 from ..jobs.uploads import is_copy
 from .answers.summary import AnswerAcceptance, DraftAcceptance
 from .folders import is_results_folder, read_each
@@ -23,9 +24,12 @@ from .statistics import LOOK_UP, MTP, SUFFIX, BenchmarkRun, ServerSetup, Statist
 Files = str | Path | Iterable[str | Path] | None
 _SAME_TEXT = 0.1  # a log that is further than this from a run's tokens a round is of other traffic
 _SCRIPTED = re.compile(r"-concurrency\d+-[0-9a-f]{10}")  # how `suggest` names results and their logs
-_ON_RANDOM_TEXT = (
+_ON_RANDOM_TEXT = warning(
+    "random_text",
     "The runs on random text give costs only, since their acceptance says nothing about real traffic. "
-    "For that, import a log of your own traffic or the result of `specbranch acceptance`, or set --alpha."
+    "That needs a log of your own traffic, the result of `specbranch acceptance`, or a value for α.",
+    "imports",
+    "alpha",
 )
 
 
@@ -46,7 +50,7 @@ class _Place(NamedTuple):
         return bool(_SCRIPTED.search(self.path.name)) == bool(_SCRIPTED.search(other.path.name))
 
 
-def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tuple[_Place, Found]]:
+def _each_file(files: Files, gamma: int | None, notes: list[Note]) -> Iterator[tuple[_Place, Found]]:
     for path in paths_of(files):
         if is_results_folder(folder := path.expanduser()):
             for file, found in read_each(folder, partial(read, gamma=gamma), notes).items():
@@ -57,7 +61,7 @@ def _each_file(files: Files, gamma: int | None, notes: list[str]) -> Iterator[tu
             yield _Place(path, None if is_copy(file) else file.parent.resolve()), found
 
 
-class _Logged(NamedTuple):
+class _LoggedAcceptance(NamedTuple):
     server: ServerSetup
     format: str
     observed: Observed
@@ -75,13 +79,13 @@ class _Logged(NamedTuple):
 @dataclass
 class Evidence:
     runs: list[BenchmarkRun] = field(default_factory=list)
-    logged: list[_Logged] = field(default_factory=list)  # a run holds its own acceptance
+    logged: list[_LoggedAcceptance] = field(default_factory=list)  # a run holds its own acceptance
     servers: list[tuple[ServerSetup, bool]] = field(default_factory=list)  # and whether each speculated
     setups: list[tuple[str, ServerSetup]] = field(default_factory=list)  # of runs and logs, with their files
     answers: list[AnswerAcceptance] = field(default_factory=list)
     trace: RequestTrace | None = None
     trace_file: str | None = None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @classmethod
     def read(cls, files: Files, gamma: int | None = None) -> Self:
@@ -97,9 +101,9 @@ class Evidence:
                     "Give it as the target or the draft, not as a file to import."
                 )
             if isinstance(found, Statistics):
-                found = paired(str(path), found, statistics, doubts := list[str]())
+                found = paired(str(path), found, statistics, doubts := list[Note]())
                 if doubts:
-                    raise InputError(doubts[0])
+                    raise InputError(doubts[0].text)
             evidence.notes += notes_on(path, found)
             if isinstance(found, RequestTrace):
                 if evidence.trace:
@@ -139,35 +143,37 @@ class Evidence:
         for place, log in logs:
             beside = [run for other, run in random if place.is_beside(other)]
             for observed in named_acceptance(log):
-                one = _Logged(with_drafter(log.server), log.format, observed)
+                one = _LoggedAcceptance(with_drafter(log.server), log.format, observed)
                 if any(map(one.may_be_of, beside)):
                     one = one._replace(on_random_text=True)
                     aside.append(place.path.name)
                 self.logged.append(one)
-        scripted = sorted(set(filter(_SCRIPTED.search, aside)))
-        if scripted:
+        if scripted := sorted(set(filter(_SCRIPTED.search, aside))):
             more = f" and {len(scripted) - 1} more of the script's files" if scripted[1:] else ""
-            self.notes.append(f"The acceptance in {scripted[0]}{more} is set aside: it is on random text.")
-        self.notes += [
-            f"The acceptance in {name} is set aside, since it came with runs on random text and may be "
-            "theirs. If it is of real traffic, import it from another folder than theirs, or set --alpha."
-            for name in dict.fromkeys(aside)
-            if name not in scripted
-        ]
+            text = f"The acceptance in {scripted[0]}{more} is set aside: it is on random text."
+            self.notes.append(remark("acceptance_set_aside", text))
+        for name in sorted(set(aside).difference(scripted)):
+            text = (
+                f"The acceptance in {name} is set aside, since it came with runs on random text and may be "
+                "theirs. If it is of real traffic, import it from another folder than theirs, or give α."
+            )
+            self.notes.append(warning("acceptance_set_aside", text, "alpha"))
 
     def completed(self, run: BenchmarkRun) -> BenchmarkRun:
         return completed(run, self.servers)
 
-    def unused(self, pairs: Collection[tuple[str | None, str | None]]) -> list[str]:
+    def unused(self, pairs: Collection[tuple[str | None, str | None]]) -> list[Note]:
         """A note for each file about other models than these targets, each with a draft or with None."""
         notes = []
         for file, setup in self.setups:
             drafts = [draft for target, draft in pairs if same_model(setup.target, target)]
             if not drafts:
-                notes.append(f"What {file} says about {setup.target} was not used: that is another model.")
+                text = f"What {file} says about {setup.target} was not used: that is another model."
+                notes.append(warning("other_target", text))
             elif setup.draft and not any(draft and same_model(setup.draft, draft) for draft in drafts):
                 drafter = {MTP: "an MTP head", LOOK_UP: "n-gram look-up"}.get(setup.draft, setup.draft)
-                notes.append(f"The acceptance in {file} was not used: it is that of {drafter}.")
+                text = f"The acceptance in {file} was not used: it is that of {drafter}."
+                notes.append(warning("other_drafter", text))
         return list(dict.fromkeys(notes))
 
     def acceptance(self, target: str | None = None, with_random_text: bool = False) -> list[Observed]:

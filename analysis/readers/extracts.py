@@ -6,28 +6,27 @@ never from the file's text, so it has none of them.
 
 import json
 import re
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, RootModel, field_validator
+from pydantic import Field, field_validator
 
 from ...sim.serving.traffic import Traffic
 from ...sim.support.errors import InputError
 from ...sim.support.files import Stored, parse_stored
+from ...sim.support.notes import Note, WholeNote
 from .answers.summary import AnswerAcceptance
 from .request_logs import RequestTrace
 from .statistics import Statistics
 
 KIND = "extract"
 Extracted = Statistics | RequestTrace | AnswerAcceptance
-# A note says "… is 'x'" of a value that a reader would not take, and may cut it off before its closing quote.
-_QUOTATION = re.compile(r"[\[{]*(?<!\w)['\"].*", re.DOTALL)
 # Of a URL in JSON text: the user and password before its host, and its query, which may be a signature.
 _IN_URL = r'(?:[^\s"\\]|\\u)'
 _CREDENTIALS = re.compile(rf"(://)(?:(?:(?!/){_IN_URL})*@)?((?:(?![?#]){_IN_URL})*){_IN_URL}*")
-_UNQUOTED = "a value that the scenario does not keep."
+_UNQUOTED = "The scenario does not keep its value."
 
 
 class Extract(Stored):
@@ -35,6 +34,7 @@ class Extract(Stored):
     lacks_gamma: bool  # whether the file needed to be told its γ
     gamma: int | None  # that it was told
     record: Annotated[Extracted, Field(discriminator="kind")]
+    notes: list[WholeNote] = Field(default_factory=list)  # the record's, which would store only their words
 
     @field_validator("record")
     @classmethod
@@ -44,11 +44,14 @@ class Extract(Stored):
         return record
 
 
-def extract_text(record: Extracted, path: Path, gamma: int | None, lacks_gamma: bool) -> str:
-    """`record` was read from `path`, with `gamma`."""
-    notes = [_QUOTATION.sub(_UNQUOTED, note.replace(str(path), path.name)) for note in record.notes]
-    extract = Extract(lacks_gamma=lacks_gamma, gamma=gamma, record=record.model_copy(update={"notes": notes}))
-    return _CREDENTIALS.sub(r"\1\2", json.dumps(extract, default=_as_json, separators=(",", ":")))
+def extract_text(record: Extracted, gamma: int | None, lacks_gamma: bool) -> str:
+    """`record` was read with `gamma`."""
+    bare, notes = record.model_copy(update={"notes": []}), list(map(_unquoted, record.notes))
+    extract = Extract(lacks_gamma=lacks_gamma, gamma=gamma, record=bare, notes=notes).model_dump()
+    extract["record"] = bare.model_dump(exclude_unset=True) | {"kind": record.kind}
+    if isinstance(record, RequestTrace):
+        extract["record"]["traffic"] = asdict(record.traffic)
+    return _CREDENTIALS.sub(r"\1\2", json.dumps(extract, default=np.ndarray.tolist, separators=(",", ":")))
 
 
 def is_extract(text: str) -> bool:
@@ -63,19 +66,12 @@ def read_extract(stored: Any, path: Path, gamma: int | None) -> Extracted:
             f"The scenario keeps only the figures of {path.name}, which were read with {told}. "
             f"To read it with {gamma}, give the original file in its place."
         )
-    return extract.record
+    return extract.record.model_copy(update={"notes": extract.record.notes + extract.notes})
 
 
-def _as_json(value: Any) -> Any:
-    """Every field, also those that a record leaves out of what `import` prints."""
-    if isinstance(value, RootModel):
-        return value.root
-    if isinstance(value, BaseModel):
-        optional = {name for name, one in type(value).model_fields.items() if one.default is None}
-        return {name: one for name, one in value if one is not None or name not in optional}
-    if is_dataclass(value):
-        return {one.name: getattr(value, one.name) for one in fields(value)}
-    return value.tolist()
+def _unquoted(note: Note) -> Note:
+    text = note.text.replace(note.quotation, _UNQUOTED) if note.quotation else note.text
+    return Note(note.code, note.severity, text, note.remedy)
 
 
 def _traffic_of(stored: Any) -> Traffic:

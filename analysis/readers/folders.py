@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
 from .model_configs import model_size, read_config
 from .text import UnknownFormatError
 
@@ -43,7 +44,7 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def read_each(folder: Path, read: Callable[[Path], _Found], notes: list[str]) -> dict[Path, _Found]:
+def read_each(folder: Path, read: Callable[[Path], _Found], notes: list[Note]) -> dict[Path, _Found]:
     """Those files that can be read. `notes` names the others."""
     found, unknown, problems = {}, [], []
     for path in files_in(folder):
@@ -55,8 +56,8 @@ def read_each(folder: Path, read: Callable[[Path], _Found], notes: list[str]) ->
             problems.append(str(error))
     if not found:
         raise InputError(problems[0] if problems else f"{folder} has no file that specbranch reads.")
-    notes += [f"A file was left out. {problem}" for problem in problems]
+    notes += [warning("file_left_out", f"A file was left out. {problem}") for problem in problems]
     if names := sorted(set(unknown)):
-        more = f" and {len(names) - 3} more" * (len(names) > 3)
-        notes.append(f"These files of {folder.name} hold no results: {', '.join(names[:3])}{more}.")
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        notes.append(remark("no_results", f"These files of {folder.name} hold no results: {listed}."))
     return found

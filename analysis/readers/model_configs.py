@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ...sim.costs.models.architecture import CacheType, Precision
 from ...sim.costs.models.sizing import architecture_of
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, warning
 from ...sim.support.validated import Record
 from .structured import json_records
 from .text import read_text
@@ -31,7 +32,7 @@ class ModelSize(Record):
     state_bytes: int  # of a request, whatever its length
     mtp_layers: int
     reads_target_states: bool
-    notes: list[str]
+    notes: list[Note]
 
     def summary(self) -> list[str]:
         what = "A head for drafting" if self.reads_target_states else "A model"
@@ -49,15 +50,15 @@ class ModelSize(Record):
             )
         if self.state_bytes:
             held.append(f"{_bytes(self.state_bytes)} of state")
+        cache = " (fp8 cache)" if self.kv_dtype == "fp8" else ""
         lines = [
             f"{size}.",
             f"Its weights take {_bytes(self.weight_bytes)}, mostly in {self.precision}.",
-            f"A request holds {', and '.join(held) or 'nothing'}{' (fp8 cache)' * (self.kv_dtype == 'fp8')}.",
+            f"A request holds {', and '.join(held) or 'nothing'}{cache}.",
         ]
         if self.mtp_layers:
-            lines.append(
-                f"It ships with {self.mtp_layers} MTP layer{'s' * (self.mtp_layers > 1)}, not counted above."
-            )
+            layers = "layers" if self.mtp_layers > 1 else "layer"
+            lines.append(f"It ships with {self.mtp_layers} MTP {layers}, not counted above.")
         return lines
 
 
@@ -65,7 +66,7 @@ def is_config(names: Collection[str]) -> bool:
     return not _SIGNS.isdisjoint(names)
 
 
-def read_config(path: str | Path, notes: list[str] | None = None) -> dict[str, Any]:
+def read_config(path: str | Path, notes: list[Note] | None = None) -> dict[str, Any]:
     """From a config.json or its folder, with ModelOpt's quantization if that lies beside it."""
     path = Path(path).expanduser()
     path = path / "config.json" if path.is_dir() else path
@@ -78,12 +79,13 @@ def read_config(path: str | Path, notes: list[str] | None = None) -> dict[str, A
     return config | {"quantization_config": {"quant_method": "modelopt", **quantization}}
 
 
-def model_size(config: Mapping[str, Any], path: Path, notes: Sequence[str] = ()) -> ModelSize:
+def model_size(config: Mapping[str, Any], path: Path, notes: Sequence[Note] = ()) -> ModelSize:
     try:
         model = architecture_of(config)
     except InputError as error:
         raise InputError(f"Cannot size {path}: {error}.") from None
     value_bytes = model.value_bytes_per_gpu(1)
+    simplifications = (f"{one[0].upper()}{one[1:]}." for one in model.simplifications)
     return ModelSize(
         parameters=round(model.parameters),
         active_parameters=round(model.active_parameters),
@@ -97,11 +99,11 @@ def model_size(config: Mapping[str, Any], path: Path, notes: Sequence[str] = ())
         state_bytes=round(model.state_bytes),
         mtp_layers=model.mtp_layers,
         reads_target_states=model.reads_target_states,
-        notes=[*notes, *(f"{one[0].upper()}{one[1:]}." for one in model.simplifications)],
+        notes=[*notes, *(warning("size_simplified", text) for text in simplifications)],
     )
 
 
-def _only_object(path: Path, what: str, notes: list[str] | None) -> dict[str, Any]:
+def _only_object(path: Path, what: str, notes: list[Note] | None) -> dict[str, Any]:
     records = [record for _, record in json_records(read_text(path, notes), path)]
     if len(records) > 1:
         raise InputError(f"{path} holds {len(records):,} JSON values, but {what} is one object.")

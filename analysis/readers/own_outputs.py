@@ -28,19 +28,11 @@ def prediction_in(text: str) -> str | None:
     return next((name for name, marks in _MARKS.items() if any(re.search(one, text) for one in marks)), None)
 
 
-def refuse_own_output(text: str, path: Path) -> None:
-    if output := prediction_in(text):
-        raise _refusal(output, path)
-
-
-def refuse_forecast_columns(names: Collection[str], path: Path) -> None:
+def refuse_own_output(path: Path, text: str = "", columns: Collection[str] = ()) -> None:
     """The first column after a forecast's results is too common a word to be sought in any text."""
-    if "extrapolated" in names:
-        raise _refusal(_FORECAST, path)
-
-
-def _refusal(output: str, path: Path) -> InputError:
+    if not (output := _FORECAST if "extrapolated" in columns else prediction_in(text)):
+        return
     remedy = "Give a server's or a benchmark's own files."
     if output == _FORECAST:
         remedy += " If you put measurements in its rows, delete the column `extrapolated` and all after it."
-    return InputError(f"{path} holds {output} that specbranch wrote, and no measurements. {remedy}")
+    raise InputError(f"{path} holds {output} that specbranch wrote, and no measurements. {remedy}")

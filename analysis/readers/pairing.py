@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ...sim.methods.table import BUILT_IN
+from ...sim.support.notes import Note, remark, warning
 from .names import model_key, same_model, with_drafter
 from .observed import Observed, pooled
 from .statistics import CACHE_SIZES, SAME_CACHE, BenchmarkRun, ServerSetup, Statistics
@@ -13,6 +14,10 @@ _OF_ALL_RUNS = ("engine", "quantization")
 _RUNS = "runs"
 # A run has one of these as its draft where only the kind of head was known, as in a script of `suggest`.
 _HEADS = ("eagle3", "eagle", "dflash")
+_LEFT_OPEN = (
+    "does not say whether its server speculated, and the logs beside it leave that open. Import it with its "
+    "own server's log alone, or put its figures in a benchmark table with their k."
+)
 
 
 def completed(run: BenchmarkRun, servers: Iterable[tuple[ServerSetup, bool]]) -> BenchmarkRun:
@@ -47,10 +52,10 @@ def _is_kin(server: ServerSetup, run: BenchmarkRun) -> bool:
     )
 
 
-def paired(name: str, found: Statistics, files: Sequence[Statistics], doubts: list[str]) -> Statistics:
+def paired(name: str, found: Statistics, files: Sequence[Statistics], doubts: list[Note]) -> Statistics:
     """One of `files`, with its runs as their servers' logs describe them.
 
-    `doubts` gets a message for a report that may or may not be of a server that speculated.
+    `doubts` gets a warning for a report that may or may not be of a server that speculated.
     """
     logs = [one for one in files if one.is_of_a_server]
     servers = [(with_drafter(one.server), one.speculates) for one in logs]
@@ -60,16 +65,11 @@ def paired(name: str, found: Statistics, files: Sequence[Statistics], doubts: li
         if run.k_is_assumed and any(log.speculates for log in its):
             if gamma := _logged_gamma(run, its, [one for one in files if one is not found]):
                 run = run.model_copy(update={"k": gamma, "k_is_assumed": False})
-                notes = [note for note in notes if "does not record the server's speculation" not in note]
-                notes.append(
-                    f"It does not record the server's speculation, so the log's γ = {gamma} is taken."
-                )
+                notes = [note for note in notes if note.code != "assumed_gamma"]
+                text = f"It does not record the server's speculation, so the log's γ = {gamma} is taken."
+                notes.append(remark("logged_gamma", text))
             elif not run.k and not _labels_speculation(found.format, files):
-                doubts.append(
-                    f"{name} does not say whether its server speculated, and the logs beside it leave that "
-                    "open. Import it with its own server's log alone, or put its figures in a benchmark "
-                    "table with their k."
-                )
+                doubts.append(warning("speculation_unknown", f"{name} {_LEFT_OPEN}"))
         tables = {log.gamma_by_batch for log in its if log.speculates and log.server.method}
         table = tables.pop() if len(tables) == 1 else None
         if table and run.k == table.longest and BUILT_IN[run.our_method].in_vllm:

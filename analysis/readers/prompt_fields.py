@@ -6,6 +6,7 @@ from typing import Any
 
 from ...sim.chat_prompt import ChatPrompt
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, warning
 from .saved_values import saved_value
 from .table import column_name
 
@@ -34,22 +35,22 @@ _SAVED_LIST = re.compile(
 _SAVED_REQUEST = re.compile(r"""\s*\{.*['"]messages['"]: ?\[""", re.DOTALL)
 
 
-def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
+def prompt_of(record: Any) -> tuple[str, set[str]]:
     """The prompt, and the names of the other fields that may have been meant as part of it."""
     if isinstance(record, str) and record.strip():
         return record, set()
-    fields = request_of(filled(record), place) if isinstance(record, dict) else {"messages": record}
+    fields = request_of(filled(record)) if isinstance(record, dict) else {"messages": record}
     name = next((name for name in FIELDS if name in fields), "")
-    systems, text = _first_turn(name, fields.pop(name, None), place)
+    systems, text = _first_turn(name, fields.pop(name, None))
     if not text.strip():
-        raise InputError(f"{place}: there is no prompt. Put its text in a field named {FIELD_NAMES}.")
+        raise InputError(f"there is no prompt. Put its text in a field named {FIELD_NAMES}.")
     # Some data sets have the first turn as text, beside the whole conversation.
     for other in (one for one in _CONVERSATIONS if one in fields):
-        more, first = _first_turn(other, fields[other], place)
+        more, first = _first_turn(other, fields[other])
         if first.strip() == text.strip():
             systems += more
             del fields[other]
-    systems = [text_of_content(fields.pop(one), place) for one in _SYSTEM_FIELDS if one in fields] + systems
+    systems = [text_of_content(fields.pop(one)) for one in _SYSTEM_FIELDS if one in fields] + systems
     for part in _PARTS:
         value = fields.get(part)
         if isinstance(value, list) and all(isinstance(one, str) for one in value):
@@ -64,14 +65,12 @@ def prompt_of(record: Any, place: str) -> tuple[str, set[str]]:
     return ChatPrompt(system, text) if system else text, unread
 
 
-def unread_note(names: Iterable[str]) -> str:
-    return (
-        f"prompts leave out what is in {', '.join(sorted(names))}. "
-        "Text that belongs in them should be in a field named context."
-    )
+def unread_note(names: Iterable[str]) -> Note:
+    text = f"The prompts leave out what is in {', '.join(sorted(names))}."
+    return warning("unread_fields", f"{text} Text that belongs in them should be in a field named context.")
 
 
-def request_of(fields: Mapping[str, Any], place: str) -> dict[str, Any]:
+def request_of(fields: Mapping[str, Any]) -> dict[str, Any]:
     """These `filled` fields, with those of a request that is nested in them in place of their own prompt."""
     own = {name: value for name, value in fields.items() if not _only_seems_a_prompt(name, value)}
     for name in REQUEST_FIELDS:
@@ -80,20 +79,20 @@ def request_of(fields: Mapping[str, Any], place: str) -> dict[str, Any]:
             continue
         nested = saved_value(own.get(name))
         if isinstance(nested, str) and _SAVED_REQUEST.match(nested):
-            raise InputError(f"{place}: {name} looks like a request, but is not valid JSON.")
-        request = request_of(filled(nested), place) if isinstance(nested, dict) else {}
+            raise InputError(f"{name} looks like a request, but is not valid JSON.")
+        request = request_of(filled(nested)) if isinstance(nested, dict) else {}
         is_text_input = name == "input" and isinstance(own.get(name), str)
         if not request.keys().isdisjoint(("messages", "prompt") if is_text_input else (*FIELDS, *PROMPT_IDS)):
             return {key: own[key] for key in own if key not in (*FIELDS, *REQUEST_FIELDS)} | request
     return own
 
 
-def turns_of(fields: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
+def turns_of(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The whole conversation among these `filled` fields, with its system message. There may be none."""
     name = next((name for name in (*_CONVERSATIONS, "prompt", "input") if name in fields), "")
     turns = fields.get(name)
     if isinstance(turns, str) and _SAVED_LIST.match(turns):
-        turns = _saved_list(name, turns, place)
+        turns = _saved_list(name, turns)
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         return []
     return [*({"role": "system", "content": fields[one]} for one in _SYSTEM_FIELDS if one in fields), *turns]
@@ -115,27 +114,25 @@ def filled(record: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _first_turn(name: str, value: Any, place: str) -> tuple[list[str], str]:
+def _first_turn(name: str, value: Any) -> tuple[list[str], str]:
     """The system messages, and all that the user says before the first answer."""
     if isinstance(value, str):
         if not (_SAVED_LIST.match(value) or (name in _CONVERSATIONS and re.match(r"\s*\[\s*['\"]", value))):
             return [], value
-        value = _saved_list(name, value, place)
+        value = _saved_list(name, value)
     systems, texts = list[str](), list[str]()
     for turn in value if isinstance(value, list) else ():
         if isinstance(turn, str) and not texts:
             return systems, turn
         role, content = role_and_content(turn)
         if role == "system":
-            systems.append(text_of_content(content, place))
+            systems.append(text_of_content(content))
         elif role == "user":
-            texts.append(text_of_content(content, place))
+            texts.append(text_of_content(content))
         elif texts:
             break
         elif role != "assistant":
-            raise InputError(
-                f"{place}: a message's role should be system, user or assistant, but is {role!r:.40}."
-            )
+            raise InputError(f"a message's role should be system, user or assistant, but is {role!r:.40}.")
     return systems, "\n\n".join(filter(None, texts))
 
 
@@ -148,20 +145,20 @@ def role_and_content(turn: Any) -> tuple[str, Any]:
     )
 
 
-def _saved_list(name: str, cell: str, place: str) -> Any:
+def _saved_list(name: str, cell: str) -> Any:
     if isinstance(turns := saved_value(cell), str):
-        raise InputError(f"{place}: {name} looks like a list of turns, but is not valid JSON.")
+        raise InputError(f"{name} looks like a list of turns, but is not valid JSON.")
     return turns
 
 
-def text_of_content(content: Any, place: str) -> str:
+def text_of_content(content: Any) -> str:
     texts = []
     for part in content if isinstance(content, list) else [content]:
         text = part.get("text") if isinstance(part, dict) else part
         if not isinstance(text, str):
             kind = part.get("type") if isinstance(part, dict) else None
             raise InputError(
-                f"{place}: a message has a part that is not text{f' ({kind})' if kind else ''}. "
+                f"a message has a part that is not text{f' ({kind})' if kind else ''}. "
                 "Only text can be decoded, so remove this prompt."
             )
         texts.append(text)

@@ -7,11 +7,12 @@ from typing import Any
 
 from ...sim.support.errors import InputError
 from ...sim.support.files import read_bytes
+from ...sim.support.notes import Note
 from .prompt_fields import FIELD_NAMES, FIELDS, PROMPT_IDS, REQUEST_FIELDS, prompt_of, unread_note
 from .saved_values import saved_value
 from .structured import json_records
 from .table import Table, find_table
-from .text import text_of
+from .text import errors_at, text_of
 
 _JSON = re.compile(r'\s*(?:(?:\[\s*)*\{\s*"|\[\s*\n\s*"|\[\s*".*"\s*\]\s*\Z)', re.DOTALL)
 _PARQUET = b"PAR1"
@@ -20,7 +21,7 @@ _STAND_INS = tuple(name for name in (*REQUEST_FIELDS, *PROMPT_IDS) if name not i
 _COLUMNS = (*FIELDS, *_STAND_INS)
 
 
-def read_prompts(path: str | Path, notes: list[str] | None = None) -> list[str]:
+def read_prompts(path: str | Path, notes: list[Note] | None = None) -> list[str]:
     """The prompts in a file, in order. Only empty lines and rows are passed over. `notes` gets warnings.
 
     One with a system message is a `ChatPrompt`: text that also holds its messages.
@@ -28,17 +29,18 @@ def read_prompts(path: str | Path, notes: list[str] | None = None) -> list[str]:
     path, notes = Path(path).expanduser(), [] if notes is None else notes
     prompts, unread = [], set[str]()
     for place, record in records_in(path, notes):
-        prompt, others = prompt_of(record, place)
+        with errors_at(place):
+            prompt, others = prompt_of(record)
         prompts.append(prompt)
         unread |= others
     if not prompts:
         raise InputError(f"{path} holds no prompts. Give JSON Lines, CSV, or one prompt on each line.")
     if unread:
-        notes.append(f"{path.name}: the {unread_note(unread)}")
+        notes.append(unread_note(unread).about(path.name))
     return prompts
 
 
-def records_in(path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
+def records_in(path: Path, notes: list[Note]) -> Iterator[tuple[str, Any]]:
     """Each with its place, for a message."""
     content, suffix = read_bytes(path), path.suffix.lower()
     if suffix == ".parquet" or content[:4] == content[-4:] == _PARQUET:
@@ -88,11 +90,11 @@ def _starts_with_header(text: str) -> bool:
     )
 
 
-def _from_table(text: str, path: Path, notes: list[str]) -> Iterator[tuple[str, Any]]:
+def _from_table(text: str, path: Path, notes: list[Note]) -> Iterator[tuple[str, Any]]:
     table = find_table(text, path, lambda names: not set(_COLUMNS).isdisjoint(names), holds_prose=True)
     if table is None or not _has_prompts(table):
         raise InputError(f"{path} has no header row with a prompt column. Name that column {FIELD_NAMES}.")
-    notes += table.notes
+    notes += [note.about(path.name) for note in table.notes]
     name = next(name for name in _COLUMNS if name in table.names)
     for row, cell in enumerate(table.cells(name)):
         record = dict(zip(table.names, table.rows[row], strict=True))

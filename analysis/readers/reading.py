@@ -13,6 +13,7 @@ import numpy as np
 from ...sim.methods.base import MAX_GAMMA
 from ...sim.support.errors import InputError
 from ...sim.support.files import parse_stored
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.validated import require_whole
 from . import benchmarks, extracts
 from .answers.summary import AnswerAcceptance
@@ -22,15 +23,15 @@ from .clients.datasets import sends_random_text
 from .folders import is_results_folder, read_each
 from .model_configs import ModelSize, is_config, model_size, read_config
 from .names import named_acceptance
-from .own_outputs import refuse_forecast_columns, refuse_own_output
+from .own_outputs import refuse_own_output
 from .pairing import each_round_once, paired
 from .request_logs import RequestTrace, trace_format, trace_of
-from .servers import responses, sglang
+from .servers import responses
 from .servers.logs import read_log, sign_of_speculation, without_client_text
 from .statistics import SYNTHETIC, BenchmarkRun, ServerSetup, Statistics
 from .structured import json_records
 from .table import Table, column_name, find_table
-from .text import UnknownFormatError, read_text
+from .text import UnknownFormatError, errors_at, read_text
 
 FORMATS = (
     "the log or Prometheus text of vLLM, SGLang or llama.cpp; the result JSON or output of vLLM's or "
@@ -38,6 +39,7 @@ FORMATS = (
     "benchmark runs; the result of `specbranch acceptance`; or an Azure, BurstGPT, Mooncake or Vidur trace"
 )
 Found = Statistics | RequestTrace | ModelSize | AnswerAcceptance
+_Results = Sequence[tuple[str, dict[str, Any]]]  # each after its place in the file
 _SHOWN_OF_RUNS = ("engine", "quantization", "kv_dtype", "ep", "prefix_hit_rate")
 _MOST_FAILED = 0.1  # of a run's requests. With more, the server had another load than the run states
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -52,13 +54,13 @@ def read(path: str | Path, gamma: int | None = None) -> Found:
     """
     if gamma is not None:
         require_whole("gamma", gamma, 1, MAX_GAMMA)
-    path, notes = Path(path).expanduser(), list[str]()
+    path, notes = Path(path).expanduser(), list[Note]()
     if is_results_folder(path):
         return _together(read_each(path, partial(read, gamma=gamma), notes), notes)
     if os.path.isdir(path):  # noqa: PTH112 (Path's fails on a name that is too long)
         return model_size(read_config(path, notes), path, notes)
     text = _COLOUR_CODE.sub("", read_text(path, notes)).replace("\N{NO-BREAK SPACE}", " ")
-    refuse_own_output(text, path)
+    refuse_own_output(path, text)
     found = _from_json(text, path, gamma) if _JSON_START.match(text) else None
     if found is None and (table := find_table(text, path, _is_header)):
         found = _from_table(table)
@@ -66,10 +68,8 @@ def read(path: str | Path, gamma: int | None = None) -> Found:
         text = without_client_text(text)
     if found is None and benchmarks.PRINTED_HEADING.search(text):
         found = _from_printed(text, path, gamma)
-    try:
+    with errors_at(path):
         found = found or read_log(text, gamma)
-    except InputError as error:
-        raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
     if found is None:
         raise UnknownFormatError(
             f"{path} is in no format that specbranch reads. Give {FORMATS}. "
@@ -137,10 +137,11 @@ def _is_header(names: Collection[str]) -> bool:
 def _from_table(table: Table) -> Statistics | RequestTrace:
     if trace_format(table.names):
         return trace_of(table)
-    refuse_forecast_columns(table.names, table.path)
+    refuse_own_output(table.path, columns=table.names)
     runs = benchmarks.runs_in_table(table)
-    results = [(f"run {n}", one) for n, one in enumerate(benchmarks.failures_in_table(table), 1)]
-    return _without_failed("benchmark table", runs, results, table.path, table.notes)
+    failed, sent = (table.numbers(name, whole=True) for name in ("failed", "num_prompts"))
+    results = [(f"run {at + 1}", run, failed[at], sent[at]) for at, run in enumerate(runs)]
+    return _without_failed("benchmark table", results, table.path, table.notes)
 
 
 def _from_json(text: str, path: Path, gamma: int | None) -> Found | None:
@@ -158,12 +159,10 @@ def _from_json(text: str, path: Path, gamma: int | None) -> Found | None:
     if client := next((one for one in (guidellm, aiperf) if one.is_report(header)), None):
         return _from_client(client, [record for _, record in records], path, gamma)
     if benchmarks.is_result(header):
-        return _from_results("result JSON", records, path, gamma)
+        return _from_results(f"{benchmarks.server_of(header)} result JSON", records, path, gamma, [])
     if responses.is_response(names.values()):
-        try:
+        with errors_at(path):
             return responses.read([record for _, record in records], gamma)
-        except InputError as error:
-            raise InputError(f"{path}: {str(error).rstrip('.')}.") from None
     if not _is_header(header):
         return model_size(read_config(path), path) if is_config(header) else None
     header = sorted(set(names.values()))
@@ -192,20 +191,19 @@ def _from_client(
     untold = [one for one in results if {"k", "method", "spec_decode_num_drafts"}.isdisjoint(one)]
     for one in untold:
         one |= {"k": gamma or 0, "k_is_assumed": True}
-    taken = f"γ = {gamma}" if gamma else f"none. {client.HOW_TO_TELL}".rstrip(".")
-    note = f"{client.NAME} does not record the server's speculation, which is taken to be {taken}."
-    found = _from_results(
-        "report", [(f"benchmark {n}", one) for n, one in enumerate(results, 1)], path, gamma
-    )
-    return found.model_copy(
-        update={"format": f"{client.NAME} report", "notes": found.notes + [note] * bool(untold)}
-    )
+    notes, taken = [], f"{client.NAME} does not record the server's speculation, which is taken to be"
+    if untold and gamma:
+        notes.append(remark("assumed_gamma", f"{taken} γ = {gamma}."))
+    elif untold:
+        notes.append(warning("assumed_gamma", f"{taken} none. {client.HOW_TO_TELL}", "gamma"))
+    numbered = [(f"benchmark {n}", one) for n, one in enumerate(results, 1)]
+    return _from_results(f"{client.NAME} report", numbered, path, gamma, notes)
 
 
-def _together(files: dict[Path, Found], notes: list[str]) -> Statistics:
+def _together(files: dict[Path, Found], notes: list[Note]) -> Statistics:
     statistics = {path: one for path, one in files.items() if isinstance(one, Statistics)}
     notes += [
-        f"{path.name} is not in these figures. Import it alone to see it."
+        remark("not_in_figures", f"{path.name} is not in these figures. Import it alone to see it.")
         for path in files
         if path not in statistics
     ]
@@ -216,28 +214,25 @@ def _together(files: dict[Path, Found], notes: list[str]) -> Statistics:
     runs = [run for one in statistics.values() for run in one.runs]
     values = {name: {getattr(one.server, name) for one in logs} - {None} for name in ServerSetup.model_fields}
     return Statistics.of(
-        f"folder of {len(statistics)} file{'s' * (len(statistics) != 1)}",
+        "folder of 1 file" if len(every) == 1 else f"folder of {len(every)} files",
         each_round_once([(one.format, observed) for one in logs for observed in named_acceptance(one)], runs),
         runs,
         ServerSetup(**{name: found.pop() for name, found in values.items() if len(found) == 1}),
-        list(dict.fromkeys(notes)),
+        notes,
         any(one.speculates for one in logs),
         failed_runs=sum(one.failed_runs for one in every),
     )
 
 
-def notes_on(path: Path, found: Found) -> list[str]:
-    """For a file among others, so that each note names it."""
-    return [
-        note if note.startswith(path.name) else f"{path.name}: {note}"
-        for note in found.notes
-        if "headline" not in note
-    ]
+def notes_on(path: Path, found: Found) -> list[Note]:
+    """For a file among others, so that each note names it. Its own headline figures are then not shown."""
+    kept = (note for note in found.notes if note.code != "headline_gamma")
+    return [note if note.code == "not_unicode" else note.about(path.name) for note in kept]
 
 
 def _from_printed(text: str, path: Path, gamma: int | None) -> Statistics:
     results = [(f"result {n}", one) for n, one in enumerate(benchmarks.printed_results(text), 1)]
-    found = _from_results("benchmark output", results, path, gamma)
+    found = _from_results(f"{benchmarks.server_of(results[0][1])} benchmark output", results, path, gamma, [])
     if found.runs and not found.speculates and (sign := sign_of_speculation(text)):
         raise InputError(
             f"{path}: {sign} shows speculation, but the benchmark's results do not. "
@@ -247,44 +242,37 @@ def _from_printed(text: str, path: Path, gamma: int | None) -> Statistics:
 
 
 def _from_results(
-    form: str, results: Sequence[tuple[str, dict[str, Any]]], path: Path, gamma: int | None
+    format: str, results: _Results, path: Path, gamma: int | None, notes: list[Note]
 ) -> Statistics:
-    runs, notes = [], list[str]()
+    runs = []
     for place, result in results:
-        if not benchmarks.is_result(result):
-            raise InputError(f"{path}, {place}: it lacks the completed requests or the output throughput.")
-        if result["completed"] == 0:
-            raise InputError(f"{path}, {place}: no request succeeded. Run the benchmark again.")
-        runs.append(run := benchmarks.run_in_result(result, f"{path}, {place}", gamma, notes))
-        if run.k:
-            notes += sglang.tree_notes(sglang.settings_in(result.get("server_info")))
-    return _without_failed(f"{benchmarks.server_of(results[0][1])} {form}", runs, results, path, notes)
+        with errors_at(f"{path}, {place}"):
+            if not benchmarks.is_result(result):
+                raise InputError("it lacks the completed requests or the output throughput.")
+            if result["completed"] == 0:
+                raise InputError("no request succeeded. Run the benchmark again.")
+            run = benchmarks.run_in_result(result, gamma, notes)
+        runs.append((place, run, result.get("failed"), result.get("num_prompts")))
+    return _without_failed(format, runs, path, notes)
 
 
 def _without_failed(
-    format: str,
-    runs: Sequence[BenchmarkRun],
-    results: Sequence[tuple[str, dict[str, Any]]],
-    path: Path,
-    notes: list[str],
+    format: str, runs: Sequence[tuple[str, BenchmarkRun, Any, Any]], path: Path, notes: list[Note]
 ) -> Statistics:
-    """`results` has each run's place in the file, and its counts of requests."""
+    """Each run comes after its place in the file, and before its counts of failed and of sent requests."""
     kept = []
-    for run, (place, result) in zip(runs, results, strict=True):
-        failed = benchmarks.failed_requests(result, run, f"{path}, {place}")
-        if failed and not run.requests:
-            raise InputError(f"{path}, {place}: some requests failed. Give those that did not, as requests.")
+    for place, run, *counts in runs:
+        with errors_at(f"{path}, {place}"):
+            if (failed := benchmarks.failed_requests(run, *counts)) and not run.requests:
+                raise InputError("some requests failed. Give those that did not, as requests.")
         sent = failed + (run.requests or 0)
         if failed > _MOST_FAILED * sent:
-            notes.append(f"In {place}, {failed:,} of {sent:,} requests failed, so that run is left out.")
+            text = f"In {place}, {failed:,} of {sent:,} requests failed, so that run is left out."
+            notes.append(warning("run_left_out", text))
             continue
         kept.append(run)
         if failed:
-            notes.append(f"In {place}, {failed:,} requests failed. Its figures are of the others.")
-    return Statistics.of(
-        format,
-        runs=kept,
-        server=ServerSetup(target=runs[-1].target) if runs and not kept else None,
-        notes=list(dict.fromkeys(notes)),
-        failed_runs=len(runs) - len(kept),
-    )
+            text = f"In {place}, {failed:,} requests failed. Its figures are of the others."
+            notes.append(remark("failed_requests", text))
+    server = None if kept else ServerSetup(target=runs[-1][1].target)
+    return Statistics.of(format, runs=kept, server=server, notes=notes, failed_runs=len(runs) - len(kept))

@@ -9,6 +9,7 @@ from pydantic import Field, SkipValidation
 
 from ...sim.serving.traffic import MAX_REQUEST_TOKENS, Traffic
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark
 from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
 from .block_hashes import hashes_in, prefix_shares
@@ -16,16 +17,16 @@ from .table import Table
 from .times import seconds_of_dates, seconds_of_numbers
 
 
-class _Layout(NamedTuple):
+class _TraceFormat(NamedTuple):
     columns: tuple[str, str, str]  # the time, input tokens and output tokens
     seconds: float | None  # in one unit of its time; None for dates
 
 
-_LAYOUTS = {
-    "Azure trace": _Layout(("timestamp", "contexttokens", "generatedtokens"), None),
-    "BurstGPT trace": _Layout(("timestamp", "request_tokens", "response_tokens"), 1.0),
-    "Mooncake trace": _Layout(("timestamp", "input_length", "output_length"), 0.001),
-    "Vidur trace": _Layout(("arrived_at", "num_prefill_tokens", "num_decode_tokens"), 1.0),
+_FORMATS = {
+    "Azure trace": _TraceFormat(("timestamp", "contexttokens", "generatedtokens"), None),
+    "BurstGPT trace": _TraceFormat(("timestamp", "request_tokens", "response_tokens"), 1.0),
+    "Mooncake trace": _TraceFormat(("timestamp", "input_length", "output_length"), 0.001),
+    "Vidur trace": _TraceFormat(("arrived_at", "num_prefill_tokens", "num_decode_tokens"), 1.0),
 }
 FEWEST_FOR_PAUSES = 30  # requests. Fewer have long gaps by chance
 # Among this share of the requests at either end, a pause is closed if it is longer than both of these:
@@ -42,13 +43,13 @@ class RequestTrace(Record):
     mean_output_tokens: float
     failed_requests: int  # with no input or no output, which the other figures leave out
     prefix_hit_rate: float | None = None  # of the prompts' tokens, where the trace has block hashes
-    notes: list[str]
+    notes: list[Note]
     traffic: SkipValidation[Any] = Field(exclude=True, repr=False)  # a `Traffic`
 
 
 def trace_format(names: Collection[str]) -> str | None:
     squeezed = {name.replace("_", "") for name in names}
-    fits = (name for name, one in _LAYOUTS.items() if {c.replace("_", "") for c in one.columns} <= squeezed)
+    fits = (name for name, one in _FORMATS.items() if {c.replace("_", "") for c in one.columns} <= squeezed)
     return next(fits, None)
 
 
@@ -56,8 +57,8 @@ def trace_of(table: Table) -> RequestTrace:
     name = trace_format(table.names)
     assert name is not None
     spelled = {column.replace("_", ""): column for column in table.names}
-    time, *lengths = (spelled[column.replace("_", "")] for column in _LAYOUTS[name].columns)
-    unit = _LAYOUTS[name].seconds
+    time, *lengths = (spelled[column.replace("_", "")] for column in _FORMATS[name].columns)
+    unit = _FORMATS[name].seconds
     inputs, outputs = (table.filled_numbers(column, whole=True) for column in lengths)
     times = seconds_of_dates(table, time) if unit is None else seconds_of_numbers(table, time, unit)
     for row in np.flatnonzero(np.maximum(inputs, outputs) > MAX_REQUEST_TOKENS)[:1]:
@@ -76,7 +77,9 @@ def trace_of(table: Table) -> RequestTrace:
         shares = prefix_shares(arrivals, inputs[served], outputs[served], [hashes[row] for row in served])
         traffic = replace(traffic, prefix_shares=shares)
         hit_rate = float(np.average(shares[:, 0], weights=traffic.input_tokens))
-    failed = len(times) - len(served)
+    if failed := len(times) - len(served):
+        text = f"{failed:,} requests have 0 input or output tokens, and are left out as failed."
+        table.notes.append(remark("failed_requests", text))
     return RequestTrace(
         format=name,
         requests=len(traffic),
@@ -85,8 +88,7 @@ def trace_of(table: Table) -> RequestTrace:
         mean_output_tokens=traffic.output_tokens.mean(),
         failed_requests=failed,
         prefix_hit_rate=hit_rate,
-        notes=table.notes
-        + [f"{failed:,} requests have 0 input or output tokens, and are left out as failed."] * bool(failed),
+        notes=table.notes,
         traffic=traffic,
     )
 
@@ -100,8 +102,8 @@ def _without_stray_pauses(table: Table, rows: np.ndarray, times: np.ndarray) -> 
     is_long = gaps > max(_LONG_PAUSE_SHARE * inner.sum(), _LONG_PAUSE_GAPS * inner.mean())
     is_long[ends:-ends] = False
     for at in np.flatnonzero(is_long)[:1]:
-        table.notes.append(
-            f"{table.place(rows[at if at < ends else at + 1])}: this request lies {rounded(gaps[at])} s "
-            "apart from the rest. Such pauses at a trace's ends are closed, or they would lower its rate."
-        )
+        line = table.lines[rows[at if at < ends else at + 1]]
+        text = f"The request in line {line} lies {rounded(gaps[at])} s apart from the rest."
+        why = "Such pauses at a trace's ends are closed, or they would lower its rate."
+        table.notes.append(remark("pause_closed", f"{text} {why}"))
     return times - times[0] - np.append(0, np.cumsum(is_long * (gaps - inner.mean())))

@@ -8,19 +8,18 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from ...sim.costs.models.architecture import CacheType
 from ...sim.methods.base import MAX_GAMMA, MAX_LANES
 from ...sim.methods.table import BUILT_IN, METHODS
 from ...sim.serving.deployment import OnMiss
 from ...sim.serving.draft_lengths import DraftLengths
 from ...sim.serving.traffic import MAX_REQUESTS
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.validated import Record
+from ..options import PrefixOptions, ServerOptions, TrafficOptions
 from .observed import ROUNDING, Observed, over_all_rounds, pooled
 
 SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its nearest kin
 _SSD_AS = "hedged"
-_ENGINES = {"trt": "trtllm", "tensorrtllm": "trtllm", "trtllm": "trtllm", "vllm": "vllm", "sglang": "sglang"}
-OWN_ENGINE = _ENGINES["specbranch"] = "specbranch"
 # They stand for the name of a draft where the drafter is no model of its own.
 MTP, LOOK_UP = "mtp", "ngram"
 SUFFIX = "suffix"  # vLLM's method that also looks in earlier answers, and sizes each draft to its match
@@ -31,59 +30,36 @@ SYNTHETIC = "synthetic"  # the dataset of a run on random text
 _RANDOM_TEXT = re.compile(
     rf"{SYNTHETIC}(.text)?|random(.(ids|mm))?|prefix.repetition|generated.shared.prefix"
 )
-_ONLY_MATCHES = (
+_ONLY_MATCHES = warning(
+    "only_matches",
     "The server counts only the rounds in which look-up had a match, so over all rounds it gains less than "
-    "these figures say. vLLM's whole log, with its lines of generation throughput, tells how much."
+    "these figures say. vLLM's whole log, with its lines of generation throughput, tells how much.",
+)
+_NO_ACCEPTANCE = warning(
+    "no_acceptance",
+    "Speculation is on, but the file has no figures of acceptance. Save it again after the server has "
+    "answered some requests, with its statistics logged.",
 )
 EVEN_GAPS = 1e4  # the burstiness of a run at a constant rate
-_PRECISIONS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16") | {
-    "fp8e4m3": "fp8",
-    "fp8e5m2": "fp8",
-}
-_PRECISIONS |= dict.fromkeys(("nvfp4", "mxfp4"), "fp4") | dict.fromkeys(("awq", "gptq", "w4a16"), "int4")
 
 
 def is_random_text(dataset: str | None) -> bool:
     return bool(dataset and _RANDOM_TEXT.fullmatch(dataset.lower()))
 
 
-def engine_named(given: Any) -> Any:
-    if not isinstance(given, str):
-        return given
-    return _ENGINES.get("".join(filter(str.isalnum, given.lower())), given.strip() or None)
-
-
-def precision_named(given: Any) -> Any:
-    """By our name for it. None stands for "as the config has it"."""
-    if not isinstance(given, str):
-        return given
-    name = "".join(filter(str.isalnum, given.lower()))
-    return None if name in ("auto", "none", "") else _PRECISIONS.get(name, name)
-
-
-Quantization = Annotated[Literal["bf16", "fp8", "fp4", "int4"] | None, BeforeValidator(precision_named)]
-KvDtype = Annotated[CacheType | None, BeforeValidator(precision_named)]
-
-
-class ServerSetup(Record):
-    """A server's set-up, as far as a file tells it."""
+class ServerSetup(PrefixOptions, ServerOptions):
+    """A server's set-up, as far as a file tells it. Its cache's tokens are as the server counts them."""
 
     target: str | None = None
     tp: int | None = Field(default=None, ge=1, le=1024)
     gpu: str | None = None
     method: str | None = None  # the server's name for it, or ours
     draft: str | None = None
-    kv_cache_tokens: int | None = Field(default=None, ge=16, le=2**40)  # as the server counts them
     kv_cache_gib: float | None = Field(default=None, gt=0, le=2**20)  # of one GPU
     other_parallelism: str | None = None  # than tensor and expert parallelism, which alone are modelled
     async_sched: bool | None = None
     max_num_seqs: int | None = Field(default=None, ge=1, le=65_536)
     max_num_batched_tokens: int | None = Field(default=None, ge=1, le=2**24)
-    engine: Annotated[str | None, BeforeValidator(engine_named)] = None
-    quantization: Quantization = None
-    kv_dtype: KvDtype = None
-    ep: int | None = Field(default=None, ge=1, le=1024)
-    prefix_hit_rate: float | None = Field(default=None, ge=0, le=1)  # the share of the prompts' tokens
 
     @field_validator("method")
     @classmethod
@@ -99,7 +75,7 @@ class ServerSetup(Record):
         return (self.method or "").startswith(LOOK_UP) or self.draft in (LOOK_UP, "[ngram]")
 
 
-class BenchmarkRun(ServerSetup):
+class BenchmarkRun(ServerSetup, TrafficOptions):
     """A row of a benchmark table. One that is yet to be forecast has no results."""
 
     k: int = Field(default=0, ge=0, le=MAX_GAMMA)
@@ -107,15 +83,10 @@ class BenchmarkRun(ServerSetup):
     gamma_by_batch: DraftLengths | None = None  # k is then its longest
     alpha: float | None = Field(default=None, ge=0, le=1)
     dataset: str | None = None
-    max_concurrency: int | None = Field(default=None, ge=1, le=MAX_REQUESTS)
     request_rate: float | None = Field(default=None, ge=1e-6, le=1e7)  # None sends all at once
-    burstiness: float = Field(default=1.0, ge=0.001, le=1e6)
     requests: int | None = Field(default=None, ge=1, le=MAX_REQUESTS)
-    total_input_tokens: PositiveInt | None = None
+    total_input_tokens: PositiveInt | None = None  # in place of the means
     total_output_tokens: PositiveInt | None = None
-    input_tokens: float | None = Field(default=None, ge=1, le=100_000)  # means, in place of the totals
-    output_tokens: float | None = Field(default=None, ge=1, le=100_000)
-    length_spread: float | None = Field(default=None, ge=0, le=5)
     draft_gpus: int | None = Field(default=None, ge=0, le=1024)
     draft_layers: int | None = Field(default=None, ge=1, le=64)
     lanes: int | None = Field(default=None, ge=1, le=MAX_LANES)
@@ -208,7 +179,7 @@ class Statistics(Record):
     gamma_by_batch: DraftLengths | None = None  # the server's
     runs: list[BenchmarkRun]
     failed_runs: int = 0  # that are left out of `runs`
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def is_of_a_server(self) -> bool:
@@ -222,23 +193,21 @@ class Statistics(Record):
         observed: Sequence[Observed] = (),
         runs: Sequence[BenchmarkRun] = (),
         server: ServerSetup | None = None,
-        notes: Sequence[str] = (),
+        notes: Sequence[Note] = (),
         speculates: bool = False,
         **fields: Any,
     ) -> Self:
         """`observed` is all of the acceptance. Where there is none, that of the runs is taken."""
         server = server or ServerSetup()
         acceptance = pooled(observed or [one for run in runs if (one := run.observed)])
-        drafts, notes = {one.draft for one in acceptance}, list(notes)
+        drafts, notes = {one.draft for one in acceptance}, list(dict.fromkeys(notes))
         main = max(acceptance, key=lambda one: one.rounds) if len(drafts) == 1 else None
         if main and len(acceptance) > 1:
-            notes.append(f"The file has several γ. The headline figures are for γ = {main.gamma}.")
+            text = f"The file has several γ. The headline figures are for γ = {main.gamma}."
+            notes.append(remark("headline_gamma", text))
         speculates = any((speculates, acceptance, server.method, server.draft, *(run.k for run in runs)))
         if speculates and not acceptance and not runs:
-            notes.append(
-                "Speculation is on, but the file has no figures of acceptance. Save it again after the "
-                "server has answered some requests, with its statistics logged."
-            )
+            notes.append(_NO_ACCEPTANCE)
         looks_up = server.looks_up or any(run.looks_up for run in runs)
         if looks_up and not all(one.counts_misses for one in acceptance):
             notes.append(_ONLY_MATCHES)

@@ -1,6 +1,7 @@
 """JSON and TOML from users, with the place of each mistake."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,38 +9,35 @@ from typing import Any
 
 from ...sim.support.errors import InputError
 from ...sim.support.files import MAX_NESTING, is_too_deep
+from ...sim.support.notes import Note
 from .text import read_text
 
+_NOT_SPACE = re.compile(r"\S")
 _TOO_DEEP = f"it is nested over {MAX_NESTING} levels deep"
 
 
 def json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """Values one after another, on one line each or on many. A list at the top gives its items."""
-    decoder, offset, line = json.JSONDecoder(), 0, 1
-    while offset < len(text):
-        if text[offset].isspace():
-            value_end = offset + 1
+    decoder, start, end, line = json.JSONDecoder(), 0, 0, 1
+    while found := _NOT_SPACE.search(text, end):
+        start, line = found.start(), line + text.count("\n", start, found.start())
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+        except RecursionError:
+            raise InputError(f"{path}, line {line}: {_TOO_DEEP}.") from None
+        except ValueError:
+            raise InputError(f"{path}, line {line}: a number is too long.") from None
+        if text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING and is_too_deep(value):
+            raise InputError(f"{path}, line {line}: {_TOO_DEEP}.")
+        if isinstance(value, list):
+            yield from ((f"item {number}", item) for number, item in enumerate(value, 1))
         else:
-            try:
-                value, value_end = decoder.raw_decode(text, offset)
-            except json.JSONDecodeError as error:
-                raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-            except RecursionError:
-                raise InputError(f"{path}, line {line}: {_TOO_DEEP}.") from None
-            except ValueError:
-                raise InputError(f"{path}, line {line}: a number is too long.") from None
-            brackets = text.count("[", offset, value_end) + text.count("{", offset, value_end)
-            if brackets > MAX_NESTING and is_too_deep(value):
-                raise InputError(f"{path}, line {line}: {_TOO_DEEP}.")
-            if isinstance(value, list):
-                yield from ((f"item {number}", item) for number, item in enumerate(value, 1))
-            else:
-                yield f"line {line}", value
-        line += text.count("\n", offset, value_end)
-        offset = value_end
+            yield f"line {line}", value
 
 
-def read_toml(path: Path, notes: list[str] | None = None) -> dict[str, Any]:
+def read_toml(path: Path, notes: list[Note] | None = None) -> dict[str, Any]:
     text = read_text(path, notes)
     try:
         fields = tomllib.loads(text)

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...sim.support.errors import InputError
 from ...sim.support.files import MAX_FILE_BYTES
+from ...sim.support.notes import Note, warning
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
@@ -38,7 +39,7 @@ class Table:
     rows: list[list[str]]
     lines: list[int]
     delimiter: str = ","
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @cached_property
     def names(self) -> list[str]:
@@ -220,10 +221,8 @@ def _append(table: Table, cells: list[str], line: int, holds_prose: bool) -> Non
     for lines in (cell.split("\n")[1:] for cell in cells if "\n" in cell):
         # Prose has commas, but seldom the header's number on each line, after a number.
         if width > 1 and all(one.count(table.delimiter) == width - 1 and one[:1].isdigit() for one in lines):
-            table.notes.append(
-                f"{table.path.name}, line {line - len(lines)}: a quoted cell runs over lines that look like "
-                "rows. If they are, remove its quotes."
-            )
+            text = f"A quoted cell in line {line - len(lines)} runs over lines that look like rows."
+            table.notes.append(warning("rows_in_cell", f"{text} If they are, remove its quotes."))
     if any(cells):
         table.rows.append((cells + [""] * width)[:width])
         table.lines.append(line)

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from ...sim.support.errors import InputError
+from ...sim.support.notes import warning
 from .table import Table
 
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
@@ -52,10 +53,8 @@ def seconds_of_dates(table: Table, name: str) -> np.ndarray:
     if undated.all():
         _require_one_day(table, name, seconds)
     if len(times) > 1 and (times == times.dt.floor("min")).all():
-        table.notes.append(
-            f"The times have no seconds, so each minute's requests arrive at once and latencies come out too "
-            f"high. {_REMEDY}"
-        )
+        text = "The times have no seconds, so each minute's requests arrive at once"
+        table.notes.append(warning("no_seconds", f"{text} and latencies come out too high. {_REMEDY}"))
     return seconds
 
 

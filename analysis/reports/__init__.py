@@ -2,10 +2,13 @@
 
 - `tables`, `figures`, `glossary`: rows of text, plots, and the terms in them
 - `marks`, `trust`, `stepped`: a row for each method; all predictions in one plot; rounds as a diagram
-- `notes`: which of them are warnings
+- `verdict`, `accuracy`: whether speculation pays; how far the predictions were off
+- `claims`, `paper`: the paper's claims, and whether each held; its pairs and its GPUs beside ours
+- `gpu_verdict`, `plain_answer`: whether it pays for a target on a GPU; the same for a newcomer
+- `plan_words`, `plan_tables`, `day_tables`, `suggestion_words`: a plan, its day, and the runs to make next
 - `under_load`: the same for a validation with several requests at once
-- `html`, `chrome_trace`, `spreadsheet`: exports
+- `html`, `chrome_trace`: exports
 - `published_runs`: others' GPU runs beside our forecasts, as sentences, tables and plots
 - `gpu_results`: our own shipped GPU runs, by hardware
-- `library`: every stored report and profile, by pair
+- `stored`, `library`: opening reports; every stored report and profile, by pair
 """

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from typing import Any, NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
+from plotly.colors import hex_to_rgb
 
 from ...sim.costs.tables import Costs
 from ...sim.methods.base import Method
@@ -15,6 +17,7 @@ from ...sim.records.rounds import Run
 from ...sim.records.timelines import timeline
 from ...sim.support.numbers import rounded
 from ...sim.theory import CLOSED_FORMS, theorem1_speedup
+from ..prediction.method_map import ALPHAS, RATIOS, MapCell
 from ..validation.accuracy import timed_cells
 from ..validation.measurement import SCRIPTED
 from ..validation.report import ValidationReport
@@ -33,6 +36,7 @@ _ACTIVITY_COLOURS = {
 }
 _ACTIVITY_NAMES = {"verify": "verifying", "draft": "drafting", "bubble": "waiting"}
 _SCRIPTED_MARK = "diamond-open"
+_LIGHT = 150  # a brightness above which black text reads better than white
 SPEEDUP_AXIS = "speedup over no speculation"
 CEILING_AXIS = "speedup, at most"
 
@@ -47,58 +51,118 @@ def colours_of(methods: Iterable[str]) -> dict[str, str]:
     return METHOD_COLOURS | {method: colour_of(method) for method in methods}
 
 
-def agreement_figure(reports: Sequence[ValidationReport], field: str, source: str) -> go.Figure:
-    """One point for each timed setting that has the prediction `field`."""
-    points = [
-        (cell, report.measurement)
-        for report in reports
-        for cell in timed_cells([report])
-        if getattr(cell, field) is not None
-    ]
-    top = 1.05 * max((max(cell.measured_speedup, getattr(cell, field)) for cell, _ in points), default=1)
-    figure = agreement_axes("measured speedup", f"{source}: speedup", top)
-    for method, colour in colours_of(cell.method for cell, _ in points).items():
-        if own := [(cell, case) for cell, case in points if cell.method == method]:
-            figure.add_scatter(
-                x=[cell.measured_speedup for cell, _ in own],
-                y=[getattr(cell, field) for cell, _ in own],
-                text=[f"{escape(case.label)}<br>{cell.describe()}" for cell, case in own],
-                hovertemplate=f"%{{text}}<br>measured %{{x:.2f}}×, {source} %{{y:.2f}}×",
-                name=plain_name(method),
-                mode="markers",
-                marker={"color": colour, "size": 9},
-                marker_symbol=[_SCRIPTED_MARK if case.is_scripted else "circle" for _, case in own],
-            )
-    if any(case.is_scripted for _, case in points):
-        mark = {"color": GREY, "size": 9, "symbol": _SCRIPTED_MARK}
-        figure.add_scatter(x=[None], y=[None], mode="markers", marker=mark, name=SCRIPTED)
-    return figure
+class SpeedupPoint(NamedTuple):
+    series: str
+    predicted: float
+    real: float
+    about: Sequence[str]  # lines, shown on hovering
+    marker: dict[str, Any]
+    link: Sequence[str] = ()  # for a click to open
 
 
-def agreement_axes(x_title: str, y_title: str, top: float) -> go.Figure:
-    """With the line on which a prediction is right, and a band around it."""
-    figure = blank_figure(x_title, y_title)
+def scatter_figure(
+    points: Sequence[SpeedupPoint], real: str, predicted: str, key: Mapping[str, str]
+) -> go.Figure:
+    """With the line on which a prediction is right, and a band around it. `key` names unusual symbols."""
+    top = 1.05 * max((max(one.predicted, one.real) for one in points), default=1)
+    figure = blank_figure(f"{real} speedup", predicted)
     band = {"fill": "toself", "fillcolor": _ACTIVITY_COLOURS["bubble"], "line_width": 0, "hoverinfo": "skip"}
     figure.add_scatter(x=[0, top, top], y=[0, 1.1 * top, 0.9 * top], mode="lines", name="within 10%", **band)
     figure.add_shape(type="line", x0=0, y0=0, x1=top, y1=top, line={"color": GREY, "width": 1})
+    for series in dict.fromkeys(one.series for one in points):
+        own = [one for one in points if one.series == series]
+        styles = {name: [one.marker[name] for one in own] for name in own[0].marker}
+        figure.add_scatter(
+            x=[one.real for one in own],
+            y=[one.predicted for one in own],
+            text=["<br>".join(map(escape, one.about)) for one in own],
+            customdata=[list(one.link) for one in own],
+            hovertemplate=f"%{{text}}<br>predicted %{{y:.2f}}×, {real} %{{x:.2f}}×<extra></extra>",
+            name=escape(series),
+            mode="markers",
+            marker={name: each if len(set(each)) > 1 else each[0] for name, each in styles.items()},
+        )
+    for symbol, name in key.items():
+        if any(one.marker["symbol"] == symbol for one in points):
+            mark = {"color": GREY, "size": 9, "symbol": symbol}
+            figure.add_scatter(x=[None], y=[None], mode="markers", marker=mark, name=name)
     axis = {"range": [0, top], "ticksuffix": "×"}
     return figure.update_xaxes(**axis).update_yaxes(**axis).update_layout(height=460)
 
 
+def agreement_figure(reports: Sequence[ValidationReport], field: str, source: str) -> go.Figure:
+    """One point for each timed setting that has the prediction `field`."""
+    cells = [(cell, report.measurement) for report in reports for cell in timed_cells([report])]
+    points = [
+        SpeedupPoint(
+            cell.plain_name,
+            getattr(cell, field),
+            cell.measured_speedup,
+            [case.label, cell.describe()],
+            {"color": colour, "size": 9, "symbol": _SCRIPTED_MARK if case.is_scripted else "circle"},
+        )
+        for method, colour in colours_of(cell.method for cell, _ in cells).items()
+        for cell, case in cells
+        if cell.method == method and getattr(cell, field) is not None
+    ]
+    return scatter_figure(points, "measured", f"{source}: speedup", {_SCRIPTED_MARK: SCRIPTED})
+
+
+def alpha_figure(speedups: Mapping[str, Mapping[float, float]], alpha: float) -> go.Figure:
+    """Each method against α, with a line at `alpha`."""
+    curves = [(plain_name(method), one, {"color": colour_of(method)}) for method, one in speedups.items()]
+    return _curves_figure("acceptance (α)", curves, alpha)
+
+
 def gamma_figure(alpha: float, latency_ratio: float, gamma: int, longest: int) -> go.Figure:
     """The closed forms against γ, with a line at `gamma`."""
-    figure = blank_figure("draft length (γ)", CEILING_AXIS)
-    gammas = list(range(1, longest + 1))
+    gammas, curves = range(1, longest + 1), []
     for method, form in CLOSED_FORMS.items():
-        name = plain_name(method) + ", one lane" * (not BUILT_IN[method].closed_form_is_exact)
-        speedups = [form(alpha, one, latency_ratio) for one in gammas]
-        figure.add_scatter(x=gammas, y=speedups, name=name, mode="lines", line_color=colour_of(method))
-    paper = [theorem1_speedup(alpha, one, latency_ratio) for one in gammas]
-    figure.add_scatter(
-        x=gammas, y=paper, name="Theorem 1", mode="lines", line={"color": GREY, "dash": "dash"}
+        name = plain_name(method) + ("" if BUILT_IN[method].closed_form_is_exact else ", one lane")
+        curves.append(
+            (name, {one: form(alpha, one, latency_ratio) for one in gammas}, {"color": colour_of(method)})
+        )
+    paper = {one: theorem1_speedup(alpha, one, latency_ratio) for one in gammas}
+    return _curves_figure(
+        "draft length (γ)", [*curves, ("Theorem 1", paper, {"color": GREY, "dash": "dash"})], gamma
     )
-    figure.add_vline(gamma, line={"color": GREY, "width": 1})
-    return with_ar_line(figure).update_layout(hovermode="x unified").update_yaxes(hoverformat=".2f")
+
+
+def _curves_figure(
+    axis: str, curves: Iterable[tuple[str, Mapping[Any, float], dict[str, str]]], at: float
+) -> go.Figure:
+    figure = blank_figure(axis, CEILING_AXIS)
+    for name, speedups, line in curves:
+        figure.add_scatter(x=list(speedups), y=list(speedups.values()), name=name, mode="lines", line=line)
+    figure.add_vline(at, line={"color": GREY, "width": 1})
+    figure.add_hline(1, line={"color": GREY, "dash": "dot", "width": 1})
+    return figure.update_layout(hovermode="x unified").update_yaxes(ticksuffix="×", hoverformat=".2f")
+
+
+def map_figure(cells: Sequence[MapCell], alpha: float, latency_ratio: float) -> go.Figure:
+    """With a ring at this α and c."""
+    figure = blank_figure("acceptance (α)", "how much faster the draft is (c)")
+    for method, colour in colours_of(cell.settings.method for cell in cells).items():
+        if own := [cell for cell in cells if cell.settings.method == method]:
+            is_light = colour.startswith("#") and np.dot(hex_to_rgb(colour), (0.3, 0.6, 0.1)) > _LIGHT
+            figure.add_scatter(
+                x=[ALPHAS.index(cell.alpha) for cell in own],
+                y=[cell.latency_ratio for cell in own],
+                text=[f"{cell.speedup:.1f}×" for cell in own],
+                hovertext=[cell.settings.in_words for cell in own],
+                hoverinfo="text",
+                name=plain_name(method),
+                mode="markers+text",
+                marker={"symbol": "square", "size": 42, "color": colour},
+                textfont={"color": "black" if is_light else "white", "size": 12},
+            )
+    places = list(range(len(ALPHAS)))
+    ring = {"symbol": "circle-open", "size": 62, "color": GREY, "line": {"width": 3}}
+    here = {"x": [np.interp(alpha, ALPHAS, places)], "y": [np.clip(latency_ratio, RATIOS[0], RATIOS[-1])]}
+    figure.add_scatter(**here, mode="markers", marker=ring, name="yours", showlegend=False, hoverinfo="skip")
+    figure.update_xaxes(tickvals=places, ticktext=list(map(str, ALPHAS)), showgrid=False, zeroline=False)
+    figure.update_yaxes(type="log", tickvals=RATIOS, showgrid=False, range=[-0.2, 1.72])
+    return figure.update_layout(showlegend=True, height=440)
 
 
 def accepted_length_figure(runs: Sequence[Run], method: str, alpha: float, evidence: str) -> go.Figure:
@@ -195,11 +259,6 @@ def _round_label(run: Run, index: int) -> str:
     plan, outcome, _ = run.rounds[index]
     result = "a lane survived" if outcome.hit else "a rejection" if outcome.missed else "no rejection"
     return f"round {index + 1}: {plan.trunk} checked, {plan.lanes} lanes, {result}, {outcome.committed} kept"
-
-
-def with_ar_line(figure: go.Figure) -> go.Figure:
-    line = {"color": GREY, "dash": "dot", "width": 1}
-    return figure.add_hline(1, line=line).update_yaxes(ticksuffix="×")
 
 
 def blank_figure(x_title: str | None, y_title: str | None) -> go.Figure:

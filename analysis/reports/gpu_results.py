@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ...data import SHIPPED
 from ...sim.profiles.profile import PairProfile, Setup
 from ...sim.profiles.store import list_pairs
-from ..validation.report import ValidationReport, shipped_reports
+from ..validation.report import ValidationReport
+from .stored import shipped_reports
 
 CPUS = "CPUs"
 SCRIPT_EXPLAINED = (

@@ -7,10 +7,10 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from ..outputs import blank_seal, sealed
-from ..validation.accuracy import answer_of
 from ..validation.comparison import replay_of
 from ..validation.report import ValidationReport
 from . import figures, marks, tables, under_load
+from .accuracy import answer_of
 from .glossary import PAPER, TERMS, terms_in
 from .tables import Row
 
@@ -49,11 +49,8 @@ def _body(report: ValidationReport) -> Iterator[str]:
     yield _chart(marks.comparison_figure(report))
     yield _element("p", tables.noise_sentence(report))
     yield _table(tables.outcome_table(report))
-    yield _element("h3", tables.own_devices_caption(report))
-    yield _table(tables.comparison_table(report))
-    if rows := tables.all_cores_table(report):
-        yield _element("h3", tables.ALL_CORES)
-        yield _table(rows)
+    comparisons = tables.comparison_tables(report)
+    yield from (_element("h3", caption) + _table(rows) for caption, rows in comparisons.items())
     if report.under_load:
         yield _element("h3", under_load.UNDER_LOAD)
         yield _element("p", f"{under_load.load_sentence(report)} {under_load.CAPTION}")
@@ -74,7 +71,7 @@ def _body(report: ValidationReport) -> Iterator[str]:
     yield _element("pre", measurement.command)
     yield _element("p", tables.provenance_sentence(report))
     yield _element("h3", "Terms")
-    used = terms_in(f"target theory {tables.comparison_table(report)} {tables.outcome_table(report)}")
+    used = terms_in(f"target theory {[*comparisons.values()]} {tables.outcome_table(report)}")
     yield from (f"<p><b>{escape(term)}</b>: {escape(TERMS[term])}</p>" for term in used)
     yield f'<p>SpecBranch is from <a href="{PAPER}">arXiv 2506.01979</a>.</p>'
 

@@ -8,9 +8,10 @@ from ...data import SHIPPED
 from ...sim.profiles.profile import Setup
 from ...sim.profiles.store import StoredPair, list_pairs, pair_folder
 from ..paper.published import PublishedPair, load_paper
-from ..validation.report import ValidationReport, list_reports, report_folder
+from ..validation.report import ValidationReport, report_folder
 from .gpu_results import hardware_of, is_on_gpu, plainest_first
 from .published_runs import PublishedRuns, load_published_runs
+from .stored import list_reports
 
 Entry = ValidationReport | StoredPair | PublishedPair | PublishedRuns
 OUR_GPU_RUNS = "(our GPU runs)"

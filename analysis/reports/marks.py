@@ -8,7 +8,6 @@ import plotly.graph_objects as go
 
 from ..paper.published import Reproduction
 from ..prediction.answer import Prediction
-from ..validation.equal_hardware import compared
 from ..validation.report import ValidationReport
 from ..validation.results import Interval
 from .figures import CEILING_AXIS, GREY, SPEEDUP_AXIS, blank_figure, colour_of
@@ -37,17 +36,17 @@ def comparison_figure(report: ValidationReport) -> go.Figure:
     """On equal hardware, best first."""
     rows = [
         MarkedRow(
-            one.ranked.plain_name,
-            colour_of(one.ranked.method),
+            one.plain_name,
+            colour_of(one.method),
             [
-                Mark("theory", THEORY, one.theory),
-                Mark("Theorem 1", APPROXIMATION, one.theorem1),
-                Mark("forecast", FORECAST, one.forecast, one.forecast_interval),
-                Mark(report.measurement.evidence, MEASURED, one.measured, one.measured_interval),
+                Mark("theory", THEORY, one.theory_speedup),
+                Mark("Theorem 1", APPROXIMATION, one.theorem1_speedup),
+                Mark("forecast", FORECAST, one.forecast_speedup, one.forecast_interval),
+                Mark(report.measurement.evidence, MEASURED, one.measured_speedup, one.measured_interval),
             ],
-            f"<b>{one.measured:.2f}×</b>, forecast {one.error:+z.0%}",
+            f"<b>{one.measured_speedup:.2f}×</b>, forecast {one.forecast_error:+z.0%}",
         )
-        for one in compared(report)
+        for one in report.leaderboard.on_equal_hardware.values()
     ]
     return marks_figure(rows, f"{SPEEDUP_AXIS}, on equal hardware")
 
@@ -74,10 +73,10 @@ def reproduction_figure(found: Sequence[Reproduction]) -> go.Figure:
     rows = [
         MarkedRow(
             one.task,
-            colour_of(one.predicted.method),
+            colour_of("specbranch"),
             [
                 Mark("PEARL, published", THEORY, one.pearl),
-                Mark("SpecBranch, simulated", FORECAST, one.predicted.speedup),
+                Mark("SpecBranch, simulated", FORECAST, one.predicted),
                 Mark("SpecBranch, published", MEASURED, one.specbranch),
             ],
             f"<b>{one.specbranch:.2f}×</b>, simulated {one.error:+z.0%}",

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from functools import cache
-from html import escape
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import plotly.graph_objects as go
 from ...data import SHIPPED
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.validated import Record
-from .figures import GREY, METHOD_COLOURS, SPEEDUP_AXIS, agreement_axes
+from .figures import GREY, METHOD_COLOURS, SPEEDUP_AXIS, SpeedupPoint, scatter_figure
 from .glossary import LEFT_OUT
 from .marks import FORECAST, MEASURED, THEORY, Mark, MarkedRow, marks_figure
 from .tables import ABSENT, Row
@@ -64,9 +63,13 @@ class PublishedRun(Record):
         return _METHODS.get(self.method, self.method)
 
     @property
-    def settings(self) -> list[str]:
-        load = f"{self.concurrency} request{'s' * (self.concurrency > 1)} at once"
-        return [f"draft length {self.gamma}{', tree' * self.is_tree}", load]
+    def draft_length(self) -> str:
+        return f"{self.gamma}, tree" if self.is_tree else str(self.gamma)
+
+    @property
+    def settings(self) -> str:
+        requests = "requests" if self.concurrency > 1 else "request"
+        return f"draft length {self.draft_length}, {self.concurrency} {requests} at once"
 
 
 class PublishedRuns(NamedTuple):
@@ -135,7 +138,7 @@ def run_table(runs: Sequence[PublishedRun]) -> list[Row]:
             "method": run.method_name,
             "hardware": run.gpus,
             "requests at once": str(run.concurrency),
-            "draft length": f"{run.gamma}{', tree' * run.is_tree}",
+            "draft length": run.draft_length,
             "theory": ABSENT if run.theory is None else f"{run.theory:.2f}×",
             LEFT_OUT: f"{run.forecast:.2f}×",
             "published run": f"{run.published:.2f}×",
@@ -170,7 +173,7 @@ def comparison_figure(runs: Sequence[PublishedRun]) -> go.Figure:
     has_several = len({run.method for run in runs}) > 1
     rows = [
         MarkedRow(
-            ", ".join([run.method_name] * has_several + run.settings),
+            f"{run.method_name}, {run.settings}" if has_several else run.settings,
             _COLOURS.get(run.method, GREY),
             [
                 Mark("theory", THEORY, run.theory),
@@ -186,22 +189,22 @@ def comparison_figure(runs: Sequence[PublishedRun]) -> go.Figure:
 
 def agreement_figure(runs: Sequence[PublishedRun], chosen: Sequence[PublishedRun] = ()) -> go.Figure:
     """One point for each run. The `chosen` ones are larger."""
-    top = 1.05 * max(max(run.published, run.forecast) for run in runs)
-    figure = agreement_axes("published speedup", "our forecast", top)
-    for method in dict.fromkeys(run.method for run in runs):
-        own = [run for run in runs if run.method == method]
-        figure.add_scatter(
-            x=[run.published for run in own],
-            y=[run.forecast for run in own],
-            text=[escape(run.pair) + "<br>" + escape(", ".join([run.task, *run.settings])) for run in own],
-            hovertemplate="%{text}<br>published %{x:.2f}×, forecast %{y:.2f}×",
-            name=escape(own[0].method_name),
-            mode="markers",
-            marker={"color": _COLOURS.get(method, GREY), "line_width": 1},
-            marker_size=[12 if run in chosen else 6 for run in own],
-            marker_symbol=[_DOUBTFUL_MARK if run.is_doubtful else "circle" for run in own],
+    points = [
+        SpeedupPoint(
+            run.method_name,
+            run.forecast,
+            run.published,
+            [run.pair, f"{run.task}, {run.settings}"],
+            {
+                "color": _COLOURS.get(run.method, GREY),
+                "opacity": 0.7,
+                "line_color": "white",
+                "line_width": 1,
+                "size": 12 if run in chosen else 6,
+                "symbol": _DOUBTFUL_MARK if run.is_doubtful else "circle",
+            },
         )
-    if any(run.is_doubtful for run in runs):
-        mark = {"color": GREY, "size": 9, "symbol": _DOUBTFUL_MARK}
-        figure.add_scatter(x=[None], y=[None], mode="markers", marker=mark, name="baseline in doubt")
+        for run in runs
+    ]
+    figure = scatter_figure(points, "published", "our forecast", {_DOUBTFUL_MARK: "baseline in doubt"})
     return figure.update_layout(height=520, legend_itemsizing="constant")

@@ -12,20 +12,20 @@ SERIAL, PARALLEL = "sps", "specbranch"
 State = Literal["written", "drafted", "verifying", "accepted", "the target's own", "rolled back"]
 
 
-class Token(NamedTuple):
+class DiagramToken(NamedTuple):
     lane: int  # 0 is the text's own line
     position: int
     state: State
 
 
-class Step(NamedTuple):
-    tokens: list[Token]
+class DiagramStep(NamedTuple):
+    tokens: list[DiagramToken]
     sentence: str
     written: int  # so far
     seconds: float  # measured, up to the end of this step
 
 
-def telling_rounds(report: ValidationReport) -> dict[str, list[Step]]:
+def telling_rounds(report: ValidationReport) -> dict[str, list[DiagramStep]]:
     """Both methods from one place in one answer: the first where SpecBranch wins a bet and loses one."""
     measurement = report.measurement
     for serial, parallel in zip(*map(measurement.runs, (SERIAL, PARALLEL)), strict=True):
@@ -40,19 +40,21 @@ def telling_rounds(report: ValidationReport) -> dict[str, list[Step]]:
     return {}
 
 
-def steps_of(rounds: Sequence[Round]) -> Iterator[Step]:
+def steps_of(rounds: Sequence[Round]) -> Iterator[DiagramStep]:
     """One for each stage of each round. The first round must inherit no lane."""
     origin, written, carried = rounds[0].times.whole.start, 0, 0
     for plan, outcome, times in rounds:
         fork, agreed = written + plan.trunk, min(outcome.committed - 1, plan.trunk)
         text = _run(0, 0, written, "written")
-        said = f"The draft guesses {_tokens(plan.trunk)}, while the target waits."
-        if carried or not plan.trunk:
+        if not plan.trunk:
+            said = "The draft is unsure of the very next token, so it will fork there."
+        elif carried:
             said = f"The lane that survived already holds {_tokens(plan.trunk)} to check."
-            said = (
-                said if plan.trunk else "The draft is unsure of the very next token, so it will fork there."
-            )
-        yield Step(text + _run(0, written, plan.trunk, "drafted"), said, written, times.target.start - origin)
+        else:
+            said = f"The draft guesses {_tokens(plan.trunk)}, while the target waits."
+        yield DiagramStep(
+            text + _run(0, written, plan.trunk, "drafted"), said, written, times.target.start - origin
+        )
 
         lanes = [
             one for lane in range(plan.lanes) for one in _run(lane + 1, fork, plan.lane_length, "drafted")
@@ -65,39 +67,39 @@ def steps_of(rounds: Sequence[Round]) -> Iterator[Step]:
         else:
             said += ". Meanwhile the draft writes on, in one lane." if lanes else ", while the draft waits."
         verifying = _run(0, written, plan.trunk, "verifying")
-        yield Step(text + verifying + lanes, said, written, times.target.end - origin)
+        yield DiagramStep(text + verifying + lanes, said, written, times.target.end - origin)
 
         # The records tell only whether the lane that survived began with the draft's own choice.
-        survivor = (1 + outcome.rejected) * outcome.hit
+        survivor = 1 + outcome.rejected if outcome.hit else 0
         tokens = text + _run(0, written, agreed, "accepted")
-        tokens.append(Token(0, written + agreed, "accepted" if outcome.hit else "the target's own"))
+        tokens.append(DiagramToken(0, written + agreed, "accepted" if outcome.hit else "the target's own"))
         tokens += _run(0, written + agreed + 1, plan.trunk - agreed - 1, "rolled back")
         tokens += [one if one.lane == survivor else one._replace(state="rolled back") for one in lanes]
         written, carried = written + outcome.committed, outcome.hit
-        yield Step(
+        yield DiagramStep(
             tokens, _result(plan.trunk, agreed, plan.lanes, outcome.hit), written, times.whole.end - origin
         )
 
 
 def _result(trunk: int, agreed: int, lanes: int, hit: bool) -> str:
     if agreed < trunk:
-        return (
-            f"The target accepts {agreed} of {trunk}, and writes the next token itself. "
-            f"The rest is rolled back{', and so is every lane' * bool(lanes)}."
-        )
-    said = f"The target accepts {'all ' * (trunk > 1)}{trunk}. " * bool(trunk)
+        lost = "The rest is rolled back, and so is every lane." if lanes else "The rest is rolled back."
+        return f"The target accepts {agreed} of {trunk}, and writes the next token itself. {lost}"
+    said = f"The target accepts all {trunk}. " if trunk > 1 else "The target accepts 1. " if trunk else ""
     if hit:
-        return said + "A lane bet on the right next token, and is kept." + " The others go." * (lanes > 1)
+        return (
+            f"{said}A lane bet on the right next token, and is kept.{' The others go.' if lanes > 1 else ''}"
+        )
     if lanes:
         return (
-            said + "No lane bet on the right next token, so the target writes it, and they are rolled back."
+            f"{said}No lane bet on the right next token, so the target writes it, and they are rolled back."
         )
-    return said + "The same pass gives one more token of its own."
+    return f"{said}The same pass gives one more token of its own."
 
 
-def _run(lane: int, first: int, count: int, state: State) -> list[Token]:
-    return [Token(lane, position, state) for position in range(first, first + count)]
+def _run(lane: int, first: int, count: int, state: State) -> list[DiagramToken]:
+    return [DiagramToken(lane, position, state) for position in range(first, first + count)]
 
 
 def _tokens(count: int) -> str:
-    return f"{count} token{'s' * (count != 1)}"
+    return "1 token" if count == 1 else f"{count} tokens"

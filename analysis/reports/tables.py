@@ -4,19 +4,20 @@ import csv
 import io
 from collections.abc import Sequence
 
-from ...sim.costs.constants import ENGINE_NAMES
+from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import HradSummary
 from ...sim.records.metrics import Metrics
+from ...sim.serving.deployment import OnMiss
 from ...sim.support.numbers import rounded
 from ..prediction.answer import GpuPrediction, Prediction
-from ..prediction.ranking import Ranked
-from ..replicas.replica import draft_label
-from ..validation.equal_hardware import compared
+from ..prediction.ranking import RankedMethod
+from ..scenario.drafters import draft_label
+from ..spreadsheet import as_text
 from ..validation.measurement import SCRIPTED, Measurement
 from ..validation.report import ValidationReport
 from ..validation.results import Interval, MethodResult
 from .gpu_results import shares_a_gpu
-from .spreadsheet import as_text
+from .gpu_verdict import engine_name
 
 Row = dict[str, str]
 ABSENT = "–"
@@ -52,17 +53,16 @@ def ranking_table(prediction: Prediction) -> list[Row]:
 
 def outcome_table(report: ValidationReport) -> list[Row]:
     """The same for a report, beside its forecast."""
-    rows = {one.ranked.method: one for one in compared(report)}
-    ranking = report.ranking or [one.ranked for one in rows.values()]
+    rows = report.leaderboard.on_equal_hardware
     return [
         {
             "method": one.plain_name,
             report.measurement.evidence: f"{one.equal_hardware_speedup:.2f}×",
-            "forecast": f"{rows[one.method].forecast:.2f}×" if one.method in rows else ABSENT,
-            "error": f"{rows[one.method].error:+z.0%}" if one.method in rows else ABSENT,
+            "forecast": f"{rows[one.method].forecast_speedup:.2f}×" if one.method in rows else ABSENT,
+            "error": f"{rows[one.method].forecast_error:+z.0%}" if one.method in rows else ABSENT,
         }
         | _how(one, report)
-        for one in ranking
+        for one in report.leaderboard.ranking("measured")
     ]
 
 
@@ -70,12 +70,12 @@ def _placements_differ(answer: Prediction | ValidationReport) -> bool:
     return answer.ar_all_cores_speedup is not None or any(one.needs_extra_device for one in answer.ranking)
 
 
-def _how(one: Ranked, answer: Prediction | ValidationReport) -> Row:
+def _how(one: RankedMethod, answer: Prediction | ValidationReport) -> Row:
     where = {"runs on": _placement(one, answer.ar_all_cores_speedup is not None)}
     return (where if _placements_differ(answer) else {}) | {"settings": one.describe() or ABSENT}
 
 
-def _placement(one: Ranked, has_all_cores: bool) -> str:
+def _placement(one: RankedMethod, has_all_cores: bool) -> str:
     if one.on_all_cores:
         return "all the cores"
     if has_all_cores:
@@ -107,7 +107,7 @@ def leading_placements(prediction: GpuPrediction) -> list[Row]:
     is_recommended = leader is not None and leader.method == prediction.recommended
     shown.sort(key=lambda one: (not (is_recommended and one == leader), -one.speedup_per_device))
     has_more_gpus = any(one.draft_gpus for one in shown)
-    all_deployable, in_engine = all(one.deployable for one in shown), f"in {ENGINE_NAMES[prediction.engine]}"
+    all_deployable, in_engine = all(one.deployable for one in shown), f"in {engine_name(prediction)}"
     return [
         {
             "method": one.plain_name,
@@ -129,7 +129,7 @@ def placement_table(prediction: GpuPrediction) -> list[Row]:
             "method": one.plain_name,
             **({"drafter": one.drafter or ABSENT} if has_several else {}),
             "GPUs": f"{prediction.tp} + {one.draft_gpus}" if one.draft_gpus else str(one.gpus),
-            "settings": one.describe() + ", redraft" * (one.on_miss == "redraft") or ABSENT,
+            "settings": settings_cell(one, one.on_miss),
             "tokens/s": f"{one.tokens_per_second:,.0f}",
             "speedup": f"{one.speedup:.2f}×",
             "90% interval": f"{one.speedup_low:.2f}–{one.speedup_high:.2f}" if one.draft else ABSENT,
@@ -141,7 +141,7 @@ def placement_table(prediction: GpuPrediction) -> list[Row]:
 
 def placement_caption(prediction: GpuPrediction) -> str:
     drafts = dict.fromkeys(draft_label(one.draft) for one in prediction.placements if one.draft)
-    caption = f"Drafting with {', '.join(drafts)}. " * bool(drafts)
+    caption = f"Drafting with {', '.join(drafts)}. " if drafts else ""
     if own := next((one for one in prediction.placements if one.draft_gpus), None):
         caption += (
             f"With {prediction.tp} + {own.draft_gpus} GPUs the draft has its own; otherwise it shares the "
@@ -150,18 +150,14 @@ def placement_caption(prediction: GpuPrediction) -> str:
     return f"{caption}Speedups are over no speculation on the target's GPUs."
 
 
-def own_devices_caption(report: ValidationReport) -> str:
-    return _ONE_GPU if shares_a_gpu(report.measurement.setup) else _OWN_DEVICES
-
-
-def comparison_table(report: ValidationReport) -> list[Row]:
-    return _comparison_rows(report.measurement, report.results + report.neighbours)
-
-
-def all_cores_table(report: ValidationReport) -> list[Row]:
-    """The same for the runs on all the cores, if there were any."""
-    all_cores = report.measurement.on_all_cores
-    return _comparison_rows(all_cores, report.all_cores_cells) if all_cores else []
+def comparison_tables(report: ValidationReport) -> dict[str, list[Row]]:
+    """Every timed setting, under a caption for each placement."""
+    measurement = report.measurement
+    caption = _ONE_GPU if shares_a_gpu(measurement.setup) else _OWN_DEVICES
+    found = {caption: _comparison_rows(measurement, report.results + report.neighbours)}
+    if all_cores := measurement.on_all_cores:
+        found[ALL_CORES] = _comparison_rows(all_cores, report.all_cores_cells)
+    return found
 
 
 def _comparison_rows(measurement: Measurement, results: Sequence[MethodResult]) -> list[Row]:
@@ -253,6 +249,10 @@ def _metric_cells(metrics: Metrics) -> Row:
         "peak KV cache": _format(kv_mib, "{:.1f} MiB"),
         "energy per token": f"{rounded(joules)} J, {metrics.energy_source}" if joules else ABSENT,
     }
+
+
+def settings_cell(settings: Settings, on_miss: OnMiss | None) -> str:
+    return f"{settings.describe()}, redraft" if on_miss == "redraft" else settings.describe() or ABSENT
 
 
 def _format(value: float | None, pattern: str) -> str:

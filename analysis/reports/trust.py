@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from html import escape
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -11,7 +10,7 @@ import plotly.graph_objects as go
 from ..paper.published import PublishedPair, Reproduction, load_paper, reproduce
 from ..validation.accuracy import timed_cells
 from ..validation.report import ValidationReport
-from .figures import agreement_axes
+from .figures import SpeedupPoint, scatter_figure
 from .gpu_results import hardware_of, is_on_gpu
 from .library import Entry, Library
 from .published_runs import PublishedRuns
@@ -21,7 +20,7 @@ _ON_GPUS, _OF_THE_PAPER = "published, on GPUs", "the SpecBranch paper's, on GPUs
 _DOUBTFUL = "published, baseline in doubt"
 _ON_CPUS, _OWN_ON_GPUS, _SCRIPTED = "measured, on CPUs", "measured, on GPUs", "measured, with random weights"
 SCRIPTED_ON_GPUS = "measured, on GPUs, scripted acceptance"
-_MARKS = {
+_MARKS: dict[str, dict[str, Any]] = {
     _ON_GPUS: {"color": "#5F8FC9", "symbol": "circle", "size": 6, "opacity": 0.6},
     _DOUBTFUL: {"color": "#5F8FC9", "symbol": "square-open", "size": 5},
     _OF_THE_PAPER: {"color": "#CC79A7", "symbol": "square", "size": 6},
@@ -32,26 +31,18 @@ _MARKS = {
 }
 
 
-class Point(NamedTuple):
-    kind: str
-    pair: str  # these two are the library's labels
-    case: str
-    what: str
-    predicted: float
-    real: float
-
-
-def points_of(library: Library) -> list[Point]:
-    return [
-        Point(kind, pair, case, what, predicted, real)
+def points_of(library: Library) -> list[SpeedupPoint]:
+    """Each has its kind as its series, and links to the library's labels of its pair and its case."""
+    points = [
+        SpeedupPoint(kind, predicted, real, [pair, what], _MARKS[kind], (pair, case))
         for pair, cases in library.pairs.items()
         for case, entry in cases.items()
         for kind, what, predicted, real in _speedups(entry)
     ]
+    return sorted(points, key=lambda one: list(_MARKS).index(one.series))
 
 
-def trust_table(points: Sequence[Point]) -> list[Row]:
-    errors = {kind: [abs(one.predicted / one.real - 1) for one in own] for kind, own in _kinds(points)}
+def trust_table(points: Sequence[SpeedupPoint]) -> list[Row]:
     return [
         {
             "speedups": kind,
@@ -59,40 +50,23 @@ def trust_table(points: Sequence[Point]) -> list[Row]:
             "typical error": f"{np.median(sizes):.0%}",
             "9 in 10 within": f"{np.quantile(sizes, 0.9):.0%}",
         }
-        for kind, sizes in errors.items()
+        for kind in _MARKS
+        if (sizes := [abs(one.predicted / one.real - 1) for one in points if one.series == kind])
     ]
 
 
-def trust_figure(points: Sequence[Point]) -> go.Figure:
-    """Each point carries its pair and its case, for a click to open."""
-    top = 1.05 * max(max(one.predicted, one.real) for one in points)
-    figure = agreement_axes("real speedup", "predicted speedup", top)
-    for kind, own in _kinds(points):
-        figure.add_scatter(
-            x=[one.real for one in own],
-            y=[one.predicted for one in own],
-            text=[f"{escape(one.pair)}<br>{escape(one.what)}" for one in own],
-            customdata=[[one.pair, one.case] for one in own],
-            hovertemplate="%{text}<br>predicted %{y:.2f}×, real %{x:.2f}×<extra></extra>",
-            name=kind,
-            mode="markers",
-            marker=_MARKS[kind],
-        )
-    return figure
-
-
-def _kinds(points: Sequence[Point]) -> list[tuple[str, list[Point]]]:
-    return [(kind, own) for kind in _MARKS if (own := [one for one in points if one.kind == kind])]
+def trust_figure(points: Sequence[SpeedupPoint]) -> go.Figure:
+    return scatter_figure(points, "real", "predicted speedup", {})
 
 
 def _speedups(entry: Entry) -> Iterator[tuple[str, str, float, float]]:
     if isinstance(entry, PublishedRuns):
         for run in entry.runs:
             kind = _DOUBTFUL if run.is_doubtful else _ON_GPUS
-            yield kind, ", ".join([run.task, *run.settings]), run.forecast, run.published
+            yield kind, f"{run.task}, {run.settings}", run.forecast, run.published
     elif isinstance(entry, PublishedPair):
         for one in _reproductions()[entry.label]:
-            yield _OF_THE_PAPER, one.task, one.predicted.speedup, one.specbranch
+            yield _OF_THE_PAPER, one.task, one.predicted, one.specbranch
     elif isinstance(entry, ValidationReport):
         measurement = entry.measurement
         kind, where = _SCRIPTED if measurement.is_scripted else _ON_CPUS, ""
@@ -102,12 +76,8 @@ def _speedups(entry: Entry) -> Iterator[tuple[str, str, float, float]]:
         for cell in timed_cells([entry]):
             yield kind, cell.in_words + where, cell.forecast_speedup, cell.measured_speedup
         for row in (one for one in entry.under_load if one.method != "ar"):
-            yield (
-                kind,
-                f"{row.in_words}, {row.concurrency} at once{where}",
-                row.forecast_speedup,
-                row.measured_speedup,
-            )
+            what = f"{row.in_words}, {row.concurrency} at once{where}"
+            yield kind, what, row.forecast_speedup, row.measured_speedup
 
 
 @cache

@@ -8,7 +8,7 @@ from ...sim.methods.lookup import plain_name
 from ..validation.load.records import LoadResult
 from ..validation.report import ValidationReport
 from .figures import blank_figure, colour_of
-from .tables import ABSENT, Row
+from .tables import Row, settings_cell
 
 UNDER_LOAD = "With several requests at once"
 CAPTION = (
@@ -40,7 +40,7 @@ def load_table(report: ValidationReport) -> list[Row]:
         {
             "load": str(one.concurrency),
             "method": one.plain_name,
-            "settings": one.describe() + ", redraft" * (one.on_miss == "redraft") or ABSENT,
+            "settings": settings_cell(one, one.on_miss),
             "forecast tokens/s": f"{one.forecast_throughput:,.1f}",
             "measured tokens/s": f"{one.measured_throughput:,.1f}",
             "error": f"{_error(one):+z.1%}",

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from ...sim.chat_prompt import ChatPrompt
 from ...sim.support.files import SEAL_FIELD
+from ..launch.flags import flag_words
 from ..outputs import blank_seal, sealed
-from ..replicas.replica import flag_words
 
 # Answers of one length would end in waves, as real ones do not. So random lengths are within half their mean.
 RANDOM_SPREAD = 0.29
@@ -37,7 +37,7 @@ class Order(NamedTuple):
         return _LONGEST_ANSWER * self.output_tokens
 
 
-class Client(NamedTuple):
+class LoadClient(NamedTuple):
     command: Callable[[Order], str]
     record: Callable[[str], dict[str, Any]]  # a prompt, as a line of its data set
     preamble: str = ""
@@ -57,7 +57,7 @@ def _vllm(order: Order) -> str:
     if not order.prompts:
         data = {"dataset-name": "random", "random-input-len": order.input_tokens}
         data |= {"random-output-len": order.output_tokens, "random-range-ratio": 0.5}
-    words = [*_shared(order), *flag_words(data), *["--ignore-eos"] * (not order.prompts)]
+    words = [*_shared(order), *flag_words(data), *([] if order.prompts else ["--ignore-eos"])]
     words += ["--save-result", "--result-filename", order.result, "--metadata"]
     return shlex.join(["vllm", "bench", "serve", *words, *_pairs(order)])
 
@@ -69,7 +69,7 @@ def _sglang(order: Order) -> str:
         data = {"dataset-name": "random-ids", "random-input-len": round(1.5 * order.input_tokens)}
         data |= {"random-output-len": round(1.5 * order.output_tokens), "random-range-ratio": 0.333}
     words = ["--backend", "sglang", *_shared(order), *flag_words(data)]
-    words += ["--apply-chat-template", "--disable-ignore-eos"] * bool(order.prompts)
+    words += ["--apply-chat-template", "--disable-ignore-eos"] if order.prompts else []
     words += ["--output-file", order.result, "--tag", json.dumps(order.metadata)]
     return f'python3 -m "$benchmark" {shlex.join(words)}'
 
@@ -114,13 +114,13 @@ def _with_system(prompt: str) -> dict[str, Any]:
 
 
 CLIENTS = {
-    "vllm": Client(_vllm, lambda prompt: {"prompt": prompt}),
-    "sglang": Client(
+    "vllm": LoadClient(_vllm, lambda prompt: {"prompt": prompt}),
+    "sglang": LoadClient(
         _sglang,
         # It passes over a conversation that has no answer.
         lambda prompt: {"conversations": [{"content": prompt}, {"content": "An answer is to come."}]},
         "benchmark=sglang.benchmark.server_traffic\n"
         'python3 -c "import $benchmark" 2>/dev/null || benchmark=sglang.bench_serving  # its older name\n',
     ),
-    "guidellm": Client(_guidellm, _with_system, failure=r'"request_totals": ?\{"successful": ?0,'),
+    "guidellm": LoadClient(_guidellm, _with_system, failure=r'"request_totals": ?\{"successful": ?0,'),
 }

@@ -12,8 +12,9 @@ import numpy as np
 from ...sim.serving import PositionAcceptance, StepCosts
 from ...sim.serving.steady_state import Lengths
 from ..capacity.by_load import answer_seconds
-from ..capacity.options import Family, Option
-from ..replicas.cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, scaled
+from ..capacity.space import Family
+from ..estimate.resolved import Resolved
+from ..evidence.cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, scaled
 
 NO_DRAFT, OFF = 0, -1  # in place of a γ
 # All these are deviations of logarithms, and assumed.
@@ -36,7 +37,7 @@ class Point(NamedTuple):
 class Design:
     def __init__(
         self,
-        plain: Option,
+        plain: Resolved,
         family: Family,
         lengths: Lengths,
         loads: Sequence[int],
@@ -45,18 +46,18 @@ class Design:
     ) -> None:
         """`family` may be empty. `loads` are the concurrencies that matter, and that runs may have."""
         self.lengths, self.loads, self.measured = lengths, loads, list(measured)
-        self.options = {NO_DRAFT: plain} | {one.replica.settings.gamma or 0: one for one in family}
+        self.options = {NO_DRAFT: plain} | {one.gamma: one for one in family}
         self.gammas = [gamma for gamma in self.options if gamma]
         grid = [Point(gamma, load) for gamma in self.options for load in loads]
         self.candidates = [one for one in grid if one not in measured and self._is_held(one)]
         self.points = list(dict.fromkeys([*grid, *(Point(OFF, load) for load in loads if family), *measured]))
         # A run with a draft also shows the tokens a round, at its γ and at every shorter one.
         self.depths = sorted({1, *(one.gamma for one in self.points if one.gamma > 0)}) if family else []
-        self._draft = family[0].draft if family else None
+        self._accepted = family[0].accepted if family else None
         deviations = {"unit": unit_deviation, **DEVIATIONS}
-        if self._draft:
+        if self._accepted:
             deviations |= {f"draft_{name}": one for name, one in DRAFT_DEVIATIONS.items()}
-            odds = _UNKNOWN_ODDS if self._draft.accepted.ends else _KNOWN_ODDS
+            odds = _UNKNOWN_ODDS if self._accepted.ends else _KNOWN_ODDS
             deviations |= {"odds": odds, "odds_per_position": _ODDS_PER_POSITION}
         self.means = self._logarithms({})
         slopes = np.array(
@@ -70,7 +71,7 @@ class Design:
         return float(np.exp(self.means[self.points.index(point)]))
 
     def batch(self, point: Point) -> float:
-        replica, lengths = self._option(point).replica, self.lengths
+        replica, lengths = self._option(point).deployment, self.lengths
         return max(1.0, min(point.concurrency, replica.max_batch, replica.most_requests(lengths.context)))
 
     def best_runs(self, count: int) -> list[Point]:
@@ -130,15 +131,15 @@ class Design:
     def _logarithms(self, moves: dict[str, float]) -> np.ndarray:
         """Of each point's seconds, and then of the tokens a round at each depth."""
         acceptance = None
-        if self._draft:
-            known = self._draft.acceptance
+        if self._accepted:
+            known = self._accepted.acceptance
             shifts = moves.get("odds", 0.0) + moves.get("odds_per_position", 0.0) * np.arange(_POSITIONS)
             alphas = 1 / (1 + np.exp(-known.log_odds(_POSITIONS) - shifts))
             acceptance = PositionAcceptance(alphas=tuple(alphas), spread=known.spread)
 
-        def costs(option: Option) -> StepCosts:
+        def costs(option: Resolved) -> StepCosts:
             return scaled(
-                option.replica.costs,
+                option.deployment.costs,
                 lambda name: float(np.exp(moves.get(name, 0.0))),
                 lambda name: float(np.exp(moves.get(f"draft_{name}", 0.0))),
             )
@@ -165,7 +166,7 @@ class Design:
         best = min(self.seconds(Point(gamma, point.concurrency)) for gamma in self.gammas)
         return _OUTCLASSED_WEIGHT if self.seconds(point) > _OUTCLASSED * best else 1.0
 
-    def _option(self, point: Point) -> Option:
+    def _option(self, point: Point) -> Resolved:
         return self.options.get(point.gamma) or self.options[self.gammas[0]]
 
     def _is_held(self, point: Point) -> bool:

@@ -14,12 +14,17 @@ from typing import Any, NamedTuple
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.errors import InputError
 from ...sim.support.files import cannot_write, slug
+from ..capacity.choice import UNNAMED_GPU
 from ..capacity.load import Load
-from ..capacity.options import UNNAMED_GPU, Option
+from ..launch.checkpoints import target_located
+from ..launch.flags import Launch
+from ..launch.starting import words_of
+from ..launch.vllm import method_of
+from ..options import COLUMNS, BatchOptions
 from ..outputs import Inputs, Output, blank_seal, seal_in, sealed
 from ..readers.statistics import SYNTHETIC
-from ..replicas import catalogs, launching, vllm
-from ..replicas.replica import Launch
+from ..scenario import catalogs
+from ..scenario.scenario import Scenario
 from .clients import CLIENTS, RANDOM_SPREAD, Order
 
 _HEADER = "#!/usr/bin/env bash\n# Written by `specbranch suggest`."
@@ -64,10 +69,13 @@ trap 'stop; rm -f "$unfinished"' EXIT
 
 
 class Job(NamedTuple):
-    option: Option
     launch: Launch
     concurrency: int
     requests: int
+
+    @property
+    def scenario(self) -> Scenario:
+        return self.launch.resolved.scenario
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class Script:
             f"failure={shlex.quote(CLIENTS[self.client].failure)}",
             CLIENTS[self.client].preamble + _FUNCTIONS,
         ]
-        for _, alike in groupby(jobs, lambda job: job.option):
+        for _, alike in groupby(jobs, lambda job: job.scenario):
             lines += self._server(list(alike))
         done = f"Done. Give the folder {self.results.name} to specbranch plan or suggest, with --import."
         lines += [
@@ -114,14 +122,18 @@ class Script:
 
     def result_of(self, job: Job) -> Path:
         """Named by a digest of the models' shapes, both commands and the prompts, but not the port."""
-        parts, gamma = job.option.parts, job.option.replica.settings.gamma
+        server, draft, gamma = (
+            job.scenario.server,
+            job.scenario.speculation.draft,
+            job.scenario.speculation.gamma,
+        )
         order = self._order(job)._replace(url="", prompts=self._prompts_digest)
-        shapes = [repr(catalogs.architecture_at_hand(model)) for model in (parts.target, parts.draft)]
-        made_by = [shapes, launching.words_of(job.launch), CLIENTS[self.client].command(order)]
+        shapes = [repr(catalogs.architecture_at_hand(model)) for model in (server.target, draft)]
+        made_by = [shapes, words_of(job.launch), CLIENTS[self.client].command(order)]
         names = [
-            short_name(parts.target)[:_NAME_PART],
-            f"{launching.engine_of(parts)}-{job.option.gpu}-tp{parts.tp}"[:_NAME_PART],
-            f"{Path(parts.draft or '').name[:_NAME_PART]}-gamma{gamma}" if gamma else "no-speculation",
+            short_name(server.target or "")[:_NAME_PART],
+            f"{server.runs_in}-{server.gpu or UNNAMED_GPU}-tp{server.tp}"[:_NAME_PART],
+            f"{Path(draft or '').name[:_NAME_PART]}-gamma{gamma}" if gamma else "no-speculation",
             f"concurrency{job.concurrency}",
             hashlib.sha256(json.dumps(made_by).encode()).hexdigest()[:10],
         ]
@@ -171,7 +183,7 @@ class Script:
 
     def _server(self, jobs: list[Job]) -> list[str]:
         results = [self._here(self.result_of(job)) for job in jobs]
-        words = [*launching.words_of(jobs[0].launch), "--host", "127.0.0.1", "--port", str(self.port)]
+        words = [*words_of(jobs[0].launch), "--host", "127.0.0.1", "--port", str(self.port)]
         lines = [f"if lacks {shlex.join(results)}; then", f'    start "$stem.log" {shlex.join(words)}']
         for job, result in zip(jobs, results, strict=True):
             lines += [
@@ -181,7 +193,7 @@ class Script:
                 "        keep",
             ]
             # SGLang has no metrics unless it is asked to, and its log tells as much.
-            if launching.engine_of(job.option.parts) != "sglang":
+            if job.scenario.server.runs_in != "sglang":
                 lines.append('        ask "$url/metrics" >"$stem.metrics"')
             lines.append("    fi")
         return [*lines, "    stop", "fi", ""]
@@ -199,25 +211,26 @@ class Script:
             temperature=float(self.temperature),
             prompts=self._here(self.data_set) if self.prompts else None,
             result="",
-            metadata=self._metadata(job.option),
+            metadata=self._metadata(job.scenario),
         )
 
-    def _metadata(self, option: Option) -> dict[str, Any]:
-        parts, replica = option.parts, option.replica
+    def _metadata(self, scenario: Scenario) -> dict[str, Any]:
+        server, speculation = scenario.server, scenario.speculation
         fields = {
-            "target": parts.target,
-            "gpu": None if option.gpu == UNNAMED_GPU else option.gpu,
-            "tp": parts.tp,
-            "engine": launching.engine_of(parts),
-            "quantization": parts.quantization,
-            "kv_dtype": parts.kv_dtype,
-            "ep": parts.ep if parts.ep > 1 else None,
-            "method": vllm.method_of(parts.drafter) if parts.draft else "none",
-            "draft": parts.draft,
-            "k": replica.settings.gamma or 0,
-            "async_sched": "on" if replica.async_scheduling else "off",
-            "max_num_seqs": replica.max_batch,
-            "max_num_batched_tokens": replica.max_step_tokens,
+            "target": server.target,
+            "gpu": server.gpu,
+            **server.set_up,
+            "engine": server.runs_in,
+            "ep": None if server.ep == 1 else server.ep,
+            "method": method_of(speculation.drafter) if speculation.drafter else "none",
+            "draft": speculation.draft,
+            "k": speculation.gamma,
+            "async_sched": "on" if server.async_scheduling else "off",
+            **{
+                COLUMNS.get(name, name): getattr(server, name)
+                for name in BatchOptions.model_fields
+                if name != "async_scheduling"
+            },
             "dataset": "own" if self.prompts else SYNTHETIC,
             "length_spread": None if self.prompts else RANDOM_SPREAD,
         }
@@ -225,9 +238,8 @@ class Script:
 
     def _model(self, job: Job) -> str:
         """The name that the server answers to."""
-        parts = job.option.parts
-        model, revision = vllm.target_located(parts)
-        return f"{model}@{revision}" if revision and parts.is_own else model
+        model, revision = target_located(job.scenario.server)
+        return f"{model}@{revision}" if revision and job.scenario.server.is_own else model
 
     def _here(self, path: Path) -> str:
         """From the script's folder, in a form that no command takes for a flag."""

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from functools import cache, cached_property
 from itertools import groupby, product
@@ -18,19 +18,22 @@ from ...data import SHIPPED
 from ...sim.costs.placement import Drafter
 from ...sim.methods.base import Method
 from ...sim.methods.keywords import choices_for, only_settings
-from ...sim.methods.lookup import fingerprint, method_named, own_methods, own_settings, parse_methods
+from ...sim.methods.lookup import Methods, fingerprint, method_named, own_methods, own_settings, parse_methods
 from ...sim.methods.settings import Choices, Settings, out_of_order
 from ...sim.methods.table import SETTINGS
-from ...sim.pipeline.simulation import require_executor
+from ...sim.profiles.profile import PairProfile
+from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, with_remedies
+from ..estimate.candidates import suits
+from ..estimate.sources import Sources
 from ..prediction.answer import GpuResult, MethodPrediction
-from ..prediction.drafters import methods_for, parse_drafters, suits
-from ..prediction.gpu_inputs import GpuInputs, require_concurrency, require_served
-from ..prediction.gpu_scenario import GpuScenario
-from ..prediction.predicting import result_of
-from ..prediction.scenario import Scenario, ScenarioInputs
-from ..readers.evidence import Evidence
-from ..replicas import catalogs
+from ..prediction.drafters import methods_for
+from ..prediction.gpu_prediction import require_served
+from ..prediction.on_gpus import GpuPredictor
+from ..prediction.options import PredictOptions
+from ..prediction.rounds import RoundSimulator
+from ..scenario import catalogs
 
 # A number, numbers, or text such as "2,5,10" or "0.3:0.95:0.05".
 Axis = str | float | Iterable[float] | None
@@ -44,11 +47,12 @@ _RESULTS = tuple(name for name in MethodPrediction.model_fields if name not in (
 _ON_GPUS = tuple(
     name for name in GpuResult.model_fields if name not in (*_LEADING, *_RESULTS, "own", "drafter")
 )
+_INPUT_AXES = ("alpha", "latency_ratio", "concurrency")
 # `alpha` is the input here, so the metric of that name gets another.
 _TRAILING = ("simulated_alpha", "assumed", "sweep_id")
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     alpha: float | None
     latency_ratio: float | None
     method: str
@@ -59,41 +63,39 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class SweepGrid:
-    source: ScenarioInputs | GpuInputs
-    executor: str
+    options: PredictOptions  # without the axes
+    profile: PairProfile | None
     methods: list[str]
     hrad: bool
     axes: dict[str, list[Any]]  # [None] where the user left one out
     own: list[type[Method]]  # the user's own among the methods, which a worker must be sent
-    drafts: dict[Drafter | None, str | None] = field(
-        default_factory=lambda: {None: None}
-    )  # names, by drafter
-    concurrencies: Sequence[int | None] = (None,)
-    files: Sequence[Path] = ()  # those that it reads
+    drafts: dict[Drafter | None, str | None]  # names, by drafter
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> "SweepGrid":
+    def of(cls, method: Methods = None, **keywords: Any) -> "SweepGrid":
         """From the arguments of `sweep`. Every bad value is refused here, before any work."""
-        require_executor(arguments["executor"])
-        methods = parse_methods(arguments["method"])
+        methods = parse_methods(method)
+        axes = {name: parse_axis(name, keywords.pop(name, None)) for name in _INPUT_AXES}
+        options, settings = PredictOptions.split(keywords)
         given, own = only_settings(settings, methods), own_methods(methods)
-        axes = {name: parse_axis(name, arguments[name]) for name in ("alpha", "latency_ratio")}
+        counts = [1] if options.target and axes["concurrency"] == [None] else axes["concurrency"]
+        axes["concurrency"] = [PredictOptions.checked(concurrency=one).concurrency for one in counts]
         for name, setting in (SETTINGS | own_settings(own)).items():
             if setting.kind is not bool:
                 values = parse_axis(name, given.get(name))
                 for value in values:
                     choices_for({name: value}, methods)
                 axes[name] = [None if value is None else setting.kind(value) for value in values]
-        hrad = given.get("hrad", True)
-        source = GpuInputs.among(arguments) or ScenarioInputs.among(arguments)
-        concurrencies = _concurrencies(arguments["concurrency"]) if isinstance(source, GpuInputs) else (None,)
-        drafts = _drafts(source, arguments, axes)
+        # Trying each end of the axes refuses their bad values.
+        ends = [{name: end(axes[name]) for name in _INPUT_AXES} for end in (min, max)]
+        corners = [PredictOptions.split(keywords | one)[0] for one in ends]
+        corners[0].require_consistent()
+        profile = None if options.pair is None else load_pair(options.pair).profile
+        drafts = _drafts(corners, profile)
         methods = methods_for(methods, list(drafts))
-        if isinstance(source, GpuInputs):
+        if options.target:
             require_served(methods)
-        names = (Path(str(arguments[name] or "")).expanduser() for name in ("pair", "target", "draft"))
-        files = list(filter(os.path.isfile, names))
-        grid = cls(source, arguments["executor"], methods, hrad, axes, own, drafts, concurrencies, files)
+        grid = cls(options, profile, methods, given.get("hrad", True), axes, own, drafts)
         if grid.size > MAX_CELLS:
             raise InputError(
                 f"This grid has {grid.size:,} cells. Use coarser steps, for {MAX_CELLS:,} at most."
@@ -105,9 +107,15 @@ class SweepGrid:
             raise InputError(f"No cell of this grid can run: {name} should be at most {setting.below} − 1.")
         return grid
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that it reads."""
+        names = filter(None, (self.options.pair, self.options.target, self.options.draft))
+        return list(filter(os.path.isfile, (Path(name).expanduser() for name in names)))
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        if isinstance(self.source, GpuInputs):
+        if self.options.target:
             return *_LEADING, "drafter", "concurrency", *_RESULTS, *_ON_GPUS, *_TRAILING
         drafter = [] if None in self.drafts else ["drafter"]
         return *_LEADING, *drafter, *_RESULTS, *own_settings(self.own), *_TRAILING
@@ -128,26 +136,38 @@ class SweepGrid:
             allowed = sum(1 for _ in self._allowed(method, bound))
             allowed *= sum(suits(drafter, method) for drafter in self.drafts)
             per_point += allowed * math.prod(len(axes[name]) for name in names if name not in bound)
-        return len(axes["alpha"]) * len(axes["latency_ratio"]) * len(self.concurrencies) * per_point
+        return math.prod(len(axes[name]) for name in _INPUT_AXES) * per_point
 
     @cached_property
     def identity(self) -> str:
         """Equal for two sweeps only if they give the same rows."""
         code = [version_digest(), *map(fingerprint, self.own)]
-        inputs: list[Any] = [code, self.source, self.executor, self.methods, self.hrad, self.axes]
-        if None not in self.drafts:
-            inputs += [self.drafts, self.concurrencies]
-        if isinstance(self.source, GpuInputs):
-            gpu, model = catalogs.load_gpus()[self.source.gpu], catalogs.load_architecture(self.source.target)
-            inputs += [gpu, repr(model), *map(repr, map(catalogs.architecture_at_hand, self.drafts.values()))]
+        options = self.options.model_dump(exclude={"pair"})  # a profile counts by its content
+        inputs: list[Any] = [
+            code,
+            options,
+            self.profile,
+            self.methods,
+            self.hrad,
+            self.axes,
+            [*self.drafts.items()],
+        ]
+        if target := self.options.target:
+            gpus, models = catalogs.load_gpus(), map(catalogs.architecture_at_hand, self.drafts.values())
+            gpu = gpus[catalogs.gpu_name(self.options.gpu or "", gpus)]
+            inputs += [gpu, *map(repr, [catalogs.load_architecture(target), *models])]
         return "s" + hashlib.sha256(to_json(inputs)).hexdigest()[:11]  # a letter first keeps it text
 
-    def cells(self) -> Iterator[Cell]:
+    def cells(self) -> Iterator[GridCell]:
         for alpha, latency_ratio, concurrency, drafter, method in product(
-            self.axes["alpha"], self.axes["latency_ratio"], self.concurrencies, self.drafts, self.methods
+            self.axes["alpha"],
+            self.axes["latency_ratio"],
+            self.axes["concurrency"],
+            self.drafts,
+            self.methods,
         ):
             for settings in self._allowed(method, self._axes_of(method)) if suits(drafter, method) else ():
-                yield Cell(alpha, latency_ratio, method, settings, drafter, concurrency)
+                yield GridCell(alpha, latency_ratio, method, settings, drafter, concurrency)
 
     def _allowed(self, method: str, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         declared = method_named(method).settings
@@ -164,10 +184,10 @@ class SweepGrid:
 
 class SweptRows(NamedTuple):
     rows: list[tuple[Any, ...]]
-    notes: list[str]
+    notes: list[Note]
 
 
-def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[Cell]) -> SweptRows:
+def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[GridCell]) -> SweptRows:
     """Each row is what `predict` gives for its cell, so it does not matter who computes it, or when."""
     if digest != version_digest():
         raise InputError("A worker has another version of specbranch. Install this one on every worker.")
@@ -175,10 +195,11 @@ def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[
     rows, notes = [], []
     for _, some in groupby(cells, key=lambda cell: (*cell[:2], cell.drafter, cell.concurrency)):
         group = list(some)
-        if isinstance(grid.source, GpuInputs):
-            found, new_notes = _rows_on_gpus(grid, grid.source, group)
-        else:
-            found, new_notes = _rows(grid, grid.source, group)
+        inputs = {name: getattr(group[0], name) for name in _INPUT_AXES}
+        if drafter := group[0].drafter:
+            inputs |= {"drafter": (drafter,), "draft": grid.drafts[drafter]}
+        options = grid.options.model_copy(update=inputs)
+        found, new_notes = _rows_on_gpus(options, group) if options.target else _rows(options, grid, group)
         for cell, row in zip(group, found, strict=True):
             row |= {
                 "gamma": row["gamma"] or cell.settings["gamma"],
@@ -191,29 +212,28 @@ def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[
     return SweptRows(rows, notes)
 
 
-def _rows(grid: SweepGrid, source: ScenarioInputs, cells: Sequence[Cell]) -> tuple[list[_Row], list[str]]:
-    scenario = Scenario(source, cells[0].alpha, cells[0].latency_ratio, cells[0].drafter)
-    rows, chosen = [], list[Settings]()
+def _rows(
+    options: PredictOptions, grid: SweepGrid, cells: Sequence[GridCell]
+) -> tuple[list[_Row], list[Note]]:
+    simulator, rows, chosen = RoundSimulator(options, grid.profile), [], list[Settings]()
     for cell in cells:
-        simulation = scenario.simulate(cell.method, Choices(hrad=grid.hrad, **cell.settings), grid.executor)
-        result = result_of(simulation, scenario)
-        rows.append(_row(result, scenario.alpha, scenario.latency_ratio, scenario.is_assumed(result)))
+        simulation = simulator.simulate(cell.method, Choices(hrad=grid.hrad, **cell.settings))
+        result = simulator.result_of(simulation)
+        rows.append(_row(result, simulator.alpha, simulator.latency_ratio, simulator.is_assumed(result)))
         chosen.append(simulation.settings)
-    return rows, scenario.notes(chosen, Choices(hrad=grid.hrad))
+    return rows, simulator.notes(chosen, Choices(hrad=grid.hrad))
 
 
-def _rows_on_gpus(grid: SweepGrid, source: GpuInputs, cells: Sequence[Cell]) -> tuple[list[_Row], list[str]]:
-    alpha, *_, drafter, concurrency = cells[0]
-    assert drafter and concurrency
-    scenario = GpuScenario(source, Evidence(), alpha, concurrency)
-    draft, rows = scenario.drafts(grid.drafts[drafter], [drafter])[0], []
+def _rows_on_gpus(options: PredictOptions, cells: Sequence[GridCell]) -> tuple[list[_Row], list[Note]]:
+    predictor, rows = GpuPredictor(options, Sources()), []
+    draft = predictor.drafts()[0]
     for cell in cells:
-        if not (candidates := scenario.candidates(cell.method, draft)):
-            raise InputError(f"{scenario.misfits[0]} Try a larger --tp.")
-        result = scenario.result(candidates[0], Choices(**cell.settings))
-        is_assumed = method_named(cell.method).replays_passes
-        rows.append(_row(result, *scenario.alpha_and_c(draft, result), is_assumed))
-    return rows, scenario.notes
+        if not (placements := predictor.placements(cell.method, draft)):
+            raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
+        result = predictor.result(cell.method, placements[0], Choices(**cell.settings))
+        alpha, latency_ratio, _ = predictor.drafting(draft, result)
+        rows.append(_row(result, alpha, latency_ratio, method_named(cell.method).replays_passes))
+    return rows, with_remedies(predictor.notes, {"imports": None})
 
 
 def _row(result: MethodPrediction, alpha: float, latency_ratio: float, is_assumed: bool) -> _Row:
@@ -224,28 +244,19 @@ def _row(result: MethodPrediction, alpha: float, latency_ratio: float, is_assume
 
 
 def _drafts(
-    source: ScenarioInputs | GpuInputs, arguments: Mapping[str, Any], axes: Mapping[str, list[Any]]
+    corners: Sequence[PredictOptions], profile: PairProfile | None
 ) -> dict[Drafter | None, str | None]:
-    """The drafter axis. Trying each end of the other axes refuses their bad values."""
-    drafters, draft = parse_drafters(arguments["drafter"]), arguments["draft"]
-    ends = dict.fromkeys((end(axes["alpha"]), end(axes["latency_ratio"])) for end in (min, max))
-    if isinstance(source, GpuInputs):
-        scenario, *_ = [GpuScenario(source, Evidence(), alpha) for alpha, _ in ends]
-        found = scenario.drafts(draft, drafters)
-        return {one.drafter: None if one.name == one.drafter else one.name for one in found}
-    if draft is not None:
+    """The drafter axis."""
+    first = corners[0]
+    if first.target:
+        found = GpuPredictor(first.model_copy(update={"concurrency": 1}), Sources()).drafts()
+        return {one.drafter: None if one.draft == one.drafter else one.draft for one in found}
+    if first.draft is not None:
         raise InputError("--draft names the draft of a target. Add --target and --gpu.")
-    kinds: list[Drafter | None] = [*drafters] or [None]
-    for (alpha, latency_ratio), drafter in product(ends, kinds):
-        Scenario(source, alpha, latency_ratio, drafter)
+    kinds: list[Drafter | None] = [*first.drafter] or [None]
+    for corner, kind in product(corners, kinds):
+        RoundSimulator(corner.model_copy(update={"drafter": (kind,) if kind else ()}), profile)
     return dict.fromkeys(kinds)
-
-
-def _concurrencies(given: Axis) -> list[int | None]:
-    values: list[Any] = [1.0] if given is None else parse_axis("concurrency", given)
-    for value in values:
-        require_concurrency(int(value) if value.is_integer() else value)
-    return [int(value) for value in values]
 
 
 @cache

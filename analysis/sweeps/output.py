@@ -15,24 +15,24 @@ from ...sim.methods.table import SETTINGS
 from ...sim.support.errors import InputError
 from ...sim.support.files import replacing
 from ..outputs import Output
-from ..reports.spreadsheet import as_text, from_text
-from .grid import Cell, SweepGrid
+from ..spreadsheet import as_text, from_text
+from .grid import GridCell, SweepGrid
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+_USERS_TEXT = ("draft", "acceptance_source")
 _TEXT = (
+    *_USERS_TEXT,
     "method",
     "energy_source",
     "sweep_id",
     "drafter",
-    "draft",
     "placement",
     "on_miss",
-    "acceptance_source",
+    "acceptance_kind",
 )
-_USERS_TEXT = ("draft", "acceptance_source")
 _FLAGS = ("hrad", "assumed", "deployable", "acceptance_is_typical")
 _COUNTS = ("peak_kv_bytes", "concurrency", "gpus", "draft_gpus")
 _ROW_GROUP_BYTES = 1 << 20
@@ -176,7 +176,7 @@ def _finished_rows(path: Path, grid: SweepGrid) -> _Finished | None:
     return _Finished(rows, size, missing)
 
 
-def _begins_row_of(line: bytes, cell: Cell | None, columns: Sequence[str]) -> bool:
+def _begins_row_of(line: bytes, cell: GridCell | None, columns: Sequence[str]) -> bool:
     """Going on after rows were sorted or deleted would repeat some cells and leave out others."""
     if cell is None:
         return False

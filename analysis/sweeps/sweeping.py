@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...sim.methods.keywords import takes_settings
 from ...sim.methods.lookup import Methods
-from ...sim.pipeline.simulation import DEFAULT_TOKENS
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_whole
-from ..prediction.drafters import Drafters
+from ..options import takes_options
+from ..prediction.options import PredictOptions
 from .grid import Axis, SweepGrid, simulate_cells, version_digest
 from .output import open_sweep_file, read_sweep
 from .workers import on_cluster, on_this_machine
@@ -30,44 +31,22 @@ class Swept(NamedTuple):
     path: Path
     rows: int
     resumed_rows: int  # of them, those that were already there
-    notes: list[str]
+    notes: list[Note]
 
 
 @takes_settings(Axis)
+@takes_options(PredictOptions, concurrency=Axis)
 def sweep(
     alpha: Axis = None,
     latency_ratio: Axis = None,
     *,
     method: Methods = None,
-    pair: str | Path | None = None,
-    task: str | None = None,
-    target: str | None = None,
-    draft: str | None = None,
-    drafter: Drafters = None,
-    gpu: str | None = None,
-    tp: int | None = None,
-    concurrency: Axis = None,
-    engine: str | None = None,
-    quantization: str | None = None,
-    kv_dtype: str | None = None,
-    ep: int | None = None,
-    output_tokens: int | None = None,
-    on_miss: str | None = None,
-    tokens: int = DEFAULT_TOKENS,
-    seed: int = 0,
-    executor: str = "compiled",
-    round_overhead: float = 0.0,
-    shared_device: bool = False,
-    prompt_tokens: int | None = None,
-    temperature: float | None = None,
-    top_k: int | None = None,
-    top_p: float | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     cluster: str | None = None,
     progress: Progress = silent,
-    **settings: Any,
+    **keywords: Any,
 ) -> "pd.DataFrame":
     """A row for each cell of the grid, equal to what `predict` gives there. `attrs["notes"]` has warnings.
 
@@ -75,7 +54,7 @@ def sweep(
     are optimized in each cell. With `out`, a CSV or Parquet file, the same call resumes a stopped one.
     `drafter` is an axis of names, and with a `target`, `concurrency` is one too.
     """
-    grid = SweepGrid.among(locals(), settings)
+    grid = SweepGrid.of(method, alpha=alpha, latency_ratio=latency_ratio, **keywords)
     with TemporaryDirectory() as folder:
         swept = write_sweep(grid, out or Path(folder, "sweep.csv"), overwrite, workers, cluster, progress)
         table = read_sweep(swept.path)
@@ -98,7 +77,7 @@ def write_sweep(
             raise InputError(
                 "--workers counts this machine's processes. Leave it out, or leave out --cluster."
             )
-    notes: dict[str, None] = {}
+    notes: dict[Note, None] = {}
     path = Path(out).expanduser()
     with open_sweep_file(path, grid, overwrite) as file:
         resumed = file.done

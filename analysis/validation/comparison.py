@@ -11,6 +11,7 @@ from ...sim.pipeline.simulation import Simulation, execute, reprice, simulate
 from ...sim.profiles.profile import extrapolations
 from ...sim.records.metrics import measure, token_rate
 from ...sim.records.timelines import overlap_share
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.numbers import rounded
 from ..prediction.closed_forms import Theory
 from .bootstrap import (
@@ -21,7 +22,7 @@ from .bootstrap import (
     speedup_interval,
     speedup_of,
 )
-from .judging import Judge
+from .judging import Leaderboard
 from .load.forecasting import break_evens, load_results
 from .measurement import AR_AGAIN, SCRIPTED, Measurement
 from .report import ValidationReport
@@ -32,8 +33,8 @@ from .results import Interval, MethodResult
 _COST_MODEL_ERROR = 0.035
 
 
-def compare(measurement: Measurement) -> ValidationReport:
-    """The report for a measurement. It needs neither torch nor the models."""
+def analyse(measurement: Measurement) -> ValidationReport:
+    """All of a report but its verdict."""
     all_cores = measurement.on_all_cores
     cells, all_cores_cells = _results(measurement), _results(all_cores) if all_cores else []
     count, all_cores_count = len(measurement.settings), len(all_cores.settings) if all_cores else 0
@@ -43,21 +44,25 @@ def compare(measurement: Measurement) -> ValidationReport:
     if all_cores:
         notes += _notes(all_cores, all_cores_cells[:all_cores_count], " on all the cores")
     if not measurement.task.sampling.greedy and not measurement.is_scripted:
-        notes.append("Sampled text is not compared with the text without speculation.")
+        text = "Sampled text is not compared with the text without speculation."
+        notes.append(remark("sampled_text", text))
     if len(measurement.traces) < 5:
-        notes.append("With fewer than 5 prompts the intervals are too narrow to trust.")
+        text = "With fewer than 5 prompts the intervals are too narrow to trust."
+        notes.append(warning("few_prompts", text, "limit"))
     if stalls := measurement.all_stalls:
         notes += stalls.notes
     under_load = load_results(measurement)
-    notes += [
-        f"At concurrency {one.concurrency}, {one.plain_name} differs from no speculation on "
-        f"{one.requests - one.identical_to_ar} of {one.requests} requests. "
-        "Rounding can depend on the batch, and decide a near-tie."
-        for one in under_load
-        if one.identical_to_ar is not None and one.identical_to_ar < one.requests
-    ]
+    for one in under_load:
+        if one.identical_to_ar is not None and one.identical_to_ar < one.requests:
+            text = (
+                f"At concurrency {one.concurrency}, {one.plain_name} differs from no speculation on "
+                f"{one.requests - one.identical_to_ar} of {one.requests} requests. "
+                "Rounding can depend on the batch, and decide a near-tie."
+            )
+            notes.append(warning("text_differs_under_load", text))
     return ValidationReport(
-        **Judge(measurement, cells, all_cores_cells).fields,
+        **Leaderboard(measurement, cells, all_cores_cells).fields,
+        verdict="",
         acceptance=SCRIPTED if measurement.is_scripted else "real",
         alpha=trace_alpha(measurement.profile_traces),
         latency_ratio=_latency_ratio(measurement),
@@ -88,17 +93,18 @@ def _results(measurement: Measurement) -> list[MethodResult]:
     ]
 
 
-def _notes(measurement: Measurement, results: list[MethodResult], placement: str) -> list[str]:
+def _notes(measurement: Measurement, results: list[MethodResult], placement: str) -> list[Note]:
     timed = list(measurement.line_up.values())
     notes = extrapolations(measurement.costs, timed, longest_context(measurement.traces))
     for result in results:
         if result.divergences:
             gap = max(divergence.logit_gap for divergence in result.divergences)
-            notes.append(
+            text = (
                 f"{result.plain_name}{placement} differs from no speculation on {len(result.divergences)} "
                 f"prompts. Where it first does, the target's two best logits are at most {rounded(gap)} "
                 "apart; a small gap is a tie decided by rounding."
             )
+            notes.append(warning("text_differs", text))
     return notes
 
 
@@ -166,7 +172,6 @@ def _result(measurement: Measurement, method: str, theory: Theory, request_set: 
         measured = measured.model_copy(update={"joules_per_token": joules, "energy_source": "measured"})
     checked = [by_method[AR_AGAIN] for by_method in measurement.timed] if method == "ar" else own
     divergences = [one.divergence for one in checked if one.divergence]
-    compares_text = measurement.task.sampling.greedy and not measurement.is_scripted
     return MethodResult(
         **dict(settings),
         **dict(theory),
@@ -183,7 +188,7 @@ def _result(measurement: Measurement, method: str, theory: Theory, request_set: 
         replay_round_count=sum(len(run.rounds) for run in replay.runs),
         overlap=overlap_share(pooled),
         peak_memory_bytes=max(one.peak_memory_bytes or 0 for one in own) or None,
-        identical_to_ar=len(own) - len(divergences) if compares_text else None,
+        identical_to_ar=len(own) - len(divergences) if measurement.compares_text else None,
         divergences=divergences,
         forecast=forecast.metrics,
         replay=replay.metrics,

@@ -10,8 +10,9 @@ from ...sim.costs.tables import Costs
 from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import Setup, Task
 from ...sim.records.rounds import Run
+from ...sim.support.notes import Note
 from ...sim.support.validated import Record
-from .load.records import Load
+from .load.records import LoadMeasurement
 from .stalls import Stalls
 
 # The second `ar` run of each prompt, which gives the noise floor.
@@ -47,7 +48,7 @@ class TimedRun(Record):
     peak_memory_bytes: int | None = None  # on GPUs, weights included
 
 
-class AllCores(Record):
+class AllCoresMeasurement(Record):
     """The serial methods with both models on all the CPU cores. Fields are as in `Measurement`."""
 
     settings: list[Settings] = Field(min_length=1)
@@ -80,11 +81,11 @@ class Measurement(Record):
     timed: list[dict[str, TimedRun]]  # for each prompt, by the names of `line_up`
     # For each prompt, costs that were timed on random tokens in turns with its runs.
     concurrent_costs: list[Costs] = Field(default_factory=list)
-    notes: list[str]
+    notes: list[Note]
     # With random weights: the α that the script was drawn at. `traces` then holds the script.
     scripted_alpha: float | None = Field(default=None, ge=0, le=1)
-    all_cores: AllCores | None = None  # its runs are in `timed`, by `all_cores_name`
-    loads: list[Load] = Field(default_factory=list)  # by rising concurrency
+    all_cores: AllCoresMeasurement | None = None  # its runs are in `timed`, by `all_cores_name`
+    loads: list[LoadMeasurement] = Field(default_factory=list)  # by rising concurrency
     stalls: Stalls | None = None  # of `timed`. None in a report from before they were counted
 
     @model_validator(mode="after")
@@ -104,6 +105,10 @@ class Measurement(Record):
     @property
     def is_scripted(self) -> bool:
         return self.scripted_alpha is not None
+
+    @property
+    def compares_text(self) -> bool:
+        return self.task.sampling.greedy and not self.is_scripted
 
     @property
     def all_stalls(self) -> Stalls | None:

@@ -11,10 +11,11 @@ from ...sim.acceptance.statistics import recorded_passes, recorded_shape
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices, Settings
 from ...sim.pipeline.search import best_settings
-from ...sim.profiles.profile import PairProfile, Task, Timings, Workload
+from ...sim.profiles.profile import PairProfile, Task, TaskTraces, Timings
 from ...sim.profiles.store import StoredPair, load_pair
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, warning
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed, require_whole
 from ..jobs.command_line import command_line
@@ -23,7 +24,7 @@ from .prompt_pool import PromptPool
 
 if TYPE_CHECKING:
     from ...engine import Engine
-    from ...engine.measure.profiling import Job
+    from ...engine.measure.profiling import MeasurementJob
 
 DEFAULT_PROFILE_PROMPTS = 36
 DEFAULT_NEW_TOKENS = 64
@@ -32,10 +33,21 @@ MAX_PROMPTS = 100_000
 _SHORT_CONTEXT = 32
 
 
-class Profiled(NamedTuple):
+class ProfileResult(NamedTuple):
     profile: PairProfile
     path: Path
-    notes: list[str]
+    notes: list[Note]
+
+
+class ForecastInputs(NamedTuple):
+    """What a validation's forecast rests on. All of it is fixed before any run is timed."""
+
+    pair: str
+    timings: Timings
+    traces: list[Trace]
+    settings: list[Settings]
+    all_cores_settings: list[Settings]
+    notes: list[Note]
 
 
 def profile(
@@ -57,7 +69,7 @@ def profile(
     recordings: str | Path | None = None,
     progress: Progress = silent,
     **engine_options: Any,
-) -> Profiled:
+) -> ProfileResult:
     """Profile a pair on up to `limit` prompts, and save it under a new name.
 
     `gamma` fixes the γ that H-RAD is trained for, and `engine_options` go to `Engine`. The same call
@@ -103,8 +115,9 @@ def profile(
             existing, pool, limit, _used(existing.profile, pool.task) if existing else (), context
         )
     if hrad and not extend and pair.profile.hrad is None:
-        pool.notes.append("There were too few prompts to train H-RAD. It needs at least 4.")
-    return Profiled(pair.profile, pair.path, pool.notes)
+        text = "There were too few prompts to train H-RAD. It needs at least 4."
+        pool.notes.append(warning("hrad_untrained", text, "limit", "prompts"))
+    return ProfileResult(pair.profile, pair.path, pool.notes)
 
 
 def _used(profile: PairProfile, task: Task) -> set[str]:
@@ -115,7 +128,7 @@ def _used(profile: PairProfile, task: Task) -> set[str]:
 
 def _profile_costs(
     context: int, sampling: Sampling, limit: int, progress: Progress, engine_options: dict[str, Any]
-) -> Profiled:
+) -> ProfileResult:
     engine_options = engine_options | {"random_weights": True}
     command = command_line("profile", engine_options | {"context": context, "limit": limit} | dict(sampling))
     with open_engine(engine_options, progress) as engine:
@@ -123,10 +136,10 @@ def _profile_costs(
 
         contexts = [min(_SHORT_CONTEXT, context), context]
         pair = profile_costs(engine.models, contexts, sampling, limit, command, progress)
-    return Profiled(pair.profile, pair.path, engine.models.notes)
+    return ProfileResult(pair.profile, pair.path, engine.models.notes)
 
 
-def _retime(limit: int, progress: Progress, engine_options: dict[str, Any]) -> Profiled:
+def _retime(limit: int, progress: Progress, engine_options: dict[str, Any]) -> ProfileResult:
     if not load_pair(engine_options["pair"]).profile.workloads:
         raise InputError("This pair has only costs, so there is nothing to keep. Use --random-weights.")
     command = command_line("profile", engine_options | {"retime": True, "limit": limit})
@@ -135,7 +148,7 @@ def _retime(limit: int, progress: Progress, engine_options: dict[str, Any]) -> P
 
         assert engine.pair is not None
         pair = retime_pair(engine.models, engine.pair, limit, command, progress)
-    return Profiled(pair.profile, pair.path, engine.models.notes)
+    return ProfileResult(pair.profile, pair.path, engine.models.notes)
 
 
 class Profiler(NamedTuple):
@@ -149,16 +162,16 @@ class Profiler(NamedTuple):
     progress: Progress
 
     @contextmanager
-    def job(self, kind: str, task: Task, *inputs: object) -> Iterator["Job"]:
+    def job(self, kind: str, task: Task, *inputs: object) -> Iterator["MeasurementJob"]:
         """A job that resumes where one with the same `inputs` stopped. Its steps are kept until it ends."""
         from ...engine.measure.checkpoint import Checkpoint
-        from ...engine.measure.profiling import Job
+        from ...engine.measure.profiling import MeasurementJob
 
         models = self.engine.models
         checkpoint = Checkpoint.of(kind, models.setup, task, self.choices, self.seed, *inputs)
         folder = None if self.recordings is None else Path(self.recordings).expanduser()
         with checkpoint.held() as held:
-            yield Job(models, task, self.seed, held, self.progress, folder)
+            yield MeasurementJob(models, task, self.seed, held, self.progress, folder)
             held.discard()
 
     def measure(
@@ -199,7 +212,7 @@ class Profiler(NamedTuple):
         )
         return own, on_all_cores
 
-    def with_lookahead(self, pair: StoredPair, workload: Workload, pool: PromptPool) -> StoredPair:
+    def with_lookahead(self, pair: StoredPair, workload: TaskTraces, pool: PromptPool) -> StoredPair:
         """The pair, with lookahead's passes recorded for this workload at the shape that will run."""
         from ...engine.measure.profiling import add_lookahead
 

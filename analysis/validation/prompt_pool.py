@@ -9,6 +9,7 @@ from ...data import DEFAULT_PROMPTS
 from ...sim.profiles.profile import Task, prompt_digest
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
 from ..readers.prompts import read_prompts
 
 
@@ -21,11 +22,11 @@ class PromptPool:
 
     task: Task
     prompts: list[str]
-    notes: list[str]
+    notes: list[Note]
 
     @classmethod
     def read(cls, path: str | Path | None, sampling: Sampling, raw: bool, max_new_tokens: int) -> Self:
-        notes: list[str] = []
+        notes: list[Note] = []
         given = read_prompts(DEFAULT_PROMPTS if path is None else path, notes)
         prompts = sorted(set(given), key=prompt_digest)
         task = Task.checked(
@@ -35,8 +36,9 @@ class PromptPool:
             raw=raw,
             max_new_tokens=max_new_tokens,
         )
-        repeats = len(given) - len(prompts)
-        return cls(task, prompts, notes + [f"{repeats} repeated prompts count once."] * bool(repeats))
+        if repeats := len(given) - len(prompts):
+            notes.append(remark("repeated_prompts", f"{repeats} repeated prompts count once."))
+        return cls(task, prompts, notes)
 
     def for_validation(self, count: int, seen: Collection[str], fits: Callable[[str], bool]) -> list[str]:
         taken = self._take(self.prompts, count, seen, fits)
@@ -66,5 +68,6 @@ class PromptPool:
             else:
                 too_long += 1
         if too_long:
-            self.notes.append(f"{too_long} prompts were passed over, as too long for the models' context.")
+            text = f"{too_long} prompts were passed over, as too long for the models' context."
+            self.notes.append(warning("long_prompts", text))
         return taken

@@ -23,10 +23,13 @@ class MethodResult(Theory, Settings):
     replay_round_count: int
     overlap: float  # share of the decode time in which both models ran
     peak_memory_bytes: int | None = None
-    identical_to_ar: (
-        int | None
-    )  # prompts; None where the methods draw differently, or a script gives the text
+    # In prompts. None where the methods draw differently, or a script gives the text.
+    identical_to_ar: int | None
     divergences: list[Divergence]
     forecast: Metrics
     replay: Metrics
     measured: Metrics
+
+    @property
+    def forecast_error(self) -> float:
+        return self.forecast_speedup / self.measured_speedup - 1

@@ -9,14 +9,14 @@ import numpy as np
 from ...sim.acceptance.alpha_model import AlphaModel
 from ...sim.acceptance.recorded import STORED_DECIMALS, Trace
 from ...sim.acceptance.statistics import trace_alpha
-from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import PairProfile, Task, prompt_digest
 from ...sim.profiles.store import list_pairs
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark
 from ...sim.support.validated import require_whole
 from .measurement import SCRIPTED
-from .profiling import Profiler
+from .profiling import ForecastInputs, Profiler
 
 if TYPE_CHECKING:
     from ...engine.decoding.sequence import Request
@@ -27,7 +27,7 @@ _ALPHA_TOLERANCE = 0.002
 _FORECAST, _TIMED, _PROMPTS = range(3)  # streams of one seed
 
 
-class Scripting(NamedTuple):
+class ScriptedWorkload(NamedTuple):
     """What a scripted validation assumes."""
 
     acceptance: AlphaModel
@@ -37,7 +37,7 @@ class Scripting(NamedTuple):
     @classmethod
     def checked(
         cls, alpha: float | None, prompt_tokens: int | None, max_new_tokens: int, sampling: Sampling
-    ) -> "Scripting":
+    ) -> "ScriptedWorkload":
         if alpha is None:
             raise InputError("Random weights accept nothing by themselves. Give the acceptance with --alpha.")
         acceptance = AlphaModel.checked(alpha=alpha)
@@ -58,27 +58,22 @@ class Scripting(NamedTuple):
         return self.prompt_tokens + self.task.max_new_tokens
 
 
-class Scripted(NamedTuple):
-    """A scripted validation that is ready to be timed."""
-
-    profile: PairProfile
-    settings: list[Settings]
-    all_cores_settings: list[Settings]
-    forecast_traces: list[Trace]
-    requests: list["Request"]
-    scripts: list[Trace]
-    notes: list[str]
-
-
 def prepare(
-    profiler: Profiler, scripting: Scripting, methods: Sequence[str], limit: int, profile_limit: int
-) -> Scripted:
-    """Find or measure the costs, choose the settings, and draw the scripts."""
+    profiler: Profiler, scripting: ScriptedWorkload, methods: Sequence[str], limit: int, profile_limit: int
+) -> tuple[ForecastInputs, list["Request"], list[Trace]]:
+    """Find or measure the costs, choose the settings, and draw the requests and their scripts."""
+    from ...engine.decoding.script import SMALLEST_VOCABULARY
     from ...engine.decoding.sequence import Request
     from ...engine.measure.profiling import untrained_hrad
 
     models, seed, task = profiler.engine.models, profiler.seed, scripting.task
-    _require_fit(profiler, scripting)
+    if scripting.longest_context > models.context_limit:
+        raise InputError(
+            f"The prompt and its answer take {scripting.longest_context:,} tokens, and the models hold "
+            f"{models.context_limit:,}. Lower --prompt-tokens or --max-new-tokens."
+        )
+    if models.target_info.vocab_size < SMALLEST_VOCABULARY:
+        raise InputError(f"Scripted acceptance needs a vocabulary of at least {SMALLEST_VOCABULARY} tokens.")
     profile, notes = _cost_profile(profiler, scripting, profile_limit)
     models.set_hrad(untrained_hrad(models))  # it runs for its time, and the script gives its signal
 
@@ -94,10 +89,13 @@ def prepare(
     gamma = next((one.gamma or 1 for one in settings if one.hrad), 1)  # that H-RAD would be trained for
     forecast_traces = draw_scripts(scripting, profile_limit, gamma, room, [seed, _FORECAST])
     scripts = draw_scripts(scripting, limit, gamma, room, [seed, _TIMED])
-    return Scripted(profile, settings, on_all_cores, forecast_traces, requests, scripts, notes)
+    forecast = ForecastInputs(profile.name, profile.timings, forecast_traces, settings, on_all_cores, notes)
+    return forecast, requests, scripts
 
 
-def draw_scripts(scripting: Scripting, requests: int, gamma: int, room: int, seed: list[int]) -> list[Trace]:
+def draw_scripts(
+    scripting: ScriptedWorkload, requests: int, gamma: int, room: int, seed: list[int]
+) -> list[Trace]:
     """The first seeded draw whose share of accepted positions is α, as nearly as their number allows."""
     model, tokens = scripting.acceptance, scripting.task.max_new_tokens - 1
     tolerance = max(_ALPHA_TOLERANCE, 0.501 / (requests * tokens))
@@ -118,30 +116,22 @@ def draw_scripts(scripting: Scripting, requests: int, gamma: int, room: int, see
     ]
 
 
-def _require_fit(profiler: Profiler, scripting: Scripting) -> None:
-    from ...engine.decoding.script import SMALLEST_VOCABULARY
-
-    models = profiler.engine.models
-    if scripting.longest_context > models.context_limit:
-        raise InputError(
-            f"The prompt and its answer take {scripting.longest_context:,} tokens, and the models hold "
-            f"{models.context_limit:,}. Lower --prompt-tokens or --max-new-tokens."
-        )
-    if models.target_info.vocab_size < SMALLEST_VOCABULARY:
-        raise InputError(f"Scripted acceptance needs a vocabulary of at least {SMALLEST_VOCABULARY} tokens.")
-
-
-def _cost_profile(profiler: Profiler, scripting: Scripting, effort: int) -> tuple[PairProfile, list[str]]:
+def _cost_profile(
+    profiler: Profiler, scripting: ScriptedWorkload, effort: int
+) -> tuple[PairProfile, list[Note]]:
     """The given profile, or the user's newest, if it fits this very run. Otherwise a new one is saved."""
     from ...engine.measure.profiling import profile_costs
+    from ...engine.measure.timing import full_grid
 
-    engine, sampling = profiler.engine, scripting.task.sampling
+    engine, models, sampling = profiler.engine, profiler.engine.models, scripting.task.sampling
+    # The bench keeps room for its widest pass.
+    longest_timed = models.context_limit - max(full_grid(0, models.lookahead_shape.widest_pass).widths)
 
     def fits(profile: PairProfile) -> bool:
         return (
-            not profile.cost_differences(engine.models.setup, sampling)
+            not profile.cost_differences(models.setup, sampling)
             and profile.costs.hrad > 0
-            and profile.costs.target.contexts[-1] >= min(scripting.longest_context, _longest_timed(profiler))
+            and profile.costs.target.contexts[-1] >= min(scripting.longest_context, longest_timed)
         )
 
     own = sorted(
@@ -152,16 +142,11 @@ def _cost_profile(profiler: Profiler, scripting: Scripting, effort: int) -> tupl
     if profile is None:
         contexts = [scripting.prompt_tokens, scripting.longest_context]
         profile = profile_costs(
-            engine.models, contexts, sampling, effort, profiler.command, profiler.progress
+            models, contexts, sampling, effort, profiler.command, profiler.progress
         ).profile
     unused = [one.name for one in given if one is not profile]
     reason = "was timed on another set-up, with other sampling, on fewer cores or at shorter contexts"
-    return profile, [f"{name} {reason}, so the costs are those of {profile.name}." for name in unused]
-
-
-def _longest_timed(profiler: Profiler) -> int:
-    """The bench keeps room for its widest pass."""
-    from ...engine.measure.timing import full_grid
-
-    models = profiler.engine.models
-    return models.context_limit - max(full_grid(0, models.lookahead_shape.widest_pass).widths)
+    return profile, [
+        remark("pair_unused", f"{name} {reason}, so the costs are those of {profile.name}.")
+        for name in unused
+    ]

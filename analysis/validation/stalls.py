@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import NonNegativeInt
 
+from ...sim.support.notes import Note, warning
 from ...sim.support.validated import Record
 
 
@@ -20,13 +21,8 @@ class Stalls(Record):
         return cls(**sum((Counter(dict(one)) for one in parts), Counter[str]()))
 
     @property
-    def total(self) -> int:
-        return sum(dict(self).values())
-
-    @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         kinds = ("graph captures", "compilations", "garbage collections", "growths of the cache")
         found = [f"{kind}: {count}" for kind, (_, count) in zip(kinds, self, strict=True) if count]
-        if not found:
-            return []
-        return [f"One-off work fell inside timed steps, so some times are too long ({', '.join(found)})."]
+        text = f"One-off work fell inside timed steps, so some times are too long ({', '.join(found)})."
+        return [warning("stalls", text)] if found else []

@@ -1,6 +1,5 @@
 """The commands `import`, `acceptance`, `forecast`, `plan` and `suggest`."""
 
-import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,21 +8,13 @@ from typer import Argument, Option
 
 from ... import analysis
 from ...analysis.capacity.question import Question
+from ...analysis.commands.suggesting import DEFAULT_PORT
 from ...analysis.jobs.acceptance import DEFAULT_LIMIT
-from ...analysis.suggestion.suggesting import DEFAULT_PORT
 from . import capacity_console, options
 from .printing import progress_bars
 
 commands = typer.Typer()
-
-
-def _search(what: str) -> Any:
-    return Option(metavar="LIST", help=f"{what} A comma list. Default: all that apply.")
-
-
-def _default(name: str, what: str) -> Any:
-    """A flag that is left out must not replace a scenario's value, so its default is applied later."""
-    return Option(help=f"{what} Default: {Question.model_fields[name].default}.")
+_ScenarioFile = Annotated[Path | None, Argument(help="A TOML scenario. Flags replace its values.")]
 
 
 @commands.command("import")
@@ -91,55 +82,15 @@ def forecast(
 
 
 @commands.command()
+@options.with_flags(Question, rate="RATE")
 def plan(
     invocation: typer.Context,
-    scenario: Annotated[Path | None, Argument(help="A TOML scenario. Flags replace its values.")] = None,
-    target: Annotated[str | None, Option(help="A catalogued model, a hub name or a config.json.")] = None,
-    draft: Annotated[str | None, _search("Drafts, named as the target is.")] = None,
-    drafter: Annotated[str | None, _search("Of model, mtp, eagle3, dflash and ngram.")] = None,
-    task: Annotated[str | None, Option(help="Whose published acceptance to take, such as gsm8k.")] = None,
-    alpha: Annotated[str | None, Option(help="α of every draft, or DRAFT=α,DRAFT=α.")] = None,
-    rate: Annotated[
-        str | None, Option(help="Requests a second, or a day's TROUGH,PEAK. A trace is stretched to it.")
-    ] = None,
-    burstiness: Annotated[float | None, _default("burstiness", "1 is Poisson, and less is burstier.")] = None,
-    max_concurrency: Annotated[int | None, Option(help="Requests in flight, at most.")] = None,
-    input_tokens: Annotated[float | None, Option(help="A prompt's mean length.")] = None,
-    output_tokens: Annotated[float | None, Option(help="An answer's mean length.")] = None,
-    length_spread: Annotated[float | None, _default("length_spread", "Lengths' deviation ÷ mean.")] = None,
-    prefix_hit_rate: options.PrefixHitRate = None,
-    ttft_ms: Annotated[float | None, Option(help="The limit on the time to the first token.")] = None,
-    tpot_ms: Annotated[float | None, Option(help="The limit on the time per output token.")] = None,
-    e2e_ms: Annotated[float | None, Option(help="The limit on a request's whole time.")] = None,
-    percentile: Annotated[float | None, _default("percentile", "The percentile that they limit.")] = None,
-    headroom: Annotated[
-        float | None, _default("headroom", "The share of more traffic to be met too.")
-    ] = None,
-    method: Annotated[str | None, _search("Methods, beside ar.")] = None,
-    gamma: Annotated[str | None, _search("Draft lengths.")] = None,
-    placement: Annotated[str | None, _search("The draft's GPUs: shared or own.")] = None,
-    tp: Annotated[str | None, _search("Tensor parallelism.")] = None,
-    gpu: Annotated[str | None, _search("GPUs of the catalog.")] = None,
-    max_gpus: Annotated[int | None, _default("max_gpus", "GPUs in all, at most.")] = None,
-    vllm_only: Annotated[bool | None, Option("--vllm-only", help="Search only what vLLM can run.")] = None,
-    engine: Annotated[str | None, Option(help="vllm, sglang, trtllm or specbranch. Default: vllm.")] = None,
-    quantization: options.Quantization = None,
-    kv_dtype: options.KvDtype = None,
-    ep: options.Ep = None,
-    price: Annotated[str | None, Option(help="$ an hour for every GPU, or GPU=$,GPU=$.")] = None,
+    scenario: _ScenarioFile = None,
+    *,
     imports: options.Imports = None,
-    log_gamma: Annotated[int | None, Option(help="γ, for an imported file that does not tell it.")] = None,
-    measured_gpu: Annotated[str | None, Option(help="The GPU of the imported runs, or of --pair.")] = None,
-    pair: Annotated[str | None, Option(help="A profile, for the models, their costs and α.")] = None,
-    kv_cache_tokens: Annotated[int | None, Option(help="Each replica's cache. Default: what fits.")] = None,
-    memory_utilization: Annotated[float | None, _default("memory_utilization", "Of each GPU.")] = None,
-    max_batch: Annotated[int | None, Option(help="Running requests of a replica. Default: vLLM's.")] = None,
-    max_step_tokens: Annotated[int | None, Option(help="Tokens in a step. Default: vLLM's.")] = None,
-    router: Annotated[str | None, _default("router", "least-loaded or round-robin.")] = None,
-    async_scheduling: Annotated[bool | None, Option(help="Default: as measured, or else on.")] = None,
-    seed: Annotated[int | None, _default("seed", "Seed of every random draw.")] = None,
     details: options.Details = False,
     as_json: options.Json = False,
+    **_: Any,
 ) -> None:
     """Find the cheapest deployment that meets a latency objective."""
     with progress_bars() as bars:
@@ -147,9 +98,13 @@ def plan(
     capacity_console.show_plan(answer, as_json, details)
 
 
+@commands.command()
+@options.with_flags(Question, rate="RATE")
 def suggest(
     invocation: typer.Context,
+    scenario: _ScenarioFile = None,
     *,
+    imports: options.Imports = None,
     out: Annotated[Path, Option(help="The script to write.")] = Path("benchmark.sh"),
     overwrite: options.Overwrite = False,
     client: Annotated[str | None, Option(help="vllm, sglang or guidellm. Default: the engine's own.")] = None,
@@ -160,15 +115,10 @@ def suggest(
     requests: Annotated[int | None, Option(help="The fewest in a run. Default: up to 50.")] = None,
     temperature: options.Temperature = 0.0,
     port: Annotated[int, Option(help="Where the script starts its servers.")] = DEFAULT_PORT,
-    **of_plan: Any,
+    as_json: options.Json = False,
+    **_: Any,
 ) -> None:
     """Write the few benchmark runs that would most narrow a plan."""
     with progress_bars() as bars:
         found = analysis.suggest(**options.given(invocation), progress=bars.update)
-    capacity_console.show_suggestion(found, of_plan["as_json"])
-
-
-_own = [one for one in inspect.signature(suggest).parameters.values() if one.kind == one.KEYWORD_ONLY]
-_of_plan = [one for one in inspect.signature(plan).parameters.values() if one.name != "details"]
-suggest.__signature__ = inspect.Signature([*_of_plan, *_own])  # type: ignore[attr-defined]
-commands.command()(suggest)
+    capacity_console.show_suggestion(found, as_json)

@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...analysis.capacity import day_reporting, reporting
 from ...analysis.capacity.answer import Plan
+from ...analysis.commands.suggesting import Suggestion
 from ...analysis.readers.answers.summary import AnswerAcceptance
 from ...analysis.readers.model_configs import ModelSize
 from ...analysis.readers.reading import Found, summary_of
 from ...analysis.readers.statistics import Statistics
-from ...analysis.replicas.replica import draft_label
-from ...analysis.suggestion.suggesting import Suggestion
+from ...analysis.reports import day_tables, plan_tables
+from ...analysis.reports.suggestion_words import runs_table
+from ...analysis.scenario.drafters import draft_label
+from ...sim.support.numbers import counted
 from .console import MORE
 from .printing import print_across, print_answer, print_json, print_notes, print_rows, print_wrapped
 
@@ -56,7 +58,7 @@ def show_suggestion(found: Suggestion, as_json: bool) -> None:
         return
     print_answer(found.verdict, "", found.notes)
     if found.runs:
-        print_rows(found.table)
+        print_rows(runs_table(found.runs))
         print_wrapped("What that would settle, by estimate:", *(f"- {one}" for one in found.settles))
         print_wrapped(f"Run {found.path}, and then give {found.results} to plan or suggest with --import.")
 
@@ -68,30 +70,30 @@ def show_forecast(rows: "pd.DataFrame", out: Path, as_json: bool) -> None:
         summary = {"path": str(out), "rows": len(rows), "extrapolated_rows": extrapolated, "sources": sources}
         print_json(summary | {"notes": notes}, notes)
         return
-    answer = f"{out} has {len(rows):,} rows, whose sources are {' and '.join(sources)}."
-    print_answer(f"{answer} {extrapolated:,} are extrapolated.", "", notes)
-    print_rows(reporting.forecast_table(rows.head(_FORECAST_ROWS)))
+    answer = f"{out} has {counted(len(rows), 'row')}, from {' and '.join(sources)}."
+    print_answer(f"{answer} Extrapolated: {extrapolated:,}.", "", notes)
+    print_rows(plan_tables.forecast_table(rows.head(_FORECAST_ROWS)))
     if len(rows) > _FORECAST_ROWS:
         print(f"These are the first {_FORECAST_ROWS} rows.")
 
 
 def show_plan(plan: Plan, as_json: bool, details: bool) -> None:
-    notes = [*reporting.caveats(plan), *plan.notes]
+    notes = [*plan_tables.caveats(plan), *plan.notes]
     if as_json:
         print_json(plan.model_dump(mode="json"), notes)
         return
-    print_answer(plan.verdict, reporting.question_sentence(plan), notes)
+    print_answer(plan.verdict, plan_tables.question_sentence(plan), notes)
     if plan.day:
-        print_rows(day_reporting.cost_table(plan))
-        print_wrapped(day_reporting.replicas_sentence(plan.day))
-    elif rows := reporting.summary_table(plan):
+        print_rows(day_tables.cost_table(plan))
+        print_wrapped(day_tables.replicas_sentence(plan.day))
+    elif rows := plan_tables.summary_table(plan):
         print_rows(rows[:_LEADING_ROWS])
-    for role, command in reporting.commands(plan).items():
+    for role, command in plan_tables.commands(plan).items():
         print(f"To start a replica ({role}):\n  {command}")
-    print_wrapped(*reporting.without_command(plan))
+    print_wrapped(*plan_tables.without_command(plan))
     if details:
         _show_details(plan)
-    elif reporting.choices_of(plan):
+    elif plan_tables.choices_of(plan):
         print(MORE)
 
 
@@ -102,9 +104,9 @@ def _show_details(plan: Plan) -> None:
     print_wrapped(plan.break_even.sentence if plan.break_even else "")
     if plan.by_load:
         print_wrapped(plan.by_load.sentence)
-        print_rows(day_reporting.load_table(plan.by_load))
+        print_rows(day_tables.load_table(plan.by_load))
     if plan.day:
-        print_rows(day_reporting.hour_table(plan.day), "Hour by hour")
+        print_rows(day_tables.hour_table(plan.day), "Hour by hour")
     if plan.best:
-        print_rows(reporting.sensitivity_table(plan), "If an input is 10% off")
-    print_across(reporting.detail_table(plan), "Every deployment", column_width=26)
+        print_rows(plan_tables.sensitivity_table(plan), "If an input is 10% off")
+    print_across(plan_tables.detail_table(plan), "Every deployment", column_width=26)

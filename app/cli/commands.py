@@ -15,16 +15,16 @@ import typer
 from typer import Option
 
 from ... import analysis
+from ...analysis.commands.validating import DEFAULT_VALIDATION_PROMPTS
+from ...analysis.prediction.options import PredictOptions
 from ...analysis.sweeps.grid import SweepGrid
 from ...analysis.sweeps.sweeping import write_sweep
 from ...analysis.validation.profiling import DEFAULT_CONTEXT, DEFAULT_NEW_TOKENS, DEFAULT_PROFILE_PROMPTS
 from ...analysis.validation.scripted import DEFAULT_PROMPT_TOKENS
-from ...analysis.validation.validating import DEFAULT_VALIDATION_PROMPTS
 from ...sim.methods.base import Method, Setting
 from ...sim.methods.keywords import signature_with
 from ...sim.methods.lookup import FILES_VARIABLE, own_methods, own_settings, parse_methods
 from ...sim.methods.table import SETTINGS
-from ...sim.pipeline.simulation import DEFAULT_TOKENS
 from ...sim.support.errors import EngineError, InputError, MissingExtraError
 from ...sim.support.files import MAX_FILE_BYTES
 from . import capacity_commands, console, options
@@ -32,36 +32,12 @@ from .printing import progress_bars
 from .serve_command import serve
 
 
+@options.with_flags(PredictOptions)
 def predict(
     invocation: typer.Context,
     *,
-    alpha: Annotated[float | None, Option(help="α: the chance that a draft token is accepted.")] = None,
-    latency_ratio: Annotated[float | None, Option(help="c: target pass time ÷ draft step time.")] = None,
-    pair: options.Pair = None,
-    task: options.Task = None,
     imports: options.Imports = None,
-    target: options.ServedTarget = None,
-    draft: options.ServedDraft = None,
-    drafter: options.Drafters = None,
-    gpu: options.Gpu = None,
-    tp: options.Tp = None,
-    concurrency: Annotated[int | None, Option(help="Requests at a time, for --target. Default: 1.")] = None,
-    engine: options.ServingEngine = None,
-    quantization: options.Quantization = None,
-    kv_dtype: options.KvDtype = None,
-    ep: options.Ep = None,
-    output_tokens: options.OutputTokens = None,
-    on_miss: options.OnMiss = None,
     method: options.MethodNames = None,
-    tokens: options.Tokens = DEFAULT_TOKENS,
-    seed: options.Seed = 0,
-    executor: options.Executor = "compiled",
-    round_overhead: options.RoundOverhead = 0.0,
-    shared_device: options.SharedDevice = False,
-    prompt_tokens: options.PromptTokens = None,
-    temperature: options.TracedTemperature = None,
-    top_k: options.TopK = None,
-    top_p: options.TopP = None,
     details: options.Details = False,
     as_json: options.Json = False,
     **settings: Any,
@@ -70,44 +46,20 @@ def predict(
     console.show_prediction(analysis.predict(**options.given(invocation)), as_json, details)
 
 
+@options.with_flags(PredictOptions, alpha="VALUES", latency_ratio="VALUES", concurrency="VALUES")
 def sweep(
     invocation: typer.Context,
     *,
     out: Annotated[Path, Option(help="A .csv or .parquet file. The same command resumes a stopped sweep.")],
-    alpha: options.Axis = None,
-    latency_ratio: options.Axis = None,
-    target: options.ServedTarget = None,
-    draft: options.ServedDraft = None,
-    drafter: options.Drafters = None,
-    gpu: options.Gpu = None,
-    tp: options.Tp = None,
-    concurrency: options.Axis = None,
-    engine: options.ServingEngine = None,
-    quantization: options.Quantization = None,
-    kv_dtype: options.KvDtype = None,
-    ep: options.Ep = None,
-    output_tokens: options.OutputTokens = None,
-    on_miss: options.OnMiss = None,
     method: options.MethodNames = None,
-    pair: options.Pair = None,
-    task: options.Task = None,
-    tokens: options.Tokens = DEFAULT_TOKENS,
-    seed: options.Seed = 0,
-    executor: options.Executor = "compiled",
-    round_overhead: options.RoundOverhead = 0.0,
-    shared_device: options.SharedDevice = False,
-    prompt_tokens: options.PromptTokens = None,
-    temperature: options.TracedTemperature = None,
-    top_k: options.TopK = None,
-    top_p: options.TopP = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Start afresh, whatever --out holds.")] = False,
     workers: Annotated[int | None, Option(help="Processes to use. Default: one for each core.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
     as_json: options.Json = False,
-    **settings: Any,
+    **settings: Any,  # and the declared options
 ) -> None:
     """Predict over a grid. VALUES are like 2,5,10 or 0.3:0.95:0.05, and a range includes its end."""
-    grid = SweepGrid.among(options.given(invocation), settings)
+    grid = SweepGrid.of(method, **settings)
     with progress_bars() as bars:
         swept = write_sweep(grid, out, overwrite, workers, cluster, bars.update)
     console.show_sweep(swept, as_json)

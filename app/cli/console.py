@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from ...analysis.jobs.checking import Losslessness
 from ...analysis.prediction.answer import GpuPrediction, Prediction
 from ...analysis.reports import tables, under_load
+from ...analysis.reports.accuracy import answer_of
 from ...analysis.sweeps.sweeping import Swept
-from ...analysis.validation.accuracy import answer_of
-from ...analysis.validation.profiling import Profiled
+from ...analysis.validation.profiling import ProfileResult
 from ...analysis.validation.report import ValidationReport
 from ...sim.acceptance.statistics import mean_context, trace_alpha
 from ...sim.support.numbers import rounded
@@ -89,7 +89,7 @@ def show_check(found: Losslessness, as_json: bool) -> None:
             print(f"  {'passed' if one.passed else 'FAILED'}: {one.test} ({one.settings}): {one.detail}")
 
 
-def show_profile(profiled: Profiled, as_json: bool) -> None:
+def show_profile(profiled: ProfileResult, as_json: bool) -> None:
     profile, path, notes = profiled
     traces = profile.workloads[0].traces if profile.workloads else []
     alpha, c = trace_alpha(traces) if traces else None, profile.costs.latency_ratio(mean_context(traces))
@@ -124,10 +124,12 @@ def show_report(report: ValidationReport, as_json: bool, details: bool) -> None:
     if rows := tables.outcome_table(report):
         print_rows(rows)
     if details:
-        print_across(tables.comparison_table(report), tables.own_devices_caption(report))
-        print_across(tables.all_cores_table(report), tables.ALL_CORES)
+        for caption, rows in tables.comparison_tables(report).items():
+            print_across(rows, caption)
     if details and report.under_load:
         print_rows(under_load.load_table(report), under_load.UNDER_LOAD)
         for rows in filter(None, (under_load.latency_table(report), under_load.break_even_table(report))):
             print_rows(rows)
-    print(f"Saved {report.path}", *[MORE] * (not details), sep="\n")
+    print(f"Saved {report.path}")
+    if not details:
+        print(MORE)

@@ -1,13 +1,17 @@
 """Command-line options, each declared once."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic import BaseModel
 from typer import Context, Option
 
+from ...analysis.options import ServingOptions, declared, with_keywords
 from ...sim.methods.base import Setting
-from ...sim.methods.keywords import explanation
+from ...sim.methods.keywords import Function, explanation
 from ...sim.methods.table import ABLATIONS, METHODS
+from ...sim.support.notes import flag_of
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout, and nothing else there.")]
 Details = Annotated[bool, Option("--details", help="Print every table, and not only the first.")]
@@ -24,21 +28,10 @@ MethodOrAuto = Annotated[
 MethodNames = Annotated[
     str | None, Option(help=f"A comma list of {_METHODS}. Default: the first {len(METHODS)}.")
 ]
-Axis = Annotated[str | None, Option(metavar="VALUES", help="Values to sweep, as for predict.")]
 
 Imports = Annotated[
     list[Path] | None, Option("--import", help="A file that `import` reads. Repeat it for more files.")
 ]
-Task = Annotated[
-    str | None,
-    Option(help="Which of the pair's tasks (default: its first), or of the published ones, for --target."),
-]
-Tokens = Annotated[int, Option(help="Tokens to simulate from α.")]
-Executor = Annotated[str, Option(help="simpy or compiled. They give the same rounds.")]
-RoundOverhead = Annotated[float, Option(help="Fixed cost of a round with a draft, in draft steps.")]
-SharedDevice = Annotated[bool, Option("--shared-device", help="The models take turns on one device.")]
-PromptTokens = Annotated[int | None, Option(help="The length of a prompt, for --pair or --target.")]
-TracedTemperature = Annotated[float | None, Option(help="Use the pair's traces at this temperature.")]
 
 Pair = Annotated[
     str | None, Option(help="A profile's name or path. It supplies models, costs, traces and H-RAD.")
@@ -76,42 +69,35 @@ Prompts = Annotated[
 Recordings = Annotated[
     Path | None, Option(help="A folder that keeps what the models wrote, for later runs and other drafts.")
 ]
-PrefixHitRate = Annotated[
-    float | None, Option(help="The share of prompt tokens that the prefix cache holds.")
-]
-ServingEngine = Annotated[str | None, Option(help="vllm, sglang or trtllm. Default: vllm.")]
-Quantization = Annotated[str | None, Option(help="bf16, fp8, fp4 or int4. Default: as in the config.")]
-KvDtype = Annotated[
-    str | None, Option(help="The KV cache's precision, bf16 or fp8. Default: as in the config.")
-]
-Ep = Annotated[int | None, Option(help="Expert parallelism, within the tensor-parallel GPUs. Default: 1.")]
-ServedTarget = Annotated[
-    str | None,
-    Option(help="A catalog name, a hub name or a config.json. Its shape and --gpu give the costs."),
-]
-ServedDraft = Annotated[
-    str | None,
-    Option(help="The target's draft model or head. Or which draft, if imported files cover several."),
-]
-Drafters = Annotated[
-    str | None,
-    Option(
-        metavar="LIST",
-        help="A comma list of model, mtp, eagle3, dflash and ngram. Default: what --target has.",
-    ),
-]
-Gpu = Annotated[str | None, Option(help="The GPU that serves --target, such as H100.")]
-Tp = Annotated[int | None, Option(help="The target's GPUs. Default: the fewest that hold it.")]
-OutputTokens = Annotated[int | None, Option(help="The length of an answer, for --target.")]
-OnMiss = Annotated[
-    str | None,
-    Option(help="After a miss, a parallel method may skip or redraft its trunk. Default: optimized."),
-]
 
 
 def given(invocation: Context) -> dict[str, Any]:
     """A command's options, as the arguments of its function."""
     return {name: value for name, value in invocation.params.items() if name not in ("as_json", "details")}
+
+
+def with_flags(options: type[BaseModel], **as_text: str) -> Callable[[Function], Function]:
+    """A flag for each of the declared options. Those `as_text` take several values, and have this metavar."""
+    flags = {}
+    own_first = sorted(declared(options).items(), key=lambda one: one[0] in ServingOptions.model_fields)
+    for name, one in own_first:
+        default = one.unset or one.default
+        text = (
+            one.about if default in (None, {}) or one.default is False else f"{one.about} Default: {default}."
+        )
+        names = [flag_of(name)] if one.default is False else []
+        metavar = as_text.get(name) or ("LIST" if one.default == () else None)
+        kind: Any = str if name in as_text else one.kind
+        # A flag that is left out must not replace a scenario file's value, so its default is applied later.
+        flags[name] = Annotated[kind | None, Option(*names, metavar=metavar, help=text)], None
+
+    def decorate(command: Function) -> Function:
+        signature = with_keywords(command, flags)
+        named = [one for one in signature.parameters.values() if one.name != "_"]
+        command.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
 
 
 def setting_option(name: str, setting: Setting, is_axis: bool = False) -> Any:

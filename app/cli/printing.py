@@ -12,14 +12,14 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Column, Table
 
-from ...analysis.reports.notes import sorted_notes
 from ...analysis.reports.tables import Row, transposed
+from ...sim.support.notes import Note, by_severity
 
 _QUIET_S = 0.5  # a sweep reports many times a second
 _SHORT_CELL = 18  # characters, up to which a column is never folded
 
 
-class Bars:
+class ProgressBars:
     """They are drawn only in a terminal."""
 
     def __init__(self) -> None:
@@ -56,8 +56,8 @@ class Bars:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Bars]:
-    bars = Bars()
+def progress_bars() -> Iterator[ProgressBars]:
+    bars = ProgressBars()
     bars.display.start()
     try:
         yield bars
@@ -65,7 +65,7 @@ def progress_bars() -> Iterator[Bars]:
         bars.stop()
 
 
-def print_answer(answer: str, basis: str, notes: Iterable[str]) -> None:
+def print_answer(answer: str, basis: str, notes: Iterable[Note]) -> None:
     """With its caveats, before any table."""
     print_wrapped(answer, basis)
     print_notes(notes)
@@ -79,15 +79,15 @@ def print_wrapped(*texts: str, file: TextIO | None = None) -> None:
         print(shown, file=file, flush=True)
 
 
-def print_notes(notes: Iterable[str]) -> None:
-    warnings, remarks = sorted_notes(notes)
+def print_notes(notes: Iterable[Note]) -> None:
+    warnings, remarks = by_severity(notes)
     sys.stdout.flush()
     print_wrapped(
         *(f"Warning: {one}" for one in warnings), *(f"Note: {one}" for one in remarks), file=sys.stderr
     )
 
 
-def print_json(fields: dict[str, Any], notes: Iterable[str] = ()) -> None:
+def print_json(fields: dict[str, Any], notes: Iterable[Note] = ()) -> None:
     print(json.dumps(fields, allow_nan=False))
     print_notes(notes)
 

@@ -14,7 +14,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from ...engine import Generation
-from ...engine.service import QueueFullError, Service
+from ...engine.service import EngineService, QueueFullError
 from ...sim.support.errors import EngineError, InputError
 from .defaults import Defaults
 from .protocol import MAX_CHOICES, ApiError, Asked, ChatCompletion, StreamOptions
@@ -36,8 +36,8 @@ class _Update(NamedTuple):
     end: Generation | None = None
 
 
-class Answer:
-    def __init__(self, service: Service, asked: Asked, model: str, defaults: Defaults) -> None:
+class CompletionResponder:
+    def __init__(self, service: EngineService, asked: Asked, model: str, defaults: Defaults) -> None:
         self.service, self.asked, self.is_chat = service, asked, isinstance(asked, ChatCompletion)
         self.defaults, self.cancel = defaults, threading.Event()
         kind = "text_completion"

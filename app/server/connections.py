@@ -23,12 +23,12 @@ _RESERVED_FILES = 4 * ACCEPTED_AT_ONCE + 16  # the rest is for the event loop, a
 _FEWEST_CONNECTIONS = 16
 
 
-class Limits(NamedTuple):
+class ConnectionLimits(NamedTuple):
     connections: int
     requests: int  # for completions, at one time. They leave connections for /health and for refusals
 
 
-def limits_for(requests: int) -> Limits:
+def limits_for(requests: int) -> ConnectionLimits:
     """Raise the process's limit on open files to what `requests` at once need, or as far as it may go."""
     taken = len(list(Path("/dev/fd").iterdir())) + _RESERVED_FILES
     files = taken + requests + SPARE_CONNECTIONS
@@ -40,7 +40,9 @@ def limits_for(requests: int) -> Limits:
     connections = files - taken
     if connections < _FEWEST_CONNECTIONS:
         raise InputError(f"This process may open only {files} files, too few to serve. Raise `ulimit -n`.")
-    return Limits(connections, min(requests, connections - min(connections // 4, SPARE_CONNECTIONS)))
+    return ConnectionLimits(
+        connections, min(requests, connections - min(connections // 4, SPARE_CONNECTIONS))
+    )
 
 
 class Connection(H11Protocol):

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from ...engine.decoding.batch import Batch
 from ...engine.decoding.sequence import Sequence
-from ...engine.service import Service
+from ...engine.service import EngineService
 from ...sim.records.rounds import Round
 from ...sim.serving.admission import BLOCK_TOKENS
 from .completions import FINISH_REASONS
@@ -14,10 +14,10 @@ from .completions import FINISH_REASONS
 _SECONDS = [step * 10.0**power for power in range(-3, 3) for step in (1, 1.5, 2.5, 4, 6)]
 
 
-class Metrics:
+class PrometheusMetrics:
     """The service calls it after each step."""
 
-    def __init__(self, service: Service, model: str) -> None:
+    def __init__(self, service: EngineService, model: str) -> None:
         self.registry, self._labels = CollectorRegistry(), {"model_name": model, "engine": "0"}
         self._schedule, batch = service.choice.settings.schedule, service.batch
         replica, room = batch.replica, batch.batching.kv_cache_tokens
@@ -100,9 +100,11 @@ class Metrics:
         """
         gamma = self._schedule.gamma
         whole, run = divmod(self._runs.pop(cache, 0) + last.outcome.accepted, gamma)
-        for accepted in [gamma] * whole + [run] * last.outcome.rejected:
-            self._count_draft(gamma, accepted)
-        if not last.outcome.rejected:
+        for _ in range(whole):
+            self._count_draft(gamma, gamma)
+        if last.outcome.rejected:
+            self._count_draft(gamma, run)
+        else:
             self._runs[cache] = run
 
     def _count_draft(self, tokens: int, accepted: int) -> None:

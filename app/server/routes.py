@@ -11,16 +11,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ...engine.service import Service
+from ...engine.service import EngineService
 from . import access
-from .completions import Answer
+from .completions import CompletionResponder
 from .defaults import Defaults
-from .metrics import Metrics
+from .metrics import PrometheusMetrics
 from .protocol import MAX_BODY_BYTES, ApiError, Asked, ChatCompletion, Completion
 
 
 def build_app(
-    service: Service,
+    service: EngineService,
     model: str,
     api_key: str | None = None,
     local_name: str | None = "localhost",
@@ -30,7 +30,7 @@ def build_app(
 
     `local_name` is the loopback host that the server listens on, or None if other machines can reach it.
     """
-    metrics = service.observer = Metrics(service, model)
+    metrics = service.observer = PrometheusMetrics(service, model)
     defaults = Defaults.of(service.models)
     card = {"id": model, "object": "model", "created": int(time.time()), "owned_by": "specbranch"}
     card["max_model_len"] = service.max_model_len
@@ -54,7 +54,7 @@ def build_app(
         require_model(asked.model)
         if max_requests and len(watchers) >= max_requests:
             raise ApiError(429, f"{max_requests:,} requests are in progress. Try again later.", "queue_full")
-        answer = Answer(service, asked, model, defaults)
+        answer = CompletionResponder(service, asked, model, defaults)
         watcher = asyncio.create_task(_cancel_on_hang_up(request, answer))
         watchers.add(watcher)
         watcher.add_done_callback(watchers.discard)
@@ -116,7 +116,7 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _cancel_on_hang_up(request: Request, answer: Answer) -> None:
+async def _cancel_on_hang_up(request: Request, answer: CompletionResponder) -> None:
     """The server also reports a disconnect once the response is complete, so this always ends."""
     try:
         while (await request.receive())["type"] != "http.disconnect":

@@ -16,11 +16,12 @@ from ...analysis.jobs.engines import open_engine, require_draft
 from ...engine import Engine
 from ...engine.choosing import with_lengths
 from ...engine.decoding.batch import Batching
-from ...engine.service import Service
+from ...engine.service import EngineService
 from ...sim.methods.keywords import choices_for, split_settings
 from ...sim.methods.lookup import method_named, parse_decoder
 from ...sim.support.errors import EngineError, InputError
-from .connections import ACCEPTED_AT_ONCE, Connection, Limits, drop_overdue, limits_for
+from ...sim.support.notes import warning
+from .connections import ACCEPTED_AT_ONCE, Connection, ConnectionLimits, drop_overdue, limits_for
 from .defaults import Defaults
 from .routes import build_app
 
@@ -29,10 +30,10 @@ _GARBAGE_OBJECTS = 2000
 _BACKLOG = 2048  # connections that the system holds until they are accepted
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     """It stops when its service fails, and `failure` then says why."""
 
-    def __init__(self, app: FastAPI, service: Service, max_connections: int) -> None:
+    def __init__(self, app: FastAPI, service: EngineService, max_connections: int) -> None:
         config = uvicorn.Config(
             app,
             loop="asyncio",
@@ -94,7 +95,7 @@ def serve(
         is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         limits = limits_for(service.capacity)
         app = build_app(service, name, api_key, host if is_local else None, limits.requests)
-        server = Server(app, service, limits.connections)
+        server = HttpServer(app, service, limits.connections)
         # The command line collects garbage seldom, to start quickly. A server must not hoard it.
         gc.freeze()
         gc.set_threshold(_GARBAGE_OBJECTS)
@@ -105,19 +106,24 @@ def serve(
             raise EngineError(f"The server has stopped. {server.failure}")
 
 
-def _announce(service: Service, name: str, listener: socket.socket, limits: Limits, is_open: bool) -> None:
+def _announce(
+    service: EngineService, name: str, listener: socket.socket, limits: ConnectionLimits, is_open: bool
+) -> None:
     (address, port, *_), choice = listener.getsockname(), service.choice
     notes = [*choice.notes, *service.models.notes]
     if is_open:
-        notes.append("Anyone who can reach this address can use the model. Set --api-key.")
+        notes.append(warning("no_api_key", "Anyone who can reach this address can use the model.", "api_key"))
     if limits.requests < service.capacity:
         notes.append(
-            f"The limit on open files allows {limits.requests:,} requests at once, where the batch and the "
-            f"queue hold {service.capacity:,}. More get status 429. Raise `ulimit -n`."
+            warning(
+                "open_file_limit",
+                f"The limit on open files allows {limits.requests:,} requests at once, where the batch and "
+                f"the queue hold {service.capacity:,}. More get status 429. Raise `ulimit -n`.",
+            )
         )
     for line in [
         *filter(None, [choice.reason, Defaults.of(service.models).describe()]),
-        *(f"Warning: {note}" for note in notes),
+        *(f"Warning: {note}" if note.severity == "warning" else f"Note: {note}" for note in notes),
     ]:
         print(line, file=sys.stderr)
     host = f"[{address}]" if ":" in address else address

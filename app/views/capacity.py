@@ -4,11 +4,11 @@ from collections import OrderedDict
 
 import streamlit as st
 
-from ...analysis.capacity import reporting
 from ...analysis.capacity.answer import Plan
-from ...analysis.capacity.planning import plan
 from ...analysis.capacity.question import Question, inputs_version
-from ...analysis.capacity.scenarios import saved_scenarios, scenario_names
+from ...analysis.capacity.saved import saved_scenarios, scenario_names
+from ...analysis.commands.planning import plan
+from ...analysis.reports import plan_tables
 from . import capacity_answer, capacity_form, scenarios
 from .parts import display
 from .parts.controls import ask
@@ -55,7 +55,7 @@ def _compare() -> None:
     if plans:
         display.carry("; ".join(f"specbranch plan {saved[stem].name}" for stem in plans))
         display.table(
-            reporting.scenario_table({named(stem): one for stem, one in plans.items()}), "scenarios"
+            plan_tables.scenario_table({named(stem): one for stem, one in plans.items()}), "scenarios"
         )
 
 
@@ -72,7 +72,7 @@ def _plan(question: Question, purpose: str) -> Plan | None:
         st.button("Cancel", key=f"_cancel-{purpose}", on_click=cancelled.add, args=[key])
 
     def report(stage: str, done: int, total: int) -> None:
-        bar.progress(done / max(1, total), stage + f": {done:,} of {total:,}" * (total > 1))
+        bar.progress(done / max(1, total), f"{stage}: {done:,} of {total:,}" if total > 1 else stage)
 
     try:
         plans[key] = found = plan(question, progress=report)

@@ -2,12 +2,14 @@
 
 import streamlit as st
 
-from ...analysis.capacity import day_reporting, reporting
 from ...analysis.capacity.answer import Plan
 from ...analysis.capacity.question import Question, inputs_version
-from ...analysis.capacity.scenarios import command_for
+from ...analysis.capacity.saved import command_for
+from ...analysis.commands.suggesting import Suggestion, suggest
+from ...analysis.reports import day_tables, plan_tables
+from ...analysis.reports.plan_words import decoding, hardware
+from ...analysis.reports.suggestion_words import runs_table
 from ...analysis.reports.tables import transposed
-from ...analysis.suggestion.suggesting import Suggestion, suggest
 from .parts import display
 from .parts.controls import ask
 from .parts.page import errors_shown
@@ -19,12 +21,12 @@ _DETAILS_ACROSS = 3
 
 def show(plan: Plan) -> None:
     display.answer(plan.verdict)
-    display.caption(reporting.question_sentence(plan))
-    display.notes([*reporting.caveats(plan), *plan.notes])
+    display.caption(plan_tables.question_sentence(plan))
+    display.notes([*plan_tables.caveats(plan), *plan.notes])
     display.carry(command := command_for(plan.question))
     if plan.day:
-        display.table(day_reporting.cost_table(plan), "day")
-    elif rows := reporting.summary_table(plan):
+        display.table(day_tables.cost_table(plan), "day")
+    elif rows := plan_tables.summary_table(plan):
         display.table(rows, "deployments")
     _show_commands(plan)
     display.repeat_with(command)
@@ -33,17 +35,17 @@ def show(plan: Plan) -> None:
     if plan.day:
         display.section("Over the day")
         display.caption(f"Each hour runs the fewest replicas that meet the objective. {plan.day.basis}")
-        display.chart(day_reporting.day_figure(plan.day))
-        display.table(day_reporting.hour_table(plan.day), "hours")
+        display.chart(day_tables.day_figure(plan.day))
+        display.table(day_tables.hour_table(plan.day), "hours")
     if plan.by_load:
         display.section("Draft length by load")
         display.say(f"{plan.by_load.sentence} The table has one replica's output tokens a second.")
-        display.table(day_reporting.load_table(plan.by_load), "lengths")
+        display.table(day_tables.load_table(plan.by_load), "lengths")
     _show_curves(plan)
     display.section("If an input is 10% off")
-    display.table(reporting.sensitivity_table(plan), "sensitivity")
+    display.table(plan_tables.sensitivity_table(plan), "sensitivity")
     with st.expander("Every deployment in full"):
-        rows = reporting.detail_table(plan)
+        rows = plan_tables.detail_table(plan)
         for first in range(0, len(rows), _DETAILS_ACROSS):
             display.table(transposed(rows[first : first + _DETAILS_ACROSS]), f"details {first + 1}")
     with errors_shown():
@@ -51,13 +53,13 @@ def show(plan: Plan) -> None:
 
 
 def _show_commands(plan: Plan) -> None:
-    leading = reporting.commands(plan)
+    leading = plan_tables.commands(plan)
     for role, command in leading.items():
         st.caption(f"To start a replica ({role}):")
         st.code(without_folders(command), language="bash", wrap_lines=True)
     others = {
-        f"{one.decoding} on {one.hardware}": own
-        for one in reporting.choices_of(plan).values()
+        f"{decoding(one)} on {hardware(one)}": own
+        for one in plan_tables.choices_of(plan).values()
         if (own := one.command or one.serve_command) and own not in leading.values()
     }
     if others:
@@ -65,7 +67,7 @@ def _show_commands(plan: Plan) -> None:
             for name, command in others.items():
                 display.caption(name)
                 st.code(without_folders(command), language="bash", wrap_lines=True)
-    for sentence in reporting.without_command(plan):
+    for sentence in plan_tables.without_command(plan):
         st.caption(sentence)
 
 
@@ -78,8 +80,8 @@ def _show_curves(plan: Plan) -> None:
         "each load the fewest replicas that meet the objective."
     )
     latencies = dict.fromkeys(["ttft", "tpot", *plan.objective.limits])
-    curves = [reporting.latency_figure(plan, latency) for latency in latencies]
-    curves += [reporting.price_figure(plan), reporting.token_cost_figure(plan)]
+    curves = [plan_tables.latency_figure(plan, latency) for latency in latencies]
+    curves += [plan_tables.price_figure(plan), plan_tables.token_cost_figure(plan)]
     for first in range(0, len(curves), 2):
         for column, figure in zip(st.columns(2), curves[first : first + 2], strict=False):
             with column:
@@ -96,7 +98,7 @@ def _offer_runs(question: Question) -> None:
     display.say(" ".join([found.verdict, *found.settles]))
     if script := found.script:
         display.repeat_with(command := command_for(question, "suggest", client=client), "The same script")
-        display.table(found.table)
+        display.table(runs_table(found.runs))
         display.download(
             "Download the script", lambda: f"{script}# {' '.join(command.split())}\n", "benchmark.sh"
         )

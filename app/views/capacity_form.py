@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from math import isfinite
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import streamlit as st
 
 from ...analysis.capacity.question import MAX_GPUS, Question
-from ...analysis.replicas.acceptance import published_tasks
-from ...analysis.replicas.catalogs import find_gpu, full_name, load_architecture, load_gpus
-from ...analysis.replicas.replica import DRAFTER_NAMES
+from ...analysis.evidence.acceptance import published_tasks
+from ...analysis.options import Declaration, ServingOptions, declared
 from ...analysis.reports.glossary import TERMS
+from ...analysis.scenario.catalogs import find_gpu, full_name, load_architecture, load_gpus
+from ...analysis.scenario.drafters import DRAFTER_NAMES
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.model_catalog import catalogued_models, short_name
-from ...sim.costs.models.architecture import CacheType
 from ...sim.profiles.store import pair_names
 from ...sim.support.errors import InputError
 from ...sim.support.numbers import rounded
@@ -28,7 +28,6 @@ from .parts.wording import plain, without_folders
 TARGET = "meta-llama/Llama-3.3-70B-Instruct"
 MODEL_HELP = "Type to search the catalog, or enter any name on the Hugging Face hub."
 _USUAL = Question(target=TARGET, rate=20, input_tokens=175, output_tokens=150, ttft_ms=500, tpot_ms=40)
-_PRECISIONS = ("bf16", "fp8", "fp4", "int4")
 _OWN_GPU = {
     "memory_gib": "Memory (GiB)",
     "bandwidth_gb_s": "Bandwidth (GB/s)",
@@ -36,7 +35,7 @@ _OWN_GPU = {
     "watts": "Watts",
     "price": "$ an hour",
 }
-_LONGEST_MS = 1e9
+_LONGEST_MS, _SMALLEST = 1e9, 1e-3
 _FROM_FILES = "as in your files"
 
 
@@ -104,7 +103,7 @@ class _Form:
     def ask(self) -> None:
         self._models()
         self._traffic()
-        limit = {"low": 1e-3, "high": _LONGEST_MS, "empty": "no limit"}
+        limit = {"low": _SMALLEST, "high": _LONGEST_MS, "empty": "no limit"}
         self._number("ttft_ms", "Limit on time to first token (ms)", "ttft", step=50.0, **limit)
         self._number("tpot_ms", "Limit on time per token (ms)", "tpot", step=5.0, **limit)
         with st.expander("Drafts"):
@@ -194,24 +193,27 @@ class _Form:
         self._number("trough_rate", label, "trough", empty="the same all day", help=about, **rate)
 
     def _serving(self) -> None:
-        empty = f"{_FROM_FILES}, or vLLM"
-        self._choice(
-            "engine",
-            "Serving engine",
-            list(ENGINE_NAMES),
-            empty=empty,
-            shown=lambda one: ENGINE_NAMES.get(one, one),
-        )
-        self._choice("quantization", "Weights' precision", _PRECISIONS, empty="the model's own")
-        self._choice("kv_dtype", "KV cache's precision", get_args(CacheType), empty="the model's own")
         self._several("tp", "GPUs in a replica", ["1", "2", "4", "8", "16"], "any")
-        about = "The GPUs of a replica over which a mixture of experts spreads its experts."
-        self._number("ep", "Expert parallelism", low=1, high=1024, empty=f"{_FROM_FILES}, or 1", help=about)
-        about = "The share of the prompts' tokens that the server has cached, from 0 to 1."
-        share: dict[str, Any] = {"low": 0, "high": 1, "step": 0.05, "empty": f"{_FROM_FILES}, or 0"}
-        self._number("prefix_hit_rate", "Prefix cache hit rate", help=about, **share)
+        for name, option in declared(ServingOptions).items():
+            self._declared(name, option)
         only = self.controls.toggle("Only what the serving engine can run", "vllm_only", self.start.vllm_only)
         self._take("vllm_only", only, self.start.vllm_only)
+
+    def _declared(self, name: str, option: Declaration) -> None:
+        shared: dict[str, Any] = {"empty": option.unset, "help": plain(option.about)}
+        if option.kind is bool:
+            default = {True: "on", False: "off"}.get(getattr(self.start, name))
+            self._take(
+                name, self.controls.choice(option.label, name, ["on", "off"], default, **shared), default
+            )
+        elif option.kind is str:
+            self._choice(
+                name, option.label, option.choices, shown=lambda one: ENGINE_NAMES.get(one, one), **shared
+            )
+        else:
+            low = option.limits.get("ge", _SMALLEST)
+            step = 0.05 if option.kind is float else 1
+            self._number(name, option.label, low=low, high=option.limits["le"], step=step, **shared)
 
     def _hardware(self) -> None:
         start, gpus = self.start, load_gpus(self.start.hardware)

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from ...analysis.paper import on_gpus
-from ...analysis.paper.claims import ON_CPUS, SCOPE, Claim, check_claims, claims_sentence
+from ...analysis.reports import paper
+from ...analysis.reports.claims import ON_CPUS, SCOPE, Claim, check_claims, claims_sentence
 from ...analysis.reports.glossary import PAPER
 from ...analysis.reports.gpu_results import CPUS, GpuResults, shipped_gpu_results
-from ...analysis.validation.report import shipped_reports
+from ...analysis.reports.stored import shipped_reports
 from .parts import display
 from .parts.controls import ask
 from .parts.page import page
@@ -41,22 +41,22 @@ def show() -> None:
 
 def _show_gpu(results: GpuResults) -> None:
     claims = _gpu_claims(results.hardware, results)
-    display.answer(on_gpus.answer_on(results, claims))
+    display.answer(paper.answer_on(results, claims))
     source = f"The shipped reports on {results.hardware}, with scripted acceptance"
     if claims:
-        display.say(on_gpus.placement_sentence(results))
-        display.caption(on_gpus.scope())
+        display.say(paper.placement_sentence(results))
+        display.caption(paper.scope())
         _show_claims(claims, source)
     display.section("How much faster each draft is than its target")
-    display.caption(on_gpus.LATENCY_RATIOS)
-    display.carry(f"Random weights on {results.hardware}. {on_gpus.LATENCY_RATIOS}")
-    display.table(on_gpus.latency_ratio_table([results]), "latency ratios")
+    display.caption(paper.LATENCY_RATIOS)
+    display.carry(f"Random weights on {results.hardware}. {paper.LATENCY_RATIOS}")
+    display.table(paper.latency_ratio_table([results]), "latency ratios")
 
 
 def _show_claims(claims: list[Claim], source: str) -> None:
     display.explain(" ".join(claim.title for claim in claims))
     for claim in claims:
-        colour = _COLOURS.get(claim.verdict.partition(" (")[0], "gray")
+        colour = _COLOURS.get(claim.outcome, "gray")
         with st.expander(f":{colour}-badge[{claim.verdict}] {plain(claim.title)}"):
             st.markdown(f"**Published:** {claim.published}\n\n**Our test:** {claim.rule}")
             display.explain(f"{claim.published} {claim.rule}")
@@ -78,4 +78,4 @@ def gpu_results() -> list[GpuResults]:
 @st.cache_resource(show_spinner=_TESTING)
 def _gpu_claims(hardware: str, _results: GpuResults) -> list[Claim]:
     """Streamlit keys its cache by the arguments that have no underscore."""
-    return on_gpus.gpu_claims(_results)
+    return paper.gpu_claims(_results)

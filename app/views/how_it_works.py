@@ -6,8 +6,8 @@ import streamlit as st
 
 from ...analysis.reports import stepped
 from ...analysis.reports.glossary import capitalized
-from ...analysis.reports.stepped import PARALLEL, ROUNDS, STAGES, State, Step
-from ...analysis.validation.report import shipped_reports
+from ...analysis.reports.stepped import PARALLEL, ROUNDS, STAGES, DiagramStep, State
+from ...analysis.reports.stored import shipped_reports
 from ...sim.methods.lookup import plain_name
 from .parts import display
 
@@ -37,7 +37,7 @@ def show() -> None:
 
 
 @st.fragment
-def _show_step(steps: dict[str, list[Step]]) -> None:
+def _show_step(steps: dict[str, list[DiagramStep]]) -> None:
     # It opens on the first fork, which is what there is to see.
     fork = next(at for at, step in enumerate(steps[PARALLEL]) if any(one.lane > 1 for one in step.tokens))
     at = st.session_state.setdefault("_step", fork)
@@ -58,7 +58,7 @@ def _show_step(steps: dict[str, list[Step]]) -> None:
     )
 
 
-def _grid(step: Step, all_steps: list[Step]) -> str:
+def _grid(step: DiagramStep, all_steps: list[DiagramStep]) -> str:
     """Its size is that of the largest step, so that nothing moves."""
     lanes = max(token.lane for one in all_steps for token in one.tokens)
     names = [
@@ -80,6 +80,6 @@ def _box(state: State, place: str = "") -> str:
 
 
 @st.cache_resource(show_spinner=False)
-def _recorded() -> tuple[str, dict[str, list[Step]]]:
+def _recorded() -> tuple[str, dict[str, list[DiagramStep]]]:
     found = ((report.measurement, stepped.telling_rounds(report)) for report in shipped_reports())
     return next((f"{one.label}, on an {one.setup.hardware}", steps) for one, steps in found if steps)

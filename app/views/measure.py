@@ -6,14 +6,14 @@ from typing import Any
 
 import streamlit as st
 
+from ...analysis.commands.validating import DEFAULT_VALIDATION_PROMPTS
 from ...analysis.jobs import background
 from ...analysis.jobs.background import Status
 from ...analysis.jobs.command_line import command_line
 from ...analysis.jobs.engines import DEFAULT_MODELS
 from ...analysis.readers.prompts import read_prompts
+from ...analysis.reports.stored import load_report
 from ...analysis.validation.profiling import DEFAULT_NEW_TOKENS, DEFAULT_PROFILE_PROMPTS
-from ...analysis.validation.report import load_report
-from ...analysis.validation.validating import DEFAULT_VALIDATION_PROMPTS
 from ...sim.methods.lookup import AUTO, plain_name
 from ...sim.support.extras import install_command
 from .parts import display
@@ -163,7 +163,8 @@ def _show_end(status: Status) -> None:
 def _subject(status: Status) -> str:
     options = status.options
     prompts = Path(options["prompts"]).name if options.get("prompts") else "the built-in prompts"
-    return f"{options['draft']} → {options['target']}" + f" on {prompts}" * (status.kind == "validate")
+    pair = f"{options['draft']} → {options['target']}"
+    return f"{pair} on {prompts}" if status.kind == "validate" else pair
 
 
 def _show_streams(status: Status) -> None:

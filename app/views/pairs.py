@@ -2,10 +2,11 @@
 
 import streamlit as st
 
+from ...analysis.commands.predicting import Prediction, predict
 from ...analysis.jobs.command_line import command_line
 from ...analysis.paper.published import PublishedPair
-from ...analysis.prediction.predicting import Prediction, predict
 from ...analysis.reports import figures, marks, tables
+from ...analysis.reports.accuracy import coverage_sentence, error_table
 from ...analysis.reports.gpu_results import CPUS, SCRIPT_EXPLAINED, hardware_of
 from ...analysis.reports.library import OUR_GPU_RUNS, Entry, Library, library_version, load_library
 from ...analysis.reports.published_runs import PublishedRuns
@@ -84,8 +85,8 @@ def _show_accuracy(all_reports: list[ValidationReport], hardware: str) -> None:
     left, right = st.columns(2)
     with right:
         name = ask.choice("Prediction", "prediction", list(_PREDICTIONS), radio=True)
-        display.caption(f"Error against the measured speedup. {accuracy.coverage_sentence(reports)}")
-        display.table(accuracy.error_table(reports), "errors")
+        display.caption(f"Error against the measured speedup. {coverage_sentence(reports)}")
+        display.table(error_table(reports), "errors")
     with left:
         display.chart(figures.agreement_figure(reports, _PREDICTIONS[name], name))
 

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from ...analysis.paper import on_gpus, published
-from ...analysis.reports import marks
+from ...analysis.paper import published
+from ...analysis.reports import marks, paper
 from ...analysis.reports.glossary import PAPER, TERMS
 from ...sim.support.files import slug
 from .claims import gpu_results
@@ -28,14 +28,14 @@ def show(pair: published.PublishedPair) -> None:
     )
     with st.spinner("Simulating"):
         found = published.reproduce(pair, c)
-    paper = published.load_paper()
-    display.answer(published.reproduction_sentence(found))
-    timed = plain(on_gpus.timing_sentence(pair, gpu_results()))
-    st.caption(f"{timed} [The paper]({PAPER}) ran it on {plain(paper.hardware)}.")
+    quoted = published.load_paper()
+    display.answer(paper.reproduction_sentence(found))
+    timed = plain(paper.timing_sentence(pair, gpu_results()))
+    st.caption(f"{timed} [The paper]({PAPER}) ran it on {plain(quoted.hardware)}.")
     display.chart(marks.reproduction_figure(found))
-    display.carry(f"Published figures: {paper.source}. {published.ASSUMPTIONS}")
-    display.table(published.reproduction_table(found), pair.label)
-    display.caption(f"{published.ASSUMPTIONS} The published figures are from {paper.source}.")
+    display.carry(f"Published figures: {quoted.source}. {paper.ASSUMPTIONS}")
+    display.table(paper.reproduction_table(found), pair.label)
+    display.caption(f"{paper.ASSUMPTIONS} The published figures are from {quoted.source}.")
     display.repeat_with(
         "\n".join(one.command for one in found), "The simulated figures in a terminal, by task"
     )

@@ -5,8 +5,8 @@ from functools import partial
 import streamlit as st
 
 from ...analysis.reports import figures, marks, tables, under_load
+from ...analysis.reports.accuracy import answer_of
 from ...analysis.reports.html import html_report
-from ...analysis.validation.accuracy import answer_of
 from ...analysis.validation.comparison import replay_of
 from ...analysis.validation.report import ValidationReport
 from ...analysis.validation.results import MethodResult
@@ -36,13 +36,9 @@ def show_report(report: ValidationReport) -> None:
         _show_timelines(report, speculative[method])
         _show_acceptance(report, speculative[method])
     with st.expander("Every timed setting, and the measured costs"):
-        for title, rows, name in (
-            (tables.own_devices_caption(report), tables.comparison_table(report), "methods"),
-            (tables.ALL_CORES, tables.all_cores_table(report), "all cores"),
-        ):
-            if rows:
-                st.markdown(f"**{title}**")
-                display.table(rows, name)
+        for title, rows in tables.comparison_tables(report).items():
+            st.markdown(f"**{title}**")
+            display.table(rows, "all cores" if title == tables.ALL_CORES else "methods")
         display.chart(figures.cost_figure(report.measurement.costs))
         display.caption(tables.provenance_sentence(report))
 

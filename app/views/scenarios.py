@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from ...analysis.capacity import scenarios
+from ...analysis.capacity import saved as scenarios
 from ...analysis.capacity.question import Question
 from ...sim.support.errors import InputError
 from .parts import display

@@ -5,17 +5,18 @@ from typing import Any
 
 import streamlit as st
 
-from ...analysis.capacity.load import ASSUMED_INPUT_TOKENS, ASSUMED_OUTPUT_TOKENS
+from ...analysis.commands.predicting import predict
+from ...analysis.estimate.workload import ASSUMED_TOKENS
+from ...analysis.evidence.acceptance import published_tasks
 from ...analysis.jobs.command_line import command_line
 from ...analysis.prediction.answer import GpuPrediction
-from ...analysis.prediction.plain_answer import plain_answer
-from ...analysis.prediction.predicting import predict
-from ...analysis.replicas.acceptance import published_tasks
-from ...analysis.replicas.catalogs import catalog_version, load_gpus
 from ...analysis.reports import tables, trust
+from ...analysis.reports.figures import SpeedupPoint
 from ...analysis.reports.glossary import PAPER, TERMS
 from ...analysis.reports.gpu_results import SCRIPT_EXPLAINED
 from ...analysis.reports.library import library_version
+from ...analysis.reports.plain_answer import plain_answer
+from ...analysis.scenario.catalogs import catalog_version, load_gpus
 from ...sim.costs.constants import ENGINE_NAMES
 from . import how_it_works, pairs
 from .capacity_form import MODEL_HELP, TARGET, model_label, offered_targets
@@ -82,7 +83,7 @@ def _ask() -> dict[str, Any]:
                 None,
                 1,
                 100_000,
-                empty=_VARIED.format(ASSUMED_INPUT_TOKENS),
+                empty=_VARIED.format(ASSUMED_TOKENS["input"]),
             )
             options["task"] = ask.choice("Kind of prompts", "task", published_tasks(), empty="any")
             options["draft"] = ask.text("Draft", "draft", placeholder="the usual ones").strip() or None
@@ -94,7 +95,7 @@ def _ask() -> dict[str, Any]:
                 None,
                 2,
                 100_000,
-                empty=_VARIED.format(ASSUMED_OUTPUT_TOKENS),
+                empty=_VARIED.format(ASSUMED_TOKENS["output"]),
             )
             options["alpha"] = ask.number(
                 "Acceptance", "alpha", None, 0, 1, 0.05, empty="as published", help=TERMS["α"]
@@ -117,8 +118,8 @@ def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Pag
     st.markdown("\n\n".join(f"**{name}.** {worded(text)}" for name, text in parts.items()))
     asked = {"target": options["target"], "gpu": options["gpu"], "draft": options["draft"]}
     asked |= {
-        "input": options["prompt_tokens"] or ASSUMED_INPUT_TOKENS,
-        "output": options["output_tokens"] or ASSUMED_OUTPUT_TOKENS,
+        "input": options["prompt_tokens"] or ASSUMED_TOKENS["input"],
+        "output": options["output_tokens"] or ASSUMED_TOKENS["output"],
         "engine": options["engine"],
     }
     asked |= {name: options[name] for name in ("alpha", "task", "tp")}
@@ -159,7 +160,7 @@ def _show_trust(pairs_page: st.Page) -> None:
         "guesses the target accepted. A baseline is in doubt where the source reports more gain than "
         "speculation can give. The paper's figures are predicted from its own figures for a rival method."
     )
-    if any(one.kind == trust.SCRIPTED_ON_GPUS for one in points):
+    if any(one.series == trust.SCRIPTED_ON_GPUS for one in points):
         st.caption(
             f"The green triangles are runs of specbranch's own engine on GPUs. {SCRIPT_EXPLAINED} Their "
             "predictions knew that rate, and had timings from that very GPU. Your answer has neither. "
@@ -169,5 +170,5 @@ def _show_trust(pairs_page: st.Page) -> None:
 
 
 @st.cache_resource(max_entries=1, show_spinner="Gathering the evidence")
-def _points(version: list[tuple[str, int]]) -> list[trust.Point]:
+def _points(version: list[tuple[str, int]]) -> list[SpeedupPoint]:
     return trust.points_of(pairs.library_at(version))

@@ -5,11 +5,11 @@ from typing import Any
 
 import streamlit as st
 
+from ...analysis.commands.predicting import Prediction, predict
 from ...analysis.jobs.command_line import command_line
 from ...analysis.prediction import what_if
-from ...analysis.prediction.method_map import SERVERS, Best, MethodMap, map_figure
-from ...analysis.prediction.predicting import Prediction, predict
-from ...analysis.prediction.verdict import BREAK_EVEN, recommended_of
+from ...analysis.prediction.method_map import SERVERS, MapCell, MethodMap
+from ...analysis.prediction.ranking import BREAK_EVEN, recommended_of
 from ...analysis.reports import figures, marks, tables
 from ...analysis.reports.glossary import TERMS, capitalized
 from ...sim.costs.tables import Costs
@@ -58,7 +58,7 @@ def show() -> None:
             display.table(tables.transposed(tables.prediction_table(prediction)), "prediction")
         # It is drawn last because it is the slowest part, when it has to be worked out again.
         with place, st.spinner("Simulating the map"):
-            st.plotly_chart(map_figure(_cells(on_map), alpha, c), config={"displayModeBar": False})
+            st.plotly_chart(figures.map_figure(_cells(on_map), alpha, c), config={"displayModeBar": False})
             per_gpu = " for each GPU" * (on_map["per_gpu"] and not on_map["shared"])
             st.caption(
                 f"Each square has the best method and its speedup{per_gpu}, at its best draft length, for "
@@ -144,7 +144,7 @@ def _answer(prediction: Prediction, at_best: Prediction, gamma: int | None, on_m
     display.say(_on_real_gpus(mapped, on_map))
 
 
-def _on_real_gpus(best: Best, on_map: dict[str, Any]) -> str:
+def _on_real_gpus(best: MapCell, on_map: dict[str, Any]) -> str:
     opening = f"That is for a target on one device. For {on_map['server']}, as in the map below,"
     if best.settings.method == "ar":
         return f"{opening} no method gains 3% or more."
@@ -161,7 +161,7 @@ def _show_curves(prediction: Prediction, options: dict[str, Any]) -> None:
     left, right = st.columns(2)
     with left:
         display.section("At another acceptance")
-        display.chart(what_if.alpha_figure(prediction.results, costs, alpha))
+        display.chart(figures.alpha_figure(what_if.speedups_by_alpha(prediction.results, costs), alpha))
     with right:
         display.section("At another length, in theory")
         display.chart(figures.gamma_figure(alpha, c, gamma, max(gamma, _LONGEST_DRAWN)))
@@ -187,5 +187,5 @@ def _map_arguments(on_map: dict[str, Any]) -> dict[str, Any]:
 
 
 @st.cache_resource(max_entries=64, show_spinner=False)
-def _cells(on_map: dict[str, Any]) -> list[Best]:
+def _cells(on_map: dict[str, Any]) -> list[MapCell]:
     return MethodMap(**_map_arguments(on_map)).cells()

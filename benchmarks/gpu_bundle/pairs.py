@@ -40,7 +40,7 @@ def alpha_of(pair: Pair) -> float:
     from specbranch.analysis.paper.published import fit_alpha, load_paper
 
     (published,) = (one for one in load_paper().pairs if one.target == pair.alpha)
-    return round(mean(fit_alpha(one, published.assumed_latency_ratio) for one in published.pearl.values()), 2)
+    return round(mean(fit_alpha(one, published.latency_ratio) for one in published.pearl.values()), 2)
 
 
 def engine_options(pair: Pair, toy: bool) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from benchmarks.gpu_bundle.archive import RECORD
 from benchmarks.gpu_bundle.figures import Attention, Figures, OfEngine, Overlap, PeerRun, Peers, Steps
 from specbranch.analysis import ValidationReport, load_report
-from specbranch.analysis.replicas.catalogs import architecture_at_hand, gpu_key, load_gpus
 from specbranch.analysis.reports.tables import ABSENT, Row
+from specbranch.analysis.scenario.catalogs import architecture_at_hand, gpu_key, load_gpus
 from specbranch.analysis.validation import accuracy
 from specbranch.analysis.validation.measurement import SCRIPTED
 from specbranch.sim.acceptance.statistics import mean_context
@@ -47,7 +47,7 @@ def summary_table(reports: Sequence[ValidationReport]) -> list[Row]:
 def load_errors(report: ValidationReport) -> str:
     if not report.under_load:
         return ABSENT
-    errors = accuracy.Errors.of(
+    errors = accuracy.ErrorSummary.of(
         (one.forecast_throughput, one.measured_throughput) for one in report.under_load
     )
     return f"{errors.median:.1%}, {errors.worst:.1%}"

@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.optimize import least_squares
 from scipy.special import expit
 
-from specbranch.analysis.replicas.acceptance import DEPTH, Published
-from specbranch.analysis.replicas.replica import DRAFTER_NAMES, drafter_of
+from specbranch.analysis.evidence.acceptance import DEPTH, Published
+from specbranch.analysis.scenario.drafters import DRAFTER_NAMES, drafter_of
 from specbranch.data import SHIPPED
 
 SOURCES = {

@@ -3,31 +3,32 @@
 The fit needs thousands of evaluations of thousands of runs. Errors are measured with the simulator itself.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-import numba
 import numpy as np
 import pandas as pd
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from benchmarks.gpu_costs.runs import run_of
 from specbranch.analysis.readers.statistics import Observed
-from specbranch.analysis.replicas import vllm
-from specbranch.analysis.replicas.acceptance import match_share
-from specbranch.analysis.replicas.catalogs import load_gpus
-from specbranch.analysis.replicas.replica import Replica
+from specbranch.analysis.scenario.catalogs import load_gpus
+from specbranch.analysis.scenario.engines import with_defaults
+from specbranch.analysis.scenario.rows import scenario_of_run
+from specbranch.analysis.scenario.simulation import match_share
 from specbranch.sim.costs import roofline
 from specbranch.sim.costs.constants import Constants
 from specbranch.sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, held_slots, memory
 from specbranch.sim.costs.power import busy_shares
 from specbranch.sim.costs.roofline import Demand, Matrices
-from specbranch.sim.costs.steps import PassCost, pass_time
+from specbranch.sim.costs.steps import PassCost, StepCosts
 from specbranch.sim.serving import PositionAcceptance
-from specbranch.sim.support.jit import jitable
+from specbranch.sim.serving.mean_step import MeanBatch, MeanRound, step_seconds
+from specbranch.sim.serving.step_work import StepWork, empty_work
+from specbranch.sim.support.jit import compiled
 
-_FIELDS = len(PassCost._fields)
+_FIELDS, _OTHER_FIELDS = len(PassCost._fields), len(StepCosts._fields) - 2
 _REQUESTS_PER_PLACE = 10
-jitable(pass_time)
 
 
 class Loads(NamedTuple):
@@ -61,34 +62,12 @@ class Runs(NamedTuple):
     def times(self, constants: Constants) -> tuple[np.ndarray, np.ndarray]:
         """Mean TPOT and TTFT, in seconds."""
         loads = self.loads
-        costs = roofline.plain_costs(self.target, constants, loads.is_async)
-        drafted, looked_up = (roofline.with_draft(costs, one, constants) for one in (self.draft, None))
-        target, count = _table(costs.target, len(loads.batch)), len(loads.batch)
-        draft = _table(drafted.draft, count)
-        draft[:, loads.looks_up > 0] = _table(looked_up.draft, count)[:, loads.looks_up > 0]
-        speculates = loads.gamma > 0
-        per_output = np.where(speculates, drafted.per_output, costs.per_output)
-        batch, context = loads.batch, loads.input_tokens + loads.output_tokens / 2
+        batch, costs, work = loads.batch, self._costs(constants), empty_work(max(1, int(loads.gamma.max())))
 
         def step(prefilled: np.ndarray, decoding: np.ndarray) -> np.ndarray:
-            pairs, cached = prefilled * loads.input_tokens / 2, decoding * context
-            tested, requests = decoding * loads.width, decoding + (prefilled > 0)
-            seconds = _passes(
-                target, tested + prefilled, cached, pairs + (loads.width - 1) * cached, requests, prefilled
-            )
-            first = _passes(
-                draft,
-                speculates * (decoding * (loads.gamma + loads.draft_width) + prefilled),
-                cached,
-                pairs,
-                requests,
-                prefilled,
-            )
-            later = _passes(
-                draft, speculates * requests * loads.draft_width, cached, 0 * pairs, requests, 0 * pairs
-            )
-            drafting = drafted.per_round + first + np.where(loads.at_once, 0, loads.gamma - 1) * later
-            return seconds + tested * per_output + speculates * drafting
+            seconds = np.empty(len(batch))
+            _steps(work, costs, loads, prefilled, decoding, seconds)
+            return seconds
 
         # The other requests' prompts arrive as a Poisson stream, and each fills one step or several.
         arrivals = (batch - 1) * loads.gained / loads.output_tokens
@@ -117,18 +96,33 @@ class Runs(NamedTuple):
         columns = zip(table.T.tolist(), seconds, tokens, cached, loads.batch, strict=True)
         return np.array([busy_shares(PassCost(*cost), *others) for cost, *others in columns])
 
+    def _costs(self, constants: Constants) -> np.ndarray:
+        """[fields, runs]: each run's `StepCosts`, flattened."""
+        loads, count = self.loads, len(self.loads.batch)
+
+        def table(costs: StepCosts) -> np.ndarray:
+            target, draft, *others = costs._replace(
+                drafts_at_once=loads.at_once,
+                verified_share=(loads.width - 1) / loads.gamma.clip(1),
+                draft_width=loads.draft_width,
+            )
+            return _table([*target, *draft, *others], count)
+
+        plain = roofline.plain_costs(self.target, constants, loads.is_async)
+        drafted, looked_up = (table(roofline.with_draft(plain, one, constants)) for one in (self.draft, None))
+        return np.where(loads.gamma == 0, table(plain), np.where(loads.looks_up, looked_up, drafted))
+
 
 def _described(row: pd.Series, gpus: dict[str, Any]) -> tuple[Demand, Demand, Loads]:
-    run = run_of(row)
-    replica, gpu = Replica.of(run, bool(run.k)), gpus[row["gpu"]]
-    placement = replica.placement
+    run, gpu = run_of(row), gpus[row["gpu"]]
+    scenario = with_defaults(scenario_of_run(run), gpu)
+    server, drafter, placement = scenario.server, scenario.speculation.drafter, scenario.placement
     room = memory(placement, DEFAULT_MEMORY_UTILIZATION * gpu.memory_gib)
-    limits = vllm.batch_limits(gpu, run.max_num_seqs, None)
     context = row["input_tokens"] + row["output_tokens"] / 2
     fitting = max(1.0, room.kv_cache_tokens / held_slots(room.shape, context))
-    batch = min(row["max_concurrency"], limits.max_batch, fitting)
+    batch = min(row["max_concurrency"], server.max_batch, fitting)
     gained, width = row["acceptance_length"] if run.k else 1.0, run.verified_tokens or run.k + 1.0
-    if replica.drafter == "ngram":
+    if drafter == "ngram":
         rates = Observed.of(run.k, gained, 1.0, (), None).rates
         width = 1 + run.k * match_share(PositionAcceptance.of_rates([rates]))
     loads = Loads(
@@ -136,14 +130,14 @@ def _described(row: pd.Series, gpus: dict[str, Any]) -> tuple[Demand, Demand, Lo
         batch < row["max_concurrency"],
         row["input_tokens"],
         row["output_tokens"],
-        limits.max_step_tokens,
+        server.max_step_tokens,
         run.k,
         gained,
         width if run.k else 1.0,
         run.tree_topk or 1,
-        replica.drafter in ("dflash", "ngram"),
-        replica.drafter == "ngram",
-        replica.is_async,
+        drafter in ("dflash", "ngram"),
+        drafter == "ngram",
+        server.async_scheduling,
     )
     target, draft = roofline.demands(placement, gpu)
     return target, draft or target, loads
@@ -154,14 +148,23 @@ def _stacked(demands: Any) -> Demand:
     return Demand(*(Matrices(*column) if column.ndim > 1 else column for column in columns))
 
 
-def _table(cost: PassCost, count: int) -> np.ndarray:
-    return np.array([np.broadcast_to(one, count) for one in cost])
+def _table(fields: Sequence[Any], count: int) -> np.ndarray:
+    table = np.empty((len(fields), count))
+    for row, values in zip(table, fields, strict=True):
+        row[:] = values
+    return table
 
 
-@numba.njit
-def _passes(table: Any, tokens: Any, cached: Any, pairs: Any, requests: Any, prefilled: Any) -> Any:
-    seconds = np.zeros(len(tokens))
-    for row in np.flatnonzero(tokens):
-        cost = PassCost(*to_fixed_tuple(table[:, row], _FIELDS))
-        seconds[row] = pass_time(cost, tokens[row], cached[row], pairs[row], requests[row], prefilled[row])
-    return seconds
+@compiled
+def _steps(work: StepWork, table: Any, loads: Loads, prefilled: Any, decoding: Any, seconds: Any) -> None:
+    """Write each run's `seconds` for a step with so many tokens of prompts, and so many other requests."""
+    for run in range(len(seconds)):
+        gamma, prompt = int(loads.gamma[run]), loads.input_tokens[run]
+        target = PassCost(*to_fixed_tuple(table[:, run], _FIELDS))
+        draft = PassCost(*to_fixed_tuple(table[_FIELDS:, run], _FIELDS))
+        costs = StepCosts(target, draft, *to_fixed_tuple(table[2 * _FIELDS :, run], _OTHER_FIELDS))
+        # The tokens are whole prompts, or else a chunk from the middle of one.
+        chunk = min(max(1.0, prefilled[run]), prompt)
+        context = prompt + loads.output_tokens[run] / 2
+        batch = MeanBatch(decoding[run], context, prefilled[run] / chunk, chunk, (prompt - chunk) / 2)
+        seconds[run] = step_seconds(work, costs, MeanRound(gamma, gamma, False, gamma > 0), batch)

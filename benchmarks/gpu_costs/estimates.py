@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.gpu_costs.runs import run_of
-from specbranch.analysis.capacity.estimating import Estimator
+from specbranch.analysis.estimate.benchmark_rows import resolve_row
+from specbranch.analysis.estimate.evaluation import evaluate, latency_ratio
+from specbranch.analysis.estimate.sources import Sources
 from specbranch.analysis.readers.evidence import Evidence
 from specbranch.analysis.readers.statistics import BenchmarkRun
 from specbranch.sim import InputError
-from specbranch.sim.costs.constants import Fit
+from specbranch.sim.costs.constants import Fit, shipped_fit
 
 _LOAD = ["max_concurrency", "input_tokens", "output_tokens"]
 
@@ -19,18 +21,18 @@ def estimated(
     rows: pd.DataFrame, fit: Fit | None = None, measured: Sequence[BenchmarkRun] = ()
 ) -> pd.DataFrame:
     """`rows`, with columns that start with "our_". They are empty where the product refuses a row."""
-    estimator, found = Estimator(Evidence(runs=list(measured)), fit=fit), {}
+    sources, found = Sources(Evidence(runs=list(measured)), fit=fit or shipped_fit()), {}
     for index, row in rows.iterrows():
         length = None if np.isnan(row["acceptance_length"]) else row["acceptance_length"]
         try:
-            estimate = estimator.estimate(run_of(row), lambda length=length: length)
+            estimate = evaluate(resolve_row(run_of(row), sources, length=length))
         except InputError as error:
             print(f"{row['set']} row {row['line']} is refused: {error}")
             continue
         found[index] = estimate.results._asdict() | {
             "joules_per_token": estimate.joules_per_token,
-            "tokens_per_round": estimate.tokens_per_round,
-            "latency_ratio": estimate.latency_ratio,
+            "tokens_per_round": estimate.mean("tokens_per_round"),
+            "latency_ratio": latency_ratio(estimate.resolved),
         }
     ours = rows.join(pd.DataFrame.from_dict(found, orient="index").add_prefix("our_"))
     plain = ours[ours["k"] == 0].groupby("pairing")["our_output_throughput"].mean()

@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu_costs.fit FOLDER
 
-FOLDER holds the runs, as docs/gpu-costs.md lists them. Each constant has a common value, and a shift for each
+FOLDER holds the runs, as docs/appendix.md lists them. Each constant has a common value, and a shift for each
 engine, each generation of GPUs and each pair of those. Priors keep a shift small where the runs say little.
 """
 
@@ -18,7 +18,7 @@ from scipy.special import expit, logit
 
 from benchmarks.gpu_costs.closed_form import Runs
 from benchmarks.gpu_costs.runs import read_runs
-from specbranch.analysis.replicas.catalogs import load_gpus
+from specbranch.analysis.scenario.catalogs import load_gpus
 from specbranch.data import SHIPPED
 from specbranch.sim.costs.constants import ENGINE_NAMES, Constants, Fit, Power
 

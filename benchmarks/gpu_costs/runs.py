@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from specbranch.analysis.readers.statistics import BenchmarkRun, engine_named, precision_named
+from specbranch.analysis.options import engine_named, precision_named
+from specbranch.analysis.readers.statistics import BenchmarkRun
+from specbranch.analysis.scenario.rows import SET_LENGTH_SPREAD
 from specbranch.sim.costs.model_catalog import catalogued_config, catalogued_name, short_name
 
 SETUP = ["model", "quantization", "gpu", "engine", "tp"]
@@ -61,8 +63,10 @@ def run_of(row: pd.Series, measured: bool = False) -> BenchmarkRun:
 
 
 def _no_speculation(rows: pd.DataFrame) -> pd.DataFrame:
+    """These sources send random text of about one length."""
     share = np.where(rows["origin"] == "nvidia", 1.0, _DRAWN_SHARE)
-    return rows.assign(input_tokens=rows["input_tokens"] * share, output_tokens=rows["output_tokens"] * share)
+    lengths = {side: rows[side] * share for side in ("input_tokens", "output_tokens")}
+    return rows.assign(**lengths, length_spread=SET_LENGTH_SPREAD)
 
 
 def _mtp(rows: pd.DataFrame) -> pd.DataFrame:

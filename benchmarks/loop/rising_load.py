@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.loop.served import PAIR
 from specbranch.analysis import read_prompts
-from specbranch.analysis.replicas.benchmarking import settings_for
+from specbranch.analysis.scenario.scenario import settings_for
 from specbranch.engine import Engine
 from specbranch.engine.decoding.batch import Batch, Batching
 from specbranch.engine.decoding.sequence import Request, Sequence

@@ -8,8 +8,8 @@ from benchmarks.gpu_bundle.pairs import PAIRS, alpha_of
 from benchmarks.gpu_bundle.stages import WORK
 from benchmarks.gpu_bundle.summary import figure_tables, summary_table
 from benchmarks.manual.tables import markdown, measured
+from specbranch.analysis.reports.stored import shipped_reports
 from specbranch.analysis.reports.tables import Row
-from specbranch.analysis.validation.report import shipped_reports
 
 
 def status() -> str:

@@ -1,33 +1,33 @@
 """The manual's figures about estimates for GPUs."""
 
 from benchmarks.manual.tables import measured
-from specbranch.analysis.replicas.intervals import time_factors
+from specbranch.analysis.evidence.intervals import time_factors
 from specbranch.analysis.reports.tables import Row
 
 _LINES = {
-    "tpot setup": "mean TPOT, with its set-up left out",
-    "tpot model": "mean TPOT, with its model left out",
-    "tpot 1": "mean TPOT, after one run of its set-up",
-    "tpot 3": "mean TPOT, after three runs of its set-up",
-    "tpot 1 version": "after one run, in the set-ups whose runs share a version of the engine",
-    "tpot 3 version": "after three runs, in those set-ups",
+    "tpot setup": "mean TPOT, set-up held out",
+    "tpot model": "mean TPOT, whole model held out",
+    "tpot 1": "mean TPOT, calibrated on one run of the set-up",
+    "tpot 3": "mean TPOT, calibrated on three runs",
+    "tpot 1 version": "one run, all from one engine version",
+    "tpot 3 version": "three runs, all from one engine version",
     "ttft": "mean TTFT",
     "pearl": "PEARL's speedup",
-    "ssd": "`ssd`'s lead over `sps`, and its throughput by batch ÷ that at batch 1",
-    "drafters": "EAGLE-3's, DFlash's and n-gram's speedup, given the acceptance length",
-    "possible drafters": "the same, without the runs whose baseline is in doubt",
-    "eagle3": "EAGLE-3's alone",
-    "dflash": "DFlash's alone",
-    "ngram": "n-gram's alone",
-    "mtp": "mean TPOT with MTP, at a typical acceptance",
-    "joules": "joules a token",
+    "ssd": "relative speed of Speculative Speculative Decoding",
+    "drafters": "speedup of EAGLE-3, DFlash and n-gram, given the acceptance length",
+    "possible drafters": "the same, without implausible baselines",
+    "eagle3": "EAGLE-3 alone",
+    "dflash": "DFlash alone",
+    "ngram": "n-gram alone",
+    "mtp": "mean TPOT with MTP, at an assumed acceptance",
+    "joules": "joules per token",
 }
 
 
 _BASES = {
-    "known model": "no runs of yours, for a model that the public runs have",
+    "known model": "no runs of yours, for a model in the public runs",
     "new model": "no runs of yours, for another model",
-    "speculation": "no runs of yours, with a drafter or on another kind of GPU",
+    "speculation": "no runs of yours, with a drafter or another kind of GPU",
     "speedup": "the same, for a speedup",
     "one run": "one or two runs of yours",
     "three runs": "three or more",
@@ -35,11 +35,16 @@ _BASES = {
 
 
 def error_table() -> list[Row]:
-    errors, sizes = measured("gpu_accuracy")["errors"], measured("model_sizes")
-    rows = [{"error of": what} | _cells(errors[line]) for line, what in _LINES.items()]
-    worst = f"{max(sizes['worst_error'].values()):.1%} at worst"
-    shapes = {"error of": f"parameters and cache bytes of {sizes['families']} model families", "runs": ""}
-    return [*rows, shapes | {"median": "", "90th percentile": worst}]
+    errors = measured("gpu_accuracy")["errors"]
+    return [{"error of": what} | _cells(errors[line]) for line, what in _LINES.items()]
+
+
+def model_sizes() -> str:
+    sizes = measured("model_sizes")
+    return (
+        f"Over {sizes['families']} families, the worst error in parameters, cache bytes or state bytes is "
+        f"{max(sizes['worst_error'].values()):.1%}."
+    )
 
 
 def interval_table() -> list[Row]:
@@ -47,9 +52,9 @@ def interval_table() -> list[Row]:
     return [
         {
             "an estimate with": what,
-            "interval of a time": "{:.2f}× to {:.2f}×".format(*time_factors(basis)),
-            "left-out runs": f"{coverage[basis]['runs']:,}",
-            "that it held": f"{coverage[basis]['held']:.0%}",
+            "interval": "{:.2f}× to {:.2f}×".format(*time_factors(basis)),
+            "held-out runs": f"{coverage[basis]['runs']:,}",
+            "inside the interval": f"{coverage[basis]['held']:.0%}",
         }
         for basis, what in _BASES.items()
     ]
@@ -59,8 +64,8 @@ def peer_table() -> list[Row]:
     peer = measured("gpu_accuracy")["peer"]
     names = {
         "peer": f"aisimulate {peer['version'].split('.dev')[0]} (a nightly build)",
-        "setup": "specbranch, with the set-up left out",
-        "model": "specbranch, with the model left out",
+        "setup": "specbranch, set-up held out",
+        "model": "specbranch, model held out",
     }
     sizes = ("median", "mean", "90th percentile")
     return [
@@ -75,11 +80,13 @@ def peer_table() -> list[Row]:
 
 def headline() -> dict[str, str]:
     setup, model = (measured("gpu_accuracy")["errors"][f"tpot {out}"] for out in ("setup", "model"))
-    what = f"[Error with no benchmark of yours](docs/gpu-costs.md), against {setup['runs']:,} public GPU runs"
+    what = (
+        "[Error without benchmarks of your own](docs/accuracy.md#without-benchmark-runs-of-your-own), "
+        f"against {setup['runs']:,} published GPU runs"
+    )
     return {
-        what: f"for the time per token, {setup['median']:.0%} at the median and "
-        f"{setup['90th percentile']:.0%} at the 90th percentile. For a model that the fit has not seen, "
-        f"{model['median']:.0%} and {model['90th percentile']:.0%}"
+        what: f"time per token: {setup['median']:.0%} at the median and {setup['90th percentile']:.0%} at "
+        f"the 90th percentile ({model['median']:.0%} and {model['90th percentile']:.0%} for an unseen model)"
     }
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from benchmarks.manual import cases, headlines, under_load
 from benchmarks.manual.tables import markdown
 from specbranch.analysis import ValidationReport
-from specbranch.analysis.paper import on_gpus
-from specbranch.analysis.paper.claims import Claim
+from specbranch.analysis.reports import paper
+from specbranch.analysis.reports.accuracy import coverage_sentence, error_table
+from specbranch.analysis.reports.claims import Claim
 from specbranch.analysis.reports.gpu_results import SCRIPT_EXPLAINED, GpuResults, shares_a_gpu
 from specbranch.analysis.reports.tables import Row
 from specbranch.analysis.validation import accuracy
@@ -35,7 +36,7 @@ def headline_rows(found: list[GpuResults]) -> Iterator[Row]:
             }
         if gains := _gains(reports):
             yield {
-                "what": f"[Speedup over no speculation](docs/results.md#on-gpus), measured {where}",
+                "what": f"[Speedup over no speculation](docs/appendix.md#on-gpus), measured {where}",
                 "figure": gains,
             }
 
@@ -78,7 +79,7 @@ def sentences(found: list[GpuResults]) -> dict[str, str]:
         "(docs/accuracy.md#scripted-acceptance), which checks the costs and not how often a real draft is "
         "accepted. Real weights have run only on CPUs."
     )
-    untimed = "**our engine has not been timed on a GPU**, where a plan"
+    untimed = "**our engine has not been timed on a GPU**, so a plan"
     timed = (
         "**on a GPU our engine has been timed only [with random weights](gpu.md)**. Without a profile, a plan"
     )
@@ -102,8 +103,8 @@ def error_sections(found: list[GpuResults]) -> Iterator[str]:
         )
     for results in validated(found):
         yield f"### {results.hardware}"
-        yield markdown(accuracy.error_table(results.reports))
-        yield accuracy.coverage_sentence(results.reports)
+        yield markdown(error_table(results.reports))
+        yield coverage_sentence(results.reports)
         if _is_loaded(results):
             yield "Under load, with scripted acceptance:"
             yield markdown(under_load.error_table(results.reports))
@@ -115,17 +116,17 @@ def claim_sections(found: list[GpuResults], claims: dict[str, list[Claim]]) -> I
         return
     yield "## On GPUs"
     if any(claims.values()):
-        yield f"{on_gpus.scope()} The [appendix](results.md#on-gpus) has each rule and each case."
+        yield f"{paper.scope()} The [appendix](appendix.md#on-gpus) has each rule and each case."
     for results in found:
         own = claims[results.hardware]
         yield f"### {results.hardware}"
-        yield on_gpus.answer_on(results, own)
+        yield paper.answer_on(results, own)
         if own:
-            yield on_gpus.placement_sentence(results)
+            yield paper.placement_sentence(results)
             yield cases.verdict_table(own, "verdict, with scripted acceptance")
     yield "### Each pair's c"
-    yield on_gpus.LATENCY_RATIOS
-    yield markdown(on_gpus.latency_ratio_table(found))
+    yield paper.LATENCY_RATIOS
+    yield markdown(paper.latency_ratio_table(found))
 
 
 def appendix(found: list[GpuResults], claims: dict[str, list[Claim]]) -> Iterator[str]:
@@ -138,5 +139,5 @@ def appendix(found: list[GpuResults], claims: dict[str, list[Claim]]) -> Iterato
         yield from under_load.cases(results.reports)
         if own := claims[results.hardware]:
             yield f"## The paper's claims on {results.hardware}"
-            yield f"α is the script's. {on_gpus.placement_sentence(results)}"
+            yield f"α is the script's. {paper.placement_sentence(results)}"
             yield from cases.claim_cases(own)

@@ -3,7 +3,7 @@
 from benchmarks.manual import gpu_costs, speed, under_load
 from benchmarks.manual.tables import measured
 from specbranch.analysis import ValidationReport, predict
-from specbranch.analysis.prediction.plain_answer import plain_answer
+from specbranch.analysis.reports.plain_answer import plain_answer
 from specbranch.analysis.reports.tables import Row
 from specbranch.analysis.validation import accuracy
 
@@ -58,7 +58,9 @@ def gains(reports: list[ValidationReport]) -> str:
         for case in reports
         if case.all_cores_results[1:]
     ]
-    figure = f"Hedged branching, with a core for each model, is {span(hedged)}× as fast, by task"
+    figure = (
+        f"Drafting on one core while verifying on the other is {span(hedged)}× as fast, depending on the task"
+    )
     if not serial:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))
@@ -74,7 +76,7 @@ def opening() -> str:
 def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
     """`reports` are the CPU's, and begin with the pair that has the most."""
     cells, serving = accuracy.timed_cells(reports), measured("serving_accuracy")
-    forecast, theorem = (accuracy.errors_of(cells, name) for name in ("forecast_speedup", "theorem1_speedup"))
+    forecast = accuracy.errors_of(cells, "forecast_speedup")
     throughput, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
     first, suggested = reports[0].measurement, measured("loop/published")
     same_pair = [report for report in reports if report.measurement.pair == first.pair]
@@ -83,29 +85,24 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
     pairs = len({report.measurement.pair for report in reports})
     where = "on two CPU cores " if on_gpus else ""
     figures = gpu_costs.headline() | {
-        f"[Forecast error](docs/accuracy.md) for one request, over {len(cells)} speedups "
-        f"measured on {pairs} small pairs on two CPU cores": (
-            f"{forecast.in_words}. Where the paper's "
-            f"Theorem 1 applies, it has {theorem.median:.0%} and {theorem.worst:.0%}"
+        "[Error after calibrating on seven runs](docs/accuracy.md#with-benchmark-runs-of-your-own), "
+        f"against {serving['rows']} published vLLM runs": (
+            f"{throughput:.1%} for throughput and {tpot:.1%} for the time per token, at the median"
         ),
-        f"[Forecast error under load](docs/accuracy.md#under-load), over {loaded.cells} throughputs measured "
-        f"{where}with 2 to 16 requests at once, SpecBranch's among them": loaded.in_words,
-        "The method and settings that the forecast recommends, against all others on the same two cores": (
+        "[Error after the five runs that `suggest` requests](docs/appendix.md#published-vllm-runs), "
+        f"against {suggested['rows']} such runs": (
+            f"{suggested['errors']['output_throughput']['median']:.1%} for throughput, at the median"
+        ),
+        f"[Error against our own engine](docs/accuracy.md#check-your-own-pair), over {len(cells)} speedups "
+        f"measured for {pairs} small model pairs on two CPU cores": forecast.in_words,
+        f"[The same under load](docs/accuracy.md#under-load), over {loaded.cells} throughputs measured "
+        f"{where}with 2 to 16 requests at once": loaded.in_words,
+        "The recommended method and settings, against all others timed on those cores": (
             recommendations(reports)
         ),
-        f"[Error after seven runs](docs/capacity.md#accuracy), against {serving['rows']} "
-        "published vLLM runs on GPUs": (
-            f"at the median, {throughput:.1%} for throughput and {tpot:.1%} for the time per token"
-        ),
-        "[Error after the five runs that `suggest` asks for](docs/walkthrough.md#on-published-vllm-runs), "
-        f"against {suggested['rows']} such runs": (
-            f"at the median, {suggested['errors']['output_throughput']['median']:.1%} for throughput"
-        ),
-        f"{first.setup.short_label}, measured against no speculation on the same two cores": gains(same_pair),
-        "[Our engine against its rivals](docs/performance.md), measured on that pair": (
-            f"Hedged branching is {leads['hedged against SpecBranch']:.2f}× as fast as SpecBranch, and "
-            f"AdaEDL on both cores is {leads['serial against parallel']:.2f}× as fast as that. Our best is "
-            f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast as llama.cpp's"
+        f"Measured speedup of {first.setup.short_label} on those cores": gains(same_pair),
+        "[Our engine against llama.cpp](docs/performance.md), measured on that pair": (
+            f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast, each with its best settings"
         ),
     }
     first_row, *others = ({"what": what, "figure": figure} for what, figure in figures.items())
@@ -118,11 +115,10 @@ def trace_plans() -> str:
     worst = max(one["worst_strain"] or 0 for one in cases)
     steady, replays, met = (sum(one[name] for one in cases) for name in ("steady", "replays", "met"))
     return (
-        f"`python -m benchmarks.trace_plans MOONCAKE AZURE VIDUR` asks {len(cases)} questions about those "
-        f"three public traces and a made-up one of coding agents, and {feasible} have a deployment. It asks "
-        f"each again without one line of the trace, for five lines in turn. For {steady} of the {len(cases)} "
-        "the answer then changes by at most one replica or 10%. Each deployment is simulated again with 3 "
-        f"other seeds: {met} of those {replays} replays meet the objective, and the worst reaches "
+        f"`python -m benchmarks.trace_plans MOONCAKE AZURE VIDUR` makes {len(cases)} plans for those three "
+        f"public traces and a synthetic one, of which {feasible} are feasible. It repeats each five times "
+        f"with one request removed, and {steady} of the {len(cases)} change by at most one replica or 10%. "
+        f"Replayed with 3 other seeds, {met} of {replays} runs meet the limits, and the worst reaches "
         f"{worst:.0%} of a limit."
     )
 
@@ -132,7 +128,7 @@ def plan_robustness() -> str:
     return (
         f"`python benchmarks/plan_robustness.py` makes {found['plans']} varied plans, and simulates each "
         "again on all its replicas, with 6 other seeds and for ten times as long. "
-        f"{found['met']} of those {found['runs']} runs meet the objective, and the worst reaches "
+        f"{found['met']} of those {found['runs']} runs meet the limits, and the worst reaches "
         f"{found['worst_strain']:.0%} of a limit. On two cores of an AMD EPYC, once the simulator is "
         f"compiled, a plan takes {found['median_seconds']:.0f} s at the median and "
         f"{found['longest_seconds']:.0f} s at most. One with answers of 20,000 tokens takes "

@@ -1,4 +1,4 @@
-"""The figures of docs/walkthrough.md, from the scripts in benchmarks/loop."""
+"""The walkthrough's transcripts and some of the appendix's tables, from the scripts in benchmarks/loop."""
 
 import textwrap
 
@@ -28,12 +28,12 @@ def published() -> list[Row]:
             "draft": short_name(one["draft"]),
             "suggested: γ at concurrency": ", ".join(f"{gamma} at {load}" for gamma, load in one["runs"]),
             "throughput error: median, worst": _errors(one),
-            "the table": DraftLengths.checked(one["gamma_by_batch"]).describe(),
-            "its largest losses": ", ".join(
+            "planned draft lengths": DraftLengths.checked(one["gamma_by_batch"]).describe(),
+            "largest losses, at concurrency": ", ".join(
                 f"{one['loss'][load]:.1%} at {load}"
                 for load in sorted(one["loss"], key=one["loss"].get)[:-4:-1]
             ),
-            "the plan drops the draft at": str(one["no_draft_from"] or ABSENT),
+            "no draft from": str(one["no_draft_from"] or ABSENT),
         }
         for one in found["pairs"]
     ]

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md, from the runs of speed.py and of the scripts in peers/."""
+"""The manual's figures of speed, from the runs of speed.py and of the scripts in peers/."""
 
 from collections.abc import Callable
 from statistics import geometric_mean
@@ -27,9 +27,8 @@ def decoders() -> list[Row]:
     runs = measured("speed")["runs"]
     return [
         {"decoder": name}
-        | {task: f"{_rate(_of(runs, name, task)):.2f}" for task in _all(runs, "task")}
-        | {"geometric mean": f"{_overall(runs, name):.2f}"}
-        | {"`ar`'s text": f"{sum(run['same_text'] for run in _of(runs, name))} of {len(_of(runs, name))}"}
+        | {"tokens/s, geometric mean": f"{_overall(runs, name):.2f}"}
+        | {"same text": f"{sum(run['same_text'] for run in _of(runs, name))}/{len(_of(runs, name))}"}
         for name in _all(runs, "contender")
     ]
 
@@ -43,15 +42,15 @@ def comparisons() -> dict[str, tuple[str, str, float, str]]:
 
     ours, assisted = best(lambda name: " on " in name), best(lambda name: "assisted" in name)
     pairs = {
-        "the tuned path": ("ar on 2", "transformers generate"),
+        "our CPU kernels": ("ar on 2", "transformers generate"),
         "hedged against transformers": ("hedged on 1+1", assisted),
         "hedged against SpecBranch": ("hedged on 1+1", "specbranch on 1+1"),
         "hedged on equal hardware": ("hedged on 1+1", "ar on 2"),
         "serial against parallel": ("adaedl on 2", "hedged on 1+1"),
         "an int8 draft, serial": ("adaedl on 2, int8", "adaedl on 2"),
         "an int8 draft, parallel": ("hedged on 1+1, int8", "hedged on 1+1"),
-        "a look-up before the model": ("adaedl on 2, int8, ngram+model", "adaedl on 2, int8"),
-        "a look-up alone": ("sps on 2, ngram", "ar on 2"),
+        "n-gram look-up before the draft model": ("adaedl on 2, int8, ngram+model", "adaedl on 2, int8"),
+        "n-gram look-up alone": ("sps on 2, ngram", "ar on 2"),
         AGAINST_LLAMA_CPP: (ours, best(lambda name: name.startswith(_NATIVE))),
     }
     return {what: (*pair, *_ratio(runs, *pair)) for what, pair in pairs.items()}
@@ -60,10 +59,10 @@ def comparisons() -> dict[str, tuple[str, str, float, str]]:
 def ratios() -> list[Row]:
     return [
         {
-            "what": what,
-            "ours, on so many cores": ours,
+            "comparison": what,
+            "ours": ours,
             "against": rival,
-            "measured": f"{ratio:.2f}×{interval}",
+            "speed ratio": f"{ratio:.2f}×{interval}",
         }
         for what, (ours, rival, ratio, interval) in comparisons().items()
     ]
@@ -90,7 +89,7 @@ def passes() -> list[Row]:
                 times = dict(zip(table.sizes, getattr(table, pace)[0], strict=True))
                 label = f"{model}, {name}" + ", beside the other model" * (pace != "alone")
                 cells = {str(size): f"{1000 * times[size]:.0f}" if size in times else "" for size in _SIZES}
-                rows.append({"tokens in the pass, or lanes": label} | cells)
+                rows.append({"tokens or lanes in the pass": label} | cells)
     return rows
 
 
@@ -107,7 +106,11 @@ def executors() -> list[Row]:
 
 def sweeps() -> list[Row]:
     return [
-        {"rows": f"{one['rows']:,.0f}", "seconds": f"{one['seconds']:.0f}", "MiB": f"{one['peak_mib']:.0f}"}
+        {
+            "sweep rows": f"{one['rows']:,.0f}",
+            "seconds": f"{one['seconds']:.0f}",
+            "MiB": f"{one['peak_mib']:.0f}",
+        }
         for one in measured("speed")["simulator"]["sweeps"]
     ]
 

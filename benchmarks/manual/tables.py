@@ -8,8 +8,8 @@ from specbranch.analysis.reports.tables import Row
 
 
 def markdown(rows: list[Row]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    header, *body = (f"| {' | '.join(line)} |" for line in (rows[0], *(row.values() for row in rows)))
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *body])
 
 
 def measured(benchmark: str) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...sim.methods.lookahead import LookaheadShape
 
 
-class Layout(NamedTuple):
+class JacobiTree(NamedTuple):
     """One pass as a tree. Row 0 is the newest token, the guesses follow, and then the window."""
 
     tokens: list[int]
@@ -30,7 +30,7 @@ class JacobiWindow:
         # By first token, the n-grams' other tokens, oldest first.
         self.pool: defaultdict[int, dict[tuple[int, ...], None]] = defaultdict(dict)
 
-    def layout(self, newest: int) -> Layout:
+    def layout(self, newest: int) -> JacobiTree:
         tokens, parents, guess_rows = [newest], [-1], {}
 
         def add(token: int, parent: int) -> int:
@@ -50,7 +50,7 @@ class JacobiWindow:
             rows.append(add(token, rows[-1]))
         for level in self.levels[1:]:
             rows = [add(token, row) for token, row in zip(level, rows, strict=True)]
-        return Layout(tokens, parents, guess_rows, rows)
+        return JacobiTree(tokens, parents, guess_rows, rows)
 
     def step(self, predicted: list[int]) -> None:
         """Take the frontier's likeliest next tokens: pool each column, and move the window on by one."""

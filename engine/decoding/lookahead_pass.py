@@ -3,7 +3,7 @@
 from ...sim.methods.lookahead import LookaheadShape, plan_lookahead
 from ...sim.methods.rules import settle
 from ...sim.records.rounds import Outcome, RoundPlan
-from ..workers.target import Check, Verdict
+from ..workers.target import Check, PassSummary
 from .jacobi import JacobiWindow
 from .sequence import Sequence
 
@@ -29,7 +29,7 @@ class LookaheadPass:
             followed=sequence.followed,
         )
 
-    def commit(self, verdict: Verdict) -> tuple[RoundPlan, Outcome]:
+    def commit(self, verdict: PassSummary) -> tuple[RoundPlan, Outcome]:
         sequence, layout = self.sequence, self.layout
         self.window.step(verdict.likeliest)
         rows, tokens = [0], [verdict.tokens[0]]

@@ -11,11 +11,10 @@ from ..workers import mailbox
 from ..workers.draft import Head, trunk_length
 from ..workers.loaded_model import Reading
 from ..workers.pair import WorkerPair
-from ..workers.target import Check, Rejection, Target, Verdict
+from ..workers.target import Check, PassSummary, Rejection, TargetModel
 from ..workers.worker import Call, finish
 from .lookahead_pass import LookaheadPass
 from .sampling import certainties
-from .sequence import Request as Request  # `Engine.decode` takes one, which programs import from here
 from .sequence import Sequence, Turn
 from .verification import Proposal, accepted_run, accepts
 
@@ -76,7 +75,7 @@ def play_step(
     checks = [*map(_trunk_check, turns), *(one.check for one in guessing), *map(_chunk_check, chunks)]
     sequences = [*(turn.sequence for turn in turns), *(sequence for sequence, _ in chunks)]
     features = any(one.schedule.hrad or one.is_recorded for one in sequences)
-    verify = models.target.submit(Target.verify, checks, features)
+    verify = models.target.submit(TargetModel.verify, checks, features)
     finish(verify, lanes if forking or not models.shares_cores else None)
     for turn, fork in zip(forking, lanes.value if lanes else (), strict=True):
         turn.fork = fork
@@ -113,14 +112,14 @@ def _chunk_check(chunk: tuple[Sequence, Reading]) -> Check:
     return Check(reading, sequence.request.sampling, keys=[sequence.key] * draws)
 
 
-def _as_scripted(sequence: Sequence, verdict: Verdict, trunk: list[Proposal]) -> Verdict:
+def _as_scripted(sequence: Sequence, verdict: PassSummary, trunk: list[Proposal]) -> PassSummary:
     if sequence.script is None:
         return verdict
     tokens = {row: sequence.script.answer(sequence.position + row) for row in range(len(trunk) + 1)}
     return verdict._replace(tokens=tokens, chances=certainties(tokens, [one.token for one in trunk]))
 
 
-def _emit(models: WorkerPair, drafter: Drafter, turns: list[Turn], verdicts: list[Verdict]) -> list[Head]:
+def _emit(models: WorkerPair, drafter: Drafter, turns: list[Turn], verdicts: list[PassSummary]) -> list[Head]:
     """For each turn, the accepted part of its trunk and the token after it, by the one verification rule."""
     agreed, tokens = {}, {}
     untested: dict[Turn, Proposal] = {}  # sampled branch points, which the pass did not know yet
@@ -132,7 +131,7 @@ def _emit(models: WorkerPair, drafter: Drafter, turns: list[Turn], verdicts: lis
             untested[turn] = turn.fork.proposal
 
     asked = [(turn.sequence.cache, turn.trunk, proposal.token) for turn, proposal in untested.items()]
-    chances = models.target.submit(Target.chances, asked).result() if asked else []
+    chances = models.target.submit(TargetModel.chances, asked).result() if asked else []
     for (turn, proposal), chance in zip(untested.items(), chances, strict=True):
         key, script = turn.sequence.key.ahead(turn.trunk), turn.sequence.script
         if accepts(float(proposal.token == script.answer(key.position)) if script else chance, proposal, key):
@@ -160,11 +159,11 @@ def resample(models: WorkerPair, drafter: Drafter, rejections: list[Rejection]) 
         some = rejections[first : first + mailbox.ROWS]
         if sampled := [(one.cache, one.row) for one in some if one.certain is None]:
             drafter.post(sampled)
-        tokens += models.target.submit(Target.resample, some).result()
+        tokens += models.target.submit(TargetModel.resample, some).result()
     return tokens
 
 
-def _commit(turn: Turn, emitted: Head, verdict: Verdict) -> tuple[RoundPlan, Outcome]:
+def _commit(turn: Turn, emitted: Head, verdict: PassSummary) -> tuple[RoundPlan, Outcome]:
     sequence, fork = turn.sequence, turn.fork
     heads = fork.heads if fork else []
     tested = [proposal.token for proposal in (*_trunk(turn), *([fork.proposal] if fork else []))]

@@ -19,7 +19,7 @@ _NUCLEUS_CANDIDATES = 256
 _NOT_FINITE = "A model gave NaN or infinite logits. Use a wider dtype, such as bfloat16 or float32."
 
 
-class Step(NamedTuple):
+class DraftStep(NamedTuple):
     """A draft step's samples, still on the model's device, where the next step can take them."""
 
     logits: torch.Tensor  # [lanes, vocab]
@@ -27,16 +27,16 @@ class Step(NamedTuple):
     tokens: torch.Tensor  # [lanes]
     proposals: torch.Tensor  # [lanes, 4]: the fields of `Proposal`
 
-    def rows(self, first: int, end: int) -> "Step":
+    def rows(self, first: int, end: int) -> "DraftStep":
         q = None if self.q is None else self.q[first:end]
-        return Step(self.logits[first:end], q, self.tokens[first:end], self.proposals[first:end])
+        return DraftStep(self.logits[first:end], q, self.tokens[first:end], self.proposals[first:end])
 
 
 class Drafted(NamedTuple):
     """All that the draft knows about one position."""
 
     proposal: Proposal
-    step: Step
+    step: DraftStep
     lane: int
 
     @property
@@ -137,7 +137,7 @@ def certainties(tokens: Mapping[int, int], tested: Sequence[int]) -> list[float]
 
 def sample(
     logits: torch.Tensor, vocab_size: int, sampling: Sampling, keys: Sequence[Key], entropy: bool
-) -> Step:
+) -> DraftStep:
     """Sample a draft token from each row, over the target's `vocab_size` tokens. It never waits for a GPU."""
     logits = _where_float64_exists(logits)[:, :vocab_size]
     if logits.shape[-1] < vocab_size:
@@ -155,10 +155,10 @@ def sample(
         tokens = draw(q, keys, Role.DRAFT_SAMPLE)[:, None]
         probability = q.gather(-1, tokens)
     proposals = torch.cat([column.double() for column in (tokens, probability, 1 / total, nats)], dim=-1)
-    return Step(logits, q, tokens.flatten(), proposals)
+    return DraftStep(logits, q, tokens.flatten(), proposals)
 
 
-def read(steps: Sequence[Step]) -> list[list[Drafted]]:
+def read(steps: Sequence[DraftStep]) -> list[list[Drafted]]:
     """[step][lane], fetched from the device in one transfer."""
     if not steps:
         return []

@@ -14,7 +14,7 @@ SMALLEST_VOCABULARY = MAX_LANES + 1
 _STRIDE = 7919  # a prime, so that the text wanders over the vocabulary
 
 
-class Script(NamedTuple):
+class AcceptanceScript(NamedTuple):
     trace: Trace
     vocab_size: int
 

@@ -17,7 +17,7 @@ from ..workers.draft import Fork
 from ..workers.loaded_model import Reading
 from ..workers.pair import WorkerPair
 from .jacobi import JacobiWindow
-from .script import Script
+from .script import AcceptanceScript
 from .verification import Key, Proposal
 
 
@@ -38,7 +38,7 @@ class Sequence:
         request: Request,
         schedule: Method,
         odds: RankOdds = (),
-        script: Script | None = None,
+        script: AcceptanceScript | None = None,
         stop: Collection[str] = (),
         ignore_eos: bool = False,
         continues_text: bool = False,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..decoding.sequence import Sequence, Turn
-from ..workers.draft import Draft, Fork, Order, trunk_length
+from ..workers.draft import DraftModel, DraftRequest, Fork, trunk_length
 from ..workers.loaded_model import Reading
 from ..workers.pair import WorkerPair
 from ..workers.worker import Call
@@ -20,10 +20,10 @@ class ModelDrafter(Drafter):
             (one.cache, min(len(one.text), one.drafted_until), one.surviving_lane) for one in sequences
         ]
         unread = [one.reading(0, []) for one in sequences if not one.draft_read]
-        return self.models.draft.submit(Draft.roll_back, commits, unread)
+        return self.models.draft.submit(DraftModel.roll_back, commits, unread)
 
     def draft(self, turns: list[Turn]) -> Call[Any]:
-        call = self.models.draft.submit(Draft.draft_trunks, list(map(_order, turns)))
+        call = self.models.draft.submit(DraftModel.draft_trunks, list(map(_order, turns)))
         for turn, ahead in zip(turns, call.result(), strict=True):
             turn.sequence.ahead, turn.trunk = ahead, trunk_length(turn.schedule, turn.signal, ahead)
         return call
@@ -32,17 +32,17 @@ class ModelDrafter(Drafter):
         for sequence, reading in chunks:
             sequence.draft_read = reading.kept + len(reading.tokens)
         readings = [reading for _, reading in chunks]
-        return self.models.draft.submit(Draft.branch, list(map(_order, turns)), readings)
+        return self.models.draft.submit(DraftModel.branch, list(map(_order, turns)), readings)
 
     def post(self, positions: list[tuple[int, int]]) -> None:
-        self.models.draft.submit(Draft.post, positions).result()
+        self.models.draft.submit(DraftModel.post, positions).result()
 
 
-def _order(turn: Turn) -> Order:
+def _order(turn: Turn) -> DraftRequest:
     sequence, schedule = turn.sequence, turn.schedule
     tail, sequence.draft_read = sequence.text[sequence.draft_read :], len(sequence.text)
     script, reached = sequence.script, range(sequence.position, sequence.position + schedule.reach)
-    return Order(
+    return DraftRequest(
         cache=sequence.cache,
         length=len(sequence.text),
         tail=tail,

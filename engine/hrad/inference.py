@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..runners.cuda.calls import send
-from ..workers.target import Target
+from ..workers.target import TargetModel
 from .network import Hrad
 
 
@@ -19,12 +19,12 @@ class Newest(NamedTuple):
     token: int
 
 
-def load_hrad(target: Target, weights: bytes | None) -> None:
+def load_hrad(target: TargetModel, weights: bytes | None) -> None:
     hrad = None if weights is None else Hrad.from_bytes(weights, target.info.feature_size)
     target.hrad = None if hrad is None else hrad.to(target.runner.embedding.device)
 
 
-def hrad_inputs(target: Target, newest: Sequence[Newest]) -> torch.Tensor:
+def hrad_inputs(target: TargetModel, newest: Sequence[Newest]) -> torch.Tensor:
     """In float16, as they are stored, so that a recording gives the very signals that decoding gets."""
     rows, embedding = [], target.runner.embedding
     for cache, row, _ in newest:
@@ -36,11 +36,11 @@ def hrad_inputs(target: Target, newest: Sequence[Newest]) -> torch.Tensor:
     return torch.cat([torch.stack(rows), embedded.float()], dim=1).clamp(-largest, largest).half()
 
 
-def signals(target: Target, newest: Sequence[Newest]) -> list[int]:
+def signals(target: TargetModel, newest: Sequence[Newest]) -> list[int]:
     return signals_for(target, hrad_inputs(target, newest))
 
 
-def signals_for(target: Target, inputs: torch.Tensor | np.ndarray) -> list[int]:
+def signals_for(target: TargetModel, inputs: torch.Tensor | np.ndarray) -> list[int]:
     assert target.hrad is not None
     rows = torch.as_tensor(inputs, device=target.runner.embedding.device)
     return target.hrad(rows.float()).argmax(dim=-1).tolist()

@@ -16,9 +16,9 @@ from ...sim.methods.sps import Sps
 from ...sim.sampling import Sampling
 from ..decoding.batch import Batch, Batching
 from ..decoding.sequence import Request, Sequence
-from ..workers.draft import Draft
+from ..workers.draft import DraftModel
 from ..workers.pair import WorkerPair
-from ..workers.target import Check, Target
+from ..workers.target import Check, TargetModel
 from ..workers.worker import Call, finish
 from .stand_ins import DRAFT_STEPS, StandIns
 
@@ -66,7 +66,8 @@ class BatchBench:
         self.stand_ins.move_to(self.context)
         cells: list[Callable[[bool], object]] = []
         for repeat in range(repeats):
-            cells += [self._time_upkeep] * (repeat < _UPKEEP_REPEATS)
+            if repeat < _UPKEEP_REPEATS:
+                cells.append(self._time_upkeep)
             cells += [
                 partial(self._time, model, one) for model, passes in self.passes.items() for one in passes
             ]
@@ -124,9 +125,9 @@ class BatchBench:
             checks = stand_ins.checks(one.width, one.requests) + [
                 Check(chunk, self.sampling) for chunk in chunks
             ]
-            return self.models.target.submit(Target.verify, checks, False)
+            return self.models.target.submit(TargetModel.verify, checks, False)
         return (
-            self.models.draft.submit(Draft.branch, [], chunks)
+            self.models.draft.submit(DraftModel.branch, [], chunks)
             if chunks
             else stand_ins.lanes(one.width, one.requests)
         )

@@ -11,7 +11,7 @@ from ...sim.acceptance.recorded import Trace
 from ...sim.acceptance.signals import confusion_counts
 from ...sim.methods.lookahead import LookaheadShape
 from ...sim.methods.settings import Choices
-from ...sim.profiles.profile import HradSummary, PairProfile, Setup, Task, Timings, Workload, prompt_digest
+from ...sim.profiles.profile import HradSummary, PairProfile, Setup, Task, TaskTraces, Timings, prompt_digest
 from ...sim.profiles.store import StoredPair, change_workloads, save_new_pair, weights_name
 from ...sim.sampling import Sampling
 from ...sim.support.errors import InputError
@@ -32,7 +32,7 @@ _MAX_TRACED, _MOST_ADDED = 32, 128
 _LOOKAHEAD_EVERY = 4
 
 
-class Job(NamedTuple):
+class MeasurementJob(NamedTuple):
     """What every step of a measurement shares."""
 
     models: WorkerPair
@@ -73,7 +73,9 @@ class Job(NamedTuple):
         timing = partial(measure_costs, self.models, contexts, self.task.sampling, grid, self.progress)
         return self.checkpoint.step("costs", Timings, timing)
 
-    def with_lookahead(self, workload: Workload, prompts: Sequence[str], shape: LookaheadShape) -> Workload:
+    def with_lookahead(
+        self, workload: TaskTraces, prompts: Sequence[str], shape: LookaheadShape
+    ) -> TaskTraces:
         """`workload`, with lookahead's passes at this shape on some of its prompts."""
         by_digest = {prompt_digest(prompt): prompt for prompt in prompts}
         traces = [trace.model_copy(update={"lookahead": None}) for trace in workload.traces]
@@ -87,15 +89,15 @@ class Job(NamedTuple):
         self.progress("Recording lookahead", len(indices), len(indices))
         return workload.model_copy(update={"traces": traces})
 
-    def workload(self, prompts: Sequence[str]) -> Workload:
+    def workload(self, prompts: Sequence[str]) -> TaskTraces:
         traces = self.traces("Recording traces", prompts)
         if all(len(trace) < 2 for trace in traces):
             raise InputError("Every answer ended at its first token. Use other prompts, or more new tokens.")
-        return Workload(task=self.task, prompt_digests=list(map(prompt_digest, prompts)), traces=traces)
+        return TaskTraces(task=self.task, prompt_digests=list(map(prompt_digest, prompts)), traces=traces)
 
 
 def profile_pair(
-    job: Job, prompts: Sequence[str], choices: Choices, command: str, context: int | None = None
+    job: MeasurementJob, prompts: Sequence[str], choices: Choices, command: str, context: int | None = None
 ) -> StoredPair:
     """Measure and save a new profile. Too few prompts to hold some out leave it without H-RAD."""
     models = job.models
@@ -173,30 +175,30 @@ def retime_pair(
     return save_new_pair(old.model_copy(update=changes | timings.as_fields), pair.hrad_weights())
 
 
-def add_workload(job: Job, pair: StoredPair, prompts: Sequence[str]) -> StoredPair:
+def add_workload(job: MeasurementJob, pair: StoredPair, prompts: Sequence[str]) -> StoredPair:
     """Add traces: to the task's own, if the pair has some, and else as another task."""
     added = job.workload(prompts[:_MOST_ADDED])
 
-    def change(workloads: list[Workload]) -> list[Workload]:
+    def change(workloads: list[TaskTraces]) -> list[TaskTraces]:
         same = next((one for one in reversed(workloads) if one.task == added.task), None)
         if same is None:
             return [*workloads, added]
         old, new = (dict(zip(one.prompt_digests, one.traces, strict=True)) for one in (same, added))
         traces = new | old
         digests = list(old | new)
-        joined = Workload(task=same.task, prompt_digests=digests, traces=[traces[one] for one in digests])
+        joined = TaskTraces(task=same.task, prompt_digests=digests, traces=[traces[one] for one in digests])
         return [joined if one is same else one for one in workloads]
 
     return change_workloads(pair, change)
 
 
 def add_lookahead(
-    job: Job, pair: StoredPair, workload: Workload, prompts: Sequence[str], shape: LookaheadShape
+    job: MeasurementJob, pair: StoredPair, workload: TaskTraces, prompts: Sequence[str], shape: LookaheadShape
 ) -> StoredPair:
     """Record lookahead at this shape for one of the pair's workloads, whose prompts are among `prompts`."""
     recorded = job.with_lookahead(workload, prompts, shape)
 
-    def is_same(one: Workload) -> bool:
+    def is_same(one: TaskTraces) -> bool:
         return (one.task, one.prompt_digests) == (workload.task, workload.prompt_digests)
 
     return change_workloads(pair, lambda workloads: [recorded if is_same(one) else one for one in workloads])

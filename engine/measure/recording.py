@@ -19,9 +19,9 @@ from ..decoding.sequence import Request, Sequence
 from ..decoding.verification import Key, Proposal
 from ..hrad.inference import Newest, hrad_inputs, signals_for
 from ..runners.base import Feed
-from ..workers.draft import Draft, Fork
+from ..workers.draft import DraftModel, Fork
 from ..workers.pair import WorkerPair
-from ..workers.target import Target
+from ..workers.target import TargetModel
 
 _BATCHING = Batching(max_batch=16, max_step_tokens=512)
 _CACHE_TOKENS = 4608  # or the longest request's, if that is more
@@ -31,7 +31,7 @@ Entry = tuple[int, float, float]  # rank, confidence, entropy
 _FIRST, _UNDRAFTED = (0, 1.0, 0.0), (MAX_LANES, 1.0, 0.0)
 
 
-class Answer(NamedTuple):
+class TargetAnswer(NamedTuple):
     """The target's side of a recording."""
 
     tokens: list[int]
@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 
 class Recording(NamedTuple):
     trace: Trace
-    answer: Answer
+    answer: TargetAnswer
 
 
 class _Recorded(Sequence):
@@ -88,7 +88,7 @@ def record_each(
                     trace = _trace(models, sequence.request, sequence.entries)
                     yield (
                         indices.pop(sequence),
-                        Recording(trace, Answer(sequence.tokens, np.array(sequence.features))),
+                        Recording(trace, TargetAnswer(sequence.tokens, np.array(sequence.features))),
                     )
 
 
@@ -97,7 +97,7 @@ def record(models: WorkerPair, requests: Iterable[Request]) -> list[Recording]:
     return [with_signals(models, found[index]) for index in sorted(found)]
 
 
-def record_known(models: WorkerPair, request: Request, answer: Answer) -> Recording:
+def record_known(models: WorkerPair, request: Request, answer: TargetAnswer) -> Recording:
     """For a greedy answer that is known, the draft reads many positions in a pass, and the target rests."""
     drafted = answer.tokens[: max(1, models.room(request.prompt))]
     entries = [_FIRST]
@@ -132,11 +132,11 @@ def _trace(models: WorkerPair, request: Request, entries: list[Entry]) -> Trace:
 # The functions below run in the workers.
 
 
-def _hrad_inputs(target: Target, newest: list[Newest]) -> np.ndarray:
+def _hrad_inputs(target: TargetModel, newest: list[Newest]) -> np.ndarray:
     return hrad_inputs(target, newest).cpu().numpy()
 
 
-def _read_answer(draft: Draft, prompt: list[int], answer: list[int]) -> list[Entry]:
+def _read_answer(draft: DraftModel, prompt: list[int], answer: list[int]) -> list[Entry]:
     """The entries of all its tokens but the first."""
     cache, entries = draft.runner.open(len(prompt)), list[Entry]()
     try:

@@ -21,7 +21,7 @@ from ..decoding.batch import Batch
 from ..decoding.sequence import Request
 from ..workers.pair import WorkerPair
 from .checkpoint import Checkpoint, digest
-from .recording import Answer, Recording, record_each, record_known, with_signals
+from .recording import Recording, TargetAnswer, record_each, record_known, with_signals
 
 
 class Recorder:
@@ -71,10 +71,10 @@ class Recorder:
         trace = recording.trace.model_copy(update={"signal": None})
         write_atomically(self._trace_path(request), trace.model_dump_json().encode())
 
-    def _answer(self, request: Request) -> Answer | None:
+    def _answer(self, request: Request) -> TargetAnswer | None:
         with suppress(OSError, KeyError, safetensors.SafetensorError):
             tensors = safetensors.numpy.load_file(self._answer_path(request))
-            return Answer(tensors["tokens"].tolist(), tensors["features"])
+            return TargetAnswer(tensors["tokens"].tolist(), tensors["features"])
         return None
 
     def _trace(self, request: Request) -> Trace | None:

@@ -9,7 +9,7 @@ from ...sim.methods.pearl import Pearl
 from ...sim.methods.sps import Sps
 from ...sim.sampling import Sampling
 from ..decoding.verification import Key
-from ..workers.draft import Draft, Order
+from ..workers.draft import DraftModel, DraftRequest
 from ..workers.loaded_model import LoadedModel, Reading
 from ..workers.pair import WorkerPair
 from ..workers.target import Check
@@ -38,22 +38,22 @@ class StandIns:
     def rewind_draft(self) -> None:
         """Leave the draft at a known branch point, so that a timed call is lane steps alone."""
         draft = self.models.draft
-        draft.submit(Draft.roll_back, [(cache, self.context, None) for cache in self.caches]).result()
-        draft.submit(Draft.draft_trunks, self._orders(_ONE_STEP, len(self.caches))).result()
+        draft.submit(DraftModel.roll_back, [(cache, self.context, None) for cache in self.caches]).result()
+        draft.submit(DraftModel.draft_trunks, self._orders(_ONE_STEP, len(self.caches))).result()
 
     def checks(self, width: int, requests: int = 1) -> list[Check]:
         readings = [self.reading(cache, self.context - 1, width) for cache in self.caches[:requests]]
         return [Check(one, self.sampling, one.tokens[1:], [_KEY]) for one in readings]
 
     def lanes(self, lanes: int, requests: int = 1) -> Call[Any]:
-        return self.models.draft.submit(Draft.branch, self._orders(_LANES, requests, lanes))
+        return self.models.draft.submit(DraftModel.branch, self._orders(_LANES, requests, lanes))
 
     def reading(self, cache: int, kept: int, tokens: int) -> Reading:
         return Reading(cache, 0, kept, self._tokens(tokens))
 
-    def _orders(self, schedule: Method, requests: int, lanes: int | None = None) -> list[Order]:
+    def _orders(self, schedule: Method, requests: int, lanes: int | None = None) -> list[DraftRequest]:
         return [
-            Order(cache, self.context, self._tokens(1), self.sampling, _KEY, schedule, lanes=lanes)
+            DraftRequest(cache, self.context, self._tokens(1), self.sampling, _KEY, schedule, lanes=lanes)
             for cache in self.caches[:requests]
         ]
 

@@ -20,9 +20,9 @@ from ..decoding.round_loop import resample
 from ..decoding.verification import Key
 from ..drafters.model import ModelDrafter
 from ..hrad.inference import Newest, signals
-from ..workers.draft import Draft
+from ..workers.draft import DraftModel
 from ..workers.pair import WorkerPair
-from ..workers.target import Check, Rejection, Target
+from ..workers.target import Check, Rejection, TargetModel
 from ..workers.worker import Call, finish
 from . import energy
 from .stand_ins import DRAFT_STEPS, StandIns
@@ -206,7 +206,9 @@ class Bench:
         """The first calls warm caches and allocators."""
         models = self.models
         self.stand_ins.move_to(self.contexts[-1])
-        with_features = models.target.submit(Target.verify, self.stand_ins.checks(_BACKGROUND_WIDTH), True)
+        with_features = models.target.submit(
+            TargetModel.verify, self.stand_ins.checks(_BACKGROUND_WIDTH), True
+        )
         finish(with_features, self._lanes(2))
         if any(self.pads.values()):  # a GPU loads each shape's kernels at their first use
             for width, lanes in zip_longest(self.grid.widths, self.grid.lanes, fillvalue=1):
@@ -274,7 +276,7 @@ class Bench:
         """What a round does besides its passes, with the cold caches that follow them."""
         if not self.sampling.greedy:
             start = time.perf_counter()
-            self.models.target.submit(Target.chances, [(self.cache, 0, 0)]).result()
+            self.models.target.submit(TargetModel.chances, [(self.cache, 0, 0)]).result()
             tested = time.perf_counter()
             self._resample()
             self.samples["accept test"].append(tested - start)
@@ -283,7 +285,7 @@ class Bench:
             hrad = self.models.target.submit(signals, [Newest(self.cache, 0, 0)])
             finish(hrad)
             self.samples["hrad"].append(hrad.span.duration)
-        rollback = self.models.draft.submit(Draft.roll_back, [(self.cache, self.context, -1)])
+        rollback = self.models.draft.submit(DraftModel.roll_back, [(self.cache, self.context, -1)])
         finish(rollback)
         self.samples["rollback"].append(rollback.span.duration)
         self.stand_ins.rewind_draft()
@@ -318,7 +320,7 @@ def _metered(footprint: Footprint, gpus: Sequence[str | None], work: Callable[[]
     return footprint.model_copy(update={"busy_watts": busy, "idle_watts": idle, "watts_source": "measured"})
 
 
-def _verify(target: Target, checks: list[Check]) -> None:
+def _verify(target: TargetModel, checks: list[Check]) -> None:
     """Runs in a worker: a pass without hidden states, as `ar` makes it. The earlier ones stay, for H-RAD."""
     cache = checks[0].reading.cache
     features = target.outputs[cache].features

@@ -9,9 +9,9 @@ import torch
 from torch.nn import functional
 
 from ...sim.costs.padding import WIDEST
-from .attention.base import Attention, Heads
+from .attention.base import Attention, AttentionShape
 from .attention.choosing import choose_attention
-from .base import Output, Rows, Runner, in_chunks, output_rows
+from .base import FeedRows, ForwardOutput, Runner, in_chunks, output_rows
 from .cuda.calls import send
 from .cuda.graphs import Attend, Graphs
 from .paging import TensorStore
@@ -22,7 +22,7 @@ class AttendingRunner(Runner):
     head: torch.Tensor  # [vocab, hidden size]
     graphs: Graphs | None = None
 
-    def __init__(self, model: Any, stages: Sequence[Heads]) -> None:
+    def __init__(self, model: Any, stages: Sequence[AttentionShape]) -> None:
         """`stages` are the runs of layers that share a device."""
         super().__init__(model)
         self.store = TensorStore()
@@ -60,7 +60,7 @@ class AttendingRunner(Runner):
         It reads nothing on the host, so that a graph can record it.
         """
 
-    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[FeedRows], features: bool) -> ForwardOutput:
         outputs, done = [], 0
         for chunk in in_chunks(batch, WIDEST):
             positions = send(list(chain.from_iterable(rows.positions for rows in chunk)), tokens.device)
@@ -77,7 +77,7 @@ class AttendingRunner(Runner):
         # Outside the graphs, so that a prompt's tokens and padding get no logits.
         logits = functional.linear(states[:, -self.head.shape[1] :], self.head)
         logits = logits.to(home, torch.promote_types(logits.dtype, torch.float32))
-        return Output(logits, states.to(home, torch.float32) if features else None)
+        return ForwardOutput(logits, states.to(home, torch.float32) if features else None)
 
     def _attend(self, layer: int, qkv: torch.Tensor) -> torch.Tensor:
         attention, own = self._layers[layer]

@@ -10,7 +10,7 @@ import torch
 
 from ...sim.acceptance.recorded import UNLIMITED
 from .cuda.calls import Stopwatch, send
-from .paging import Cache, Store
+from .paging import SequenceCache, Store
 from .rotary import rope_settings
 
 FEATURE_LAYERS = 4
@@ -21,16 +21,16 @@ FIXED_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 class Feed(NamedTuple):
     """One sequence's part in a pass."""
 
-    cache: Cache
+    cache: SequenceCache
     tokens: Sequence[int] | torch.Tensor
     parents: Sequence[int] | None = None  # the slot that each token continues; by default, the one before
     outputs: int = 1  # of the last tokens
 
 
-class Rows(NamedTuple):
+class FeedRows(NamedTuple):
     """A feed once its tokens have slots."""
 
-    cache: Cache
+    cache: SequenceCache
     first: int
     end: int
     outputs: int
@@ -53,12 +53,12 @@ class Rows(NamedTuple):
         return self.cache.tree.visibility(self.first, self.end)
 
 
-class Output(NamedTuple):
+class ForwardOutput(NamedTuple):
     logits: torch.Tensor  # [every feed's outputs, vocab], float32 or wider
     features: torch.Tensor | None  # [the same, the last FEATURE_LAYERS hidden states side by side]
 
     @classmethod
-    def joined(cls, outputs: Sequence["Output"]) -> "Output":
+    def joined(cls, outputs: Sequence["ForwardOutput"]) -> "ForwardOutput":
         if len(outputs) == 1:
             return outputs[0]
         features = [one.features for one in outputs if one.features is not None]
@@ -81,17 +81,17 @@ class Runner(ABC):
         """Whether a pass is padded to the width of a CUDA graph."""
         return False
 
-    def open(self, prompt_tokens: int = 0) -> Cache:
+    def open(self, prompt_tokens: int = 0) -> SequenceCache:
         """An empty cache. Some models rotate a prompt by its whole length, even if it comes in chunks."""
-        return Cache(self.store, prompt_tokens)
+        return SequenceCache(self.store, prompt_tokens)
 
-    def forward(self, feeds: Sequence[Feed], features: bool = False) -> Output:
+    def forward(self, feeds: Sequence[Feed], features: bool = False) -> ForwardOutput:
         """Read each feed's tokens into new slots of its cache, in one pass where the model allows."""
         batch, device = [], self.embedding.device
         for cache, tokens, parents, outputs in feeds:
             first = len(cache)
             cache.append(range(first - 1, first + len(tokens) - 1) if parents is None else parents)
-            batch.append(Rows(cache, first, len(cache), outputs))
+            batch.append(FeedRows(cache, first, len(cache), outputs))
         if any(isinstance(feed.tokens, torch.Tensor) for feed in feeds):
             joined = torch.cat([send(feed.tokens, device) for feed in feeds])
         else:
@@ -111,20 +111,20 @@ class Runner(ABC):
         """Release what must not be left to the garbage collector."""
 
     @abstractmethod
-    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[FeedRows], features: bool) -> ForwardOutput:
         """`tokens` are those of all the rows, end to end."""
 
 
-def in_chunks(batch: Sequence[Rows], most: int) -> Iterator[list[Rows]]:
+def in_chunks(batch: Sequence[FeedRows], most: int) -> Iterator[list[FeedRows]]:
     """The same rows in order, in nearly equal passes of at most this many."""
     total = sum(rows.size for rows in batch)
     size = -(-total // -(-total // most))
-    chunk: list[Rows] = []
+    chunk: list[FeedRows] = []
     room = size
     for cache, first, end, outputs in batch:
         while first < end:
             cut = min(end, first + room)
-            chunk.append(Rows(cache, first, cut, max(0, cut - max(first, end - outputs))))
+            chunk.append(FeedRows(cache, first, cut, max(0, cut - max(first, end - outputs))))
             first, room = cut, room - (cut - first)
             if not room:
                 yield chunk
@@ -133,7 +133,7 @@ def in_chunks(batch: Sequence[Rows], most: int) -> Iterator[list[Rows]]:
         yield chunk
 
 
-def output_rows(batch: Sequence[Rows]) -> np.ndarray:
+def output_rows(batch: Sequence[FeedRows]) -> np.ndarray:
     """Which of a pass's rows are its outputs."""
     wanted, end = list[int](), 0
     for rows in batch:

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from .attending import AttendingRunner
-from .attention.base import Heads
+from .attention.base import AttentionShape
 from .base import FEATURE_LAYERS, has_plain_attention
 from .cuda.graphs import Attend
 
@@ -30,7 +30,7 @@ class HookedRunner(AttendingRunner):
     def __init__(self, model: Any) -> None:
         config, heads = model.config, model.config.num_attention_heads
         shape = config.num_hidden_layers, heads, heads, config.hidden_size // heads
-        super().__init__(model, [Heads(*shape, model.dtype, model.device)])
+        super().__init__(model, [AttentionShape(*shape, model.dtype, model.device)])
         transformers.AttentionInterface.register(_HOOK, _attention)
         model.set_attn_implementation(_HOOK)
         self.body, self.head = model.base_model, model.get_output_embeddings().weight

@@ -116,7 +116,7 @@ class TensorStore(Store):
             tensor.index_copy_(-2, send(places, tensor.device), one.to(tensor.device))
 
 
-class Cache:
+class SequenceCache:
     """One sequence's slots. Its lanes are branches of its tree, so they share the prefix's blocks."""
 
     def __init__(self, store: Store, prompt_tokens: int = 0) -> None:
@@ -195,7 +195,7 @@ class Cache:
         self.blocks += [self.store.take() for _ in range(needed - len(self.blocks))]
 
 
-def keep_paths(tips: Sequence[tuple[Cache, int]]) -> None:
+def keep_paths(tips: Sequence[tuple[SequenceCache, int]]) -> None:
     """Keep only the text that ends at each cache's slot. They share a store, so one copy serves all."""
     if moves := [move for cache, slot in tips for move in cache.cut_to_path(slot)]:
         store, (sources, destinations) = tips[0][0].store, np.array(moves).T.copy()

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import torch
 
-from .base import Output, Rows, Runner
+from .base import FeedRows, ForwardOutput, Runner
 from .cuda.calls import send
-from .paging import Cache, TensorStore, keep_paths
+from .paging import SequenceCache, TensorStore, keep_paths
 from .rotary import Rotary, switch_length
 from .stock import StockRunner
 
@@ -36,18 +36,18 @@ class ScaledRopeRunner(StockRunner):
         self.rotary = rotary
         super().__init__(model, name)
 
-    def _groups(self, batch: Sequence[Rows]) -> list[list[Rows]]:
+    def _groups(self, batch: Sequence[FeedRows]) -> list[list[FeedRows]]:
         return [[rows] for rows in batch]  # a pass has one set of angles
 
-    def _run_group(self, tokens: torch.Tensor, group: Sequence[Rows], features: bool) -> Output:
+    def _run_group(self, tokens: torch.Tensor, group: Sequence[FeedRows], features: bool) -> ForwardOutput:
         with self.rotary.assuming(group[0].cache.prompt_tokens, grows=True):
             return super()._run_group(tokens, group, features)
 
 
-class _TwoSidedCache(Cache):
+class _TwoSidedCache(SequenceCache):
     """A tree with its tokens. Each side holds the tree's first slots, rotated for one side of the switch."""
 
-    sides: list[Cache]
+    sides: list[SequenceCache]
     tokens: torch.Tensor  # by slot
 
     def truncate(self, length: int) -> None:
@@ -102,7 +102,7 @@ class RereadingRunner(Runner):
         self.kv_bytes_per_token = self.sides[0].kv_bytes_per_token
         self.store = TensorStore()  # which only counts blocks: the sides have the entries
 
-    def open(self, prompt_tokens: int = 0) -> Cache:
+    def open(self, prompt_tokens: int = 0) -> SequenceCache:
         cache = _TwoSidedCache(self.store, prompt_tokens)
         cache.sides = [side.open() for side in self.sides]
         cache.tokens = torch.zeros(0, dtype=torch.int64, device=self.embedding.device)
@@ -112,11 +112,11 @@ class RereadingRunner(Runner):
         for store in (self.store, *(side.store for side in self.sides)):
             store.reserve(needs, shared)
 
-    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[FeedRows], features: bool) -> ForwardOutput:
         parts = zip(tokens.split([rows.size for rows in batch]), batch, strict=True)
-        return Output.joined([self._read(own, rows, features) for own, rows in parts])
+        return ForwardOutput.joined([self._read(own, rows, features) for own, rows in parts])
 
-    def _read(self, tokens: torch.Tensor, rows: Rows, features: bool) -> Output:
+    def _read(self, tokens: torch.Tensor, rows: FeedRows, features: bool) -> ForwardOutput:
         cache = rows.cache
         assert isinstance(cache, _TwoSidedCache)
         cache.tokens = torch.cat([cache.tokens, tokens])
@@ -128,13 +128,13 @@ class RereadingRunner(Runner):
         (short, long), which = found, send(is_long, tokens.device)[:, None]
         logits = torch.where(which, long.logits, short.logits)
         if long.features is None or short.features is None:
-            return Output(logits, None)
-        return Output(logits, torch.where(which, long.features, short.features))
+            return ForwardOutput(logits, None)
+        return ForwardOutput(logits, torch.where(which, long.features, short.features))
 
-    def _catch_up(self, cache: _TwoSidedCache, is_long: bool, outputs: int, features: bool) -> Output:
+    def _catch_up(self, cache: _TwoSidedCache, is_long: bool, outputs: int, features: bool) -> ForwardOutput:
         side = cache.sides[is_long]
         first = len(side)
         side.append(cache.tree.parents[first:])
         with self.rotary.assuming(self.context_limit if is_long else self.rotary.switch):
-            rows = Rows(side, first, len(side), outputs)
+            rows = FeedRows(side, first, len(side), outputs)
             return self.sides[is_long]._forward(cache.tokens[first:], [rows], features)

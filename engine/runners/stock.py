@@ -9,7 +9,7 @@ import torch
 
 from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.support.errors import InputError
-from .base import FEATURE_LAYERS, Feed, Output, Rows, Runner, output_rows
+from .base import FEATURE_LAYERS, Feed, FeedRows, ForwardOutput, Runner, output_rows
 from .cuda.calls import send
 from .kv_cache import PagedCache, View
 from .paging import TensorStore
@@ -47,14 +47,14 @@ class StockRunner(Runner):
         if not self._follows_tree_masks():
             self.tree_span = 0
 
-    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[FeedRows], features: bool) -> ForwardOutput:
         groups = self._groups(batch)
         parts = zip(tokens.split([sum(rows.size for rows in group) for group in groups]), groups, strict=True)
-        return Output.joined([self._run_group(own, group, features) for own, group in parts])
+        return ForwardOutput.joined([self._run_group(own, group, features) for own, group in parts])
 
-    def _groups(self, batch: Sequence[Rows]) -> list[list[Rows]]:
+    def _groups(self, batch: Sequence[FeedRows]) -> list[list[FeedRows]]:
         """Sequences that can share a pass, as the roots of one tree."""
-        groups: list[list[Rows]] = []
+        groups: list[list[FeedRows]] = []
         room = 0
         for rows in batch:
             if rows.end > room:
@@ -64,7 +64,7 @@ class StockRunner(Runner):
             room -= rows.end
         return groups
 
-    def _run_group(self, tokens: torch.Tensor, group: Sequence[Rows], features: bool) -> Output:
+    def _run_group(self, tokens: torch.Tensor, group: Sequence[FeedRows], features: bool) -> ForwardOutput:
         (cache, _, end, outputs), device = group[0], tokens.device
         written = np.concatenate([rows.places for rows in group])
         if len(group) == 1 and not cache.tree.is_sequence and end > self.tree_span:
@@ -84,17 +84,17 @@ class StockRunner(Runner):
             tokens, view, outputs, features, **({} if cache.tree.is_sequence else self._masks(group))
         )
 
-    def _token_by_token(self, tokens: torch.Tensor, rows: Rows, features: bool) -> Output:
+    def _token_by_token(self, tokens: torch.Tensor, rows: FeedRows, features: bool) -> ForwardOutput:
         """Each token is shown its own text alone, so it needs no mask."""
         places, singles = rows.cache.places(), []
         for token, visible in zip(tokens.split(1), rows.visible, strict=True):
             shown = send(places[visible], tokens.device)
             singles.append(self._run(token, View(shown[-1:], shown, len(shown) - 1), 1, features))
-        return Output.joined(singles[-rows.outputs :])
+        return ForwardOutput.joined(singles[-rows.outputs :])
 
     def _run(
         self, tokens: torch.Tensor, view: View, outputs: int | torch.Tensor, features: bool, **arguments: Any
-    ) -> Output:
+    ) -> ForwardOutput:
         """`outputs` is a number of last rows, or which rows."""
         arguments[self.cache_argument] = self.cache
         if "logits_to_keep" in self.arguments:
@@ -114,12 +114,12 @@ class StockRunner(Runner):
         logits = wanted(result.logits)
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if not features:
-            return Output(logits, None)
-        return Output(
+            return ForwardOutput(logits, None)
+        return ForwardOutput(
             logits, torch.cat(list(map(wanted, result.hidden_states[-FEATURE_LAYERS:])), -1).float()
         )
 
-    def _masks(self, group: Sequence[Rows]) -> dict[str, Any]:
+    def _masks(self, group: Sequence[FeedRows]) -> dict[str, Any]:
         device, past = self.embedding.device, sum(rows.first for rows in group)
         own = np.concatenate([rows.positions for rows in group])
         positions = np.array([*(at for one in group for at in one.cache.tree.positions[: one.first]), *own])

@@ -15,7 +15,7 @@ from ...sim.methods.base import KEEP_DRAFTING, USE_CONFIDENCE, Method, RankOdds
 from ...sim.methods.lanes import lane_count, lane_outcomes
 from ...sim.methods.rules import certain_steps, cut_trunk
 from ...sim.sampling import Sampling
-from ..decoding.sampling import Drafted, Step, alike, rankings, read, sample, take
+from ..decoding.sampling import Drafted, DraftStep, alike, rankings, read, sample, take
 from ..decoding.script import scripted_ranking
 from ..decoding.verification import Key, Proposal
 from ..runners.base import Feed
@@ -25,7 +25,7 @@ from .loaded_model import LoadedModel, Reading
 Result = TypeVar("Result")
 
 
-class Order(NamedTuple):
+class DraftRequest(NamedTuple):
     """What the draft is told of a sequence, for one call."""
 
     cache: int
@@ -68,7 +68,7 @@ class _Due(NamedTuple):
     """A sequence's next draft step."""
 
     feed: Feed
-    order: Order
+    order: DraftRequest
     offsets: list[int]  # of the positions to sample, past the committed text
 
 
@@ -87,7 +87,7 @@ def trunk_length(schedule: Method, signal: int, ahead: Sequence[Proposal]) -> in
     return cut_trunk(schedule, signal, [one.confidence for one in ahead], [one.entropy for one in ahead])
 
 
-class Draft(LoadedModel):
+class DraftModel(LoadedModel):
     outputs: dict[int, _Drafts]
 
     def roll_back(
@@ -109,11 +109,11 @@ class Draft(LoadedModel):
             self.outputs[number] = _Drafts([] if lane is None else drafts.lanes[lane])
         keep_paths(tips)
 
-    def draft_trunks(self, orders: Sequence[Order]) -> list[list[Proposal]]:
+    def draft_trunks(self, orders: Sequence[DraftRequest]) -> list[list[Proposal]]:
         """The draft stage: step until each trunk is known. An early stop leaves one proposal extra."""
         return self._together([self._trunk(order) for order in orders], ())
 
-    def branch(self, orders: Sequence[Order], chunks: Sequence[Reading] = ()) -> list[Fork]:
+    def branch(self, orders: Sequence[DraftRequest], chunks: Sequence[Reading] = ()) -> list[Fork]:
         """The branch stage: fork, and grow all lanes together. Chunks of prompts join the first step."""
         return self._together([self._lanes(order) for order in orders], chunks)
 
@@ -143,9 +143,9 @@ class Draft(LoadedModel):
             else:
                 return [results[index] for index in range(len(work))]
 
-    def _sample(self, due: list[_Due], logits: torch.Tensor) -> list[Step]:
+    def _sample(self, due: list[_Due], logits: torch.Tensor) -> list[DraftStep]:
         """Sequences that sample alike do so in one call."""
-        steps, starts = dict[int, Step](), [0, *accumulate(len(one.offsets) for one in due)]
+        steps, starts = dict[int, DraftStep](), [0, *accumulate(len(one.offsets) for one in due)]
         for numbers in alike((one.order.sampling, one.order.entropy) for one in due):
             rows = [row for number in numbers for row in range(starts[number], starts[number + 1])]
             keys = [
@@ -158,14 +158,14 @@ class Draft(LoadedModel):
                 steps[number], first = step.rows(first, end) if len(numbers) > 1 else step, end
         return [steps[number] for number in range(len(due))]
 
-    def _trunk(self, order: Order) -> Work[list[Proposal]]:
+    def _trunk(self, order: DraftRequest) -> Work[list[Proposal]]:
         ahead = self.outputs[order.cache].ahead
         steps = max(1, certain_steps(order.schedule, order.signal) - len(ahead))
         while trunk_length(order.schedule, order.signal, _proposals(ahead)) == KEEP_DRAFTING:
             yield from self._extend(order, steps)
         return _proposals(ahead)
 
-    def _lanes(self, order: Order) -> Work[Fork]:
+    def _lanes(self, order: DraftRequest) -> Work[Fork]:
         drafts, cache = self.outputs[order.cache], self.caches[order.cache]
         if len(drafts.ahead) == order.trunk:
             yield from self._extend(order, 1)
@@ -175,7 +175,7 @@ class Draft(LoadedModel):
 
         tokens: Sequence[int] | torch.Tensor = [head.token for head in heads]
         drafts.tips = [order.length - 1 + head.agreed for head in heads]
-        steps: list[Step] = []
+        steps: list[DraftStep] = []
         for depth in range(1, order.schedule.gamma):
             feed = Feed(cache, tokens, drafts.tips, len(heads))
             steps.append((yield _Due(feed, order, [head.agreed + depth for head in heads])))
@@ -187,7 +187,7 @@ class Draft(LoadedModel):
         ]
         return Fork(drafts.ahead[-1].proposal, heads, [_proposals(lane) for lane in drafts.lanes])
 
-    def _heads(self, order: Order, ahead: list[Drafted]) -> Work[list[Head]]:
+    def _heads(self, order: DraftRequest, ahead: list[Drafted]) -> Work[list[Head]]:
         trunk, confidences = order.trunk, [one.proposal.confidence for one in ahead]
         lanes = order.lanes or lane_count(order.schedule, confidences[trunk])
         outcomes = lane_outcomes(order.schedule, order.odds, confidences, lanes)
@@ -199,12 +199,12 @@ class Draft(LoadedModel):
             ranked = {at: scripted_ranking(ahead[at].proposal, self.mailbox.vocab_size) for at in forks}
         return [Head(agreed, ranked[agreed][rank]) for agreed, rank in outcomes if rank < len(ranked[agreed])]
 
-    def _extend(self, order: Order, count: int) -> Work[None]:
+    def _extend(self, order: DraftRequest, count: int) -> Work[None]:
         """Draft `count` more positions, one after the other."""
         ahead, cache = self.outputs[order.cache].ahead, self.caches[order.cache]
         path = order.tail + [drafted.proposal.token for drafted in ahead]
         tokens: Sequence[int] | torch.Tensor = path[len(cache) - order.length + len(order.tail) :]
-        steps: list[Step] = []
+        steps: list[DraftStep] = []
         for offset in range(len(ahead), len(ahead) + count):
             steps.append((yield _Due(Feed(cache, tokens), order, [offset])))
             tokens = steps[-1].tokens
@@ -220,7 +220,7 @@ def _fetched(fetches: dict[int, _Fetch]) -> dict[int, list[Any]]:
     return {index: list(islice(found, len(items))) for index, items in chosen.items()}
 
 
-def _scripted(order: Order, positions: list[Drafted], offset: int) -> list[Drafted]:
+def _scripted(order: DraftRequest, positions: list[Drafted], offset: int) -> list[Drafted]:
     """Consecutive positions from `offset` on, with the script's proposals if there is a script."""
     if not order.scripted:
         return positions

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..loading.loader import ModelSpec, load_runner
 from ..runners.base import Feed
-from ..runners.paging import Cache
+from ..runners.paging import SequenceCache
 from ..runners.stalls import Watch
 from .mailbox import Mailbox
 
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 class LoadedModel:
     def __init__(self, spec: ModelSpec) -> None:
         self.runner, self.info = load_runner(spec)
-        self.caches: dict[int, Cache] = {}
+        self.caches: dict[int, SequenceCache] = {}
         # By cache, the outputs of its newest passes that a later call may need. They stay on the device.
         self.outputs: dict[int, Any] = {}
 

@@ -24,6 +24,7 @@ from ...sim.methods.lookup import register
 from ...sim.methods.table import BUILT_IN
 from ...sim.profiles.profile import NO_DRAFT, Setup
 from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.validated import require_whole
 from ..hrad.inference import load_hrad
 from ..loading.devices import pin
@@ -32,9 +33,9 @@ from ..loading.tokenizer import Prompt, Tokenizer
 from ..runners.cuda.calls import take_peak_memory
 from ..runners.stalls import Watch
 from . import mailbox
-from .draft import Draft
+from .draft import DraftModel
 from .loaded_model import LoadedModel
-from .target import Target
+from .target import TargetModel
 from .worker import Call, Worker, finish
 
 
@@ -49,10 +50,10 @@ class WorkerPair:
         # Also runs when the object is dropped or the interpreter exits.
         self.close = weakref.finalize(self, _close_all, self.workers)
         try:
-            self.target = Worker("target", Target, target, in_process)
+            self.target = Worker("target", TargetModel, target, in_process)
             self.workers.append(self.target)
             if draft:
-                self.workers.append(Worker("draft", Draft, draft, in_process))
+                self.workers.append(Worker("draft", DraftModel, draft, in_process))
             finish(*(worker.loading for worker in self.workers), patient=True)
             self.target_info: ModelInfo = self.target.loading.value
             if draft:
@@ -76,7 +77,7 @@ class WorkerPair:
         return self._draft_spec
 
     @property
-    def draft(self) -> Worker[Draft]:
+    def draft(self) -> Worker[DraftModel]:
         if not self.has_draft:
             raise InputError(NO_DRAFT)
         return self.workers[1]
@@ -140,18 +141,31 @@ class WorkerPair:
         return min(worker.loading.value.context_limit for worker in self.workers)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         listed = ", ".join(f"{name}={value}" for name, value in self.target_info.unapplied.items())
-        notes = [f"The target's generation_config sets {listed}, which is not applied."] if listed else []
+        notes = []
+        if listed:
+            notes.append(
+                warning(
+                    "generation_config_not_applied",
+                    f"The target's generation_config sets {listed}, which is not applied.",
+                )
+            )
         notes += [
-            f"The {worker.name} attends with SDPA, which is slower on a GPU: the paged kernel {reason}."
+            remark(
+                "sdpa_fallback",
+                f"The {worker.name} attends with SDPA, which is slower on a GPU: the paged kernel {reason}.",
+            )
             for worker in self.workers
             if (reason := worker.loading.value.fallback)
         ]
         for source in (spec.source for spec in (self.target_spec, self._draft_spec) if spec):
             if source.catalogued and (assumed := (catalogued_config(source.name) or {}).get("assumed")):
                 notes.append(
-                    f"The catalog's config of {source.name} is in part assumed: {', '.join(assumed)}."
+                    warning(
+                        "config_assumed",
+                        f"The catalog's config of {source.name} is in part assumed: {', '.join(assumed)}.",
+                    )
                 )
         return notes
 
@@ -322,7 +336,7 @@ def _close_all(workers: list[Worker[Any]]) -> None:
         worker.close()
 
 
-def _learn(draft: Draft, pickled: bytes, import_path: list[str]) -> None:
+def _learn(draft: DraftModel, pickled: bytes, import_path: list[str]) -> None:
     sys.path += [folder for folder in import_path if folder not in sys.path]  # for the user's other modules
     register(pickle.loads(pickled))
 

@@ -27,7 +27,7 @@ class Check(NamedTuple):
     followed: int | None = None  # the last slot of the branch that its previous pass accepted
 
 
-class Verdict(NamedTuple):
+class PassSummary(NamedTuple):
     """The little that the host reads of a pass. As in `Scored`, but `likeliest` is the frontier's."""
 
     tokens: dict[int, int]
@@ -48,14 +48,14 @@ class Kept(NamedTuple):
     features: torch.Tensor | None  # [outputs, size]
 
 
-class Target(LoadedModel):
+class TargetModel(LoadedModel):
     outputs: dict[int, Kept]
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.hrad: Hrad | None = None
 
-    def verify(self, checks: Sequence[Check], features: bool) -> list[Verdict]:
+    def verify(self, checks: Sequence[Check], features: bool) -> list[PassSummary]:
         """Roll each cache back, and read all the trunks and chunks in one pass."""
         keep_paths(
             [(self.caches[one.reading.cache], one.followed) for one in checks if one.followed is not None]
@@ -74,7 +74,7 @@ class Target(LoadedModel):
         for check, scored, own in zip(checks, score(output.logits, asked), states, strict=True):
             self.outputs[check.reading.cache] = Kept(scored.p, own)
             likeliest = [scored.likeliest[row] for row in check.frontier]
-            verdicts.append(Verdict(scored.tokens, scored.chances, scored.logit_gaps, likeliest))
+            verdicts.append(PassSummary(scored.tokens, scored.chances, scored.logit_gaps, likeliest))
         return verdicts
 
     def chances(self, tested: Sequence[tuple[int, int, int]]) -> list[float]:

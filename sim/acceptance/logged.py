@@ -58,7 +58,8 @@ def of_look_up(prompt: Sequence[int], answer: Sequence[int], as_in_vllm: bool) -
     index, text, found = NgramIndex(latest=as_in_vllm), list(prompt), []
     for position, token in enumerate(answer):
         draft = index.continuation(text, GAMMAS[-1])
-        draft += text[-1:] * (GAMMAS[-1] - len(draft)) * as_in_vllm
+        if as_in_vllm:
+            draft += text[-1:] * (GAMMAS[-1] - len(draft))
         agreements = map(eq, draft, answer[position : position + len(draft)])
         found.append((len(draft), sum(takewhile(bool, agreements))))
         text.append(token)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from ..support.errors import InputError
 from .padding import WIDEST, padded_width
 
 # Servers replay a prefill of up to this many tokens from a CUDA graph. A longer one is launched by Python.
@@ -58,6 +59,20 @@ class StepCosts(NamedTuple):
     prefills_beside: bool = False
     # Prefills wait for arithmetic, and not for the memory that both share. This much of `contention` is left.
     prefill_contention: float = 1.0
+
+
+def in_floats(costs: StepCosts) -> StepCosts:
+    """Checked, for compiled code. A whole number among them would make numba compile it again."""
+    target, draft = (PassCost._make(map(float, one)) for one in costs[:2])
+    others = {
+        name: type(usual)(getattr(costs, name))
+        for name, usual in costs._field_defaults.items()
+        if name != "draft"
+    }
+    are_in_range = all(0 <= value < math.inf for value in (*target, *draft, *others.values()))
+    if not are_in_range or min(target.weights, target.knee, draft.knee) <= 0:
+        raise InputError("Costs should be finite and not negative, and a target's pass should take time.")
+    return StepCosts(target, draft, **others)
 
 
 def pass_time(

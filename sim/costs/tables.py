@@ -190,8 +190,6 @@ class Costs(Record):
     def seconds_as_arrays(self) -> Seconds:
         return self.seconds._replace(target=self.target.cells.as_arrays(), draft=self.draft.cells.as_arrays())
 
-    prices, prices_as_arrays = seconds, seconds_as_arrays  # their names in earlier releases
-
     def latency_ratio(self, context: int = 1) -> float:
         """c: a one-token target pass ÷ a one-lane draft step, each alone."""
         return self.target.latency(1, context).alone / self.draft.latency(1, context).alone

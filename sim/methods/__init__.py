@@ -9,3 +9,28 @@
 - `rules`: what every method's round has in common
 - `lanes`: how many lanes a round has, and which outcomes get one
 """
+
+from .adaedl import AdaEdl
+from .ar import Autoregressive
+from .base import ALL_ACCEPT, ALL_REJECT, KEEP_DRAFTING, USE_CONFIDENCE, Method, Setting
+from .hedged import Hedged
+from .lookahead import Lookahead
+from .pearl import Pearl
+from .specbranch import SpecBranch
+from .sps import Sps
+
+__all__ = [
+    "ALL_ACCEPT",
+    "ALL_REJECT",
+    "KEEP_DRAFTING",
+    "USE_CONFIDENCE",
+    "AdaEdl",
+    "Autoregressive",
+    "Hedged",
+    "Lookahead",
+    "Method",
+    "Pearl",
+    "Setting",
+    "SpecBranch",
+    "Sps",
+]

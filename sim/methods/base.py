@@ -179,12 +179,6 @@ class Method:
     def with_values(self, **values: Any) -> Self:
         return type(self)(**vars(self) | values)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """By name, so that a worker which has learned a user's class need not be sent it in every round."""
-        from .lookup import schedule_named
-
-        return schedule_named, (self.name, vars(self))
-
 
 def geometric_sum(alpha: float, terms: int) -> float:
     """1 + α + … Closed forms use it for (1 − α^n) ÷ (1 − α), so that they hold at α = 1."""

@@ -1,5 +1,6 @@
 """Find a method by its name, its class, its file or its entry point."""
 
+import copyreg
 import hashlib
 import inspect
 import os
@@ -81,10 +82,6 @@ def plain_name(name: str) -> str:
     return found.plain_name if found else name
 
 
-def schedule_named(name: str, values: dict[str, Any]) -> Method:
-    return method_named(name)(**values)
-
-
 def own_methods(names: Iterable[str] | None = None) -> list[type[Method]]:
     """The user's own among these, or else all that are loaded."""
     return (
@@ -114,6 +111,7 @@ def register(method: Any) -> str:
     if BUILT_IN.get(method.name) is not method:
         _require_usable(method)
         _own[method.name] = method
+        copyreg.pickle(method, _pickled_by_name)
     return method.name
 
 
@@ -136,6 +134,15 @@ def fingerprint(method: type[Method]) -> str:
     }
     content = [repr(declared).encode(), *sorted(path.read_bytes() for path in files)]
     return hashlib.sha256(b"".join(content)).hexdigest()[:16]
+
+
+def _pickled_by_name(schedule: Method) -> tuple[Any, ...]:
+    """A worker that has learned a user's class need not be sent it in every round, and cannot import it."""
+    return _schedule_named, (schedule.name, vars(schedule))
+
+
+def _schedule_named(name: str, values: dict[str, Any]) -> Method:
+    return method_named(name)(**values)
 
 
 def _parts(methods: Methods) -> list[Any]:

@@ -135,7 +135,7 @@ class Settings(Choices):
     @property
     def in_words(self) -> str:
         """For a sentence, such as "SpecBranch (draft length 4)". Tables have the other settings."""
-        return self.plain_name + f" (draft length {self.gamma})" * bool(self.gamma)
+        return f"{self.plain_name} (draft length {self.gamma})" if self.gamma else self.plain_name
 
     def describe(self) -> str:
         """The settings in short, such as "γ=6, k_max=4, ε=0.3, H-RAD"."""

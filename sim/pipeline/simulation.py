@@ -18,6 +18,7 @@ from ..records.metrics import Metrics, metrics_of
 from ..records.rounds import Outcome, RoundPlan, Run
 from ..records.totals import Totals, totals_of
 from ..support.errors import InputError
+from ..support.notes import Note, remark
 from .replay import replay
 from .simpy_executor import Pipeline
 
@@ -72,10 +73,13 @@ def execute(
     return (_on_simpy if on_simpy else _compiled)(settings, costs, request_set.of(settings))
 
 
-def compile_notes(chosen: Iterable[Settings]) -> list[str]:
+def compile_notes(chosen: Iterable[Settings]) -> list[Note]:
     return [
-        f"numba cannot compile {settings.method} ({obstacle}), so SimPy simulates it, far more slowly. "
-        "Loops over numbers compile; lists, other objects and calls to most libraries do not."
+        remark(
+            "not_compiled",
+            f"numba cannot compile {settings.method} ({obstacle}), so SimPy simulates it, far more slowly. "
+            "Loops over numbers compile; lists, other objects and calls to most libraries do not.",
+        )
         for settings in chosen
         if (obstacle := _obstacle(settings))
     ]

@@ -17,12 +17,14 @@ from ..methods.settings import Choices, Settings
 from ..sampling import Sampling
 from ..support.errors import InputError
 from ..support.files import Stored
+from ..support.notes import Note, remark, warning
 from ..support.validated import Record
 
 NO_DRAFT = "This needs two models: only ar and lookahead run without a draft. Give --draft, or --pair."
-NO_HRAD = (
+NO_HRAD = remark(
+    "no_hrad",
     "This pair has no trained H-RAD, so specbranch uses confidence alone (s = 1). "
-    "`specbranch profile` trains one."
+    "`specbranch profile` trains one.",
 )
 
 
@@ -108,7 +110,7 @@ class Task(Record):
         return same == wanted and self.max_new_tokens >= other.max_new_tokens
 
 
-class Workload(Record):
+class TaskTraces(Record):
     task: Task
     prompt_digests: list[str]
     traces: list[Trace] = Field(min_length=1)
@@ -160,7 +162,7 @@ class PairProfile(Stored):
     setup: Setup
     costs: Costs
     cost_sweeps: list[Costs] = Field(default_factory=list)  # the repeats that `costs` is made from
-    workloads: list[Workload]  # none if the models had random weights
+    workloads: list[TaskTraces]  # none if the models had random weights
     hrad: HradSummary | None
     sampling: Sampling | None = None  # that `costs` were timed with, where no workload says so
     # Where the draft has CPU cores of its own: the costs with both models on all the cores, taking turns.
@@ -195,7 +197,7 @@ class PairProfile(Stored):
     def lookahead_shape(self) -> LookaheadShape | None:
         return recorded_shape(trace for workload in self.workloads for trace in workload.traces)
 
-    def workload(self, task: str | None = None, sampling: Sampling | None = None) -> Workload:
+    def workload(self, task: str | None = None, sampling: Sampling | None = None) -> TaskTraces:
         """The newest workload of a task (by default the first task), with this sampling if there is one."""
         if not self.workloads:
             raise InputError(
@@ -210,16 +212,21 @@ class PairProfile(Stored):
         wanted = (sampling or found[-1].task.sampling).describe()
         return next((one for one in found if one.task.sampling.describe() == wanted), found[0])
 
-    def hrad_caveats(self, settings: Settings, choices: Choices) -> list[str]:
+    def hrad_caveats(self, settings: Settings, choices: Choices) -> list[Note]:
         if choices.for_method(settings.method)["hrad"] and not settings.hrad:
             return [NO_HRAD]
         # A γ that the search chose was chosen with these very signals.
         if settings.hrad and self.hrad and choices.gamma not in (None, self.hrad.gamma):
-            return [f"H-RAD was trained for γ={self.hrad.gamma}, so it suits γ={settings.gamma} less well."]
+            return [
+                remark(
+                    "hrad_other_gamma",
+                    f"H-RAD was trained for γ={self.hrad.gamma}, so it suits γ={settings.gamma} less well.",
+                )
+            ]
         return []
 
 
-def extrapolations(costs: Costs, settings: Sequence[Settings], longest_context: int) -> list[str]:
+def extrapolations(costs: Costs, settings: Sequence[Settings], longest_context: int) -> list[Note]:
     """Where a prediction from measured costs reaches past what was measured."""
     reach = (
         ("Contexts", longest_context, costs.target.contexts[-1]),
@@ -227,7 +234,11 @@ def extrapolations(costs: Costs, settings: Sequence[Settings], longest_context: 
         ("Lanes", widest_step(settings), costs.draft.sizes[-1]),
     )
     return [
-        f"{what} reach {needed} tokens but were profiled up to {profiled}, so their cost is extrapolated."
+        warning(
+            f"{what.lower()}_extrapolated",
+            f"{what} reach {needed} tokens but were profiled up to {profiled}, "
+            "so their cost is extrapolated.",
+        )
         for what, needed, profiled in reach
         if needed > profiled
     ]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...data import SHIPPED
 from ..support.errors import InputError
 from ..support.files import claim_path, home, load, load_folders, locked, save, slug, write_atomically
-from .profile import PairProfile, Setup, Workload
+from .profile import PairProfile, Setup, TaskTraces
 
 _DESCRIPTION = "pair profile"
 _NAMED_BY_DIGEST = re.compile(r"(.+)\.[0-9a-f]{8}\.safetensors")
@@ -84,10 +84,10 @@ def save_new_pair(profile: PairProfile, hrad_weights: bytes | None) -> StoredPai
         return save_pair(profile.model_copy(update={"name": path.stem}), hrad_weights, path)
 
 
-def change_workloads(pair: StoredPair, change: Callable[[list[Workload]], list[Workload]]) -> StoredPair:
+def change_workloads(pair: StoredPair, change: Callable[[list[TaskTraces]], list[TaskTraces]]) -> StoredPair:
     """Save the pair with its workloads changed. A profile from elsewhere is left as it is, and copied."""
 
-    def with_workloads(profile: PairProfile, workloads: list[Workload]) -> PairProfile:
+    def with_workloads(profile: PairProfile, workloads: list[TaskTraces]) -> PairProfile:
         return profile.model_copy(update={"workloads": workloads})
 
     changed = with_workloads(pair.profile, change(pair.profile.workloads))

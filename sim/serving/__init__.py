@@ -4,10 +4,12 @@
 - `draft_lengths`: a draft length for each range of batch sizes
 - `admission`: who runs in a step, for the engine too
 - `batching`: the event loop
-- `draws`, `step_work`: a request's next round, and the work of a step
+- `draws`: a request's next round
+- `step_work`: the one formula for a step's work and time
 - `service`: `serve`, and its metrics
+- `mean_step`: that formula for a mean batch, to compare draft lengths and to fit the GPUs' constants
 - `steady_state`: a bound on what a replica can carry, without simulating
-- `mean_step`: the mean step at one batch size, to compare draft lengths
+- `fastest_steps`: its compiled loop
 """
 
 from ..costs.steps import PassCost, StepCosts

@@ -52,7 +52,7 @@ REPLICA = np.dtype(
 )
 
 
-class Server(NamedTuple):
+class SchedulerConfig(NamedTuple):
     alone: Method  # at batch 1
     batched: Method
     costs: StepCosts
@@ -67,8 +67,8 @@ class Server(NamedTuple):
     lazy_draft: bool
 
 
-class Limits(NamedTuple):
-    """The loop gives up once more than `misses` requests have passed one of these limits, in seconds."""
+class Deadlines(NamedTuple):
+    """The loop gives up once more than `misses` requests have passed one of these, in seconds."""
 
     ttft: float
     tpot: float
@@ -82,22 +82,22 @@ class State(NamedTuple):
     replicas: Any
     batches: Any  # [replicas, max_batch]: the running requests, oldest first
     wake_at: Any  # [replicas]
-    misses: Any  # [3]: as in `Limits`
+    misses: Any  # [3]: as in `Deadlines`
     work: StepWork
     held_work: Any  # [replicas, rows, fields]: as `keep_work` writes it
 
 
-def _run(server: Server, state: State, draws: Draws, limits: Limits) -> bool:
+def _run(config: SchedulerConfig, state: State, draws: Draws, deadlines: Deadlines) -> bool:
     """Whether every request was answered."""
     requests, sent, answered, now, behind = state.requests, 0, 0, 0.0, 0
     while answered < len(requests):
-        if sent < len(requests) and sent - answered < server.max_concurrency:
+        if sent < len(requests) and sent - answered < config.max_concurrency:
             # Replicas meet only at the router, so each in turn runs up to the next arrival.
             due = max(now, requests[sent]["arrival"])
             while behind < len(state.wake_at) and state.wake_at[behind] >= due:
                 behind += 1
             if behind == len(state.wake_at):
-                _route(server, state, sent, due)
+                _route(config, state, sent, due)
                 sent, now, behind = sent + 1, due, 0
                 continue
             index = behind
@@ -106,18 +106,18 @@ def _run(server: Server, state: State, draws: Draws, limits: Limits) -> bool:
             for other in range(1, len(state.wake_at)):
                 index = other if state.wake_at[other] < state.wake_at[index] else index
         now, replica = state.wake_at[index], state.replicas[index]
-        answered += _end_step(server, state, index, now, limits)
-        if max(state.misses[0], state.misses[1], state.misses[2]) > limits.misses:
+        answered += _end_step(config, state, index, now, deadlines)
+        if max(state.misses[0], state.misses[1], state.misses[2]) > deadlines.misses:
             return False
-        ahead = server.schedules_ahead and replica["stepping"] and replica["running"] > 0
-        _start_step(server, state, draws, index, now, replica["step_start"] if ahead else now)
+        ahead = config.schedules_ahead and replica["stepping"] and replica["running"] > 0
+        _start_step(config, state, draws, index, now, replica["step_start"] if ahead else now)
     return True
 
 
-def _route(server: Server, state: State, number: int, now: float) -> None:
+def _route(config: SchedulerConfig, state: State, number: int, now: float) -> None:
     replicas = state.replicas
     index = number % len(replicas)
-    for other in range(0 if server.round_robin else len(replicas)):
+    for other in range(0 if config.round_robin else len(replicas)):
         index = other if replicas[other]["unanswered"] < replicas[index]["unanswered"] else index
     replica, request = replicas[index], state.requests[number]
     request["sent"] = now
@@ -125,7 +125,7 @@ def _route(server: Server, state: State, number: int, now: float) -> None:
     enqueue(replica, state.requests, number)
     replica["unanswered"] += 1
     if not replica["stepping"]:
-        state.wake_at[index] = min(state.wake_at[index], now + server.costs.front_end)
+        state.wake_at[index] = min(state.wake_at[index], now + config.costs.front_end)
     elif replica["in_a_row"] > 1:
         begun = int((now - replica["step_start"]) / replica["step_seconds"]) + 1
         replica["in_a_row"] = min(replica["in_a_row"], begun)
@@ -133,7 +133,7 @@ def _route(server: Server, state: State, number: int, now: float) -> None:
 
 
 def _start_step(
-    server: Server, state: State, draws: Draws, index: int, now: float, seen_until: float
+    config: SchedulerConfig, state: State, draws: Draws, index: int, now: float, seen_until: float
 ) -> None:
     replica, batch, work = state.replicas[index], state.batches[index], state.work
     preemptions, place, only_decodes, ready = replica["preemptions"], replica["held"], True, True
@@ -142,46 +142,46 @@ def _start_step(
     while True:
         waiting, tokens = replica["first_waiting"], int(tokens_in(work))
         if place == replica["running"] and waiting != NOBODY and place < len(batch):
-            ready = state.requests[waiting]["sent"] + server.costs.front_end <= seen_until
-        if not takes_place(server.room, replica, batch, state.requests, place, tokens, preemptions, ready):
+            ready = state.requests[waiting]["sent"] + config.costs.front_end <= seen_until
+        if not takes_place(config.room, replica, batch, state.requests, place, tokens, preemptions, ready):
             break
         only_decodes &= state.requests[batch[place]]["unread"] == 0
-        _plan(server, state, draws, replica, batch[place])
+        _plan(config, state, draws, replica, batch[place])
         place += 1
 
     replica["stepping"], replica["last_batch"] = place > 0, place
     if not place:
         waiting = replica["first_waiting"]
-        ready_at = np.inf if waiting == NOBODY else state.requests[waiting]["sent"] + server.costs.front_end
+        ready_at = np.inf if waiting == NOBODY else state.requests[waiting]["sent"] + config.costs.front_end
         state.wake_at[index] = max(now, ready_at)
         return
     replica["peak_tokens"] = max(replica["peak_tokens"], int(tokens_in(work)))
     replica["peak_batch"] = max(replica["peak_batch"], place)
     replica["peak_slots"] = max(replica["peak_slots"], replica["slots"])
     replica["step_slots"] = replica["slots"]
-    if server.stride > 1 and not replica["held"] and only_decodes and place == replica["running"]:
-        _hold(server, state, index, now)
+    if config.stride > 1 and not replica["held"] and only_decodes and place == replica["running"]:
+        _hold(config, state, index, now)
     # Until a request arrives, the steps that are left of a hold are all alike.
     alike = place == replica["held"] and ready and replica["preemptions"] == preemptions
     replica["in_a_row"] = replica["hold_steps"] - replica["repeats"] if alike else 1
     for column, field in enumerate((TOKENS, CACHED, REQUESTS)):
         replica["step_work"][column] = work.target[field]
-    duration, replica["target_seconds"], replica["draft_seconds"] = take_times(work, server.costs)
+    duration, replica["target_seconds"], replica["draft_seconds"] = take_times(work, config.costs)
     replica["step_start"], replica["step_seconds"] = now, duration
     state.wake_at[index] = now + replica["in_a_row"] * duration
 
 
-def _hold(server: Server, state: State, index: int, now: float) -> None:
+def _hold(config: SchedulerConfig, state: State, index: int, now: float) -> None:
     """Have the step's requests repeat their rounds, for as long as the cache surely has room."""
-    replica, steps, tokens = state.replicas[index], server.stride, 0
+    replica, steps, tokens = state.replicas[index], config.stride, 0
     # An answer that ends within a hold leaves after it. That will not do if somebody waits for it to end.
-    awaited = replica["first_waiting"] != NOBODY or server.max_concurrency < len(state.requests)
+    awaited = replica["first_waiting"] != NOBODY or config.max_concurrency < len(state.requests)
     for place in range(replica["running"]):
         request = state.requests[state.batches[index, place]]
         tokens += request["emitting"]
         if awaited or request["emitted"] == request["output_tokens"]:
             steps = min(steps, _rounds_left(request))
-    steps = min(steps, (server.room.kv_slots - replica["slots"]) // tokens)
+    steps = min(steps, (config.room.kv_slots - replica["slots"]) // tokens)
     if steps > 1:
         replica["held"], replica["hold_steps"], replica["repeats"] = replica["running"], steps, 0
         replica["held_since"], replica["held_slots"] = now, steps * tokens
@@ -193,44 +193,45 @@ def _rounds_left(request: Any) -> int:
     return (request["output_tokens"] - request["emitted"] + request["emitting"] - 1) // request["emitting"]
 
 
-def _plan(server: Server, state: State, draws: Draws, replica: Any, number: int) -> None:
+def _plan(config: SchedulerConfig, state: State, draws: Draws, replica: Any, number: int) -> None:
     request = state.requests[number]
     emitted, context = request["emitted"], request["input_tokens"] + request["emitted"]
-    gamma = server.gammas[replica["last_batch"]] if len(server.gammas) else server.alone.gamma
+    gamma = config.gammas[replica["last_batch"]] if len(config.gammas) else config.alone.gamma
     if request["unread"]:
         cached = context - request["unread"]
-        chunk = take_chunk(server.room, request, int(tokens_in(state.work)))
+        chunk = take_chunk(config.room, request, int(tokens_in(state.work)))
         missed = min(request["missed_by_draft"], cached)  # a preempted request starts afresh
-        reads = server.alone.uses_draft and not (server.lazy_draft and (missed > 0 or gamma == 0))
-        add_prefill(state.work, server.costs, server.alone, max(1, gamma) if reads else 0, chunk, cached)
+        reads = config.alone.uses_draft and not (config.lazy_draft and (missed > 0 or gamma == 0))
+        draft_steps = max(1, gamma) if reads else 0
+        add_prefill(state.work, config.costs, config.alone.has_lanes, draft_steps, chunk, cached, 1)
         request["missed_by_draft"] = 0 if reads else missed + chunk
         request["emitting"] = 0 if request["unread"] else 1
         return
-    chosen = server.alone if replica["running"] == 1 else server.batched
+    chosen = config.alone if replica["running"] == 1 else config.batched
     # A request that overshoots its end takes one more round, which nobody reads.
     length = max(request["output_tokens"], emitted + 1)
     plan, outcome = draw_round(chosen, draws, number, emitted, length, request["carried"])
-    if len(server.gammas):
-        plan, outcome = shortened(plan, outcome, gamma, server.costs.drafts_at_once)
-        _keep_draft_up(server, state.work, request, gamma, context)
-    add_round(state.work, server.costs, plan, context)
+    if len(config.gammas):
+        plan, outcome = shortened(plan, outcome, gamma, config.costs.drafts_at_once)
+        _keep_draft_up(config, state.work, request, gamma, context)
+    add_round(state.work, config.costs, plan, context, 1)
     request["emitting"], request["carried"] = outcome.committed, carried_over(plan, outcome)
     if emitted < request["output_tokens"]:
         replica["rounds"] += 1
         replica["round_tokens"] += outcome.committed
 
 
-def _keep_draft_up(server: Server, work: StepWork, request: Any, gamma: int, context: int) -> None:
+def _keep_draft_up(config: SchedulerConfig, work: StepWork, request: Any, gamma: int, context: int) -> None:
     if gamma:
         add_catching_up(work, request["missed_by_draft"], context)
         request["missed_by_draft"] = 0
-    elif server.lazy_draft:
+    elif config.lazy_draft:
         request["missed_by_draft"] += 1
     else:
-        add_upkeep(work, server.costs, context)
+        add_upkeep(work, config.costs, context, 1)
 
 
-def _end_step(server: Server, state: State, index: int, now: float, limits: Limits) -> int:
+def _end_step(config: SchedulerConfig, state: State, index: int, now: float, deadlines: Deadlines) -> int:
     """Hand out the step's tokens, and count the requests that they finish."""
     replica, batch, answered = state.replicas[index], state.batches[index], 0
     if replica["stepping"]:
@@ -246,14 +247,14 @@ def _end_step(server: Server, state: State, index: int, now: float, limits: Limi
             if not request["emitted"]:
                 request["first_token"] = now
                 state.misses[0] += (
-                    now - request["sent"] > limits.ttft or now - request["arrival"] > limits.wait
+                    now - request["sent"] > deadlines.ttft or now - request["arrival"] > deadlines.wait
                 )
             request["emitted"] += request["emitting"]
             if request["emitted"] == request["output_tokens"]:
                 request["finished"] = ended
-                leaves = request["emitted"] >= server.overshoots_below or place < replica["held"]
-                state.misses[1] += ended - request["first_token"] > limits.tpot * (request["emitted"] - 1)
-                state.misses[2] += ended - request["sent"] > limits.e2e
+                leaves = request["emitted"] >= config.overshoots_below or place < replica["held"]
+                state.misses[1] += ended - request["first_token"] > deadlines.tpot * (request["emitted"] - 1)
+                state.misses[2] += ended - request["sent"] > deadlines.e2e
                 answered += 1
         request["emitting"] = 0
         if leaves:

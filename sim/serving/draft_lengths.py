@@ -86,7 +86,7 @@ class DraftLengths(RootModel[tuple[Row, ...]], frozen=True):
         ]
         if not parts:
             return f"draft length {last}"
-        parts[0] += " request" + "s" * (self.root[1][0] > 2)
+        parts[0] += " requests" if self.root[1][0] > 2 else " request"
         return f"draft length {', '.join(parts)}, then {last or 'off'}"
 
     def __str__(self) -> str:

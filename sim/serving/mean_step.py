@@ -1,6 +1,7 @@
-"""A replica's mean step at a steady batch size, by the simulator's own costs but with nothing left to chance.
+"""A replica's mean step at a steady batch size, by the simulator's formula with nothing left to chance.
 
-Draft lengths differ by less than a short simulation's noise, so they are compared here.
+Draft lengths differ by less than a short simulation's noise, so they are compared here. `steady_state` and
+the fit of the GPUs' constants call the same functions, compiled.
 """
 
 from math import floor
@@ -9,36 +10,77 @@ from typing import NamedTuple
 from ..costs.steps import StepCosts
 from ..methods.base import USE_CONFIDENCE, Method
 from ..records.rounds import RoundPlan
-from .steady_state import Lengths
-from .step_work import add_prefill, add_round, add_upkeep, empty_work, take_times
+from .step_work import StepWork, add_prefill, add_round, add_upkeep, empty_work, take_times
+from .traffic import Lengths
+
+
+class MeanBatch(NamedTuple):
+    """The requests of a step. Being means, their counts may be fractions."""
+
+    decodes: float
+    context: float  # of each of those
+    prefills: float
+    chunk: float  # the tokens that each of those reads
+    cached: float  # and that it has before them
+
+
+class MeanRound(NamedTuple):
+    """What each decoding request does in a step."""
+
+    trunk: int  # draft tokens that the target verifies
+    draft_steps: int
+    has_lanes: bool  # those steps run beside the target's pass
+    draft_reads: bool  # the prompts, and the newest tokens while it takes no steps
+
+    @classmethod
+    def of(cls, schedule: Method, costs: StepCosts, trunk: int, lazy_draft: bool) -> "MeanRound":
+        if not schedule.uses_draft:
+            return cls(trunk, 0, False, False)
+        # A block is drafted whole, however little of it is verified.
+        steps = schedule.gamma if trunk and costs.drafts_at_once else trunk
+        return cls(trunk, steps, schedule.has_lanes, trunk > 0 or not lazy_draft)
+
+
+def step_seconds(work: StepWork, costs: StepCosts, round_: MeanRound, batch: MeanBatch) -> float:
+    """`work` is scratch space, with room for the round's draft steps."""
+    trunk, steps, has_lanes, draft_reads = round_
+    if has_lanes:
+        plan = RoundPlan(0, USE_CONFIDENCE, trunk, 0, 1, steps, steps, 0)
+    else:
+        plan = RoundPlan(0, USE_CONFIDENCE, trunk, steps, 0, 0, 0, 0)
+    add_round(work, costs, plan, batch.context, batch.decodes)
+    if draft_reads and not steps:
+        add_upkeep(work, costs, batch.context, batch.decodes)
+    first_steps = max(1, steps) if draft_reads else 0
+    add_prefill(work, costs, has_lanes, first_steps, batch.chunk, batch.cached, batch.prefills)
+    return take_times(work, costs)[0]
+
+
+def seconds_with_whole_prompts(
+    work: StepWork, costs: StepCosts, round_: MeanRound, batch: MeanBatch
+) -> float:
+    """The mean of steps that each read a whole number of prompts, as near to `batch.prefills` as can be."""
+    seconds, fewer = 0.0, floor(batch.prefills)
+    for prefills in range(fewer, fewer + 2):
+        decodes = max(0.0, batch.decodes + batch.prefills - prefills)
+        whole = MeanBatch(decodes, batch.context, float(prefills), batch.chunk, batch.cached)
+        seconds += (1 - abs(prefills - batch.prefills)) * step_seconds(work, costs, round_, whole)
+    return seconds
 
 
 class SerialReplica(NamedTuple):
     costs: StepCosts
-    schedule: Method  # which says only whether there is a draft
+    schedule: Method
     lengths: Lengths
     lazy_draft: bool = False
 
     def answer_seconds(self, batch: float, gamma: int, tokens_per_round: float) -> float:
         """From a request's prefill to its end, among so many. With γ = 0, a draft is there but off."""
+        lengths = self.lengths
         # An answer's last round is cut short, by half a round on average.
-        steps = 1 + max(0.0, self.lengths.output - 1 + (tokens_per_round - 1) / 2) / tokens_per_round
+        steps = 1 + max(0.0, lengths.output - 1 + (tokens_per_round - 1) / 2) / tokens_per_round
         joining = batch / steps
-        fewer = floor(joining)
-        low, high = (self._step_seconds(batch, count, gamma) for count in (fewer, fewer + 1))
-        return steps * (low + (joining - fewer) * (high - low))
-
-    def _step_seconds(self, batch: float, prefills: int, gamma: int) -> float:
-        lengths, costs, drafts = self.lengths, self.costs, self.schedule.uses_draft
-        whole, one = empty_work(max(1, gamma)), empty_work(max(1, gamma))
-        steps = self.schedule.gamma if gamma and costs.drafts_at_once else gamma
-        add_round(whole, costs, RoundPlan(0, USE_CONFIDENCE, gamma, steps, 0, 0, 0), round(lengths.context))
-        if drafts and not gamma and not self.lazy_draft:
-            add_upkeep(whole, costs, round(lengths.context))
-        draft_steps = (gamma or int(not self.lazy_draft)) if drafts else 0
-        fresh, cached = max(1, round(lengths.input - lengths.cached)), round(lengths.cached)
-        add_prefill(one, costs, self.schedule, draft_steps, fresh, cached)
-        for rows, of_prefill in zip(whole, one, strict=True):
-            rows *= max(0.0, batch - prefills)
-            rows += prefills * of_prefill
-        return take_times(whole, costs)[0]
+        mean = MeanBatch(batch - joining, lengths.context, joining, lengths.uncached, lengths.cached)
+        round_ = MeanRound.of(self.schedule, self.costs, gamma, self.lazy_draft)
+        work = empty_work(max(1, round_.draft_steps))
+        return steps * seconds_with_whole_prompts(work, self.costs, round_, mean)

@@ -1,6 +1,7 @@
 """Acceptance that varies with a token's position in its round, and from request to request."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -35,10 +36,9 @@ class PositionAcceptance(Record):
     def of_alpha(cls, alpha: float, spread: float = DEFAULT_SPREAD) -> Self:
         """Requests whose α averages to `alpha`, at every position."""
         found = cls.checked(alphas=(alpha,), spread=spread)
-        median = _log_odds(np.array(found.alphas))
-        for _ in range(_FITTING_STEPS):
-            median += _log_odds(np.array(alpha)) - _log_odds(_by_request(median, spread).mean(axis=0))
-        return cls(alphas=tuple(_chance(median)), spread=spread) if 0 < alpha < 1 else found
+        if not 0 < alpha < 1:
+            return found
+        return cls(alphas=(_median_alpha(found.alphas[0], found.spread),), spread=spread)
 
     @classmethod
     def of_rates(cls, observed: Sequence[Rates], spread: float = DEFAULT_SPREAD) -> Self:
@@ -70,6 +70,15 @@ class PositionAcceptance(Record):
         means = _by_request(self.log_odds(len(self.alphas)), self.spread).mean(axis=0)
         alphas = [self.of_alpha(min(1.0, factor * mean), self.spread).alphas[0] for mean in means]
         return self.model_copy(update={"alphas": tuple(alphas)})
+
+
+@lru_cache(maxsize=1024)  # a plan scales the same acceptance for each of its trials
+def _median_alpha(mean: float, spread: float) -> float:
+    wanted = _log_odds(np.array([mean]))
+    median = wanted.copy()
+    for _ in range(_FITTING_STEPS):
+        median += wanted - _log_odds(_by_request(median, spread).mean(axis=0))
+    return float(_chance(median)[0])
 
 
 def _expected_rates(medians: np.ndarray, spread: float) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from ..acceptance.recorded import UNLIMITED, Trace
 from ..costs.placement import CacheShape
 from ..costs.power import busy_shares, rated_share
-from ..costs.steps import PassCost, StepCosts
+from ..costs.steps import in_floats
 from ..methods.table import BUILT_IN
 from ..support.errors import InputError
 from ..support.validated import Record, require_seed, require_whole
@@ -242,10 +242,10 @@ def _play(
     replicas["first_waiting"] = NOBODY
     batches = np.zeros((len(replicas), min(deployment.max_batch, len(traffic))), np.int64)
     sizes = range(batches.shape[1] + 1) if deployment.gamma_by_batch else ()
-    server = batching.Server(
+    config = batching.SchedulerConfig(
         alone=packed(schedule),
         batched=packed(deployment.batched_schedule),
-        costs=_in_floats(deployment.costs),
+        costs=in_floats(deployment.costs),
         room=Room(
             deployment.kv_cache_tokens - _shared_slots(deployment, traffic),
             deployment.max_step_tokens,
@@ -276,7 +276,7 @@ def _play(
         draws = replayed(deployment.settings, acceptance, traffic, seed)
     seconds = (objective.limits.get(name, np.inf) / 1000 for name in ("ttft", "tpot", "e2e"))
     answered = batching.run(
-        server, state, draws, batching.Limits._make([*seconds, float(longest_wait), misses])
+        config, state, draws, batching.Deadlines._make([*seconds, float(longest_wait), misses])
     )
     return Service(deployment, objective, requests, replicas) if answered else None
 
@@ -302,17 +302,3 @@ def _require_servable(
             f"A request of {traffic.longest:,} tokens does not fit in a KV cache of "
             f"{deployment.kv_cache_tokens:,}. Use more memory, or shorter requests."
         )
-
-
-def _in_floats(costs: StepCosts) -> StepCosts:
-    """A whole number among them would make numba compile the loop again."""
-    target, draft = (PassCost._make(map(float, one)) for one in costs[:2])
-    others = {
-        name: type(usual)(getattr(costs, name))
-        for name, usual in costs._field_defaults.items()
-        if name != "draft"
-    }
-    values = np.array([*target, *draft, *others.values()], float)
-    if not (np.isfinite(values) & (values >= 0)).all() or min(target.weights, target.knee, draft.knee) <= 0:
-        raise InputError("Costs should be finite and not negative, and a target's pass should take time.")
-    return StepCosts(target, draft, **others)

@@ -3,40 +3,25 @@
 Chance only makes things worse, so a search need not simulate what this rules out.
 """
 
-from functools import cache
-from math import inf
+from functools import lru_cache
+from math import ceil, floor, inf
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..costs.steps import overlapped, pass_time
+from ..costs.steps import StepCosts, in_floats
 from .deployment import Deployment, Objective
+from .mean_step import MeanBatch, MeanRound, step_seconds
 from .position_acceptance import PositionAcceptance
-from .traffic import Traffic
+from .step_work import empty_work
+from .traffic import Lengths
 
-_BATCHES = 48
+_BATCH_POWERS = np.linspace(0, 1, 48)  # of the largest batch
 # The mean lengths and rounds are not quite those of a run, and the batch sizes lie 15% apart.
 _DOUBT = 1.15
+_NO_DRAFT = MeanRound(0, 0, False, False)
 
-
-class Lengths(NamedTuple):
-    """Means, in tokens."""
-
-    input: float
-    output: float
-    context: float  # of the requests in flight, among which long answers weigh more because they stay longer
-    cached: float = 0.0  # of the input
-    shared: float = 0.0
-
-    @classmethod
-    def of(cls, traffic: Traffic) -> Self:
-        inputs, outputs = traffic.input_tokens, traffic.output_tokens
-        return cls(
-            float(inputs.mean()),
-            float(outputs.mean()),
-            float(np.average(inputs + outputs / 2, weights=outputs)),
-            *traffic.prefix_tokens.mean(axis=1).tolist(),
-        )
+_tokens_per_round = lru_cache(maxsize=4096)(PositionAcceptance.tokens_per_round)
 
 
 class SteadyState(NamedTuple):
@@ -49,33 +34,24 @@ class SteadyState(NamedTuple):
 
     @classmethod
     def of(cls, deployment: Deployment, acceptance: PositionAcceptance | None, lengths: Lengths) -> Self:
-        costs, schedule = deployment.costs, deployment.settings.schedule
-        input_tokens, output_tokens, context, cached, shared = lengths
-        fresh = input_tokens - cached
+        from .fastest_steps import fastest_steps  # numba is slow to import
 
-        @cache
-        def tokens_per_round(gamma: int) -> float:
-            return acceptance.tokens_per_round(gamma) if acceptance else float(schedule.widest_pass)
-
-        def answer_seconds(batch: float) -> float:
-            gamma = deployment.gamma_at(batch)
-            gained = tokens_per_round(gamma)
+        costs, schedule = _without_launches(deployment.costs), deployment.settings.schedule
+        most = deployment.most_requests(lengths.context, lengths.shared)
+        batch = min(deployment.max_batch, max(1.0, most)) ** _BATCH_POWERS
+        work, seconds = empty_work(max(1, schedule.gamma)), np.zeros(len(batch))
+        for gamma, chosen in _by_gamma(deployment, batch):
+            gained = _tokens_per_round(acceptance, gamma) if acceptance else float(schedule.widest_pass)
+            each = _mean_batch(1.0, gained / lengths.output, lengths)
+            sizes = batch[chosen]
+            step = np.empty_like(sizes)
             # A method that may stop early is taken to draft nothing in vain.
-            drafted = gamma if schedule.in_vllm else gained - 1
-            width = 1 + drafted * costs.verified_share
-            draft_steps = (min(1, gamma) if costs.drafts_at_once else drafted) if schedule.uses_draft else 0
-            prefill = batch * gained / output_tokens * fresh
-            pairs = prefill * (cached + fresh / 2) + batch * (width - 1) * context
-            target = pass_time(costs.target, batch * width + prefill, batch * context, pairs, batch)
-            draft = draft_steps * pass_time(costs.draft, batch, batch * context, 0, batch)
-            both = overlapped(costs, target, draft) if schedule.has_lanes else target + draft
-            return (both + batch * width * costs.per_output) * (output_tokens - 1) / gained
-
-        largest = min(deployment.max_batch, max(1.0, deployment.most_requests(context, shared)))
-        batch = np.geomspace(1, largest, _BATCHES)
-        seconds = np.array([answer_seconds(one) for one in batch.tolist()])
-        prefill_seconds = pass_time(costs.target, fresh, cached, fresh * (cached + fresh / 2))
-        return cls(batch, seconds, output_tokens, prefill_seconds)
+            for trunk, share in _whole_numbers(gamma if schedule.in_vllm else gained - 1):
+                round_ = MeanRound.of(schedule, costs, trunk, deployment.lazy_draft)
+                fastest_steps(work, costs, round_, each, sizes, step)
+                seconds[chosen] += step * (share * (lengths.output - 1) / gained)
+        prefill_seconds = _prefill_seconds(costs, lengths)
+        return cls(batch, seconds, lengths.output, prefill_seconds)
 
     @property
     def rate(self) -> np.ndarray:
@@ -102,10 +78,45 @@ class SteadyState(NamedTuple):
         )
 
     def _within(self, objective: Objective) -> np.ndarray:
-        answer = min(_seconds(objective, "e2e"), _seconds(objective, "tpot") * self.output_tokens)
+        # A request's own prefill is in the mean step, but comes before the time that TPOT counts.
+        decoding = _seconds(objective, "tpot") * self.output_tokens
+        answer = min(_seconds(objective, "e2e"), self.prefill_seconds + decoding)
         return (self.answer_seconds <= _DOUBT * answer) & (
             self.prefill_seconds <= _DOUBT * _seconds(objective, "ttft")
         )
+
+
+@lru_cache(maxsize=1024)
+def _without_launches(costs: StepCosts) -> StepCosts:
+    """Prompts that arrive together share the launch of their prefill, so a bound cannot count on it."""
+    return in_floats(
+        costs._replace(target=costs.target._replace(eager=0), draft=costs.draft._replace(eager=0))
+    )
+
+
+def _by_gamma(deployment: Deployment, batch: np.ndarray) -> list[tuple[int, slice | np.ndarray]]:
+    """Each draft length, and an index of the batch sizes that have it."""
+    if not deployment.gamma_by_batch:
+        return [(deployment.gamma_at(1), slice(None))]
+    gammas = np.array([deployment.gamma_at(size) for size in batch.tolist()])
+    return [(gamma, gammas == gamma) for gamma in np.unique(gammas).tolist()]
+
+
+def _whole_numbers(mean: float) -> list[tuple[int, float]]:
+    """The nearest ones, with the shares that give this mean."""
+    return [(whole, 1 - abs(whole - mean)) for whole in range(floor(mean), ceil(mean) + 1)]
+
+
+def _mean_batch(decodes: float, prefills: float, lengths: Lengths) -> MeanBatch:
+    return MeanBatch(
+        decodes, float(lengths.context), prefills, float(lengths.uncached), float(lengths.cached)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _prefill_seconds(costs: StepCosts, lengths: Lengths) -> float:
+    """The target's alone, which a draft can only delay."""
+    return float(step_seconds(empty_work(1), costs, _NO_DRAFT, _mean_batch(0.0, 1.0, lengths)))
 
 
 def _seconds(objective: Objective, latency: str) -> float:

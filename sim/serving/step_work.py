@@ -1,11 +1,13 @@
-"""The work in one step of a replica, gathered request by request, and the time that it takes."""
+"""The work in one step of a replica, and the time that it takes. Nothing else counts a step's work.
+
+The simulator adds requests one by one. `mean_step` adds a `count` of equal ones, which may be a fraction.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..costs.steps import PassCost, StepCosts, overlapped, pass_time
-from ..methods.base import Method
 from ..records.rounds import RoundPlan
 
 FIELDS = 6
@@ -51,26 +53,26 @@ def restore_work(work: StepWork, kept: Any) -> None:
             work.beside[row, field] = kept[2 + 2 * row, field]
 
 
-def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: int) -> None:
+def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: float, count: float) -> None:
     width = 1 + plan.trunk * costs.verified_share + plan.side_tokens
-    _add(work.target, width, context, (width - 1) * context)
-    work.target[OUTPUTS] += width
+    _add(work.target, count, width, context, (width - 1) * context)
+    work.target[OUTPUTS] += count * width
     if plan.alone_steps and costs.drafts_at_once:
-        _add(work.alone[1], 1 + plan.alone_steps, context, 0.0)
+        _add(work.alone[1], count, 1 + plan.alone_steps, context, 0.0)
     elif plan.alone_steps:
-        _add(work.alone[plan.alone_steps], costs.draft_width, context, 0.0)
-        work.alone[0, TOKENS] += plan.trunk if costs.draft_rereads else 0
+        _add(work.alone[plan.alone_steps], count, costs.draft_width, context, 0.0)
+        work.alone[0, TOKENS] += count * plan.trunk if costs.draft_rereads else 0
     if plan.lane_steps:
-        _add(work.beside[plan.lane_steps], plan.lanes, context, (plan.lanes - 1) * context)
-        work.beside[plan.lane_steps, REQUESTS] += plan.lanes - 1  # each lane has its own logits
+        _add(work.beside[plan.lane_steps], count, plan.lanes, context, (plan.lanes - 1) * context)
+        work.beside[plan.lane_steps, REQUESTS] += count * (plan.lanes - 1)  # each lane has its own logits
         if plan.lane_steps == plan.lane_length:  # the first step finds the branch point
-            work.beside[0, TOKENS] -= plan.lanes - 1
+            work.beside[0, TOKENS] -= count * (plan.lanes - 1)
 
 
-def add_upkeep(work: StepWork, costs: StepCosts, context: int) -> None:
+def add_upkeep(work: StepWork, costs: StepCosts, context: float, count: float) -> None:
     """A draft that is off reads the newest token. One that drafts at once need only store it."""
     if not costs.drafts_at_once:
-        _add(work.alone[1], 1, context, 0.0)
+        _add(work.alone[1], count, 1, context, 0.0)
 
 
 def add_catching_up(work: StepWork, tokens: int, context: int) -> None:
@@ -81,22 +83,28 @@ def add_catching_up(work: StepWork, tokens: int, context: int) -> None:
 
 
 def add_prefill(
-    work: StepWork, costs: StepCosts, schedule: Method, draft_steps: int, tokens: int, cached: int
+    work: StepWork,
+    costs: StepCosts,
+    has_lanes: bool,
+    draft_steps: int,
+    tokens: float,
+    cached: float,
+    count: float,
 ) -> None:
     """With no `draft_steps`, the draft does not read the chunk."""
     pairs = tokens * (cached + tokens / 2)
-    _add(work.target, tokens, cached, pairs)
-    work.target[PREFILLED] += tokens
-    work.target[OUTPUTS] += 1
+    _add(work.target, count, tokens, cached, pairs)
+    work.target[PREFILLED] += count * tokens
+    work.target[OUTPUTS] += count
     if draft_steps:
-        beside = schedule.has_lanes or costs.prefills_beside
+        beside = has_lanes or costs.prefills_beside
         rows = work.beside if beside else work.alone
         # vLLM drafts at the end of a step, so the first token waits for a trunk too.
         steps = 1 if beside or costs.drafts_at_once else draft_steps
-        _add(rows[steps], 1, cached + tokens, 0.0)
-        rows[0, TOKENS] += tokens - 1
-        rows[0, PREFILLED] += tokens - 1
-        rows[0, PAIRS] += pairs
+        _add(rows[steps], count, 1, cached + tokens, 0.0)
+        rows[0, TOKENS] += count * (tokens - 1)
+        rows[0, PREFILLED] += count * (tokens - 1)
+        rows[0, PAIRS] += count * pairs
 
 
 def take_times(work: StepWork, costs: StepCosts) -> tuple[float, float, float]:
@@ -131,11 +139,11 @@ def _take_steps(rows: Any, cost: PassCost) -> float:
     return total
 
 
-def _add(row: Any, tokens: float, cached: float, pairs: float) -> None:
-    row[TOKENS] += tokens
-    row[CACHED] += cached
-    row[PAIRS] += pairs
-    row[REQUESTS] += 1
+def _add(row: Any, count: float, tokens: float, cached: float, pairs: float) -> None:
+    row[TOKENS] += count * tokens
+    row[CACHED] += count * cached
+    row[PAIRS] += count * pairs
+    row[REQUESTS] += count
 
 
 def _clear(row: Any) -> None:

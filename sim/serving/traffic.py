@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import NormalDist
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -131,6 +131,31 @@ class Traffic:
             output_tokens=self.output_tokens[rows],
             prefix_shares=None if self.prefix_shares is None else self.prefix_shares[rows],
         )
+
+
+class Lengths(NamedTuple):
+    """Means, in tokens."""
+
+    input: float
+    output: float
+    context: float  # of the requests in flight, among which long answers weigh more because they stay longer
+    cached: float = 0.0  # of the input
+    shared: float = 0.0
+
+    @classmethod
+    def of(cls, traffic: Traffic) -> Self:
+        inputs, outputs = traffic.input_tokens, traffic.output_tokens
+        return cls(
+            float(inputs.mean()),
+            float(outputs.mean()),
+            float(np.average(inputs + outputs / 2, weights=outputs)),
+            *traffic.prefix_tokens.mean(axis=1).tolist(),
+        )
+
+    @property
+    def uncached(self) -> float:
+        """Of the input. A prompt's last token is always computed."""
+        return max(1.0, self.input - self.cached)
 
 
 class TrafficShape(Record):

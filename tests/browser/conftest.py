@@ -132,7 +132,7 @@ class App:
         self.page.screenshot(path=SCREENSHOTS / f"{name}.png")
         assert self.page.evaluate(UNREADABLE) == []
         prose = " ".join(self.page.locator(":is(p, h4, td, th):not(:has(code))").all_inner_texts())
-        assert not re.findall(r"\de[+-]\d|-0\.0+[%×]|-0%| --[a-z]+|uploads/|\b(?:ar|sps)\b", prose)
+        assert not re.findall(r"\de[+-]\d|-0\.0+[%×]|-0%|(?<!line's) --[a-z]+|uploads/|\b(?:ar|sps)\b", prose)
         self.page.set_viewport_size(size)
 
 

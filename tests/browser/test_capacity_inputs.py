@@ -88,7 +88,7 @@ def test_logs_of_one_name_and_two_models_are_kept_named_saved_and_removed(app, t
     # A second file of that name is kept too, and the page asks which of the two models is meant.
     app.upload(written(tmp_path, keyed.replace("Qwen3-32B", "Qwen3-14B"), "server.log"), "server (2).log")
     expect(app.main).to_contain_text(
-        "several models: Qwen/Qwen3-14B, Qwen/Qwen3-32B. Choose one as the “Model”"
+        "several targets: Qwen/Qwen3-14B, Qwen/Qwen3-32B. Choose one as the “Model”"
     )
     app.choose("Model", "Qwen3-14B")
     app.fill(NAME, "logs")

@@ -6,7 +6,7 @@ import transformers
 
 from benchmarks.gpu_bundle.jobs import peers
 from benchmarks.gpu_bundle.jobs.scripted_transformers import Assistance, ScriptedTransformers
-from specbranch.engine.decoding.script import Script
+from specbranch.engine.decoding.script import AcceptanceScript
 from specbranch.engine.decoding.sequence import Request
 from specbranch.sim import AlphaModel, Sampling, Settings
 from tests.runner_checks import decoded
@@ -14,7 +14,7 @@ from tests.tiny_models import PROMPT, build
 
 TOKENS = 40
 REQUEST = Request(PROMPT, TOKENS, Sampling(), 0)
-SCRIPT = Script(AlphaModel(alpha=0.7).draw(TOKENS - 1, 1, np.random.default_rng(1)), 64)
+SCRIPT = AcceptanceScript(AlphaModel(alpha=0.7).draw(TOKENS - 1, 1, np.random.default_rng(1)), 64)
 ANSWER = [SCRIPT.answer(position) for position in range(TOKENS)]
 
 

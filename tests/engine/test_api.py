@@ -13,7 +13,7 @@ from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.hrad.training import train_hrad
 from specbranch.engine.loading.sources import ModelSource
 from specbranch.engine.loading.tokenizer import TextStream, Tokenizer
-from specbranch.engine.measure.recording import Answer, Recording
+from specbranch.engine.measure.recording import Recording, TargetAnswer
 from specbranch.sim import AlphaModel, Choices, Costs, InputError, Settings, load_pair, simulate
 from specbranch.sim.acceptance.signals import hrad_labels
 from specbranch.sim.profiles.store import StoredPair
@@ -66,7 +66,7 @@ def test_a_pair_with_no_profile_decodes_at_once_and_says_so(engine):
     result = engine.generate([5, 6], max_new_tokens=12)
     assert result.token_ids == reference(build(), [5, 6], 12)
     assert {plan.signal for plan, _, _ in result.run.rounds} == {1}
-    assert "s = 1" in result.notes[0]
+    assert result.notes[0].code == "no_hrad"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_hrad_learns_a_signal_that_is_in_its_features():
         trace = AlphaModel(alpha=0.7).draw(tokens, 4, rng)
         features = rng.normal(size=(len(trace), 16))
         features[:, :3] += 4 * np.eye(3)[hrad_labels(trace.rank, 4)]
-        return Recording(trace, Answer([], (100 * features).astype(np.float16)))
+        return Recording(trace, TargetAnswer([], (100 * features).astype(np.float16)))
 
     trained = train_hrad([recording(150) for _ in range(12)], Costs.unit(4), Choices(gamma=4), seed=0)
     assert trained.accuracy > 0.9 > 0.5 > trained.majority_accuracy

@@ -36,7 +36,7 @@ def test_ngram_needs_no_second_model_and_runs_every_method(tiny):
         result = engine.generate(prompts[2], max_new_tokens=60, gamma=3)
         assert engine.race(prompts[2], ["ar", "sps"], 9)["sps"].token_ids == expected[2]
     assert (result.settings.method, result.settings.gamma) == ("sps", 3)
-    assert "lanes have nothing to hide" in result.notes[0]
+    assert (result.notes[0].code, result.notes[0].severity) == ("look_up_has_no_lanes", "warning")
     assert {plan.trunk for plan, _, _ in result.run.rounds} >= {0, 3}
     assert {outcome.rejected for plan, outcome, _ in result.run.rounds if plan.trunk} == {True, False}
 

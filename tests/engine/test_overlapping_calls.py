@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from specbranch.engine import Engine
-from specbranch.engine.decoding.round_loop import Request
+from specbranch.engine.decoding.sequence import Request
 from specbranch.sim import EngineError, InputError, Sampling, Settings
 from tests.tiny_models import build, reference
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from specbranch.engine.runners.attention import choosing
-from specbranch.engine.runners.attention.base import Heads
+from specbranch.engine.runners.attention.base import AttentionShape
 from specbranch.engine.runners.attention.sdpa import SdpaAttention
-from specbranch.engine.runners.base import Rows
-from specbranch.engine.runners.paging import Cache, TensorStore, keep_paths
+from specbranch.engine.runners.base import FeedRows
+from specbranch.engine.runners.paging import SequenceCache, TensorStore, keep_paths
 from specbranch.engine.runners.stalls import STALLS
 from specbranch.sim import InputError
 from tests.runner_checks import check_ragged_batches
@@ -35,7 +35,7 @@ class Both:
 
         exact = heads._replace(dtype=torch.float64)
         self.sides = PagedAttention(TensorStore(), heads, spare_jobs), SdpaAttention(TensorStore(), exact)
-        self.caches = [[Cache(side.store) for _ in lengths] for side in self.sides]
+        self.caches = [[SequenceCache(side.store) for _ in lengths] for side in self.sides]
         self.heads, self.tolerance, self.generator = heads, tolerance, torch.Generator().manual_seed(0)
         for share in (0.3, 0.6, 1):  # which interleaves their blocks
             for caches in self.caches:
@@ -57,7 +57,7 @@ class Both:
             for cache, own in zip(caches, parents, strict=True):
                 cache.append(own)
             ends = zip(caches, parents, strict=True)
-            side.plan([Rows(cache, len(cache) - len(own), len(cache), 0) for cache, own in ends])
+            side.plan([FeedRows(cache, len(cache) - len(own), len(cache), 0) for cache, own in ends])
         found, exact = self.sides[0].attend(1, qkv), self.sides[1].attend(1, qkv[:count].double())
         torch.testing.assert_close(found[:count].double(), exact, atol=self.tolerance, rtol=0)
         assert not found[count:].any()
@@ -69,7 +69,9 @@ def test_it_equals_sdpa_on_ragged_batches_with_lanes_and_rollbacks(
     devices, heads, kv_heads, size, dtype, tolerance, spare_jobs
 ):
     rng, device = np.random.default_rng(heads), torch.device(devices["target_device"])
-    both = Both(Heads(2, heads, kv_heads, size, dtype, device), [0, 15, 59, 330], tolerance, spare_jobs)
+    both = Both(
+        AttentionShape(2, heads, kv_heads, size, dtype, device), [0, 15, 59, 330], tolerance, spare_jobs
+    )
     caches, first_capacity = both.caches[0], both.sides[0].store.capacity
     both.step(
         [range(len(one) - 1, len(one) - 1 + new) for one, new in zip(caches, (19, 1, 3, 2), strict=True)]
@@ -92,7 +94,10 @@ def test_it_equals_sdpa_on_ragged_batches_with_lanes_and_rollbacks(
 
 def test_a_long_context_is_split_and_no_other_requests_block_is_read(devices):
     both = Both(
-        Heads(2, 2, 1, 64, torch.float16, torch.device(devices["target_device"])), [2500, 90], 0.004, 500
+        AttentionShape(2, 2, 1, 64, torch.float16, torch.device(devices["target_device"])),
+        [2500, 90],
+        0.004,
+        500,
     )
     paged, (own, other) = both.sides[0], both.caches[0]
     paged.cache[:, :, other.places()] = torch.nan
@@ -176,7 +181,7 @@ def test_the_check_has_splits_and_a_loop_of_several_tiles_on_any_gpu(
     monkeypatch.setattr(paged, "launch", lambda *arguments, **options: None)
     monkeypatch.setattr(paged.PagedAttention, "_split", lambda *call: found.append(split(*call)) or found[-1])
     choosing.choose_attention(
-        Heads(1, query_heads, kv_heads, 128, torch.bfloat16, torch.device(devices["target_device"]))
+        AttentionShape(1, query_heads, kv_heads, 128, torch.bfloat16, torch.device(devices["target_device"]))
     )
     assert any(len(starts) > 1 and starts.step >= 5 * 64 for starts in found)
 

@@ -94,7 +94,7 @@ def test_a_report_counts_each_kind_and_says_so(validate, devices, monkeypatch):
             pool.capture(lambda outside: None)
         numba.njit(lambda: 1)()
 
-    monkeypatch.setattr(turns, "lone_steps", stalling(lone_steps, capture_and_compile))
+    monkeypatch.setattr(timed_runs, "lone_steps", stalling(lone_steps, capture_and_compile))
     monkeypatch.setattr(load_timing, "_closed_loop", stalling(closed_loop, lambda: gc.collect(0)))
     monkeypatch.setattr(WorkerPair, "reserve", lambda *arguments: None)
     report = validate(method="ar", concurrency=16)

@@ -49,7 +49,7 @@ def waits(tiny, devices, monkeypatch):
                 counts.clear()
                 batch.step()
                 found |= counts
-        return found["Target"], found["Draft"]
+        return found["TargetModel"], found["DraftModel"]
 
     monkeypatch.setattr(worker, "_timed", counting)
     with tiny.engine(target, perturbed(target), **devices) as engine:

@@ -7,12 +7,13 @@ from pathlib import Path
 from ....sim.acceptance.logged import Exchange
 from ....sim.chat_prompt import ChatPrompt
 from ....sim.support.errors import InputError
+from ....sim.support.notes import Note, remark
 
 # What chat templates put between a prompt and its answer, with or without their special tokens.
 _TURN = re.compile(r"(?:\s|<[^<>\s]+>)*(?:(?:assistant|model)[\n<]|\[/INST\])")
 
 
-def without_echoes(exchanges: list[Exchange], path: Path, notes: list[str]) -> list[Exchange]:
+def without_echoes(exchanges: list[Exchange], path: Path, notes: list[Note]) -> list[Exchange]:
     """A model may repeat a prompt by itself, so only what most answers do is taken for the log's doing."""
     parts = list(map(_around_prompt, exchanges))
     if sum(bool(_TURN.match(after)) for _, after in parts) > len(parts) / 2:
@@ -21,7 +22,8 @@ def without_echoes(exchanges: list[Exchange], path: Path, notes: list[str]) -> l
         )
     if sum(is_first and bool(after.strip()) for is_first, after in parts) <= len(parts) / 2:
         return exchanges
-    notes.append("The answers begin with their prompts, so only the text after each prompt is replayed.")
+    text = "The answers begin with their prompts, so only the text after each prompt is replayed."
+    notes.append(remark("echoed_prompts", text))
     return [
         one._replace(answer=after) if is_first else one
         for one, (is_first, after) in zip(exchanges, parts, strict=True)

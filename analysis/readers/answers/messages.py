@@ -22,11 +22,11 @@ MESSAGE_FIELDS = (*_REASONING_FIELDS, "tool_calls")
 ANSWER_PARTS = (*_REASONING_PARTS, *_CALL_PARTS, "output_text")
 
 
-def messages_of(turns: Iterable[Mapping[str, Any]], place: str) -> list[Message]:
+def messages_of(turns: Iterable[Mapping[str, Any]]) -> list[Message]:
     """Each has text for its `content`. The assistant's may have `reasoning_content` and `tool_calls`."""
     messages: list[Message] = []
     for turn in turns:
-        for message in _split(filled(turn), place):
+        for message in _split(filled(turn)):
             if messages and _continues(messages[-1], message):
                 message = joined([messages.pop(), message])
             messages.append(message)
@@ -52,29 +52,27 @@ def _continues(before: Message, message: Message) -> bool:
     return message["role"] == "system" or (message["role"] == "assistant" and is_one_turn)
 
 
-def _split(turn: dict[str, Any], place: str) -> Iterator[Message]:
+def _split(turn: dict[str, Any]) -> Iterator[Message]:
     """Anthropic has tools' results in the user's message, where templates expect a message for each."""
     role, content = role_and_content(turn)
     if not role and _kind(turn):  # an item of the Responses API
         role, content, turn = "assistant", turn, {}
     role = _TOOL_ROLES.get(role, role)
     if role not in _ROLES:
-        raise InputError(
-            f"{place}: a message's role should be one of {', '.join(_ROLES)}, but is {role!r:.40}."
-        )
+        raise InputError(f"a message's role should be one of {', '.join(_ROLES)}, but is {role!r:.40}.")
     parts = content if isinstance(content, list) else [content]
     results = [one for one in parts if _kind(one) in _RESULT_PARTS]
     for result in results:
-        text = _text(result.get("content") or result.get("output") or "", place)
+        text = _text(result.get("content") or result.get("output") or "")
         call_id = result.get("tool_use_id") or result.get("call_id")
         yield {"role": "tool", "content": text, "tool_call_id": call_id}
     if results and len(results) == len(parts):
         return
     texts = [one for one in parts if _kind(one) not in (*_REASONING_PARTS, *_CALL_PARTS, *_RESULT_PARTS)]
-    message: Message = {"role": role, "content": _text(texts, place)}
-    if reasoning := _reasoning(turn, parts, place):
+    message: Message = {"role": role, "content": _text(texts)}
+    if reasoning := _reasoning(turn, parts):
         message["reasoning_content"] = reasoning
-    if calls := _calls(turn, parts, place):
+    if calls := _calls(turn, parts):
         message["tool_calls"] = calls
     if role == "tool":
         message |= {name: turn[name] for name in ("tool_call_id", "name") if name in turn}
@@ -85,12 +83,12 @@ def _kind(part: Any) -> Any:
     return part.get("type") if isinstance(part, dict) else None
 
 
-def _text(content: Any, place: str) -> str:
+def _text(content: Any) -> str:
     parts = content if isinstance(content, list) else [content]
-    return text_of_content([one.get("refusal") if _kind(one) == "refusal" else one for one in parts], place)
+    return text_of_content([one.get("refusal") if _kind(one) == "refusal" else one for one in parts])
 
 
-def _reasoning(turn: Mapping[str, Any], parts: list[Any], place: str) -> str:
+def _reasoning(turn: Mapping[str, Any], parts: list[Any]) -> str:
     """Proxies log it under several names at once, so only the first counts."""
     for name in _REASONING_FIELDS:
         if isinstance(saved_value(turn.get(name)), str):  # a request has settings under these names
@@ -99,19 +97,19 @@ def _reasoning(turn: Mapping[str, Any], parts: list[Any], place: str) -> str:
     blocks = [one for one in parts if _kind(one) in _REASONING_PARTS] or turn.get(name)
     texts = (
         block.get("thinking") or block.get("content") or block.get("text") or block.get("summary")
-        for block in _objects(blocks, name, place)
+        for block in _objects(blocks, name)
     )
-    return "\n\n".join(_text(text, place) for text in texts if text)
+    return "\n\n".join(_text(text) for text in texts if text)
 
 
-def _calls(turn: Mapping[str, Any], parts: list[Any], place: str) -> list[dict[str, Any]]:
+def _calls(turn: Mapping[str, Any], parts: list[Any]) -> list[dict[str, Any]]:
     in_content = [one for one in parts if _kind(one) in _CALL_PARTS]
     given = in_content or turn.get("tool_calls") or turn.get("function_call")
     calls = []
-    for call in _objects(given, "tool_calls", place):
+    for call in _objects(given, "tool_calls"):
         function = call.get("function") or call.get("custom") or call
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
-            raise InputError(f"{place}: a tool call has no name. Log each with its name and its arguments.")
+            raise InputError("a tool call has no name. Log each with its name and its arguments.")
         arguments: Any = next(
             (function[key] for key in ("arguments", "input", "args") if function.get(key)), {}
         )
@@ -125,9 +123,9 @@ def _calls(turn: Mapping[str, Any], parts: list[Any], place: str) -> list[dict[s
     return calls
 
 
-def _objects(value: Any, name: str, place: str) -> list[dict[str, Any]]:
+def _objects(value: Any, name: str) -> list[dict[str, Any]]:
     value = saved_value(value) or []
     objects = value if isinstance(value, list) else [value]
     if not all(isinstance(one, dict) for one in objects):
-        raise InputError(f"{place}: {name} should be a list of JSON objects.")
+        raise InputError(f"{name} should be a list of JSON objects.")
     return objects

@@ -27,7 +27,7 @@ _NOT_TEXT = re.compile(r"[\d\s.,:/+TZ-]*|[Tt]rue|[Ff]alse")  # numbers, times an
 _SENTENCE = re.compile(r"(?:\S+\s+){3}\S|[^\x00-\u2e7f]{10}")  # four words, or a script without spaces
 
 
-def require_no_rival(given: Mapping[str, Any], request: Mapping[str, Any], place: str) -> None:
+def require_no_rival(given: Mapping[str, Any], request: Mapping[str, Any]) -> None:
     """`given` has the record's known answer fields, and `request` the others."""
     if list(given) not in ([REFERENCE], ["output"]):  # the second is Alpaca's name for a reference
         return
@@ -45,7 +45,7 @@ def require_no_rival(given: Mapping[str, Any], request: Mapping[str, Any], place
     ]
     if rivals:
         raise InputError(
-            f"{place}: which did the model write, {' or '.join([name, *rivals])}? Rename that field to "
+            f"which did the model write, {' or '.join([name, *rivals])}? Rename that field to "
             f"response, throughout the file. A reference may stay beside it, under the name {REFERENCE}."
         )
 

@@ -36,7 +36,7 @@ class Reply(NamedTuple):
     fields: dict[str, Any]  # of the response and its first choice, such as `usage`
 
 
-def reply_of(value: Any, beside: Mapping[str, Any], place: str) -> Reply:
+def reply_of(value: Any, beside: Mapping[str, Any]) -> Reply:
     """`beside` is the rest of the record, where some logs have the reasoning and the tool calls."""
     parsed = saved_value(value)
     if _is_error(parsed):
@@ -44,28 +44,28 @@ def reply_of(value: Any, beside: Mapping[str, Any], place: str) -> Reply:
     if _is_response(parsed) or parsed in (None, [], {}):
         value = parsed
     elif isinstance(value, str) and _RESPONSE_TEXT.match(value):
-        raise _unreadable(place)
+        raise _unreadable()
     elif isinstance(value, list) and len(value) > 1 and all(isinstance(one, str) for one in value):
-        raise InputError(f"{place}: the answer is a list of texts. Keep one answer, or join its pieces.")
+        raise InputError("the answer is a list of texts. Keep one answer, or join its pieces.")
     if isinstance(value, int | float):  # as Parquet or JSON has an answer that is a number
         value = None if math.isnan(value) else str(value)
-    fields = _first_choice(value, place) if isinstance(value, dict) else {"content": value}
+    fields = _first_choice(value) if isinstance(value, dict) else {"content": value}
     content = next(
         (fields[key] for key in ("content", "text", "output", "output_text") if _has(fields, key)), ""
     )
     if not content and not fields.keys().isdisjoint(("response", "generated_text", "candidates")):
-        raise _unreadable(place)  # Ollama's, TGI's or Gemini's object
+        raise _unreadable()  # Ollama's, TGI's or Gemini's object
     own = {key: fields.get(key) or beside.get(key) for key in MESSAGE_FIELDS}
     own["function_call"] = fields.get("function_call")  # beside the answer it is a request's setting
     if isinstance(content, list) and all(isinstance(one, dict) for one in content):
         if any("choices" in one for one in content):
-            raise _unreadable(place)
+            raise _unreadable()
         # A list has messages or the Responses API's items, or else the parts of one message.
         if any("role" in one for one in content):
-            message = joined([{"role": "assistant"}, *_last_turn(messages_of(content, place))])
+            message = joined([{"role": "assistant"}, *_last_turn(messages_of(content))])
             own, content = own | message, message["content"]
     turn = own | {"role": "assistant", "content": content}
-    return Reply(joined([{"role": "assistant"}, *_last_turn(messages_of([turn], place))]), fields)
+    return Reply(joined([{"role": "assistant"}, *_last_turn(messages_of([turn]))]), fields)
 
 
 def has_choices(fields: Mapping[str, Any]) -> bool:
@@ -120,14 +120,14 @@ def _is_part(value: Mapping[str, Any]) -> bool:
     return value.get("type") in ANSWER_PARTS or (value.get("type") == "text" and "text" in value)
 
 
-def _first_choice(response: Mapping[str, Any], place: str) -> dict[str, Any]:
+def _first_choice(response: Mapping[str, Any]) -> dict[str, Any]:
     fields = filled(response)
     if isinstance(fields.get("body"), dict):  # a result in a batch for OpenAI's API
         fields = filled(fields["body"])
     if has_choices(fields):
         first = fields["choices"][0]
         if "delta" in first and "message" not in first:
-            raise _unreadable(place)
+            raise _unreadable()
         fields |= filled(first)
     for name in ("message", "meta_info"):
         if isinstance(fields.get(name), dict):
@@ -135,8 +135,8 @@ def _first_choice(response: Mapping[str, Any], place: str) -> dict[str, Any]:
     return fields
 
 
-def _unreadable(place: str) -> InputError:
+def _unreadable() -> InputError:
     return InputError(
-        f"{place}: the answer is a server's response that is cut off, in streamed chunks, or of an unknown "
+        "the answer is a server's response that is cut off, in streamed chunks, or of an unknown "
         "form. Log the whole response as JSON, in OpenAI's or Anthropic's form, or only the answer's text."
     )

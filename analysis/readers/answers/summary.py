@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from ....sim.acceptance.logged import Tally
 from ....sim.costs.model_catalog import short_name
 from ....sim.support.files import Stored
+from ....sim.support.notes import Note
 from ....sim.support.validated import Record
 
 _SHOWN_GAMMA = 3
@@ -30,7 +31,7 @@ class AnswerAcceptance(Stored):
     mean_input_tokens: PositiveFloat
     mean_output_tokens: PositiveFloat
     drafts: list[DraftAcceptance] = Field(min_length=1)
-    notes: list[str]
+    notes: list[Note]
 
     def summary(self) -> list[str]:
         lines = [

@@ -7,7 +7,7 @@ from ..servers.counts import gamma_of_counts
 from ..statistics import EVEN_GAPS
 
 NAME = "AIPerf"
-HOW_TO_TELL = "If it speculated, give --gamma, and import the server's log too."
+HOW_TO_TELL = "If it speculated, import the server's log too, and give its draft length."
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "sec": 1e3, "s": 1e3}
 
 

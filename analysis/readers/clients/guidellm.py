@@ -7,7 +7,7 @@ from ..statistics import EVEN_GAPS
 from ..table import column_name
 
 NAME = "GuideLLM"
-HOW_TO_TELL = "Add --label k=… and --label draft=… to GuideLLM's command, or give --gamma."
+HOW_TO_TELL = "If it speculated, run GuideLLM with the labels k=… and draft=…, or give the draft length."
 
 
 def is_report(names: Collection[str]) -> bool:

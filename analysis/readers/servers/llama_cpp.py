@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ....sim.support.notes import Note, remark, warning
 from ..observed import Observed
 from ..statistics import Statistics
 from .counts import figure, figures, last_before_each_restart, required
@@ -17,7 +18,7 @@ _TOTALS = re.compile(
     r"statistics ([\w-]+):.*#gen drafts = (\d+),.*#gen tokens = (\d+), #acc tokens = (\d+),", re.I
 )
 _RATES = re.compile(r"(?:acceptance rate per position|#acc rate/pos) = \(([\d., ]+)\)", re.I)
-# Below this share of γ, the drafts' mean length is worth a warning.
+# Below this share of γ, the drafts' mean length is worth a note.
 _NEARLY_FULL = 0.9
 
 
@@ -55,17 +56,16 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         method = max(final, key=lambda name: sum(one.rounds or 0 for one in final[name]))
         settings["method"], drafts = method, final.pop(method)
         if final:
-            notes.append(
-                f"The figures are those of {method}, which drafted more often than {', '.join(final)}."
-            )
+            chosen = f"The figures are those of {method}, which drafted more often than {', '.join(final)}."
+            notes.append(remark("main_drafter", chosen))
     # There is a rate for each position, unless the last ones were never accepted. Where several drafters
     # ran, a request's rates mix them.
     if positions := [
         len(one.rates) for one in (drafts if len(totals) > 1 else drafts + requests) if one.rates
     ]:
         gamma = max(positions + [round(one.drafted / one.rounds) for one in drafts if one.rounds])
-    observed, more = observed_in(drafts, gamma, settings.get("draft"))
-    return Statistics.of("llama.cpp log", observed, server=setup_of(settings), notes=notes + more)
+    observed = observed_in(drafts, gamma, settings.get("draft"), notes)
+    return Statistics.of("llama.cpp log", observed, server=setup_of(settings, notes), notes=notes)
 
 
 def rounds_of(output_tokens: float | None, accepted: float) -> float | None:
@@ -74,27 +74,24 @@ def rounds_of(output_tokens: float | None, accepted: float) -> float | None:
 
 
 def observed_in(
-    drafts: Sequence[Drafts], gamma: int | None, draft: str | None = None
-) -> tuple[list[Observed], list[str]]:
-    """With warnings, because llama.cpp ends a draft early when it is unsure."""
+    drafts: Sequence[Drafts], gamma: int | None, draft: str | None, notes: list[Note]
+) -> list[Observed]:
+    """llama.cpp ends a draft early when it is unsure, and `notes` tells what follows from that."""
     if not drafts:
-        return [], []
-    gamma, observed, notes = required(gamma, "llama.cpp"), [], []
+        return []
+    gamma, observed = required(gamma, "llama.cpp"), []
     for one in drafts:
         rounds = one.rounds or one.drafted / gamma
         rates = [*one.rates, *[0.0] * (gamma - len(one.rates))] if one.rates else []
         observed.append(Observed.of(gamma, 1 + one.accepted / rounds, rounds, rates, draft))
     length = sum(one.drafted for one in drafts) / sum(one.rounds for one in observed)
     if not all(one.rounds for one in drafts):
-        notes.append(
-            "Every draft is taken to have γ tokens. Where llama.cpp stopped one early, α is too high."
-        )
+        text = "Every draft is taken to have γ tokens. Where llama.cpp stopped one early, α is too high."
+        notes.append(warning("full_drafts_assumed", text))
     elif length < _NEARLY_FULL * gamma:
-        notes.append(
-            f"Drafts had {length:.1f} tokens on average. α is that of drafts of {gamma} with the same tokens "
-            "per round."
-        )
-    return observed, notes
+        text = f"Drafts had {length:.1f} tokens on average. α is that of drafts of {gamma}"
+        notes.append(remark("short_drafts", f"{text} with the same tokens per round."))
+    return observed
 
 
 def _rates(line: str) -> list[float]:

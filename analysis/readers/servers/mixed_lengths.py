@@ -9,31 +9,32 @@ from typing import NamedTuple
 import numpy as np
 
 from ....sim.serving.draft_lengths import DraftLengths
+from ....sim.support.notes import Note, remark, warning
 from ..observed import Observed
 from .counts import CUT_SHORT
 
 
-class Counted(NamedTuple):
+class DraftCounters(NamedTuple):
     observed: Observed  # as if each draft had its γ tokens
     draft_tokens: float
 
 
-def under_table(counted: Sequence[Counted], table: DraftLengths, notes: list[str]) -> list[Observed]:
+def under_table(counted: Sequence[DraftCounters], table: DraftLengths, notes: list[Note]) -> list[Observed]:
     lengths = {gamma for _, _, gamma in table.root if gamma}
     parts = [by_length(one, lengths) for one in counted]
+    varied = "The draft length varied with the batch, so"
     if not any(parts):
         if counted:
-            notes.append(
-                "The draft length varied with the batch, so only the positions that every draft had count."
-            )
+            notes.append(remark("mixed_lengths", f"{varied} only the positions that every draft had count."))
         return [found for one in counted if (found := one.observed.cut_to(min(lengths)))]
-    notes.append("The draft length varied with the batch, so each position counts only where it was drafted.")
+    notes.append(remark("mixed_lengths", f"{varied} each position counts only where it was drafted."))
     if unclear := parts.count([]):
-        notes.append(f"{unclear} lines of speculation metrics mix too many lengths, and are left out.")
+        text = f"{unclear} lines of speculation metrics mix too many lengths, and are left out."
+        notes.append(warning("lines_left_out", text))
     return [one for some in parts for one in some]
 
 
-def by_length(counted: Counted, lengths: Collection[int]) -> list[Observed]:
+def by_length(counted: DraftCounters, lengths: Collection[int]) -> list[Observed]:
     """Shared between the two lengths nearest the drafts' mean, or empty if a longer draft was counted."""
     whole, rates = counted.observed, counted.observed.position_rates
     mean = counted.draft_tokens / whole.rounds

@@ -11,12 +11,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ....sim.serving.draft_lengths import DraftLengths
 from ....sim.support.errors import InputError
+from ....sim.support.notes import Note, warning
+from ...options import OWN_ENGINE
 from ..observed import Observed
-from ..statistics import OWN_ENGINE, Statistics
+from ..statistics import Statistics
 from . import sglang
 from .counts import CUT_SHORT, gamma_of_counts, required
-from .mixed_lengths import Counted, by_length, of_counts, under_table
-from .settings import precision_notes, setup_of
+from .mixed_lengths import DraftCounters, by_length, of_counts, under_table
+from .settings import setup_of
 
 _SERVERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
 # Collectors may add a prefix, and turn the colon into an underscore.
@@ -36,27 +38,20 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     metrics: dict[str, dict[_Labels, float]] = defaultdict(dict)
     server = None
     for prefix, line in _SAMPLE.findall(text):
-        try:
-            (sample,) = next(iter(text_string_to_metric_families(line.strip()))).samples
-        except ValueError:
-            raise InputError(f"{line!r:.80} is not a Prometheus sample") from None
-        if not 0 <= sample.value < inf:
-            raise InputError(f"{sample.name} is {sample.value}")
+        name, labels, value = _sample(line)
         server = _SERVERS[prefix.lower()]
-        name = re.sub(r"^spec_(decode_)?(num_)?|_total$", "", sample.name.lower())
-        labels = frozenset((label.lower(), value) for label, value in sample.labels.items())
+        name = re.sub(r"^spec_(decode_)?(num_)?", "", name)
         # Counters only grow, so of several scrapes the last one counts.
         if not name.endswith("_created"):
-            metrics[name][labels] = sample.value
-    about_cache: list[str] = []
-    settings = _settings(metrics, about_cache)
-    cache, notes = _prefix_cache(text, settings.get("target"))
-    notes += dict.fromkeys(about_cache)
+            metrics[name][labels] = value
+    notes: list[Note] = []
+    settings = _settings(metrics, notes)
+    cache = _prefix_cache(text, settings.get("target"), notes)
     if server is None:
-        return Statistics.of("Prometheus text", server=setup_of(cache), notes=notes) if cache else None
+        return Statistics.of("Prometheus text", server=setup_of(cache, notes), notes=notes) if cache else None
     settings["prefix_hit_rate"] = cache.get("prefix_hit_rate")
     settings.setdefault("engine", None if server == "llama.cpp" else server)
-    setup, notes = setup_of(settings), notes + precision_notes(settings)
+    setup = setup_of(settings, notes)
     names = metrics.keys() - {"cache_config_info"}
     observed = _gauged(metrics, gamma) if "accept_length" in names else _counted(metrics, gamma, server)
     if not observed and (unread := [name for name in sorted(names) if _shows_drafts(metrics, name)]):
@@ -74,31 +69,43 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     )
 
 
-def _prefix_cache(text: str, target: str | None) -> tuple[dict[str, Any], list[str]]:
-    """The hit rate with its engine and its model, or nothing; and notes."""
+def _sample(line: str) -> tuple[str, _Labels, float]:
+    try:
+        (sample,) = next(iter(text_string_to_metric_families(line.strip()))).samples
+    except ValueError:
+        raise InputError(f"{line!r:.80} is not a Prometheus sample") from None
+    if not 0 <= sample.value < inf:
+        raise InputError(f"{sample.name} is {sample.value}")
+    labels = frozenset((label.lower(), value) for label, value in sample.labels.items())
+    return sample.name.lower().removesuffix("_total"), labels, sample.value
+
+
+def _prefix_cache(text: str, target: str | None, notes: list[Note]) -> dict[str, Any]:
+    """The hit rate with its engine and its model, or nothing."""
     metrics: dict[str, dict[_Labels, float]] = defaultdict(dict)
     servers = set()
     for prefix, line in _PREFIX_SAMPLE.findall(text):
-        with suppress(ValueError):
-            (sample,) = next(iter(text_string_to_metric_families(line.strip()))).samples
-            labels = {label.lower(): value for label, value in sample.labels.items()}
-            if 0 <= sample.value < inf and target in (None, labels.get("model_name", target)):
-                name = re.sub(r"^gpu_(prefix_(?=cache_hit_rate))?|_total$", "", sample.name.lower())
-                metrics[name][frozenset(labels.items())] = sample.value
-                servers.add((prefix.lower(), labels.get("model_name")))
+        with suppress(InputError):
+            name, labels, value = _sample(line)
+            if (model := dict(labels).get("model_name")) is None or target in (None, model):
+                metrics[re.sub(r"^gpu_(prefix_(?=cache_hit_rate))?", "", name)][labels] = value
+                servers.add((prefix.lower(), model))
+    if len(servers) > 1:
+        notes.append(warning("several_models", "It has several models, so no prefix hit rate is taken."))
     if len(servers) != 1:
-        return {}, ["It has several models, so no prefix hit rate is taken."] * bool(servers)
+        return {}
     server = dict(zip(("engine", "target"), servers.pop(), strict=True))
     for hits, queries in _PREFIX_COUNTERS:
         if hits in metrics and 0 < _sum(metrics, queries) >= _sum(metrics, hits):
-            return server | {"prefix_hit_rate": _sum(metrics, hits) / _sum(metrics, queries)}, []
+            return server | {"prefix_hit_rate": _sum(metrics, hits) / _sum(metrics, queries)}
     if gauges := [value for value in metrics.get("cache_hit_rate", {}).values() if value <= 1]:
-        note = "The prefix hit rate is from a gauge, and may be that of the last batch. Prefer the log's."
-        return server | {"prefix_hit_rate": sum(gauges) / len(gauges)}, [note]
-    return {}, []
+        doubt = "The prefix hit rate is from a gauge, and may be that of the last batch. Prefer the log's."
+        notes.append(warning("hit_rate_from_gauge", doubt))
+        return server | {"prefix_hit_rate": sum(gauges) / len(gauges)}
+    return {}
 
 
-def _settings(metrics: _Metrics, notes: list[str]) -> dict[str, Any]:
+def _settings(metrics: _Metrics, notes: list[Note]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for labels in (dict(pairs) for series in metrics.values() for pairs in series):
         if (model := labels.get("model_name")) and settings.setdefault("target", model) != model:
@@ -108,9 +115,8 @@ def _settings(metrics: _Metrics, notes: list[str]) -> dict[str, Any]:
         if "cache_dtype" in labels:
             settings["kv_dtype"] = labels["cache_dtype"]
         if labels.get("mamba_block_size", "").isdecimal():
-            notes.append(
-                "The model has state layers, so its metrics do not tell the cache's size. Its log does."
-            )
+            text = "The model has state layers, so its metrics do not tell the cache's size. Its log does."
+            notes.append(warning("cache_size_unknown", text))
         elif labels.get("kv_cache_size_tokens", "").isdecimal():
             settings["kv_cache_tokens"] = labels["kv_cache_size_tokens"]
         elif all(labels.get(label, "").isdecimal() for label in ("num_gpu_blocks", "block_size")):
@@ -145,10 +151,10 @@ def _by_position(metrics: _Metrics, name: str) -> list[float]:
 
 
 def _by_length(
-    whole: Observed, metrics: _Metrics, table: DraftLengths | None, notes: list[str]
+    whole: Observed, metrics: _Metrics, table: DraftLengths | None, notes: list[Note]
 ) -> list[Observed]:
     """vLLM's own metrics do not have its table of lengths, but their counts show that it had one."""
-    counted = Counted(whole, _sum(metrics, "draft_tokens") or whole.gamma * whole.rounds)
+    counted = DraftCounters(whole, _sum(metrics, "draft_tokens") or whole.gamma * whole.rounds)
     mean = counted.draft_tokens / whole.rounds
     if table:
         return under_table([counted], table, notes)
@@ -159,10 +165,8 @@ def _by_length(
         return of_counts(whole, [count / whole.rounds for count in verified])
     found = by_length(counted, range(1, whole.gamma + 1))
     taken = "They are taken to have had the nearest lengths" if found else "So their acceptance is left out"
-    notes.append(
-        f"The drafts had {mean:.1f} of {whole.gamma} tokens on average, and the metrics do not count them "
-        f"by length. {taken}. The server's log tells more."
-    )
+    text = f"The drafts had {mean:.1f} of {whole.gamma} tokens on average, and are not counted by length."
+    notes.append(warning("lengths_not_counted", f"{text} {taken}. The server's log tells more."))
     return found
 
 

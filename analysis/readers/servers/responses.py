@@ -5,6 +5,7 @@ from math import inf
 from typing import Any
 
 from ....sim.support.errors import InputError
+from ....sim.support.notes import Note
 from ..observed import Observed
 from ..statistics import Statistics
 from ..table import column_name
@@ -27,14 +28,12 @@ def read(responses: Sequence[Mapping[str, Any]], gamma: int | None) -> Statistic
             observed.append(Observed.of(gamma, length, rounds, (), None))
         return Statistics.of("SGLang response", observed)
     counts = [_counts(one, "timings", "draft_n", "draft_n_accepted", "predicted_n") for one in responses]
-    observed, notes = llama_cpp.observed_in(
-        [
-            llama_cpp.Drafts(drafted, accepted, llama_cpp.rounds_of(output, accepted))
-            for drafted, accepted, output in counts
-            if drafted
-        ],
-        gamma,
-    )
+    drafts = [
+        llama_cpp.Drafts(drafted, accepted, llama_cpp.rounds_of(output, accepted))
+        for drafted, accepted, output in counts
+        if drafted
+    ]
+    observed = llama_cpp.observed_in(drafts, gamma, None, notes := list[Note]())
     return Statistics.of("llama.cpp response", observed, notes=notes)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....sim.support.errors import InputError
+from ....sim.support.notes import Note, warning
 from ..names import hub_name
 from ..statistics import CACHE_SIZES, SAME_CACHE, ServerSetup
 
@@ -23,7 +24,7 @@ _PRECISIONS = {
 }
 
 
-def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any], list[str]]:
+def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any], list[Note]]:
     """Each setting by the first of its patterns that the log has, and notes on those that changed."""
     settings, changed = {}, []
     for name, choices in patterns.items():
@@ -45,10 +46,14 @@ def logged_settings(text: str, patterns: Mapping[str, Sequence[str]]) -> tuple[d
             )
         elif values:
             changed.append(name)
-    notes = [f"The log has several values of {name}, so none is taken." for name in changed]
+    notes = [
+        warning("setting_changed", f"The log has several values of {name}, so none is taken.")
+        for name in changed
+    ]
     if {"tp", *_OTHER_PARALLELISM}.intersection(changed) and settings.keys() & CACHE_SIZES:
         settings = {name: value for name, value in settings.items() if name not in CACHE_SIZES}
-        notes.append("The cache's size depends on that, so it is left out. Split the log at each start.")
+        text = "The cache's size depends on that, so it is left out. Split the log at each start."
+        notes.append(warning("cache_size_unknown", text))
     return settings, notes
 
 
@@ -61,30 +66,32 @@ def _whole_values(pattern: str, text: str) -> set[str]:
     }
 
 
-def setup_of(settings: Mapping[str, Any]) -> ServerSetup:
-    fields = {name: settings.get(name) for name in ServerSetup.model_fields}
-    if spread := other_parallelism(settings):
+def setup_of(settings: Mapping[str, Any], notes: list[Note]) -> ServerSetup:
+    """`notes` gets a warning for each setting that specbranch does not model."""
+    fields = {name: settings.get(name) for name in ServerSetup.model_fields} | precisions_and_ep(settings)
+    for field in _PRECISIONS:
+        if not fields[field] and str(name := settings.get(field)).lower() not in ("none", "auto"):
+            text = f"The server's {field} {name} is no precision that specbranch knows."
+            notes.append(warning("unknown_precision", f"{text} The model's config decides."))
+    if spread := other_parallelism(settings, notes):
         fields |= {"other_parallelism": spread} | dict.fromkeys(CACHE_SIZES)
-    return ServerSetup.checked(**fields | precisions_and_ep(settings))
+    return ServerSetup.checked(**fields)
 
 
-def other_parallelism(settings: Mapping[str, Any]) -> str | None:
+def other_parallelism(settings: Mapping[str, Any], notes: list[Note]) -> str | None:
     """Such as "pipeline parallelism of 2"."""
-    kinds = [
+    spread = " and ".join(
         f"{kind} parallelism of {size}"
         for name, kind in _OTHER_PARALLELISM.items()
         if (size := str(settings.get(name))).isdecimal() and int(size) > 1
-    ]
-    return " and ".join(kinds) or None
-
-
-def parallelism_notes(settings: Mapping[str, Any]) -> list[str]:
-    if not (spread := other_parallelism(settings)):
-        return []
-    return [
-        f"The server has {spread}, and specbranch models only tensor parallelism. Its cache's size is left "
-        "out, and its runs are only a rough guide to a replica that lacks it."
-    ]
+    )
+    if spread:
+        text = (
+            f"The server has {spread}, and specbranch models only tensor parallelism. Its cache's size is "
+            "left out, and its runs are only a rough guide to a replica that lacks it."
+        )
+        notes.append(warning("other_parallelism", text))
+    return spread or None
 
 
 def precisions_and_ep(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,12 +105,3 @@ def told_precision(field: str, name: Any) -> str | None:
     """Our name for a server's `quantization` or `kv_dtype`, if its own tells the precision."""
     name = str(name).lower().replace("-", "_")
     return next((ours for ours, pattern in _PRECISIONS[field].items() if re.fullmatch(pattern, name)), None)
-
-
-def precision_notes(settings: Mapping[str, Any]) -> list[str]:
-    return [
-        f"The server's {field} {name} is no precision that specbranch knows. The model's config decides."
-        for field in _PRECISIONS
-        if str(name := settings.get(field)).lower() not in ("none", "auto")
-        and not told_precision(field, name)
-    ]

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....sim.support.errors import InputError
+from ....sim.support.notes import Note, remark, warning
 from ..observed import Observed
 from ..statistics import Statistics
 from .counts import figure, required
-from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
+from .settings import logged_settings, setup_of
 
 # By our names.
 _ARGUMENTS = {
@@ -52,7 +53,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     settings["engine"] = "sglang"
     if tokens := sum(map(sum, prefills)):
         settings["prefix_hit_rate"] = sum(cached for _, cached in prefills) / tokens
-    notes += precision_notes(settings) + parallelism_notes(settings)
+    setup = setup_of(settings, notes)
     if lines and any(len(set(re.findall(_SETTINGS[name][0], text))) > 1 for name in _SHAPE):
         raise InputError("it covers servers that draft differently. Split it at each start")
     lengths, observed = [figure("accept len", line) for line in lines], []
@@ -65,9 +66,9 @@ def read(text: str, gamma: int | None) -> Statistics | None:
                 Observed.of(required(gamma, "SGLang"), length, running, (), settings.get("draft"))
             )
     if unread := lengths.count(None):
-        notes.append(f"{unread} lines with an accept len are cut short or altered, and are left out.")
+        text = f"{unread} lines with an accept len are cut short or altered, and are left out."
+        notes.append(warning("lines_left_out", text))
     notes += tree_notes(settings) if observed else []
-    setup = setup_of(settings)
     if setup.looks_up:  # SGLang verifies a draft in every round, with a match or without
         observed = [one.with_misses() for one in observed]
     return Statistics.of("SGLang log", observed, server=setup, notes=notes)
@@ -93,6 +94,6 @@ def gamma_of(settings: Mapping[str, Any]) -> int | None:
     return None if is_block else steps
 
 
-def tree_notes(settings: Mapping[str, Any]) -> list[str]:
-    is_tree = int(settings.get("topk") or 1) > 1
-    return ["SGLang drafted a tree, so α is that of a chain with the same tokens per round."] * is_tree
+def tree_notes(settings: Mapping[str, Any]) -> list[Note]:
+    text = "SGLang drafted a tree, so α is that of a chain with the same tokens per round."
+    return [remark("tree_as_chain", text)] if int(settings.get("topk") or 1) > 1 else []

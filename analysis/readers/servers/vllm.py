@@ -6,11 +6,12 @@ from statistics import median_low
 from typing import Any
 
 from ....sim.serving.draft_lengths import DraftLengths
+from ....sim.support.notes import Note, warning
 from ..observed import Observed, over_all_rounds
 from ..statistics import Statistics
 from .counts import NUMBER, figure, figures, last_before_each_restart, required
-from .mixed_lengths import Counted, under_table
-from .settings import logged_settings, parallelism_notes, precision_notes, setup_of
+from .mixed_lengths import DraftCounters, under_table
+from .settings import logged_settings, setup_of
 
 _ARGUMENT = r"'speculative_config': \{[^}\n]*?"
 # Past any nested arguments, because the draft has a quantization of its own.
@@ -35,6 +36,7 @@ _SETTINGS = {
         r"Async(?:hronous)? scheduling is (enabled|disabled)",
         r"'async_scheduling': (True|False)",
     ),
+    "memory_utilization": (r"'gpu_memory_utilization': (0?\.\d*[1-9]\d*|1(?:\.0)?)\b",),
     "max_num_seqs": (r"'max_num_seqs': (\d+)",),
     "max_num_batched_tokens": (r"max_num_batched_tokens(?:': |=)(\d+)",),
     "quantization": (
@@ -76,7 +78,6 @@ def read(text: str, gamma: int | None) -> Statistics | None:
     if not lines and settings.keys().isdisjoint(telling):
         return None
     settings |= {"engine": "vllm", "ep": _ep(settings, notes)}
-    notes += precision_notes(settings) + parallelism_notes(settings)
     counted, cumulative, unread = [], [], 0
     for line in lines:
         counts = _COUNTS.search(line)
@@ -85,7 +86,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         elif counts and not int(counts[2]):
             continue
         elif counts and (one := _interval(line, int(counts[1]), int(counts[2]), gamma, draft)):
-            counted.append(Counted(one, int(counts[2])))
+            counted.append(DraftCounters(one, int(counts[2])))
         else:
             unread += 1
     table = DraftLengths.checked(settings["lengths"]) if "lengths" in settings else None
@@ -96,7 +97,8 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         if length and drafted:
             observed.append(Observed.of(length, emitted * length / drafted, drafted / length, (), draft))
     if unread:
-        notes.append(f"{unread} lines of speculation metrics are cut short or altered, and are left out.")
+        lost = f"{unread} lines of speculation metrics are cut short or altered, and are left out."
+        notes.append(warning("lines_left_out", lost))
     if "kv_cache_bytes" in settings:
         settings["kv_cache_gib"] = int(settings["kv_cache_bytes"]) / 2**30
     # An offline server logs the folder that it found for the name that it was given.
@@ -104,7 +106,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         settings["target"] = settings["tag"]
     if "async_sched" in settings:
         settings["async_sched"] = settings["async_sched"] in ("enabled", "True")
-    setup = setup_of(settings)
+    setup = setup_of(settings, notes)
     # Where a table turns speculation off, or lines are lost, not every other round is one without a match.
     is_always_on = not table or all(length for _, _, length in table.root)
     if setup.looks_up and is_always_on and not unread and (written := _written_tokens(text, lines)):
@@ -140,12 +142,13 @@ def _written_tokens(text: str, metrics: Sequence[str]) -> float | None:
     return sum(throughputs) * median_low(seconds) if seconds else None
 
 
-def _ep(settings: Mapping[str, Any], notes: list[str]) -> str | None:
+def _ep(settings: Mapping[str, Any], notes: list[Note]) -> str | None:
     """vLLM spreads the experts over all of its GPUs, or not at all."""
     if settings.get("has_ep") != "True":
         return None
     if int(settings.get("dp", 1)) > 1:
-        notes.append("The experts are spread over data-parallel replicas, which specbranch does not model.")
+        text = "The experts are spread over data-parallel replicas, which specbranch does not model."
+        notes.append(warning("experts_over_replicas", text))
         return None
     return settings.get("tp")
 

@@ -11,10 +11,14 @@ from ....sim.acceptance.recorded import Trace
 from ....sim.methods.lookup import method_named
 from ....sim.methods.settings import Choices, Settings
 from ....sim.pipeline.search import climb
-from ....sim.serving import Deployment, Traffic, serve
+from ....sim.serving import Traffic, serve
 from ....sim.serving.deployment import OnMiss
+from ...estimate.resolving import resolve
+from ...estimate.sources import Sources
+from ...options import OWN_ENGINE
+from ...scenario.scenario import Scenario
 from ..measurement import Measurement
-from .records import BatchCosts, BreakEven, Entrant, Load, LoadResult, LoadRun
+from .records import BatchCosts, BreakEvenConcurrency, LoadMeasurement, LoadResult, LoadRun, MethodSetup
 
 # How often the profile's traces are dealt anew to the requests.
 _FORECAST_DEALS, _SEARCH_DEALS = 32, 4
@@ -28,7 +32,7 @@ class Figures(NamedTuple):
     tokens_per_round: float
 
 
-class Client(NamedTuple):
+class SimulatedLoad(NamedTuple):
     """The load as a user would describe it: how many at once, and how long the prompts and answers are."""
 
     concurrency: int
@@ -36,16 +40,18 @@ class Client(NamedTuple):
     max_step_tokens: int
     kv_cache_tokens: int
 
-    def simulate(self, entrant: Entrant, costs: BatchCosts, deals: Sequence[Sequence[Trace]]) -> Figures:
+    def simulate(self, setup: MethodSetup, costs: BatchCosts, deals: Sequence[Sequence[Trace]]) -> Figures:
         """The mean over these ways to give each request a trace."""
-        deployment = Deployment(
-            settings=entrant.settings,
-            costs=costs.all_cores if entrant.on_all_cores and costs.all_cores else costs.own_devices,
-            kv_cache_tokens=self.kv_cache_tokens,
+        scenario = Scenario().changed(
+            engine=OWN_ENGINE,
             max_batch=self.concurrency,
             max_step_tokens=self.max_step_tokens,
-            on_miss=entrant.on_miss,
+            kv_cache_tokens=self.kv_cache_tokens,
+            settings=setup.settings,
+            on_miss=setup.on_miss,
         )
+        timed = costs.all_cores if setup.on_all_cores and costs.all_cores else costs.own_devices
+        deployment = resolve(scenario, Sources(timed=timed)).deployment
         inputs, outputs = np.array(self.lengths).T
         traffic = Traffic(np.zeros(len(inputs)), inputs, outputs, self.concurrency)
         found = [serve(deployment, traffic, traces).metrics for traces in deals]
@@ -57,21 +63,21 @@ class Client(NamedTuple):
 
     def best(
         self, method: str, choices: Choices, costs: BatchCosts, traces: Sequence[Trace], seed: int
-    ) -> Entrant:
+    ) -> MethodSetup:
         """Its most throughput. A serial method gets all the cores, so that all have the same hardware."""
         has_lanes, deals = method_named(method).has_lanes, _deals(traces, _SEARCH_DEALS, seed)
         on_all_cores = bool(costs.all_cores) and not has_lanes
         given = choices.for_method(method) | {"hrad": False}
 
-        def entrant(on_miss: OnMiss, settings: Settings) -> Entrant:
-            return Entrant(settings=settings, on_miss=on_miss, on_all_cores=on_all_cores)
+        def setup(on_miss: OnMiss, settings: Settings) -> MethodSetup:
+            return MethodSetup(settings=settings, on_miss=on_miss, on_all_cores=on_all_cores)
 
         def throughput(on_miss: OnMiss, settings: Settings) -> float:
-            return self.simulate(entrant(on_miss, settings), costs, deals).throughput
+            return self.simulate(setup(on_miss, settings), costs, deals).throughput
 
         rules = get_args(OnMiss)[: 1 + (has_lanes and self.concurrency > 1)]
         found = [(rule, climb(method, given, partial(throughput, rule))) for rule in rules]
-        return entrant(*max(found, key=lambda one: round(throughput(*one), 9)))
+        return setup(*max(found, key=lambda one: round(throughput(*one), 9)))
 
 
 def in_order(traces: Sequence[Trace], requests: int) -> list[Trace]:
@@ -86,11 +92,11 @@ def load_results(measurement: Measurement) -> list[LoadResult]:
     return [result for load in measurement.loads for result in _results(measurement, load)]
 
 
-def break_evens(results: Sequence[LoadResult]) -> list[BreakEven]:
+def break_evens(results: Sequence[LoadResult]) -> list[BreakEvenConcurrency]:
     methods = dict.fromkeys(one.method for one in results if one.method != "ar")
     by_method = {name: [one for one in results if one.method == name] for name in methods}
     return [
-        BreakEven(
+        BreakEvenConcurrency(
             method=name,
             forecast=crossing([(one.concurrency, one.forecast_speedup) for one in own]),
             measured=crossing([(one.concurrency, one.measured_speedup) for one in own]),
@@ -109,12 +115,12 @@ def crossing(speedups: Sequence[tuple[int, float]]) -> float | None:
     return None
 
 
-def _results(measurement: Measurement, load: Load) -> list[LoadResult]:
+def _results(measurement: Measurement, load: LoadMeasurement) -> list[LoadResult]:
     own = in_order(measurement.traces, len(load.runs[0].requests))
-    client = Client(load.concurrency, lengths_of(own), load.max_step_tokens, load.kv_cache_tokens)
+    load_test = SimulatedLoad(load.concurrency, lengths_of(own), load.max_step_tokens, load.kv_cache_tokens)
     deals = _deals(measurement.profile_traces, _FORECAST_DEALS, measurement.seed)
     figures = {
-        "forecast": [client.simulate(run, load.concurrent_costs, deals) for run in load.runs],
+        "forecast": [load_test.simulate(run, load.concurrent_costs, deals) for run in load.runs],
         "measured": list(map(_measured, load.runs)),
     }
     results = []
@@ -134,8 +140,8 @@ def _results(measurement: Measurement, load: Load) -> list[LoadResult]:
                 on_all_cores=run.on_all_cores,
                 requests=len(own),
                 identical_to_ar=run.identical_to_ar,
-                forecast_at_earlier_costs=client.simulate(run, load.costs, deals).throughput,
-                replay_throughput=client.simulate(run, load.concurrent_costs, [own]).throughput,
+                forecast_at_earlier_costs=load_test.simulate(run, load.costs, deals).throughput,
+                replay_throughput=load_test.simulate(run, load.concurrent_costs, [own]).throughput,
             )
         )
     return results

@@ -18,7 +18,7 @@ class BatchCosts(Record):
     all_cores: StepCosts | None = None  # where the draft has CPU cores of its own
 
 
-class Entrant(Record):
+class MethodSetup(Record):
     settings: Settings
     on_miss: OnMiss = "skip"
     on_all_cores: bool = False
@@ -34,14 +34,13 @@ class TimedRequest(NamedTuple):
     rounds: int
 
 
-class LoadRun(Entrant):
+class LoadRun(MethodSetup):
     requests: list[TimedRequest] = Field(min_length=1)
-    identical_to_ar: (
-        int | None
-    )  # requests; None where the methods draw differently, or a script gives the text
+    # In requests. None where the methods draw differently, or a script gives the text.
+    identical_to_ar: int | None
 
 
-class Load(Record):
+class LoadMeasurement(Record):
     """A client keeps `concurrency` requests in flight. They are the timed prompts, in order and again."""
 
     concurrency: int = Field(ge=1)
@@ -80,7 +79,7 @@ class LoadResult(Settings):
     measured_tokens_per_round: float
 
 
-class BreakEven(Record):
+class BreakEvenConcurrency(Record):
     """The concurrency at which a method stops beating `ar`: 0 if it lost at the lowest, None if at none."""
 
     method: str

@@ -61,7 +61,8 @@ class Controls:
                 raise ValueError
             return kind(value)
 
-        allowed = f"a {'whole ' * (kind is int)}number from {rounded(low, 6)} to {rounded(high, 6)}"
+        noun = "a whole number" if kind is int else "a number"
+        allowed = f"{noun} from {rounded(low, 6)} to {rounded(high, 6)}"
         default = None if default is None else kind(default)
         shared = self._bound(label, key, default, parse, _as_texts, allowed, options)
         start: Any = None if empty else "min"

@@ -13,14 +13,14 @@ import streamlit as st
 
 from ....analysis.reports.chrome_trace import chrome_trace
 from ....analysis.reports.glossary import capitalized, terms_in
-from ....analysis.reports.notes import sorted_notes
 from ....analysis.reports.tables import ABSENT, Row, as_csv
 from ....sim.methods.lookup import installed_methods
 from ....sim.methods.table import METHODS
 from ....sim.records.rounds import Run
 from ....sim.support.files import slug
+from ....sim.support.notes import Note, by_severity
 from .page import current, worded
-from .wording import for_page, plain, without_folders
+from .wording import note_for_page, plain, without_folders
 
 TIMELINE_CAPTION = (
     "The upper bar of each pair is the target, and the lower one the draft. Rolled-back work drafted tokens "
@@ -62,13 +62,15 @@ def explain(text: str) -> None:
         )
 
 
-def notes(texts: Iterable[str]) -> None:
-    """Only one that the reader can act on here is a warning."""
-    warnings, remarks = sorted_notes(for_page(one, current().labels) for one in texts)
+def notes(found: Iterable[Note]) -> None:
+    labels = current().labels
+    warnings, remarks = ([note_for_page(one, labels) for one in some] for some in by_severity(found))
     if warnings:
-        st.warning("\n".join("- " * (len(warnings) > 1) + plain(one) for one in warnings))
-    if remarks:
-        caption(" ".join(remarks))
+        bullet = "- " if len(warnings) > 1 else ""
+        st.warning("\n".join(bullet + plain(one) for one in warnings))
+    if text := " ".join(remarks):
+        st.caption(plain(text))
+        explain(text)
 
 
 def repeat_with(command: str, label: str = "The same answer in a terminal") -> None:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Mapping
 
 from ....sim.support.files import home
+from ....sim.support.notes import Note, flag_of
 
 _FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 _DIGEST = re.compile(r"\b(?:[0-9a-f]{8}){1,2}\b")
 _OF_OTHER_PROGRAMS = ("--label", "--spec", "--draft-max")
+# A note from a stored file has only its string, and one on a file that was left out repeats an error.
+_WITH_FLAGS_IN_TEXT = ("stored", "file_left_out")
 
 
 def plain(text: str) -> str:
@@ -27,15 +30,21 @@ def _config_or_itself(digest: re.Match[str]) -> str:
     return "config.json" if any(any(home().glob(f"{one}/config.json")) for one in folders) else digest[0]
 
 
-def for_page(message: str, labels: Mapping[str, str]) -> str:
-    """`labels` has the control for each flag. A later sentence about a flag that has none is left out."""
+def note_for_page(note: Note, labels: Mapping[str, str]) -> str:
+    """`labels` has the control for each flag."""
+    if note.code in _WITH_FLAGS_IN_TEXT:
+        return for_page(note, labels)
+    return without_folders(note.worded(lambda option: _control(flag_of(option), labels)))
 
-    def is_foreign(flag: str) -> bool:
-        return flag.startswith(_OF_OTHER_PROGRAMS)
+
+def for_page(message: str, labels: Mapping[str, str]) -> str:
+    """For errors and answers, which have their flags in their text."""
 
     def named(flag: re.Match[str]) -> str:
-        return flag[0] if is_foreign(flag[0]) else f"“{labels.get(flag[0], flag[0][2:].replace('-', ' '))}”"
+        return flag[0] if flag[0].startswith(_OF_OTHER_PROGRAMS) else _control(flag[0], labels)
 
-    first, *others = re.split(r"(?<=\.) (?=[A-Z-])", without_folders(message))
-    usable = [one for one in others if all(flag in labels or is_foreign(flag) for flag in _FLAG.findall(one))]
-    return _FLAG.sub(named, " ".join([first, *usable]))
+    return _FLAG.sub(named, without_folders(message))
+
+
+def _control(flag: str, labels: Mapping[str, str]) -> str:
+    return f"“{labels[flag]}”" if flag in labels else f"the command line's {flag}"

@@ -14,12 +14,12 @@ from benchmarks.gpu_bundle import figures
 from benchmarks.gpu_bundle.pairs import Pair, first_device
 from benchmarks.gpu_bundle.stages import sdpa_is_forced
 from specbranch.engine.loading.sources import ModelSource
-from specbranch.engine.runners.attention.base import Attention, Heads
+from specbranch.engine.runners.attention.base import Attention, AttentionShape
 from specbranch.engine.runners.attention.choosing import choose_attention
 from specbranch.engine.runners.attention.sdpa import SdpaAttention
-from specbranch.engine.runners.base import Rows
+from specbranch.engine.runners.base import FeedRows
 from specbranch.engine.runners.cuda.calls import working_on
-from specbranch.engine.runners.paging import Cache, TensorStore
+from specbranch.engine.runners.paging import SequenceCache, TensorStore
 
 # Each has a cache of its own, as in a pass, and they share the cost of two events.
 _LAYERS = 4
@@ -51,7 +51,7 @@ def measure(model: str, grid: Grid) -> tuple[figures.Attention, str | None]:
     """With this model's heads. It also returns what was wrong with the paged kernel, if anything was."""
     config, device = ModelSource.of_config(model).config(), first_device()
     shape = config.num_attention_heads, config.num_key_value_heads, config.head_dim
-    heads = Heads(_LAYERS, *shape, torch.bfloat16, torch.device(device))
+    heads = AttentionShape(_LAYERS, *shape, torch.bfloat16, torch.device(device))
     with working_on([device]), torch.inference_mode():
         chosen, reason = choose_attention(heads)
         clock = _host_seconds if device == "cpu" else DeviceClock(device)
@@ -76,7 +76,10 @@ def measure(model: str, grid: Grid) -> tuple[figures.Attention, str | None]:
 
 
 def _time(
-    backend: type[Attention], heads: Heads, grid: Grid, clock: Callable[[Callable[[], object]], float]
+    backend: type[Attention],
+    heads: AttentionShape,
+    grid: Grid,
+    clock: Callable[[Callable[[], object]], float],
 ) -> Iterator[tuple[float, torch.Tensor]]:
     """Each case's microseconds a layer, and its output. The seed gives every backend the same numbers."""
     store, widest = TensorStore(), max(grid.widths)
@@ -85,11 +88,11 @@ def _time(
     for layer in attention.cache:
         layer.normal_(generator=generator)
     for requests, context in product(grid.requests, grid.contexts):
-        caches = [Cache(store) for _ in range(requests)]
+        caches = [SequenceCache(store) for _ in range(requests)]
         for cache in caches:  # each in one piece, which spares SDPA a copy of a lone request
             cache.resize_for_timing(context + widest)
         for width in grid.widths:
-            attention.plan([Rows(cache, context, context + width, width) for cache in caches])
+            attention.plan([FeedRows(cache, context, context + width, width) for cache in caches])
             qkv = heads.zeros(requests * width, heads.heads + 2 * heads.kv_heads).normal_(generator=generator)
             layers = partial(_attend, attention, qkv)
             for _ in range(_WARM_UPS):

@@ -11,7 +11,7 @@ from benchmarks.gpu_bundle.pairs import Pair, engine_options, on_one_device
 from specbranch.engine import Engine
 from specbranch.engine.measure.stand_ins import DRAFT_STEPS, StandIns
 from specbranch.engine.workers.pair import WorkerPair
-from specbranch.engine.workers.target import Target
+from specbranch.engine.workers.target import TargetModel
 from specbranch.engine.workers.worker import Call, finish
 from specbranch.sim import Sampling
 
@@ -68,7 +68,7 @@ def measure(models: WorkerPair, grid: Grid) -> Overlap:
 
 
 def _verify(stand_ins: StandIns, requests: int) -> Call[Any]:
-    return stand_ins.models.target.submit(Target.verify, stand_ins.checks(_WIDTH, requests), False)
+    return stand_ins.models.target.submit(TargetModel.verify, stand_ins.checks(_WIDTH, requests), False)
 
 
 def _milliseconds(*jobs: Callable[[], Call[Any]]) -> float:

@@ -26,7 +26,7 @@ from specbranch.analysis.validation.profiling import Profiler
 from specbranch.engine import Engine
 from specbranch.engine.decoding import sequence
 from specbranch.engine.decoding.batch import Batch
-from specbranch.engine.decoding.script import Script
+from specbranch.engine.decoding.script import AcceptanceScript
 from specbranch.engine.decoding.sequence import Request
 from specbranch.engine.workers.pair import WorkerPair
 from specbranch.sim import METHODS, AlphaModel, Choices, Sampling, Settings
@@ -58,7 +58,7 @@ GENERATE, COMPILED = Entrant("generate"), Entrant("generate", static=True)
 
 def main(pair: Pair, toy: bool) -> None:
     size = TOY_SIZE if toy else SIZE
-    scripting = scripted.Scripting.checked(
+    scripting = scripted.ScriptedWorkload.checked(
         alpha_of(pair), size.prompt_tokens, size.max_new_tokens, Sampling()
     )
     methods = [name for name in METHODS if not method_named(name).replays_passes]
@@ -67,16 +67,20 @@ def main(pair: Pair, toy: bool) -> None:
         profiler = Profiler(
             engine, Choices(), 0, "python gpu-bundle/run.py --stage peers", None, show_progress
         )
-        ready = scripted.prepare(profiler, scripting, methods, size.limit, size.profile_limit)
-        scripts = [Script(trace, engine.models.target_info.vocab_size) for trace in ready.scripts]
-        race = Race(engine.models, ready.requests, scripts, rank_odds(ready.forecast_traces), alpha_of(pair))
-        race.run(ready.settings, ASSISTANCES, partial(keep, "peers"))
+        forecast, requests, traces = scripted.prepare(
+            profiler, scripting, methods, size.limit, size.profile_limit
+        )
+        scripts = [AcceptanceScript(trace, engine.models.target_info.vocab_size) for trace in traces]
+        race = Race(engine.models, requests, scripts, rank_odds(forecast.traces), alpha_of(pair))
+        race.run(forecast.settings, ASSISTANCES, partial(keep, "peers"))
 
 
 def rehearse(models: WorkerPair, prompt: list[int], tokens: int) -> None:
     """One short race, for the smoke stage."""
     acceptance, request = AlphaModel(), Request(prompt, tokens, Sampling(), 0)
-    script = Script(acceptance.draw(tokens - 1, 1, np.random.default_rng(0)), models.target_info.vocab_size)
+    script = AcceptanceScript(
+        acceptance.draw(tokens - 1, 1, np.random.default_rng(0)), models.target_info.vocab_size
+    )
     race = Race(models, [request], [script], (), acceptance.alpha)
     race.without_compiling([Settings(method="ar"), Settings(method="pearl", gamma=3)], ASSISTANCES[:1])
 
@@ -86,7 +90,7 @@ class Race:
         self,
         models: WorkerPair,
         requests: Sequence[Request],
-        scripts: Sequence[Script],
+        scripts: Sequence[AcceptanceScript],
         odds: RankOdds,
         alpha: float,
     ) -> None:
@@ -156,13 +160,13 @@ class Race:
             notes=notes,
         )
 
-    def _time(self, entrants: Sequence[Entrant], cases: Sequence[tuple[Request, Script]]) -> None:
+    def _time(self, entrants: Sequence[Entrant], cases: Sequence[tuple[Request, AcceptanceScript]]) -> None:
         """Prompt by prompt, so that drift touches all alike."""
         for case in cases:
             for entrant in entrants:
                 self._decode(entrant, *case, is_timed=True)
 
-    def _decode(self, entrant: Entrant, request: Request, script: Script, is_timed: bool) -> None:
+    def _decode(self, entrant: Entrant, request: Request, script: AcceptanceScript, is_timed: bool) -> None:
         self.peer.follow(request, script)
         if torch.cuda.is_available():
             torch.cuda.synchronize()
@@ -175,7 +179,9 @@ class Race:
             self.laps[entrant].append((seconds, passes))
             self.stalls.update(stalls)
 
-    def _answer(self, entrant: Entrant, request: Request, script: Script) -> tuple[list[int], int, float]:
+    def _answer(
+        self, entrant: Entrant, request: Request, script: AcceptanceScript
+    ) -> tuple[list[int], int, float]:
         if not isinstance(entrant.settings, Settings):
             start = time.perf_counter()
             return *self.peer.generate(request, entrant.settings, entrant.static), time.perf_counter() - start

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from specbranch.engine.decoding.script import Script
+from specbranch.engine.decoding.script import AcceptanceScript
 from specbranch.engine.decoding.sequence import Request
 from specbranch.engine.loading.loader import ModelSpec
 from specbranch.engine.loading.weights import with_random_weights
@@ -69,7 +69,7 @@ class ScriptedTransformers:
         # One for all requests, since a compiled pass would record its CUDA graph again for each new one.
         self._static_cache = transformers.StaticCache(config=self.target.model.config, max_cache_len=longest)
 
-    def follow(self, request: Request, script: Script) -> None:
+    def follow(self, request: Request, script: AcceptanceScript) -> None:
         """Get ready for this request, which is no part of its time."""
         outputs, prompt_tokens = range(request.max_new_tokens), len(request.prompt)
         self.target.write(prompt_tokens, [script.answer(at) for at in outputs], [1.0] * len(outputs))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import torch
 
-from ..base import Rows
+from ..base import FeedRows
 from ..paging import TensorStore
 
 
-class Heads(NamedTuple):
+class AttentionShape(NamedTuple):
     """The attention of a model's layers on one device."""
 
     layers: int
@@ -37,7 +37,7 @@ class Attention(ABC):
     name: str
     capturable = False  # whether a CUDA graph of `attend` stays right for any plan and any store
 
-    def __init__(self, store: TensorStore, heads: Heads) -> None:
+    def __init__(self, store: TensorStore, heads: AttentionShape) -> None:
         self.store, self.heads = store, heads
         self._number = store.add(heads.zeros(heads.layers, 2 * heads.kv_heads, 0))
 
@@ -47,7 +47,7 @@ class Attention(ABC):
         return self.store.tensors[self._number]
 
     @abstractmethod
-    def plan(self, batch: Sequence[Rows]) -> None:
+    def plan(self, batch: Sequence[FeedRows]) -> None:
         """Work out, once for all the layers, where a pass's tokens go and what each one sees."""
 
     @abstractmethod

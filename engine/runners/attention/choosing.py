@@ -7,9 +7,9 @@ from functools import partial
 import torch
 
 from ....sim.support.errors import InputError
-from ..base import Rows
-from ..paging import Cache, TensorStore
-from .base import Attention, Heads
+from ..base import FeedRows
+from ..paging import SequenceCache, TensorStore
+from .base import Attention, AttentionShape
 from .sdpa import SdpaAttention
 
 DEVICE_TYPES = ("cuda",)
@@ -26,7 +26,7 @@ def sdpa_is_forced() -> bool:
     return wanted == "sdpa"
 
 
-def choose_attention(heads: Heads) -> tuple[type[Attention], str | None]:
+def choose_attention(heads: AttentionShape) -> tuple[type[Attention], str | None]:
     """The backend, and why a GPU has to do without the paged kernel, if it does."""
     if heads.device.type not in DEVICE_TYPES:
         return SdpaAttention, None
@@ -54,17 +54,19 @@ def choose_attention(heads: Heads) -> tuple[type[Attention], str | None]:
     return PagedAttention, None
 
 
-def _sample(backend: Callable[[TensorStore, Heads], Attention], heads: Heads) -> torch.Tensor:
+def _sample(
+    backend: Callable[[TensorStore, AttentionShape], Attention], heads: AttentionShape
+) -> torch.Tensor:
     """Results for a ragged batch in scattered blocks: a prefill, and lanes after a long and a short text."""
     store, generator = TensorStore(), torch.Generator().manual_seed(0)
-    attention, caches = backend(store, heads._replace(layers=2)), [Cache(store) for _ in range(3)]
+    attention, caches = backend(store, heads._replace(layers=2)), [SequenceCache(store) for _ in range(3)]
     for lengths in ((0, 20, 35), (0, 574, 61)):
         for cache, length in zip(caches, lengths, strict=True):
             cache.resize_for_timing(length)
     batch = []
     for cache, parents in zip(caches, (range(-1, 4), (573, 573, 574), (30, 60, 60, 61, 63)), strict=True):
         cache.append(parents)
-        batch.append(Rows(cache, len(cache) - len(parents), len(cache), 0))
+        batch.append(FeedRows(cache, len(cache) - len(parents), len(cache), 0))
     attention.cache.copy_(torch.randn(attention.cache.shape, generator=generator))
     shape = sum(rows.size for rows in batch), heads.heads + 2 * heads.kv_heads, heads.size
     qkv = torch.randn(shape, generator=generator)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..base import Rows
+from ..base import FeedRows
 from ..cuda.calls import send
 
 # A wider feed, such as a prefill, attends alone, so that the others are not padded to its width.
@@ -23,12 +23,12 @@ class Part(NamedTuple):
     mask: torch.Tensor  # what each row sees: [sequences, rows, span]
 
 
-class Layout(NamedTuple):
+class PaddedLayout(NamedTuple):
     parts: list[Part]
     order: torch.Tensor | None  # with several sequences: where each token is among those padded rows
 
 
-def lay_out(batch: Sequence[Rows], device: torch.device) -> Layout:
+def lay_out(batch: Sequence[FeedRows], device: torch.device) -> PaddedLayout:
     starts = np.cumsum([0, *(rows.size for rows in batch)])
     narrow = [number for number, rows in enumerate(batch) if rows.size <= _NARROW]
     groups = [narrow, *([number] for number in range(len(batch)) if number not in narrow)]
@@ -38,10 +38,10 @@ def lay_out(batch: Sequence[Rows], device: torch.device) -> Layout:
         for number in group:
             order[starts[number] : starts[number + 1]] = padded + np.arange(batch[number].size)
             padded += parts[-1].mask.shape[1]
-    return Layout(parts, send(order, device) if len(batch) > 1 else None)
+    return PaddedLayout(parts, send(order, device) if len(batch) > 1 else None)
 
 
-def _part(group: Sequence[Rows], starts: np.ndarray, device: torch.device) -> Part:
+def _part(group: Sequence[FeedRows], starts: np.ndarray, device: torch.device) -> Part:
     width = max(rows.size for rows in group)
     span = -(-max(rows.end for rows in group) // _SPAN_MULTIPLE) * _SPAN_MULTIPLE
     own, places = (np.zeros((len(group), size), np.int64) for size in (width, span))

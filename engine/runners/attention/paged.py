@@ -13,12 +13,12 @@ import numpy as np
 import torch
 import triton
 
-from ..base import Rows
+from ..base import FeedRows
 from ..cuda.calls import multiprocessors, on_device, send
 from ..paging import TensorStore
 from ..stalls import STALLS
 from . import paged_kernels as kernels
-from .base import Attention, Heads
+from .base import Attention, AttentionShape
 
 # Query rows and keys of a program's tile, by the bytes of a number. float32 has no tensor cores to fill.
 _TILES = {2: (64, 64), 4: (16, 32)}
@@ -49,7 +49,7 @@ class PagedAttention(Attention):
     name = "paged"
     capturable = True
 
-    def __init__(self, store: TensorStore, heads: Heads, spare_jobs: int | None = None) -> None:
+    def __init__(self, store: TensorStore, heads: AttentionShape, spare_jobs: int | None = None) -> None:
         """`spare_jobs` is the most that splitting adds to a pass. By default they fill the GPU."""
         super().__init__(store, heads)
         store.wants_low_blocks = False
@@ -61,7 +61,7 @@ class PagedAttention(Attention):
         self._header = torch.zeros(5, dtype=torch.int64, device=heads.device)  # a pass of no tokens
         triton.knobs.runtime.jit_post_compile_hook = _count_compilation
 
-    def plan(self, batch: Sequence[Rows]) -> None:
+    def plan(self, batch: Sequence[FeedRows]) -> None:
         tiles = [
             (number, first, min(first + self._tile_tokens, rows.end))
             for number, rows in enumerate(batch)
@@ -124,7 +124,7 @@ class _View(NamedTuple):
     tree_mask: list[int]  # [tokens, slots past the spine]. It follows the blocks in the plan
 
     @classmethod
-    def of(cls, rows: Rows, table: int) -> "_View":
+    def of(cls, rows: FeedRows, table: int) -> "_View":
         tree, slots = rows.cache.tree, range(rows.first, rows.end)
         if tree.spine >= rows.end:
             return cls(table, rows.end, [(slot + 1, 0) for slot in slots], [])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..base import Rows
+from ..base import FeedRows
 from ..cuda.calls import send
 from .base import Attention
 from .layout import Part, lay_out
@@ -19,7 +19,7 @@ from .layout import Part, lay_out
 class SdpaAttention(Attention):
     name = "sdpa"
 
-    def plan(self, batch: Sequence[Rows]) -> None:
+    def plan(self, batch: Sequence[FeedRows]) -> None:
         parts, self._order = lay_out(batch, self.heads.device)
         self._parts = [part._replace(mask=self._additive(part.mask)) for part in parts]
         self._places = send(np.concatenate([rows.places for rows in batch]), self.heads.device)

@@ -13,7 +13,7 @@ from .linear import place
 from .tiles import PANEL, float32_tile, float_pointer, paged_tile, tile_count, tile_rows
 
 
-class Rows(NamedTuple):
+class PassRows(NamedTuple):
     """Where the tokens of a pass stand."""
 
     sequences: np.ndarray  # [sequences, 4]: the first row, the rows, the first slot, the start in `blocks`
@@ -50,18 +50,24 @@ def attend(
 ) -> None:
     """A kernel for one layer. `projected` holds each row's queries, keys and values, head after head.
 
-    The fields of `Rows` come one by one, because numba cannot share a tuple of arrays among threads.
+    The fields of `PassRows` come one by one, because numba cannot share a tuple of arrays among threads.
     """
     # Heads are the outer order, so that each thread gets a share of every sequence, however long.
     for job in numba.prange(kv_heads * len(sequences)):
         head, sequence = divmod(np.int64(job), len(sequences))
-        rows = Rows(sequences, blocks, cos, sin, visible_slots, row_starts)
+        rows = PassRows(sequences, blocks, cos, sin, visible_slots, row_starts)
         _attend_group(projected, layer, kv_heads, head, sequence, rows, result)
 
 
 @jit
 def _attend_group(
-    projected: np.ndarray, layer: int, kv_heads: int, head: int, sequence: int, rows: Rows, result: np.ndarray
+    projected: np.ndarray,
+    layer: int,
+    kv_heads: int,
+    head: int,
+    sequence: int,
+    rows: PassRows,
+    result: np.ndarray,
 ) -> None:
     """One sequence's key-value head, with the query heads that share it."""
     first_row, count, first_slot, first_block = rows.sequences[sequence]
@@ -101,7 +107,7 @@ def _attend_group(
 
 
 @jit
-def _rotate(vector: np.ndarray, rows: Rows, row: int, result: np.ndarray) -> None:
+def _rotate(vector: np.ndarray, rows: PassRows, row: int, result: np.ndarray) -> None:
     half = len(result) // 2
     cos, sin, upper, upper_result = rows.cos[row], rows.sin[row], vector[half:], result[half:]
     for index in range(half):

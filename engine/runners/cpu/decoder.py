@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .attention import Rows, attend, exp
+from .attention import PassRows, attend, exp
 from .jit import jit, jit_entry
 from .linear import Packed, multiply
 
@@ -78,7 +78,9 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
             return _multiply_threaded(inputs, weights.streams[0], weights.scales[0], threads)
         return _multiply(inputs, weights.streams[0], weights.scales[0], threads)
 
-    def decode(hidden: np.ndarray, weights: Weights, shape: Shape, rows: Rows, states: np.ndarray) -> None:
+    def decode(
+        hidden: np.ndarray, weights: Weights, shape: Shape, rows: PassRows, states: np.ndarray
+    ) -> None:
         """Run every layer. `states` gets the last hidden states, the final one normalized."""
         if threaded:
             product, attention = _multiply_threaded, _attend_threaded

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import torch
 
-from ..base import FEATURE_LAYERS, FIXED_ROPE_TYPES, Output, Rows, Runner, in_chunks, output_rows
+from ..base import FEATURE_LAYERS, FIXED_ROPE_TYPES, FeedRows, ForwardOutput, Runner, in_chunks, output_rows
 from . import attention
 from .blocks import BlockStore
 from .decoder import Shape, Weights, compile_decoder
@@ -70,7 +70,7 @@ class TunedLlama(Runner):
         self.shape = self.shape._replace(threads=max(1, count))
         self.decode, self.linear = compile_decoder(threaded=count > 1)
 
-    def _forward(self, tokens: torch.Tensor, batch: Sequence[Rows], features: bool) -> Output:
+    def _forward(self, tokens: torch.Tensor, batch: Sequence[FeedRows], features: bool) -> ForwardOutput:
         self._extend_angles(max(rows.end for rows in batch))
         # A bfloat16 is the upper half of a float32.
         embedded = (self.embedding_bits[tokens.numpy()].astype(np.uint32) << 16).view(np.float32)
@@ -86,14 +86,14 @@ class TunedLlama(Runner):
             :, : self.vocab_size
         ]
         joined = torch.from_numpy(np.concatenate(states, axis=-1)) if features else None
-        return Output(torch.from_numpy(logits), joined)
+        return ForwardOutput(torch.from_numpy(logits), joined)
 
     def _extend_angles(self, positions: int) -> None:
         if positions > len(self.cos):
             tables = self.rotary(torch.zeros(0, dtype=torch.float32), torch.arange(2 * positions + 256)[None])
             self.cos, self.sin = (table[0].numpy() for table in tables)
 
-    def _rows(self, chunk: Sequence[Rows]) -> attention.Rows:
+    def _rows(self, chunk: Sequence[FeedRows]) -> attention.PassRows:
         sequences, blocks, positions, slots, counts = (
             [],
             list[int](),
@@ -108,7 +108,7 @@ class TunedLlama(Runner):
             visible = rows.visible
             slots.append(visible.nonzero()[1])
             counts.append(visible.sum(axis=1))
-        return attention.Rows(
+        return attention.PassRows(
             np.array(sequences, np.int64),
             np.array([*blocks, blocks[-1]], np.int64),
             self.cos[positions],

@@ -35,7 +35,7 @@ class Projection(NamedTuple):
             hidden += self.bias
 
 
-class Layer:
+class DecoderLayer:
     def __init__(self, stock: Any, device: torch.device) -> None:
         attention, mlp, config = stock.self_attn, stock.mlp, stock.self_attn.config
         self.heads, self.kv_heads = config.num_attention_heads, config.num_key_value_heads

@@ -9,10 +9,10 @@ from torch.nn import functional
 
 from ...loading.spreading import DeviceMap, device_of
 from ..attending import AttendingRunner
-from ..attention.base import Heads
+from ..attention.base import AttentionShape
 from ..base import FEATURE_LAYERS, has_plain_attention
 from ..cuda.graphs import Attend
-from .layer import Angles, Layer, normed
+from .layer import Angles, DecoderLayer, normed
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
@@ -29,10 +29,12 @@ def covers(config: Any) -> bool:
 class _Stage:
     """Consecutive layers on one device."""
 
-    def __init__(self, layers: list[Layer], rotary: Any) -> None:
+    def __init__(self, layers: list[DecoderLayer], rotary: Any) -> None:
         self.layers, self.scale, first = layers, rotary.attention_scaling, layers[0]
         like = first.mlp_norm
-        self.heads = Heads(len(layers), first.heads, first.kv_heads, first.head_size, like.dtype, like.device)
+        self.heads = AttentionShape(
+            len(layers), first.heads, first.kv_heads, first.head_size, like.dtype, like.device
+        )
         frequencies = rotary.inv_freq.to(like.device, torch.float32)
         self.frequencies = torch.stack([-frequencies, frequencies])  # which negates the sine alone
 
@@ -53,7 +55,7 @@ class LeanRunner(AttendingRunner):
         self.layer_count, self.epsilon = len(body.layers), model.config.rms_norm_eps
         homes = [device_of(f"model.layers.{index}", devices) for index in range(self.layer_count)]
         self.stages = [
-            _Stage([Layer(body.layers.pop(0), device) for _ in run], body.rotary_emb)
+            _Stage([DecoderLayer(body.layers.pop(0), device) for _ in run], body.rotary_emb)
             for device, run in groupby(homes)
         ]
         super().__init__(model, [stage.heads for stage in self.stages])

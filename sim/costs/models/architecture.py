@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from ...support.notes import Note
 from ...support.validated import Record
 
 # What a weight is stored as. int4 and int8 weights are widened to 16 bits for the arithmetic.
@@ -73,7 +74,7 @@ class Architecture(Record):
     reads_target_states: bool = False  # a head, which cannot run apart from its target
     shares_head: bool = False  # it computes with its target's head, and stores none
     vocab_size: PositiveInt | None = None  # of its tokenizer's table; None if the config does not tell
-    simplifications: tuple[str, ...] = ()
+    simplifications: tuple[Note, ...] = ()  # each is a clause, to follow "For MODEL, "
 
     @property
     def parameters(self) -> float:

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from ...support.errors import InputError
+from ...support.notes import remark
 from . import families
-from .blocks import Block, Span, within
+from .blocks import AttentionSpan, Block, within
 from .fields import Fields, section, whole
 from .layouts import Attention
 
@@ -61,13 +62,13 @@ def attention_block(fields: Fields, kind: Attention, index: int, *, inputs: int,
         o_proj=outputs * hidden,
     )
     flops = 2 * (heads.queries * heads.size + outputs)
-    span = Span(0 if borrows else keys + values, keys + values, flops, _window(fields, kind))
+    span = AttentionSpan(0 if borrows else keys + values, keys + values, flops, _window(fields, kind))
     if fields.get("indexer_budget"):
         return _pooled_sparse(fields, matrices, span)
     if kind == "indexed":
         return _block_sparse(fields, matrices, span)
-    chunked = ("chunked attention is costed as a window of a whole chunk",) if kind == "chunked" else ()
-    return Block(matrices, spans=(span,), notes=chunked)
+    chunked = remark("chunked_attention", "chunked attention is costed as a window of a whole chunk")
+    return Block(matrices, spans=(span,), notes=(chunked,) if kind == "chunked" else ())
 
 
 def prompt_flops_share(fields: Fields) -> float:
@@ -113,20 +114,20 @@ def _latent(fields: Fields, heads: Heads, index: int, inputs: int, window: int) 
         g_proj=inputs * _gate_width(fields, heads),
         o_proj=heads.queries * heads.value_size * hidden,
     )
-    span = Span(cached, cached, 2 * heads.queries * (cached + rank), window)
+    span = AttentionSpan(cached, cached, 2 * heads.queries * (cached + rank), window)
     if not fields.get("index_topk"):
         return Block(matrices, spans=(span,), latent=True)
     spans = _selected(span, fields.size("index_topk"))
     if _has_indexer(fields, index):
         count, size = fields.size("index_n_heads"), fields.size("index_head_dim")
         matrices |= within("self_attn.indexer", wq_b=query_rank * count * size, wk=hidden * (size + count))
-        spans += (Span(size, size, 2 * count * size),)
+        spans += (AttentionSpan(size, size, 2 * count * size),)
     return Block(matrices, spans=spans, latent=True)
 
 
-def _selected(span: Span, tokens: int) -> tuple[Span, ...]:
+def _selected(span: AttentionSpan, tokens: int) -> tuple[AttentionSpan, ...]:
     """Every token is kept, and only so many are read."""
-    return Span(span.kept, 0, 0), Span(0, span.read, span.flops, tokens)
+    return AttentionSpan(span.kept, 0, 0), AttentionSpan(0, span.read, span.flops, tokens)
 
 
 def _has_indexer(fields: Fields, index: int) -> bool:
@@ -139,7 +140,7 @@ def _has_indexer(fields: Fields, index: int) -> bool:
     return max(index - offset + 1, 0) % fields.size("index_topk_freq", 1) == 0
 
 
-def _block_sparse(fields: Fields, matrices: dict[str, int], span: Span) -> Block:
+def _block_sparse(fields: Fields, matrices: dict[str, int], span: AttentionSpan) -> Block:
     """MiniMax-M3 scores blocks of tokens by one small key a token, and attends to the best."""
     own = Fields(fields.section("sparse_attention_config"))
     if not own.given and not fields.get("index_topk_blocks"):
@@ -149,16 +150,16 @@ def _block_sparse(fields: Fields, matrices: dict[str, int], span: Span) -> Block
     blocks = own.size("sparse_topk_blocks", 0) or fields.size("index_topk_blocks")
     tokens = blocks * (own.size("sparse_block_size", 0) or fields.size("index_block_size"))
     indexer = within("self_attn.indexer", qk_proj=fields.size("hidden_size") * (count + 1) * size)
-    spans = (*_selected(span, tokens), Span(size, size, 2 * count * size))
+    spans = (*_selected(span, tokens), AttentionSpan(size, size, 2 * count * size))
     return Block(matrices | indexer, spans=spans, latent=True)
 
 
-def _pooled_sparse(fields: Fields, matrices: dict[str, int], span: Span) -> Block:
+def _pooled_sparse(fields: Fields, matrices: dict[str, int], span: AttentionSpan) -> Block:
     """Qwen4 scores groups of tokens by the mean of their small keys, and attends to the best."""
     count, size = fields.size("indexer_n_heads"), fields.size("indexer_head_dim")
     keys, rate = size * fields.size("indexer_kv_heads"), fields.size("indexer_compress_ratio")
     indexer = within("self_attn.indexer", index_qk_proj=fields.size("hidden_size") * (count * size + keys))
-    index = Span(keys / rate, keys / rate, 2 * count * size / rate)
+    index = AttentionSpan(keys / rate, keys / rate, 2 * count * size / rate)
     spans = (*_selected(span, fields.size("indexer_budget")), index)
     waiting = rate * (keys + 2 * size)  # the keys of a group that is not full yet, with their rotations
     return Block(matrices | indexer, spans=spans, state_bytes=4 * waiting, latent=True)
@@ -177,21 +178,23 @@ def _compressed(fields: Fields, heads: Heads, kind: Attention) -> Block:
         o_b_proj=fields.size("o_groups") * output_rank * hidden,
     )
     unquantized = 0
-    spans: tuple[Span, ...] = (Span(heads.size, heads.size, 4 * width, fields.size("sliding_window")),)
+    spans: tuple[AttentionSpan, ...] = (
+        AttentionSpan(heads.size, heads.size, 4 * width, fields.size("sliding_window")),
+    )
     rates = Fields(fields.section("compress_rates"))
     waiting = 0  # the values and gates of the tokens that are not compressed yet, in 32 bits
     if kind == "heavily_compressed":
         rate = rates.size("heavily_compressed_attention", 128)
         unquantized += (2 * hidden + rate) * heads.size
         waiting = 2 * rate * heads.size
-        spans += (Span(heads.size / rate, heads.size / rate, 4 * width / rate),)
+        spans += (AttentionSpan(heads.size / rate, heads.size / rate, 4 * width / rate),)
     elif kind == "compressed_sparse":
         rate = rates.size("compressed_sparse_attention", 4)
         count, size = fields.size("index_n_heads"), fields.size("index_head_dim")
         unquantized += hidden * (4 * (heads.size + size) + count)
         waiting = 8 * rate * (heads.size + size)  # its groups overlap, so there are two, each twice as wide
         matrices |= within("self_attn.indexer", q_b_proj=query_rank * count * size)
-        entries = Span(heads.size / rate, heads.size / rate, 4 * width / rate)
+        entries = AttentionSpan(heads.size / rate, heads.size / rate, 4 * width / rate)
         spans += _selected(entries, rate * fields.size("index_topk"))
-        spans += (Span(size / rate, size / rate, 2 * count * size / rate),)
+        spans += (AttentionSpan(size / rate, size / rate, 2 * count * size / rate),)
     return Block(matrices, unquantized, spans=spans, state_bytes=4 * waiting, latent=True)

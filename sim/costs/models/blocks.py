@@ -1,11 +1,13 @@
 """What one block of a layer weighs, and what it keeps and reads for a request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...support.notes import Note
 
-class Span(NamedTuple):
+
+class AttentionSpan(NamedTuple):
     """For each token that attention covers: the values kept, the values read, and the FLOPs."""
 
     kept: float
@@ -21,10 +23,10 @@ class Block:
     unquantized: int = 0  # routers and convolutions, which checkpoints keep in 16 bits
     expert_parameters: int = 0
     experts_module: str = "mlp.experts"
-    spans: tuple[Span, ...] = ()
+    spans: tuple[AttentionSpan, ...] = ()
     state_bytes: int = 0
     latent: bool = False
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[Note, ...] = ()
 
     @property
     def dense_parameters(self) -> int:

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...support.notes import Note, warning
 from .fields import Fields
 
 _TOWERS = ("vision_config", "audio_config")
 _GATED = ("gemma4_vision", "pixtral", "qwen2_5_vl", "qwen2_5_vl_vision", "glm4v", "glm4v_moe")
 
 
-def encoder_parameters(fields: Fields) -> tuple[int, tuple[str, ...]]:
+def encoder_parameters(fields: Fields) -> tuple[int, tuple[Note, ...]]:
     """With a note for each tower whose size the config does not give."""
     towers = {name: _tower(fields.section(name)) for name in _TOWERS if fields.section(name)}
     notes = (
-        f"its {name} gives no sizes, so that encoder's memory is left out"
+        warning("encoder_not_sized", f"its {name} gives no sizes, so that encoder's memory is left out")
         for name in towers
         if not towers[name]
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...acceptance.recorded import UNLIMITED
 from ...support.errors import InputError
+from ...support.notes import Note, remark, warning
 from . import families
 from .architecture import Architecture, AttentionLayer
 from .attention import Heads, attention_block, heads_of, prompt_flops_share
@@ -250,19 +251,42 @@ def _suggest(pattern: re.Pattern[str], names: Sequence[str]) -> bool:
     return any(pattern.search(name) and not _HARMLESS.search(name) for name in names)
 
 
-def _doubts(fields: Fields) -> list[str]:
+def _doubts(fields: Fields) -> list[Note]:
     doubts = []
     if fields.family not in families.CHECKED:
         family = f"the family {fields.family:.40}" if fields.family else "a config without a model_type"
         doubts.append(
-            f"{family} is not checked against transformers, and is sized by its fields' usual meanings"
+            warning(
+                "family_not_checked",
+                f"{family} is not checked against transformers, and is sized by its fields' usual meanings",
+            )
         )
     if has_correction(fields.given):
-        doubts.append("its correction runs token by token, but is costed as a part of its one pass")
+        doubts.append(
+            remark(
+                "correction_in_one_pass",
+                "its correction runs token by token, but is costed as a part of its one pass",
+            )
+        )
     if fields.stated("dsa_config"):
-        doubts.append("its dsa_config is not read, so its sparse attention is costed as full attention")
+        doubts.append(
+            warning(
+                "dsa_config_not_read",
+                "its dsa_config is not read, so its sparse attention is costed as full attention",
+            )
+        )
     if fields.family == "minimax_m2" and _mtp_layers(fields):
-        doubts.append("its config lists MTP layers, but the published checkpoints of its family lack them")
+        doubts.append(
+            warning(
+                "mtp_layers_not_published",
+                "its config lists MTP layers, but the published checkpoints of its family lack them",
+            )
+        )
     if left_out := [name for name in _MAIN_SIZES if name in fields.defaulted]:
-        doubts.append(f"the config leaves out {', '.join(left_out)}, so the family's defaults are used")
+        doubts.append(
+            warning(
+                "sizes_defaulted",
+                f"the config leaves out {', '.join(left_out)}, so the family's defaults are used",
+            )
+        )
     return doubts

@@ -8,7 +8,7 @@ import pytest
 
 from specbranch.analysis import forecast, plan
 from specbranch.analysis.capacity.question import Question
-from specbranch.analysis.capacity.scenarios import save_scenario
+from specbranch.analysis.capacity.saved import save_scenario
 from specbranch.app.cli import main
 from specbranch.sim import InputError
 from tests.analysis.capacity.test_plan import SMALL

@@ -4,7 +4,9 @@ import pytest
 from benchmarks import serving_accuracy
 from specbranch.analysis import forecast
 from specbranch.analysis.readers.statistics import BenchmarkRun
-from specbranch.analysis.replicas.benchmarking import Behaviour, simulate_run
+from specbranch.analysis.scenario import simulation
+from specbranch.analysis.scenario.engines import with_defaults
+from specbranch.analysis.scenario.rows import scenario_of_run
 from specbranch.sim import InputError
 from specbranch.sim.serving import PassCost, PositionAcceptance, StepCosts
 from tests import samples
@@ -43,7 +45,12 @@ def rows_of_a_known_server():
                 "total_input_tokens": 100 * count,
                 "total_output_tokens": 61 * count - cap,
             }
-            results = simulate_run(BenchmarkRun(**fields), Behaviour(costs, acceptance, 0.4), 1500, seed=99)
+            scenario = with_defaults(scenario_of_run(BenchmarkRun(**fields)), None)._replace(seed=99)
+            cache = simulation.KvCache(fields.get("kv_cache_tokens", simulation.UNLIMITED_CACHE))
+            deployment = simulation.deployment_of(scenario, costs, cache, acceptance)
+            shape = simulation.shape_of(scenario.workload, simulation.AnswerLengths(0.4))
+            services = simulation.load_test(scenario, deployment, acceptance, shape, 1500)
+            results = simulation.results_of(scenario.workload, services)
             percentages = " ".join(f"{100 * rate:.2f}" for rate in acceptance.rates(k))
             yield fields | results._asdict() | {"per_position_pct": percentages}
 
@@ -110,7 +117,7 @@ def test_printed_results_and_a_log_calibrate_too(tmp_path):
     found = forecast(files, written(tmp_path, "k,max_concurrency\n2,4\n0,4\n"))
     assert found["mean_tpot_ms"][0] == pytest.approx(19, rel=0.04)
     assert found["extrapolated"].tolist() == [False, True]
-    assert "fewer than 3 loads" in found.attrs["notes"][-1]
+    assert "few_loads" in [note.code for note in found.attrs["notes"]]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from specbranch.analysis import forecast, plan, predict, read
-from specbranch.analysis.replicas.logged_cache import cache_tokens, unused_caches
+from specbranch.analysis.evidence.logged_cache import cache_tokens, unused_caches
 from tests.samples import FAULTS, written
 
 WINDOW, STATE, PIPELINE = (FAULTS / name for name in ("cache-window", "cache-state", "pipeline"))

@@ -81,7 +81,7 @@ def test_our_own_engine_needs_a_timed_machine_or_a_gpu():
     with pytest.raises(InputError, match="specbranch suggest"):
         plan(**own)
     best = plan(**own, gpu="H100").best
-    assert best.command.startswith("specbranch serve") and best.availability == "deployable in specbranch"
+    assert best.command.startswith("specbranch serve") and best.deployable and best.runs_in == "specbranch"
     assert (best.max_batch, best.async_scheduling, best.validated) == (16, False, False)
     with pytest.raises(InputError, match="one device"):
         plan(**own, gpu="H100", tp=2)

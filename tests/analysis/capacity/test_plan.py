@@ -6,7 +6,7 @@ import pytest
 
 from specbranch.analysis import plan
 from specbranch.analysis.capacity.question import Question
-from specbranch.analysis.capacity.scenarios import save_scenario
+from specbranch.analysis.capacity.saved import save_scenario
 from specbranch.app.cli import main
 from specbranch.sim import InputError
 from tests import samples

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from specbranch.analysis import plan, read
-from specbranch.analysis.capacity import reporting, scenarios
+from specbranch.analysis.capacity import saved as scenarios
 from specbranch.analysis.capacity.question import Question
 from specbranch.analysis.jobs.uploads import keep_beside, keep_upload
 from specbranch.analysis.readers.evidence import Evidence
-from specbranch.analysis.replicas.catalogs import load_architecture
+from specbranch.analysis.reports import plan_tables
+from specbranch.analysis.scenario.catalogs import load_architecture
 from specbranch.sim import InputError
 from specbranch.sim.costs.model_catalog import catalogued_config
 from tests import samples
@@ -95,7 +96,7 @@ def test_a_scenario_gives_the_same_plan_without_the_originals(folder, kept):
     assert plan(path).model_dump(exclude={"question"}) == before.model_dump(exclude={"question"})
     assert (
         "It uses trace.jsonl, server.log. Acceptance of Qwen3-0.6B: measured"
-        in reporting.question_sentence(before)
+        in plan_tables.question_sentence(before)
     )
 
 
@@ -103,7 +104,8 @@ def test_a_note_that_quoted_the_file_is_still_a_sentence(tmp_path, kept):
     path = written(tmp_path, json.dumps(samples.RESULT | {"quantization": SECRET}))
     (copy,) = Question.of(kept(asked(imports=path))[0], {}).imports
     (note,) = read(copy).notes
-    assert note.endswith("should be bf16, fp8, fp4 or int4, but is a value that the scenario does not keep.")
+    assert note == "quantization is not read. The scenario does not keep its value."
+    assert note.severity == "warning"
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["folder", "files"])

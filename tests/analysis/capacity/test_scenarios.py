@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from specbranch.analysis import plan, read
-from specbranch.analysis.capacity import scenarios
+from specbranch.analysis.capacity import saved as scenarios
 from specbranch.analysis.capacity.question import Question
 from specbranch.app.cli import main
 from specbranch.sim import InputError

@@ -121,7 +121,7 @@ def test_a_stray_request_does_not_change_a_plan(tmp_path, stray, line):
     )
     assert 1 < clean.best.replicas == pytest.approx(found.best.replicas, abs=1)
     assert found.best.metrics.requests % 401 == 0
-    assert any(f"line {line}: this request lies" in note for note in found.notes)
+    assert any(f"in line {line} lies" in note for note in found.notes)
     assert not any("pause" in note for note in clean.notes)
 
 

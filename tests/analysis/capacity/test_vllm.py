@@ -31,7 +31,7 @@ def test_a_draft_with_another_tokenizer_is_refused():
 def test_a_draft_whose_table_is_padded_otherwise_is_not_offered_for_vllm(tmp_path):
     found = plan(**SMALL, draft=changed(tmp_path, "Qwen3-0.6B", vocab_size=152_064), alpha=0.9)
     assert found.best_in_vllm.method == "ar"
-    assert any("vLLM refuses that" in note for note in found.notes)
+    assert any(note.code == "padded_vocabulary" for note in found.notes)
 
 
 def test_tensor_parallelism_divides_the_targets_heads():

@@ -11,6 +11,7 @@ from specbranch.analysis.readers.answers.logs import read_exchanges
 from specbranch.sim import InputError
 from specbranch.sim.acceptance.logged import Exchange
 from tests.analysis.capacity.test_plan import SMALL
+from tests.notes import kinds
 from tests.samples import written
 from tests.tiny_models import word_tokenizer
 
@@ -238,7 +239,7 @@ def test_a_reference_never_stands_in_for_a_missing_response(tmp_path):
     notes, record = [], FORMS["reference"][0]
     log = log_of(tmp_path, {"question": "w6", "answer": "5"}, record)
     assert read_exchanges(log, notes) == [Exchange("w5", "w7 w8")]
-    assert "taken for a reference" in notes[0] and "1 requests have no text" in notes[1]
+    assert kinds(notes) == [("reference_field", "remark"), ("unanswered", "remark")]
 
 
 @pytest.mark.parametrize(
@@ -298,7 +299,7 @@ def test_another_servers_body_is_refused(tmp_path, body):
 def test_a_servers_error_is_no_answer(tmp_path, body):
     notes, records = [], [{"prompt": "w5", "response": one} for one in ("w7", body, json.dumps(body))]
     assert read_exchanges(log_of(tmp_path, *records), notes) == [Exchange("w5", "w7")]
-    assert "server's error" in notes[0] and "2 requests have no text" in notes[1]
+    assert [note.code for note in notes] == ["server_error", "unanswered"] and "2 requests" in notes[1]
 
 
 @pytest.mark.parametrize(
@@ -318,7 +319,7 @@ def test_a_models_own_json_is_replayed_with_a_note(tmp_path, text, is_json):
     assert read_exchanges(log_of(tmp_path, {"prompt": "w5", "response": text}), notes) == [
         Exchange("w5", text)
     ]
-    assert any("JSON text are replayed as the model's own" in note for note in notes) == is_json
+    assert (("json_answers", "warning") in kinds(notes)) == is_json
 
 
 @pytest.mark.parametrize("form", ["jsonl", "JSON in cells"])
@@ -370,7 +371,7 @@ def test_a_prompt_in_front_of_its_answer_is_not_replayed(tmp_path, form):
     records.append({"prompt": "w5 , w6", "generated_text": "w5, w6 w7"})  # as decoding tidied it
     found = read_exchanges(log_of(tmp_path, *records, form=form), notes := [])
     assert [one.answer for one in found] == [" w7 w8"] * 3 + ["w5, w6 w7"]
-    assert any("after each prompt" in note for note in notes)
+    assert ("echoed_prompts", "remark") in kinds(notes)
 
 
 def test_a_model_may_repeat_its_prompt(tmp_path):

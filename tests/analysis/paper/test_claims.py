@@ -7,9 +7,10 @@ import pytest
 
 from specbranch.analysis import compare
 from specbranch.analysis.paper import claims
-from specbranch.analysis.paper.evidence import ClaimEvidence
+from specbranch.analysis.paper.claims import ClaimEvidence
+from specbranch.analysis.reports.claims import _claim, check_claims
+from specbranch.analysis.reports.stored import shipped_reports
 from specbranch.analysis.validation.measurement import TimedRun
-from specbranch.analysis.validation.report import shipped_reports
 from specbranch.sim import AlphaModel, Costs, Footprint, Sampling, Settings, simulate
 
 SETTINGS = [
@@ -57,39 +58,39 @@ def case(alphas=(0.8,), c=8, prompt_tokens=500, temperature=0, costs=None, swapp
 
 
 CASES = [
-    ("_geometric", {}, True),
-    ("_geometric", {"alphas": (0.3, 0.97)}, False),  # acceptance in bursts
-    ("_best_gamma", {"alphas": (0.6,), "c": 12}, True),
-    ("_best_gamma", {"alphas": (0.95,), "c": 2, "costs": {"rollback": 10}}, False),
-    ("_speedup_range", {}, True),
-    ("_speedup_range", {"alphas": (0.3,)}, False),
-    ("_speedup_range", {"alphas": (0.99,)}, False),
-    ("_lead_over_pearl", {}, True),
-    ("_lead_over_pearl", {"swapped": True}, False),
-    ("_rollback", {"alphas": (0.5,), "rollback": 0.4}, True),
-    ("_rollback", {"alphas": (0.5,)}, False),
-    ("_rollback", {"alphas": (0.8,)}, None),
-    ("_ablations", {"alphas": (0.9,), "hrad_confusion": ALWAYS_UNSURE}, True),
-    ("_ablations", {"alphas": (0.5,), "hrad_confusion": ALWAYS_UNSURE}, False),
+    ("geometric", {}, True),
+    ("geometric", {"alphas": (0.3, 0.97)}, False),  # acceptance in bursts
+    ("best_gamma", {"alphas": (0.6,), "c": 12}, True),
+    ("best_gamma", {"alphas": (0.95,), "c": 2, "costs": {"rollback": 10}}, False),
+    ("speedup_range", {}, True),
+    ("speedup_range", {"alphas": (0.3,)}, False),
+    ("speedup_range", {"alphas": (0.99,)}, False),
+    ("lead_over_pearl", {}, True),
+    ("lead_over_pearl", {"swapped": True}, False),
+    ("rollback", {"alphas": (0.5,), "rollback": 0.4}, True),
+    ("rollback", {"alphas": (0.5,)}, False),
+    ("rollback", {"alphas": (0.8,)}, None),
+    ("ablations", {"alphas": (0.9,), "hrad_confusion": ALWAYS_UNSURE}, True),
+    ("ablations", {"alphas": (0.5,), "hrad_confusion": ALWAYS_UNSURE}, False),
     (
-        "_ablations",
+        "ablations",
         {"alphas": (0.5,), "hrad_confusion": ORACLE, "runner_up": 0.001, "concentration": 99},
         True,
     ),
     (
-        "_ablations",
+        "ablations",
         {"alphas": (0.9,), "hrad_confusion": ORACLE, "runner_up": 0.001, "concentration": 99},
         False,
     ),
-    ("_ablations", {"alphas": (0.75,)}, None),
-    ("_epsilon", {"hrad_confusion": ALWAYS_ACCEPT}, True),
-    ("_epsilon", {"hrad_confusion": ALWAYS_UNSURE}, False),
-    ("_hrad_cost", {"costs": {"hrad": 0.05}}, True),
-    ("_hrad_cost", {"costs": {"hrad": 0.2}}, False),
-    ("_memory", {}, True),
-    ("_memory", {"prompt_tokens": 1, "alphas": (0.9,), "c": 40}, False),
-    ("_energy", {"energy": 0.6}, True),
-    ("_energy", {}, False),
+    ("ablations", {"alphas": (0.75,)}, None),
+    ("epsilon", {"hrad_confusion": ALWAYS_ACCEPT}, True),
+    ("epsilon", {"hrad_confusion": ALWAYS_UNSURE}, False),
+    ("hrad_cost", {"costs": {"hrad": 0.05}}, True),
+    ("hrad_cost", {"costs": {"hrad": 0.2}}, False),
+    ("memory", {}, True),
+    ("memory", {"prompt_tokens": 1, "alphas": (0.9,), "c": 40}, False),
+    ("energy", {"energy": 0.6}, True),
+    ("energy", {}, False),
 ]
 
 
@@ -111,11 +112,12 @@ def test_a_rule_decides_by_the_figures(rule, options, holds):
 
 @pytest.mark.parametrize(("sampled_alpha", "holds"), [(0.8, True), (0.6, False)])
 def test_the_rule_for_temperature_compares_a_sampled_case_with_its_greedy_one(sampled_alpha, holds):
-    found = claims._temperature([case(), case((sampled_alpha,), temperature=1)])
-    assert [(row["method"], one) for row, one in found] == [("PEARL", None), ("SpecBranch", holds)]
+    found = claims.temperature([case(), case((sampled_alpha,), temperature=1)])
+    assert [(row["result"].plain_name, one) for row, one in found] == [("PEARL", None), ("SpecBranch", holds)]
 
 
 def test_a_claim_counts_its_findings_and_every_claim_has_cases_here():
-    found = claims._claim("", "", "", iter([({}, True), ({}, None), ({}, False)]))
+    made_up = case()
+    found = _claim("", "", "", (({"case": made_up}, holds) for holds in (True, None, False)), {})
     assert found.verdict == "held in part (1 of 2)"
-    assert len(claims.check_claims([case().report])) == len({rule for rule, _, _ in CASES}) + 1
+    assert len(check_claims([made_up.report])) == len({rule for rule, _, _ in CASES}) + 1

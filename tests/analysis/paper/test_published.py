@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from specbranch.analysis import predict
 from specbranch.analysis.paper.published import fit_alpha, load_paper, reproduce
 from specbranch.sim import InputError, theory
 
@@ -36,7 +37,14 @@ def test_the_prediction_never_reads_the_figure_that_it_predicts():
     pair = load_paper().pairs[0].model_copy(update={"pearl": {"GSM8K": 1.86}})
     (one,), (other,) = reproduce(pair), reproduce(pair.model_copy(update={"specbranch": {"GSM8K": 9.0}}))
     assert one.predicted == other.predicted
-    assert other.error == pytest.approx(one.predicted.speedup / 9 - 1)
+    assert other.error == pytest.approx(one.predicted / 9 - 1)
+
+
+def test_the_command_beside_a_figure_gives_that_figure():
+    (one,) = reproduce(load_paper().pairs[0].model_copy(update={"pearl": {"GSM8K": 1.86}}))
+    assert one.command.endswith("--method specbranch --k-max 6 --tokens 50000")
+    (again,) = predict(one.alpha, one.latency_ratio, method="specbranch", k_max=6, tokens=50_000).results
+    assert again.speedup == one.predicted
 
 
 @pytest.mark.skipif(not SOURCE.exists(), reason="needs the table that the figures are quoted from")

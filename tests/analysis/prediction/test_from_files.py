@@ -25,7 +25,7 @@ def test_a_log_gives_the_models_their_set_up_and_the_acceptance(tmp_path):
 @pytest.mark.parametrize(("tokens", "gpu"), [("41,200", "L40S"), ("200,000", "H100"), ("480,000", "H200")])
 def test_a_gpu_that_no_file_names_is_assumed_from_the_cache(tmp_path, tokens, gpu):
     found = predict(imports=written(tmp_path, VLLM_LOG.replace("41,200", tokens)), **QUICK)
-    assert found.gpu == gpu and any("set --gpu" in note for note in found.notes)
+    assert found.gpu == gpu and any(note.remedy == ("gpu",) for note in found.notes)
 
 
 def test_a_log_without_a_model_asks_only_for_the_costs(tmp_path):

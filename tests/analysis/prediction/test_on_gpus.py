@@ -141,7 +141,7 @@ def test_imported_runs_calibrate_the_costs(tmp_path):
         (LARGE | {"drafter": "eagle3"}, "is a draft model, and not an EAGLE-3 head"),
         (LARGE | {"draft": "Qwen3-0.6B"}, "vocabulary"),
         (LARGE | {"tp": 1}, "do not fit"),
-        (SMALL | {"tp": 3}, "do not split over 3"),
+        (SMALL | {"tp": 3}, "cannot run at tp = 3"),
         (SMALL | {"draft": "Llama-3.1-70B", "shared_device": True}, "larger --tp"),
         (SMALL | {"ep": 2}, "no experts"),
         (SMALL | {"engine": "tgi"}, "no engine"),

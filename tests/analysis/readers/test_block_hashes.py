@@ -7,6 +7,7 @@ import pytest
 from specbranch.analysis import read
 from specbranch.analysis.readers.block_hashes import RETENTION_SECONDS
 from specbranch.analysis.readers.reading import summary_of
+from tests.notes import kinds
 from tests.samples import TRACES, written
 
 
@@ -57,6 +58,7 @@ def test_hashes_in_a_table(tmp_path):
 
 def test_no_shares_without_hashes_of_our_block_size(tmp_path):
     small = trace(tmp_path, (0, 64, [1, 2, 3, 4]), (1, 64, [1, 2, 3, 5]))
-    assert "a block is not 512 tokens" in small.notes[0]
+    assert kinds(small.notes) == [("hashes_not_used", "warning")]
+    assert small.notes[0].remedy == ("prefix_hit_rate",)
     for found in (small, read(written(tmp_path, TRACES["Vidur trace"]))):
         assert found.prefix_hit_rate is None and found.traffic.prefix_shares is None

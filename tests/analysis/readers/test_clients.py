@@ -70,7 +70,7 @@ def test_guidellms_tpot_is_its_latency_between_tokens_and_its_labels_name_the_se
         "H100",
         2,
     )
-    assert not any("does not record" in note for note in found.notes)
+    assert not any(note.code == "assumed_gamma" for note in found.notes)
 
 
 def test_guidellm_at_a_rate(tmp_path):
@@ -95,7 +95,10 @@ def test_aiperfs_histogram_gives_the_acceptance_at_each_position(tmp_path):
 @pytest.mark.parametrize(("gamma", "taken"), [(None, "none"), (3, "γ = 3")])
 def test_a_client_cannot_see_speculation_and_a_note_says_so(tmp_path, report, gamma, taken):
     found = read_report(tmp_path, report, gamma=gamma)
-    assert found.runs[0].k == (gamma or 0) and any(f"taken to be {taken}" in note for note in found.notes)
+    assert found.runs[0].k == (gamma or 0)
+    (note,) = (one for one in found.notes if one.code == "assumed_gamma")
+    assert f"taken to be {taken}" in note.text and "--" not in note.text
+    assert (note.severity, note.remedy) == (("remark", ()) if gamma else ("warning", ("gamma",)))
 
 
 @pytest.mark.parametrize(
@@ -122,8 +125,8 @@ def test_a_folder_gives_all_its_results_and_names_what_it_left_out(tmp_path):
     found = read(tmp_path)
     assert sorted(run.output_throughput for run in found.runs) == [62.78, 200, 294.95]
     assert found.server.kv_cache_tokens == 41_200
-    assert any("left out" in note and "cut.json" in note for note in found.notes)
-    assert any("hold no results: todo.txt" in note for note in found.notes)
+    assert any(note.code == "file_left_out" and "cut.json" in note for note in found.notes)
+    assert any(note.code == "no_results" and "todo.txt" in note for note in found.notes)
 
 
 def test_a_folder_without_results_is_refused(tmp_path):

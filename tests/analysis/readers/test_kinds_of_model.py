@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from specbranch.analysis import predict, read
-from specbranch.analysis.replicas import catalogs
-from specbranch.analysis.replicas.replica import Replica, drafter_of
+from specbranch.analysis.scenario import catalogs
+from specbranch.analysis.scenario.drafters import drafter_of
+from specbranch.analysis.scenario.scenario import Scenario
 from specbranch.app.cli import main
 from specbranch.engine import Engine, starting
 from specbranch.sim import InputError
@@ -57,7 +58,7 @@ def test_a_head_on_the_hub_is_no_target_and_no_draft_model(monkeypatch):
     with pytest.raises(InputError, match="is a head for drafting"):
         predict(target="someone/speedy", gpu="H100")
     with pytest.raises(InputError, match="Give its kind with --drafter"):
-        _ = Replica("Qwen3-8B", 1, "someone/speedy").placement
+        _ = Scenario().changed(target="Qwen3-8B", draft="someone/speedy").placement
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import re
 import pytest
 
 from specbranch.analysis import plan, predict, read
-from specbranch.analysis.capacity.drafts import DraftFinder, Wanted
 from specbranch.analysis.capacity.problem import Problem
 from specbranch.analysis.capacity.question import Question
+from specbranch.analysis.estimate.drafts import DraftFinder
+from specbranch.analysis.estimate.sources import Sources
 from specbranch.analysis.readers.answers.summary import AnswerAcceptance, DraftAcceptance
 from specbranch.analysis.readers.evidence import Evidence
 from specbranch.app.cli.capacity_console import show_import
@@ -45,7 +46,7 @@ def test_an_unlabelled_report_has_the_speculation_of_its_servers_log(tmp_path, r
     folder_of(tmp_path, log=VLLM_LOG, report=report)
     for found in (read(tmp_path), Evidence.read(sorted(tmp_path.glob("*.json")))):
         assert [(run.k, run.draft, run.tp) for run in found.runs] == [(2, "Qwen/Qwen3-0.6B", 2)]
-        assert not any("taken to be none" in note for note in found.notes)
+        assert not any(note.code == "assumed_gamma" for note in found.notes)
 
 
 @pytest.mark.parametrize("other", [PLAIN_LOG, guidellm(), RESULT], ids=["log", "report", "result"])
@@ -64,7 +65,7 @@ def test_a_run_in_which_most_requests_failed_is_left_out(tmp_path):
     path = written(tmp_path, json.dumps(plain | {"completed": 24, "max_concurrency": 1, "failed": 976}))
     found = plan(**ALONE, tp=1, method="ar", imports=path)
     assert (found.best.cost_source, found.best.validated) == ("roofline", False)
-    assert any("976 of 1,000 requests failed, so that run is left out" in note for note in found.notes)
+    assert any(note.code == "run_left_out" and "976 of 1,000" in note for note in found.notes)
 
 
 def test_an_older_result_has_only_the_requests_that_were_sent(tmp_path):
@@ -105,8 +106,8 @@ def test_a_run_that_names_only_its_kind_of_head_takes_the_name_in_the_log(tmp_pa
     folder_of(tmp_path, result=result, log=log, metrics=PROMETHEUS)
     assert [one.draft for one in read(tmp_path).acceptance] == [head]
     evidence = Evidence.read(tmp_path)
-    (draft,) = DraftFinder(Wanted((), (), alphas, None), "Qwen/Qwen3-32B", evidence, None, [], []).drafts()
-    assert draft.name == evidence.runs[0].draft == head
+    (draft,) = DraftFinder("Qwen/Qwen3-32B", (), (), alphas, Sources(evidence), []).found()
+    assert draft.draft == evidence.runs[0].draft == head
 
 
 @pytest.mark.parametrize(("target", "is_used"), [("Qwen3-8B", True), ("Qwen3-4B", False)])
@@ -142,7 +143,10 @@ def test_a_few_failures_only_get_a_note(tmp_path):
 def test_random_text_gives_no_acceptance_and_nor_does_its_servers_log(tmp_path, result):
     evidence = Evidence.read(folder_of(tmp_path, result=result, log=VLLM_LOG, metrics=PROMETHEUS))
     assert len(evidence.runs) == 1 and evidence.acceptance() == []
-    assert [note.split()[3] for note in evidence.notes if "set aside" in note] == ["log.json", "metrics.json"]
+    assert [note.split()[3] for note in evidence.notes if note.code == "acceptance_set_aside"] == [
+        "log.json",
+        "metrics.json",
+    ]
 
 
 def test_a_log_of_other_traffic_still_gives_the_acceptance(tmp_path):

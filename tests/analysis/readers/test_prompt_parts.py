@@ -11,6 +11,7 @@ from specbranch.analysis.jobs.uploads import keep_upload
 from specbranch.analysis.validation.prompt_pool import PromptPool
 from specbranch.sim import Sampling
 from specbranch.sim.chat_prompt import ChatPrompt
+from tests.notes import kinds
 from tests.samples import SAVED, written
 
 NOTICES = [
@@ -84,7 +85,8 @@ def test_what_may_be_a_part_and_is_not_read_gets_a_warning(tmp_path):
     record = {"id": "a1", "question": "Why?", "story": NOTICES[0], "tools": [{"name": "clock"}]}
     notes = []
     assert read_prompts(written(tmp_path, json.dumps(record), "a.jsonl"), notes) == ["Why?"]
-    assert notes[0].startswith("a.jsonl: the prompts leave out what is in story, tools.")
+    assert kinds(notes) == [("unread_fields", "warning")]
+    assert notes[0].startswith("a.jsonl: ") and "story, tools" in notes[0]
 
 
 def test_a_pool_tells_prompts_apart_by_their_system_messages():
@@ -115,7 +117,8 @@ def test_text_that_only_starts_like_a_list_or_a_header(tmp_path):
 def test_two_stray_quotes_that_make_a_valid_cell_get_a_warning(tmp_path):
     notes = []
     assert len(read_prompts(written(tmp_path, 'id,prompt\n1,"To be\n2,A nail of 5"\n', "a.csv"), notes)) == 1
-    assert notes[0].startswith("a.csv, line 2: a quoted cell runs over lines that look like rows")
+    assert kinds(notes) == [("rows_in_cell", "warning")]
+    assert notes[0].startswith("a.csv: ") and "line 2" in notes[0]
 
 
 def test_a_file_in_two_encodings_names_the_one_taken():

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from specbranch.analysis import predict, read
+from specbranch.analysis.evidence.acceptance import of_logs
 from specbranch.analysis.readers.evidence import Evidence
 from specbranch.analysis.readers.reading import summary_of
-from specbranch.analysis.replicas.acceptance import of_logs
 from specbranch.sim import InputError
+from tests.notes import kinds
 from tests.samples import FAULTS, RESULT, SAVED, VLLM_LOG, written
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
@@ -99,7 +100,7 @@ def test_of_counts_that_mix_more_lengths_only_the_positions_of_every_draft_count
 def test_vllms_metrics_mix_lengths_and_have_no_table(tmp_path, text, gammas):
     found = read(written(tmp_path, text))
     assert rates_by_gamma(found) == {gamma: RATES[:gamma] for gamma in gammas}
-    assert gammas or "acceptance is left out" in found.notes[0]
+    assert gammas or kinds(found.notes)[0] == ("lengths_not_counted", "warning")
 
 
 def test_a_run_under_its_servers_table_has_only_the_rows_that_its_load_reaches(tmp_path):
@@ -121,7 +122,7 @@ def test_look_ups_rounds_without_a_match_follow_from_the_tokens_that_were_writte
 def test_a_look_up_log_that_lacks_those_tokens_says_what_it_counts(tmp_path):
     found = read(written(tmp_path, LOOK_UP_START + MATCHES))
     assert found.tokens_per_round == pytest.approx(2.21)
-    assert "only the rounds in which look-up had a match" in found.notes[0]
+    assert kinds(found.notes)[0] == ("only_matches", "warning")
 
 
 def test_a_look_up_result_has_the_tokens_too(tmp_path):

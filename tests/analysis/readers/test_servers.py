@@ -172,7 +172,7 @@ def test_sglangs_json_lines_have_a_server_each(tmp_path):
     text = result(accept_length=None, server_info=ARGUMENTS | OFF, request_rate=float("inf"))
     text += result(accept_length=2.65, server_info=ARGUMENTS | TREE, request_rate=2.0)
     found = read(written(tmp_path, text))
-    assert (found.format, "drafted a tree" in found.notes[0]) == ("SGLang result JSON", True)
+    assert (found.format, found.notes[0].code) == ("SGLang result JSON", "tree_as_chain")
     assert [(run.target, run.tp, run.method, run.k, run.request_rate) for run in found.runs] == [
         ("Qwen/Qwen3-4B", 2, None, 0, None),
         ("Qwen/Qwen3-4B", 2, "eagle3", 3, 2),

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from specbranch.analysis import chrome_trace, html_report
+from specbranch.analysis.reports.stored import shipped_reports
 from specbranch.analysis.reports.tables import as_csv
-from specbranch.analysis.validation.report import shipped_reports
 from specbranch.sim import AlphaModel, Costs, Settings, simulate
 
 

@@ -7,11 +7,9 @@ import pytest
 from specbranch.analysis.reports import stepped, trust
 from specbranch.analysis.reports.glossary import terms_in
 from specbranch.analysis.reports.library import load_library
-from specbranch.analysis.reports.notes import sorted_notes
 from specbranch.analysis.reports.published_runs import all_runs
+from specbranch.analysis.reports.stored import shipped_reports
 from specbranch.analysis.validation.accuracy import timed_cells
-from specbranch.analysis.validation.equal_hardware import compared
-from specbranch.analysis.validation.report import shipped_reports
 from specbranch.sim.support.numbers import rounded
 
 
@@ -23,12 +21,6 @@ def reports():
 def test_numbers_have_no_exponent_and_no_negative_zero():
     values = (1083.2, 12345678.9, 0.000012345, -0.0, 99.96, 100, 2.5)
     assert list(map(rounded, values)) == ["1,083", "12,345,679", "0.0000123", "0", "100", "100", "2.5"]
-
-
-def test_only_a_note_with_a_remedy_is_a_warning():
-    warnings = ["It waits. Set --ttft-ms.", "Yours may differ: import a log.", "It is slow, so profile it."]
-    remarks = ["The profile was measured with AVX512, not AVX2, so costs were timed anew.", "a--b is used."]
-    assert sorted_notes([*remarks, *warnings]) == (warnings, remarks)
 
 
 def test_terms_come_in_the_texts_order_and_once():
@@ -54,21 +46,27 @@ def test_the_diagram_keeps_just_what_each_round_committed(reports):
 def test_the_plot_has_every_case_and_each_point_leads_to_its_own(reports):
     library = load_library()
     points = trust.points_of(library)
-    counts, loaded = Counter(one.kind for one in points), [row for one in reports for row in one.under_load]
+    counts, loaded = Counter(one.series for one in points), [row for one in reports for row in one.under_load]
     doubtful = sum(run.is_doubtful for run in all_runs())
     assert counts["published, baseline in doubt"] == doubtful > 0
     assert counts["published, on GPUs"] == len(all_runs()) - doubtful
     assert counts["measured, on CPUs"] == len(timed_cells(reports)) + sum(
         one.method != "ar" for one in loaded
     )
-    assert {(one.pair, one.case) for one in points} == {
+    assert {one.link for one in points} == {
         (pair, case) for pair in library.pairs for case in library.pairs[pair] if "profile only" not in case
     }
 
 
 def test_a_comparison_is_on_the_hardware_of_the_verdict(reports):
     for report in reports:
-        rows = compared(report)
-        assert [one.ranked for one in rows] == [one for one in report.ranking if one.method != "ar"]
-        assert all(one.measured_interval[0] <= one.measured <= one.measured_interval[1] for one in rows)
-        assert max(abs(one.error) for one in rows) < 0.25
+        rows = report.leaderboard.on_equal_hardware.values()
+        assert [(one.method, one.gamma, one.measured_speedup) for one in rows] == [
+            (one.method, one.gamma, one.equal_hardware_speedup)
+            for one in report.ranking
+            if one.method != "ar"
+        ]
+        assert all(
+            one.measured_interval[0] <= one.measured_speedup <= one.measured_interval[1] for one in rows
+        )
+        assert max(abs(one.forecast_error) for one in rows) < 0.25

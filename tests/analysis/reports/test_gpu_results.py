@@ -9,14 +9,15 @@ import streamlit as st
 from benchmarks import write_docs
 from benchmarks.gpu_bundle.add import add, shipped_runs
 from benchmarks.manual import gpu_results
-from specbranch.analysis.paper import on_gpus
-from specbranch.analysis.replicas import own_engine
+from specbranch.analysis.paper.published import load_paper
 from specbranch.analysis.reports import trust
 from specbranch.analysis.reports.gpu_results import is_on_gpu, shipped_gpu_results
 from specbranch.analysis.reports.library import library_version, load_library
+from specbranch.analysis.reports.paper import gpu_claims
+from specbranch.analysis.reports.stored import list_reports, load_report
+from specbranch.analysis.scenario import engines
 from specbranch.analysis.validation.accuracy import errors_of, timed_cells
 from specbranch.analysis.validation.measurement import SCRIPTED
-from specbranch.analysis.validation.report import list_reports, load_report
 from specbranch.app.views import pairs
 from specbranch.sim.costs.model_catalog import catalogued_name
 from specbranch.sim.profiles.store import list_pairs
@@ -113,7 +114,7 @@ def test_the_first_pages_plot_has_them_as_a_kind_of_their_own(toy):
     reports = [one for one in library.reports if one.measurement.setup.hardware in (FIRST, SECOND)]
     loaded = [one for report in reports for one in report.under_load if one.method != "ar"]
     points = trust.points_of(library)
-    kinds = Counter(one.kind for one in points if one.pair.endswith("(our GPU runs)"))
+    kinds = Counter(one.series for one in points if one.link[0].endswith("(our GPU runs)"))
     assert kinds == {trust.SCRIPTED_ON_GPUS: len(timed_cells(reports)) + len(loaded)}
     app = page("start")
     assert trust.SCRIPTED_ON_GPUS in series(app)[0] and "own engine on GPUs" in text_of(app)
@@ -121,7 +122,7 @@ def test_the_first_pages_plot_has_them_as_a_kind_of_their_own(toy):
 
 def test_a_script_gives_no_verdict_where_it_cannot_judge(toy):
     first, second, third = shipped_gpu_results()
-    claims = on_gpus.gpu_claims(first)
+    claims = gpu_claims(first)
     assert {claim.title: claim.tested for claim in claims if not claim.needs} == {
         "The best draft length is at most c": 4,
         "SpecBranch leads PEARL": 4,
@@ -133,8 +134,8 @@ def test_a_script_gives_no_verdict_where_it_cannot_judge(toy):
         assert all(SCRIPTED in row["case"] and ("holds" in row) != bool(claim.needs) for row in claim.rows)
         assert claim.verdict.startswith("not judged") == bool(claim.needs)
     assert "J/token, measured" in str(claims[-1].rows) and "CPU" not in claims[-1].rule
-    assert on_gpus.gpu_claims(second)[-1].verdict == "not judged (needs an energy counter)"
-    assert on_gpus.gpu_claims(third) == []
+    assert gpu_claims(second)[-1].verdict == "not judged (needs an energy counter)"
+    assert gpu_claims(third) == []
 
 
 def test_the_claims_page_judges_each_hardware_apart(toy):
@@ -142,7 +143,7 @@ def test_the_claims_page_judges_each_hardware_apart(toy):
     assert app.radio(key="hardware").options == [FIRST, TWO_GPUS, "CPUs", THIRD]
     assert answer(app).startswith(f"On {FIRST}, with {SCRIPTED}") and "shared one GPU" in text_of(app)
     ratios = table_with(app, "hardware").set_index("pair")
-    paper = on_gpus.load_paper().pairs[0]
+    paper = load_paper().pairs[0]
     assert list(ratios.loc["llama 68m → 7b"])[1:] == [
         f"{c:.1f}" for c in (first.reports[-1].latency_ratio, paper.latency_ratio, max(paper.pearl.values()))
     ]
@@ -163,15 +164,15 @@ def test_the_manual_follows_and_the_cpus_figures_stay(toy):
     assert all(SCRIPTED in row and THIRD not in row for row in rows if "Toy" in row)
     assert all(name in after["claims"] for name in (FIRST, TWO_GPUS, THIRD))
 
-    manual = " ".join([*pages.values(), own_engine.untimed_caveat()])
+    manual = " ".join([*pages.values(), engines.untimed_caveat()])
     assert not re.findall(r"not (?:been timed|run) on a GPU|timings are from CPUs|are for Linux CPUs", manual)
-    assert own_engine.unvalidated_caveat().endswith("with real weights")
+    assert engines.unvalidated_caveat().endswith("with real weights")
 
 
 def test_profiles_alone_claim_no_measured_speedup_and_no_data_says_nothing(tmp_path, monkeypatch):
     data = toy_gpu.cpu_data(tmp_path)
     toy_gpu.ship(data, monkeypatch)
-    assert shipped_gpu_results() == [] and "has not been timed" in own_engine.untimed_caveat()
+    assert shipped_gpu_results() == [] and "has not been timed" in engines.untimed_caveat()
     assert list(gpu_results.claim_sections([], {})) == []
 
     monkeypatch.undo()  # a toy is never added to the folder that ships

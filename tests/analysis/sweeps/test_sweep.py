@@ -96,8 +96,10 @@ def test_a_stopped_sweep_keeps_its_rows_and_goes_on(whole, small_chunks, tmp_pat
     assert len(pd.read_csv(journal)) == 100
     journal.write_bytes(journal.read_bytes()[:-30])  # as a kill in the middle of a write would
 
-    simulated, result_of = [], grid.result_of
-    monkeypatch.setattr(grid, "result_of", lambda *cell: simulated.append(1) or result_of(*cell))
+    simulated, result_of = [], grid.RoundSimulator.result_of
+    monkeypatch.setattr(
+        grid.RoundSimulator, "result_of", lambda *cell: simulated.append(1) or result_of(*cell)
+    )
     for _ in range(2):
         assert_frame_equal(sweep(**options), whole[0], check_exact=True)
     assert len(simulated) == CELLS - 99
@@ -153,7 +155,7 @@ def test_a_file_cut_anywhere_is_resumed_and_a_last_line_of_the_users_is_kept(tmp
         assert path.read_bytes() == edited
 
 
-@pytest.mark.parametrize("changed", ["analysis/prediction/scenario.py", "data/published/acceptance.json"])
+@pytest.mark.parametrize("changed", ["analysis/prediction/rounds.py", "data/published/acceptance.json"])
 def test_a_sweep_is_not_resumed_after_a_change_outside_the_simulator(tmp_path, monkeypatch, changed):
     root, copy = Path(grid.__file__).parents[2], tmp_path / "copy"
     for folder in ("analysis", "data/catalog", "data/published"):

@@ -8,6 +8,7 @@ import pytest
 from benchmarks.manual import cases, headlines
 from specbranch import analysis
 from specbranch.analysis.reports import tables
+from specbranch.analysis.reports.accuracy import report_table
 from specbranch.analysis.reports.library import load_library
 from specbranch.analysis.validation import accuracy
 from specbranch.analysis.validation.report import report_folder
@@ -138,7 +139,7 @@ def test_all_that_shows_a_report_shows_both_placements(validated, capsys):
     shown = capsys.readouterr().out, analysis.html_report(report), "".join(cases.results([report]))
     assert all(tables.ALL_CORES in text for text in shown)
     assert tables.outcome_table(report)[0]["runs on"] == "all the cores"
-    assert accuracy.report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
+    assert report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
     assert len(accuracy.timed_cells([report])) == 5 + 4
     assert " of 1 cases" in headlines.recommendations([report])
     assert "best serial method on both cores is 2.0×" in headlines.gains([report])

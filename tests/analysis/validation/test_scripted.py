@@ -7,9 +7,10 @@ import pytest
 
 from specbranch import analysis
 from specbranch.analysis.reports import figures, marks, tables
-from specbranch.analysis.validation import accuracy, scripted, timed_runs
+from specbranch.analysis.reports.accuracy import error_table
+from specbranch.analysis.reports.stored import shipped_reports
+from specbranch.analysis.validation import scripted, timed_runs
 from specbranch.analysis.validation.measurement import SCRIPTED
-from specbranch.analysis.validation.report import shipped_reports
 from specbranch.app import cli
 from specbranch.engine.decoding.batch import Batch
 from specbranch.engine.loading.sources import ModelSource
@@ -100,7 +101,7 @@ def test_alpha_at_its_ends(options, alpha, rounds):
 
 
 def test_a_seed_fixes_the_script_and_every_script_has_the_alpha_asked_for():
-    scripting = scripted.Scripting.checked(0.63, 16, 64, Sampling())
+    scripting = scripted.ScriptedWorkload.checked(0.63, 16, 64, Sampling())
     first, again, other = (scripted.draw_scripts(scripting, 6, 4, 999, [seed]) for seed in (0, 0, 1))
     assert first == again != other
     assert [trace_alpha(one) for one in (first, other)] == pytest.approx([0.63] * 2, abs=0.002)
@@ -114,7 +115,7 @@ def test_all_that_shows_the_run_says_that_it_is_scripted(options, capsys):
         report.acceptance,
         report.measurement.label,
         tables.conditions_sentence(report),
-        *map(str, tables.comparison_table(report)),
+        *map(str, next(iter(tables.comparison_tables(report).values()))),
         str(tables.metrics_table(report.results[1], is_scripted=True)),
         marks.comparison_figure(report).to_json(),
         figures.agreement_figure([report], "replay_speedup", "replay").to_json(),
@@ -123,8 +124,8 @@ def test_all_that_shows_the_run_says_that_it_is_scripted(options, capsys):
     ]
     assert [SCRIPTED in text for text in shown] == [True] * len(shown)
     assert SCRIPTED not in analysis.html_report(real[0])
-    *unchanged, replay, forecast = accuracy.error_table([*real, report])
-    assert unchanged == accuracy.error_table(real)
+    *unchanged, replay, forecast = error_table([*real, report])
+    assert unchanged == error_table(real)
     assert SCRIPTED in replay["prediction"] and SCRIPTED in forecast["prediction"]
 
 

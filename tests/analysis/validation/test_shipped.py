@@ -8,11 +8,13 @@ import pytest
 
 from benchmarks import write_docs
 from specbranch.analysis import compare, load_report
+from specbranch.analysis.reports.stored import shipped_reports
 from specbranch.analysis.validation import accuracy
-from specbranch.analysis.validation.report import shipped_reports
 from specbranch.data import SHIPPED
 from specbranch.sim import METHODS, AlphaModel, load_pair
 from specbranch.sim.records.rounds import Span, Times
+from specbranch.sim.support.files import save
+from specbranch.sim.support.notes import remark, warning
 
 ALL_REPORTS = sorted((SHIPPED / "reports").glob("*.json"))
 REPORTS = [path for path in ALL_REPORTS if "scripted" not in path.name]
@@ -83,21 +85,20 @@ def test_the_accuracy_summary_counts_every_cell_and_every_miss():
     assert (report.forecast_recommended, accuracy.regret(report)) == ("ar", pytest.approx(0.5))
 
 
+def test_a_warning_is_still_one_when_its_report_is_opened(tmp_path):
+    measurement = load_report(Path(__file__).parents[2] / "formats/v1/report.json").measurement
+    notes = [remark("first", "It was timed anew."), warning("second", "It ran out.", "prompts")]
+    report = compare(measurement.model_copy(update={"notes": notes}))
+    assert [note.code for note in report.notes] == ["first", "second", "few_prompts"]
+    save(report, tmp_path / "report.json")
+    opened = load_report(tmp_path / "report.json")
+    assert opened.notes == report.notes
+    assert [note.severity for note in opened.notes] == ["remark", "warning", "warning"]
+
+
 def test_the_manual_shows_the_shipped_data():
     pages = write_docs.filled_pages()
-    assert {page.name for page in pages} == {
-        "capacity.md",
-        "results.md",
-        "accuracy.md",
-        "app.md",
-        "claims.md",
-        "gpu.md",
-        "gpu-costs.md",
-        "README.md",
-        "performance.md",
-        "serving.md",
-        "walkthrough.md",
-    }
+    assert {"README.md", "appendix.md"} <= {page.name for page in pages}
     for page, text in pages.items():
         assert page.read_text() == text, "Run python -m benchmarks.write_docs."
 

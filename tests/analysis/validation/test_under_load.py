@@ -7,7 +7,7 @@ import pytest
 
 from specbranch import analysis
 from specbranch.analysis.validation.load import timing
-from specbranch.analysis.validation.load.forecasting import Client, crossing, in_order, lengths_of
+from specbranch.analysis.validation.load.forecasting import SimulatedLoad, crossing, in_order, lengths_of
 from specbranch.app.cli import main
 from specbranch.sim import InputError
 from specbranch.sim.costs.steps import PassCost, pass_time
@@ -82,7 +82,7 @@ def test_no_forecast_reads_a_timed_run(report):
 def test_the_serving_simulator_replays_the_engines_rounds(report):
     load = report.measurement.loads[1]
     own = in_order(report.measurement.traces, 8)
-    client = Client(4, lengths_of(own), load.max_step_tokens, load.kv_cache_tokens)
+    client = SimulatedLoad(4, lengths_of(own), load.max_step_tokens, load.kv_cache_tokens)
     for run, result in zip(load.runs[:3], report.under_load[5:], strict=False):
         assert client.simulate(run, load.costs, [own]).tokens_per_round == pytest.approx(
             result.measured_tokens_per_round

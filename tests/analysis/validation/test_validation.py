@@ -156,7 +156,7 @@ def test_neighbours_are_timed_and_a_sampled_replay_has_the_engines_rounds(option
     quick = {"limit": 2, "profile_limit": 1, "method": "sps", "gamma": 3, "temperature": 1.0}
     report = analysis.validate(**options, **quick, neighbours=True)
     assert [one.gamma for one in report.results + report.neighbours] == [3, 2, 4]
-    assert [row["method"] for row in tables.comparison_table(report)] == [
+    assert [row["method"] for row in next(iter(tables.comparison_tables(report).values()))] == [
         "plain speculation" + one for one in ("", " γ=2", " γ=4")
     ]
     for result in report.results + report.neighbours:

@@ -18,10 +18,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from specbranch.analysis import forecast, load_report
+from specbranch.analysis.commands import suggesting, validating
 from specbranch.analysis.outputs import Output, blank_seal, sealed
 from specbranch.analysis.reports import html
-from specbranch.analysis.suggestion import suggesting
-from specbranch.analysis.validation import validating
+from specbranch.analysis.validation.validating import Validation
 from specbranch.app.cli.commands import commands_for
 from specbranch.sim import InputError
 from tests import samples
@@ -98,7 +98,7 @@ def run(command):
 @pytest.fixture(scope="module")
 def run_writer(tiny):
     """In a folder that has the writer's input. Long work that writes no file of the user's is done once."""
-    report, advisers, adviser = load_report(STORED / "report.json"), [], suggesting._Adviser
+    report, advisers, adviser = load_report(STORED / "report.json"), [], suggesting.Adviser
 
     def first_adviser(*arguments, **keywords):
         advisers[:] = advisers or [adviser(*arguments, **keywords)]
@@ -111,9 +111,10 @@ def run_writer(tiny):
 
     tokenizer = tiny.saved_pair()["target"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(suggesting, "_Adviser", first_adviser)
+        patch.setattr(suggesting, "Adviser", first_adviser)
         patch.setattr(validating, "open_engine", lambda *arguments: nullcontext())
-        patch.setattr(validating._Validation, "of_prompts", lambda *arguments: report)
+        patch.setattr(Validation, "of_prompts", lambda *arguments: nullcontext(report.measurement))
+        patch.setattr(validating, "compare", lambda measurement: report)
         patch.setattr(html, "_body", lambda report: ["<h1>A report</h1>"])
         patch.setattr(html, "get_plotlyjs", str)
         yield run_in
@@ -239,11 +240,11 @@ def test_no_other_module_writes_a_file():
     """A new writer goes through `Output` and into WRITERS, or else writes only into the data folder."""
     through_output = {
         "analysis/outputs.py",
-        "analysis/capacity/forecasting.py",
+        "analysis/commands/forecasting.py",
         "analysis/jobs/acceptance.py",
         "analysis/suggestion/script.py",
         "analysis/sweeps/output.py",
-        "analysis/validation/validating.py",
+        "analysis/commands/validating.py",
     }
     into_own_folders = {
         "sim/support/files.py",
@@ -251,7 +252,7 @@ def test_no_other_module_writes_a_file():
         "engine/measure/checkpoint.py",
         "engine/measure/losslessness.py",
         "engine/measure/recording_store.py",
-        "analysis/capacity/scenarios.py",
+        "analysis/capacity/saved.py",
         "analysis/jobs/background.py",
         "analysis/jobs/background_main.py",
         "analysis/jobs/uploads.py",

@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from specbranch.app.server.routes import build_app
-from specbranch.app.server.running import Server
+from specbranch.app.server.running import HttpServer
 from specbranch.engine import Engine
 
 KEY, MODEL = "secret", "org/tiny"
@@ -71,7 +71,9 @@ def served(
     engine, method, key=KEY, local_name="localhost", max_connections=1000, max_requests=None, **options
 ):
     with engine.serving(method, **options) as service, socket.create_server(("127.0.0.1", 0)) as listener:
-        server = Server(build_app(service, MODEL, key, local_name, max_requests), service, max_connections)
+        server = HttpServer(
+            build_app(service, MODEL, key, local_name, max_requests), service, max_connections
+        )
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         port = listener.getsockname()[1]

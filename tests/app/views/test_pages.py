@@ -9,13 +9,14 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from specbranch.analysis import predict
+from specbranch.analysis.options import ServingOptions, declared
 from specbranch.analysis.reports.library import load_library
-from specbranch.analysis.reports.notes import sorted_notes
 from specbranch.analysis.validation.accuracy import errors_of, timed_cells
 from specbranch.analysis.validation.report import ValidationReport
-from specbranch.app.views.parts.wording import for_page
+from specbranch.app.views.parts.wording import for_page, note_for_page
 from specbranch.data import SHIPPED
 from specbranch.sim import METHODS, load_pair
+from specbranch.sim.support.notes import remark, warning
 from tests.app.views.pages import MAIN, answer, opened, page, script, series, shown, table_with
 from tests.sim.methods import own
 
@@ -39,7 +40,7 @@ def test_every_report_has_its_error_in_its_headline_and_a_row_for_each_method():
         app = page("pairs", pair=pair, case=case)
         error = errors_of(timed_cells([report]), "forecast_speedup")
         assert answer(app).startswith(report.verdict.partition(". ")[0])
-        assert bool(app.warning) == bool(sorted_notes(for_page(one, {}) for one in report.notes)[0])
+        assert bool(app.warning) == any(one.severity == "warning" for one in report.notes)
         assert f"off by {error.median:.0%} at the median" in answer(app)
         assert series(app)[0] >= {one.plain_name for one in report.results[1:]} | {"theory", "forecast"}
         if report.under_load:
@@ -73,7 +74,10 @@ def test_every_published_run_is_on_one_page_that_names_its_source():
 def test_capacity_takes_the_servers_options_from_its_address_and_saves_them(specbranch_home):
     options = {"drafter": "ngram", "task": "gsm8k", "quantization": "fp8", "kv_dtype": "fp8", "ep": 1}
     options |= {"prefix_hit_rate": 0.5, "target": "Qwen/Qwen3-8B", "gpu": "H100", "rate": 2}
-    app = page("capacity", **options, engine="SGLang", vllm_only="true")
+    options |= {"memory_utilization": 0.8, "max_batch": 32, "length_spread": 0.2}
+    app = page("capacity", **options, engine="SGLang", vllm_only="true", async_scheduling="off")
+    assert {one.key for one in (*app.number_input, *app.selectbox)} >= set(declared(ServingOptions))
+    assert "--max-running-requests 32" in app.code[0].value and "--disable-overlap" in app.code[0].value
     assert app.code[0].value.startswith("sglang serve") and "vLLM" not in answer(app)
     opened(next(button for button in app.button if button.label == "Save").click())
     (saved,) = (specbranch_home / "scenarios").glob("*.toml")
@@ -117,7 +121,10 @@ def test_what_if_follows_its_numbers(values, expected):
     ("message", "expected"),
     [
         ("It waits. Set --ttft-ms.", "It waits. Set “Limit”."),
-        ("It needs code. If you trust it, add --trust-remote-code.", "It needs code."),
+        (
+            "It needs code. Add --trust-remote-code.",
+            "It needs code. Add the command line's --trust-remote-code.",
+        ),
         (
             "It has no γ. Add --label k=4, or give --ttft-ms.",
             "It has no γ. Add --label k=4, or give “Limit”.",
@@ -128,6 +135,33 @@ def test_what_if_follows_its_numbers(values, expected):
 )
 def test_a_message_names_the_pages_controls_and_the_users_files(specbranch_home, message, expected):
     assert for_page(message.format(specbranch_home), {"--ttft-ms": "Limit"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("note", "expected"),
+    [
+        (warning("slow", "It waits.", "ttft_ms"), "It waits. Set “Limit”."),
+        (warning("slow", "It waits.", "ttft_ms", "tp"), "It waits. Set “Limit” or the command line's --tp."),
+        (remark("unused", "--ttft-ms.log was not used."), "--ttft-ms.log was not used."),
+        (remark("stored", "It waits. Set --ttft-ms."), "It waits. Set “Limit”."),
+    ],
+    ids=["control", "no control", "a file's name", "stored"],
+)
+def test_a_remedy_names_the_pages_control_or_else_its_flag(note, expected):
+    assert note_for_page(note, {"--ttft-ms": "Limit"}) == expected
+
+
+def test_a_page_shows_notes_by_their_severity_and_as_text():
+    def shown():
+        from specbranch.app.views.parts import display
+        from specbranch.app.views.parts.page import page
+        from specbranch.sim.support.notes import remark, warning
+
+        with page("Title", ""):
+            display.notes([remark("a", "Add [x](y)."), warning("b", "*It* is off.")] * 2)
+
+    app = opened(AppTest.from_function(shown))
+    assert [one.value for one in (*app.warning, *app.caption)] == [r"\*It\* is off.", r"Add \[x\](y)."]
 
 
 def test_the_app_needs_no_torch():

@@ -88,7 +88,7 @@ def test_past_the_drafts_context_the_target_goes_on_alone(tiny):
             for method in WITH_DRAFT:
                 result = engine.generate(prompt, method, 20, **SETTINGS)
                 assert result.token_ids == reference(target, prompt, 20)
-                assert any("went on alone" in note for note in result.notes)
+                assert "target_went_on_alone" in [note.code for note in result.notes]
 
 
 def test_the_targets_context_ends_an_answer_and_refuses_a_longer_prompt(tiny):

@@ -5,7 +5,7 @@ import pytest
 
 from specbranch.engine.decoding import round_loop
 from specbranch.engine.decoding.batch import Batch
-from specbranch.engine.decoding.script import Script
+from specbranch.engine.decoding.script import AcceptanceScript
 from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.measure.recording import record
@@ -106,7 +106,7 @@ def test_where_a_script_says_what_the_draft_shows_every_plan_is_the_same(
         Request(PROMPT, 120, sampling, 0),
         settings.schedule,
         rank_odds(model),
-        Script(trace, 64),
+        AcceptanceScript(trace, 64),
     )
     Batch.of(decoding).run_to_end()
     assert records(decoding.run) == records(execute(settings, Costs.unit(5), request_set, "simpy").runs[0])

@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from specbranch.engine.runners.attention import paged
-from specbranch.engine.runners.attention.base import Heads
+from specbranch.engine.runners.attention.base import AttentionShape
 from specbranch.engine.runners.paging import TensorStore
 from specbranch.engine.runners.stalls import STALLS
 
@@ -30,7 +30,7 @@ def compile_for(capability, heads, kv_heads, size, dtype):
         built[kernel.__name__] = kernel.warmup(*arguments, grid=grid, **options)
 
     paged.launch = build
-    shape = Heads(20, heads, kv_heads, size, getattr(torch, dtype), torch.device("cpu"))
+    shape = AttentionShape(20, heads, kv_heads, size, getattr(torch, dtype), torch.device("cpu"))
     attention = paged.PagedAttention(TensorStore(), shape)
     for layer, width in ((0, 1), (1, 5), (16, 512)):
         attention.attend(layer, shape.zeros(width, heads + 2 * kv_heads))

@@ -1,6 +1,6 @@
 import pytest
 
-from specbranch.analysis.replicas.catalogs import load_architecture, load_gpus
+from specbranch.analysis.scenario.catalogs import load_architecture, load_gpus
 from specbranch.sim import Costs, LatencyTable
 from specbranch.sim.costs import roofline
 from specbranch.sim.costs.constants import shipped_fit

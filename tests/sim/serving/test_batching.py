@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specbranch.analysis.replicas.benchmarking import settings_for
+from specbranch.analysis.scenario.scenario import settings_for
 from specbranch.sim import METHODS, InputError, Settings
 from specbranch.sim.serving import (
     Deployment,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from specbranch.analysis.replicas.benchmarking import settings_for
+from specbranch.analysis.scenario.scenario import settings_for
 from specbranch.sim.costs.placement import CacheShape
 from specbranch.sim.serving import Deployment, PassCost, PositionAcceptance, StepCosts, Traffic, serve
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from specbranch.analysis.replicas.benchmarking import settings_for
+from specbranch.analysis.scenario.scenario import settings_for
 from specbranch.sim import InputError
 from specbranch.sim.serving import (
     Deployment,
@@ -13,7 +13,7 @@ from specbranch.sim.serving import (
     serve,
 )
 from specbranch.sim.serving.mean_step import SerialReplica
-from specbranch.sim.serving.steady_state import Lengths
+from specbranch.sim.serving.traffic import Lengths
 from tests.sim.serving.test_batching import served, times
 
 COSTS = StepCosts(PassCost(0.02, 2e-4, per_cached=1e-7), PassCost(0.002, 2e-5), per_round=0.001)

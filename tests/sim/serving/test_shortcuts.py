@@ -2,7 +2,7 @@
 
 import pytest
 
-from specbranch.analysis.replicas.benchmarking import settings_for
+from specbranch.analysis.scenario.scenario import settings_for
 from specbranch.sim.serving import (
     Deployment,
     Objective,
@@ -12,15 +12,18 @@ from specbranch.sim.serving import (
     TrafficShape,
     serve,
 )
-from specbranch.sim.serving.steady_state import Lengths, SteadyState
+from specbranch.sim.serving.steady_state import SteadyState
+from specbranch.sim.serving.traffic import Lengths
 
 COSTS = StepCosts(PassCost(0.02, 1e-4, per_cached=3e-8), PassCost(0.002, 1e-5, per_cached=3e-9), 1e-5, 1e-3)
+EXPERTS = PassCost(0.002, 5e-6, experts=0.05, expert_share=1 / 32)
 ACCEPTANCE = PositionAcceptance.of_alpha(0.7)
 METHODS = [("ar", 0), ("sps", 3), ("adaedl", 5), ("pearl", 4), ("hedged", 4)]
 
 
-def replica(method, gamma, cache=10**6):
-    return Deployment(settings=settings_for(method, gamma), costs=COSTS, kv_cache_tokens=cache, max_batch=64)
+def replica(method, gamma, cache=10**6, **fields):
+    usual = {"costs": COSTS, "max_batch": 64}
+    return Deployment(settings=settings_for(method, gamma), kv_cache_tokens=cache, **usual | fields)
 
 
 @pytest.mark.parametrize("cache", [10**6, 60_000])
@@ -41,3 +44,35 @@ def test_no_replica_carries_more_than_its_bound(method, gamma):
     steady = SteadyState.of(replica(method, gamma), ACCEPTANCE if gamma else None, Lengths.of(traffic))
     bound = steady.most_rate(Objective())
     assert carried <= bound <= (1.3 if method in ("ar", "sps") else 3) * carried
+
+
+@pytest.mark.parametrize(
+    ("fields", "input_tokens"),
+    [
+        ({"costs": COSTS._replace(target=EXPERTS), "max_batch": 4}, 4000),
+        ({"gamma_by_batch": "1-4:3,5-:0"}, 300),
+        ({"gamma_by_batch": "1-4:3,5-:0", "lazy_draft": True}, 300),
+    ],
+    ids=["experts", "draft off", "lazy draft"],
+)
+def test_the_bound_holds_and_is_close_for_other_costs(fields, input_tokens):
+    shape = TrafficShape(input_tokens=input_tokens, output_tokens=100, output_spread=0)
+    traffic, deployment = shape.draw(2000, 0), replica("sps", 3, **fields)
+    carried = serve(deployment, traffic, ACCEPTANCE).saturated_rate
+    bound = SteadyState.of(deployment, ACCEPTANCE, Lengths.of(traffic)).most_rate(Objective())
+    assert carried <= bound <= 1.5 * carried
+
+
+def test_the_bound_holds_where_prompts_arrive_together_and_share_a_slow_launch():
+    traffic = TrafficShape(input_tokens=600, output_tokens=50, output_spread=0).draw(2000, 0)
+    deployment = replica("ar", 0, costs=StepCosts(PassCost(0.002, 1e-6, eager=0.2)))
+    at_full_batch = SteadyState.of(deployment, None, Lengths.of(traffic)).rate[-1]
+    assert serve(deployment, traffic).saturated_rate <= at_full_batch
+
+
+def test_a_long_prompt_does_not_rule_out_the_time_per_token_that_a_lone_user_gets():
+    traffic = TrafficShape(max_concurrency=1, input_tokens=8000, output_tokens=20).draw(200, 0)
+    met = Objective(tpot_ms=serve(replica("ar", 0), traffic).percentile_ms("tpot", 99))
+    steady = SteadyState.of(replica("ar", 0), None, Lengths.of(traffic))
+    assert steady.most_users(met) >= 1
+    assert steady.most_users(Objective(tpot_ms=0.1)) < 2

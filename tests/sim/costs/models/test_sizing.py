@@ -98,7 +98,8 @@ def test_the_context_limit_is_vllms(changes, limit):
 
 def test_what_is_not_checked_or_not_stated_is_flagged():
     assert architecture_of(LLAMA).simplifications == ()
-    assert "novel is not checked" in architecture_of(UNKNOWN).simplifications[0]
+    (unchecked,) = architecture_of(UNKNOWN).simplifications
+    assert (unchecked.code, unchecked.severity) == ("family_not_checked", "warning") and "novel" in unchecked
     assert "leaves out hidden_size" in architecture_of({"model_type": "llama"}).simplifications[0]
 
 

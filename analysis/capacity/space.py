@@ -1,0 +1,217 @@
+"""The scenarios that `plan` chooses among. Each is one replica."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from ...sim.costs.model_catalog import short_name
+from ...sim.methods.lookup import parse_methods
+from ...sim.methods.sps import Sps
+from ...sim.methods.table import ABLATIONS, BUILT_IN, METHODS
+from ...sim.profiles.store import load_pair
+from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, warning
+from ...sim.support.progress import Progress, silent
+from ...sim.support.validated import require_once
+from ..estimate.candidates import own_gpus, suits, useful_gammas
+from ..estimate.checks import DoesNotFitError, UnevenSplitError, require_even
+from ..estimate.drafts import DraftFinder
+from ..estimate.resolved import Resolved
+from ..estimate.resolving import UNNAMED_PRICE, resolve
+from ..estimate.server import as_in_files
+from ..estimate.sources import Sources
+from ..evidence.acceptance import require_task
+from ..readers.evidence import Evidence
+from ..readers.names import same_model
+from ..scenario import catalogs
+from ..scenario.engines import GPU_COUNTS, own_engine_serves, splits
+from ..scenario.scenario import Scenario, Speculation, scenario_of, settings_for
+from .question import Question
+
+# Scenarios that differ only in γ, from the shortest up.
+Family = list[Resolved]
+
+
+class SearchSpace:
+    """Its GPUs are by name, and None is a device that was measured and not named."""
+
+    def __init__(self, question: Question, progress: Progress = silent) -> None:
+        self.question, self.notes = question, list[Note]()
+        files = Evidence.read(question.imports, question.log_gamma)
+        profile = None if question.pair is None else load_pair(question.pair).profile
+        self.sources = sources = Sources(files, profile, hardware=question.hardware, progress=progress)
+        self.target = self._target()
+        self.runs = sources.runs_of(self.target)
+        if profile and profile.costs.spread != (1, 1):
+            raise InputError(
+                "The pair was spread over GPUs by layers, and a plan splits a model by tensor parallelism, "
+                "which has other costs. Leave out --pair, or import your server's runs."
+            )
+        if profile and self.runs:
+            raise InputError("Costs come from --pair or from imported runs. Give one of them.")
+        require_task(None if profile and profile.workloads else question.task)
+        require_once(question.price, catalogs.gpu_key)
+        self.prices: dict[str | None, float] = {
+            name if name == "*" else catalogs.gpu_name(name, sources.gpus): price
+            for name, price in question.price.items()
+        }
+        self.asked = scenario_of(question, question.seed).changed(
+            target=self.target, rate=question.rate, task=question.task, router=question.router
+        )
+        self.usual = as_in_files(self.asked, sources)  # which decides what is worth trying
+        self.gpus, self.measured_gpus = self._gpus()
+        sources.measured_gpus = self.measured_gpus
+        self.is_guessed = None in self.gpus and not (profile or self.runs)
+        self.architecture = sources.architecture(self.target, set(self.gpus) <= set(self.measured_gpus))
+        self._is_own_cpu = self.usual.server.is_own and self.gpus == [None] and not profile
+        self.methods = self._methods()
+        finder = DraftFinder(
+            self.target, question.draft, question.drafter, question.alpha, sources, self.notes
+        )
+        self.drafts = finder.found() if any(BUILT_IN[name].uses_draft for name in self.methods) else []
+        self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
+        self._resolved = cache(self._resolve)
+
+    def families(self) -> list[Family]:
+        """Those whose weights fit."""
+        found = (
+            self.family(gpu, tp, method, speculation)
+            for gpu in self.gpus
+            for tp in self._tps(gpu)
+            for method in self.methods
+            for speculation in self._placed(self.asked.changed(gpu=gpu, tp=tp), method)
+        )
+        return list(filter(None, found))
+
+    def family(
+        self, gpu: str | None, tp: int | None, method: str, speculation: Speculation | None = None
+    ) -> Family:
+        if not (first := self._resolved(gpu, tp, speculation or Speculation())):
+            return []
+        gammas = sorted(set(self.question.gamma or useful_gammas(first, method))) if speculation else [0]
+        usable = (gamma for gamma in gammas if gamma < first.deployment.max_step_tokens)
+        options = [first.changed(settings=settings_for(method, gamma)) for gamma in usable]
+        # `ar` is what all else is compared with. Our own engine has no other to fall back on.
+        only_deployable = (self.question.vllm_only or first.scenario.server.is_own) and method != "ar"
+        return [option for option in options if not only_deployable or option.deployable]
+
+    def _resolve(self, gpu: str | None, tp: int | None, speculation: Speculation) -> Resolved | None:
+        price = self.prices.get(gpu) or self.prices.get("*")
+        scenario = self.asked._replace(speculation=speculation).changed(
+            gpu=gpu, tp=tp, price_per_gpu_hour=price
+        )
+        if tp == self.usual.server.ep:
+            scenario = scenario.filled(ep=tp)
+        try:
+            found = resolve(scenario, self.sources)
+        except UnevenSplitError as error:
+            self.notes.append(warning("uneven_split", str(error)))
+            return None
+        except DoesNotFitError:
+            return None
+        if any(one.code == "full_memory" for one in found.costs.caveats):  # more GPUs are safer
+            return None
+        self.notes += found.notes
+        return found
+
+    def _target(self) -> str:
+        given, profile = self.question.target, self.sources.profile
+        if profile and not same_model(given, profile.setup.target):
+            raise InputError(f"The pair's target is {profile.setup.target}. Leave out --target.")
+        if not (target := self.sources.named_target() if profile or not given else given):
+            raise InputError(
+                "A plan needs a model. Give --target, such as meta-llama/Llama-3.3-70B-Instruct."
+            )
+        return catalogs.full_name(target, self.notes)
+
+    def _gpus(self) -> tuple[list[str | None], list[str | None]]:
+        """Those to search, and those that were measured."""
+        question, known = self.question, self.sources.gpus
+        asked: list[str | None] = [*dict.fromkeys(catalogs.gpu_name(name, known) for name in question.gpu)]
+        named = (catalogs.find_gpu(run.gpu, known) or run.gpu for run in self.runs if run.gpu)
+        measured: list[str | None] = [*dict.fromkeys(named)]
+        if (self.sources.profile or self.runs) and not measured:
+            if not question.measured_gpu and len(asked) > 1:
+                raise InputError("Say with --measured-gpu which of the GPUs the measurements are from.")
+            name = question.measured_gpu or next(iter(asked), None)
+            measured = [name and catalogs.gpu_name(name, known)]
+        if self.usual.server.is_own and not (asked or measured):
+            measured = [None]
+        searched = asked or measured or [*known]
+        if set(searched) - set(known) and "*" not in self.prices:
+            text = f"The measured device is assumed to cost {UNNAMED_PRICE:g} an hour."
+            self.notes.append(warning("price_assumed", text, "gpu", "price"))
+        return searched, measured
+
+    def _methods(self) -> list[str]:
+        # On a CPU a serial method has all the cores, so its runs say nothing of a method that splits them.
+        asked = self.question.method or ((Sps.name,) if self._is_own_cpu else ())
+        named = [name.lower() for name in asked]
+        # Before any look-up, which would run a file that a scenario names.
+        if unknown := [name for name in named if name not in (*BUILT_IN, "all")]:
+            raise InputError(
+                f"There is no method {unknown[0]!r} that plans cover. Choose from {', '.join(METHODS)}."
+            )
+        if ablations := set(named) & set(ABLATIONS):
+            raise InputError(f"{min(ablations)} is an ablation, which plans do not cover.")
+        methods = [
+            name
+            for name in parse_methods(asked or None)
+            if name in named or not BUILT_IN[name].replays_passes
+        ]
+        for name in (name for name in methods if BUILT_IN[name].replays_passes):
+            text = f"{name} is assumed to gain as many tokens a pass as on the shipped SmolLM2 target."
+            self.notes.append(warning("passes_assumed", text))
+        return list(dict.fromkeys(["ar", *methods]))
+
+    def _tps(self, gpu: str | None) -> list[int]:
+        server, target, spec = self.usual.server, self.architecture, self.sources.gpus.get(gpu or "")
+        asked, is_measured = sorted(set(self.question.tp)), gpu in self.measured_gpus
+        if server.is_own and (set(asked) - {1} or not own_engine_serves(self.usual.changed(tp=1))):
+            raise InputError("specbranch serves a target of 16 bits on one device. Choose another --engine.")
+        if server.is_own or (self.sources.profile and is_measured):
+            return [1]
+        runs_tell = all(run.tp for run in self.runs)
+        if is_measured and not runs_tell and len(asked) > 1:
+            raise InputError("The imported runs do not give their tensor parallelism. Give it as one --tp.")
+        if is_measured and not runs_tell and not asked:
+            self.notes.append(
+                warning("tp_assumed", "The imported runs are taken to have used one GPU.", "tp")
+            )
+        if asked and not any(splits(target, tp) for tp in asked):
+            require_even(self.target, target, asked[0])
+        if not asked and is_measured and not (target and spec and runs_tell):
+            return sorted({run.tp or 1 for run in self.runs})
+        # The experts of an imported server lie on its own GPUs, which need not be those that are asked for.
+        ep = (server.ep if not asked or server.ep in asked else self.question.ep) or 1
+        if ep == 1:
+            return asked or [tp for tp in GPU_COUNTS if spec and tp <= spec.max_tp and splits(target, tp)]
+        if target and not target.experts:
+            raise InputError(f"{short_name(self.target)} has no experts. Leave out --ep.")
+        # vLLM spreads the experts over all of a replica's GPUs, or not at all.
+        usable = [
+            tp for tp in asked or [ep] if (tp == ep if server.fitted_engine == "vllm" else tp % ep == 0)
+        ]
+        if not usable:
+            raise InputError(f"--ep {ep} needs --tp {ep} in vLLM, and a multiple of it in the other engines.")
+        return usable if asked or not spec or ep <= spec.max_tp else []
+
+    def _placed(self, scenario: Scenario, method: str) -> Iterator[Speculation | None]:
+        """Each draft, on the target's GPUs or on its own."""
+        if not BUILT_IN[method].uses_draft:
+            yield None
+            return
+        profile, wanted = self.sources.profile, self.question.placement
+        # On shared GPUs the models take turns, which a parallel method gains nothing from.
+        usual = (
+            ["shared"] if self._is_own_cpu else ["own"] if BUILT_IN[method].has_lanes else ["shared", "own"]
+        )
+        for draft in (one for one in self.drafts if suits(one.drafter, method)):
+            if profile and scenario.server.gpu in self.measured_gpus:
+                yield draft.model_copy(update={"draft_gpus": profile.costs.devices - 1})
+                continue
+            if "shared" in (wanted or usual):
+                yield draft
+            if "own" in (wanted or usual) and (
+                gpus := own_gpus(scenario._replace(speculation=draft), self.sources)
+            ):
+                yield draft.model_copy(update={"draft_gpus": gpus})

@@ -1,0 +1,20 @@
+"""`plan`: the cheapest deployment that meets a latency objective."""
+
+from pathlib import Path
+from typing import Any
+
+from ...sim.support.notes import Note
+from ...sim.support.progress import Progress, silent
+from ..capacity.answer import Plan
+from ..capacity.planning import Planner
+from ..capacity.question import Question
+from ..reports.plan_words import worded
+
+
+def plan(
+    scenario: str | Path | Question | None = None, *, progress: Progress = silent, **options: Any
+) -> Plan:
+    """`scenario` is a TOML file. `options` are the fields of `Question`, and replace the file's."""
+    notes: list[Note] = []
+    answer = worded(Planner(Question.of(scenario, options, notes), progress).answer())
+    return answer.model_copy(update={"notes": notes + answer.notes})

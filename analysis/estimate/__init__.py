@@ -1,0 +1,11 @@
+"""From a scenario to its figures. Every command about a server goes through here.
+
+- `sources`: all the evidence for one question
+- `resolving`: `resolve`, which fills each default and chooses among that evidence, with
+  `server`, `costs`, `acceptance` and `workload` for the four things that it settles,
+  and `checks` for what it refuses
+- `resolved`: its result, which the simulator can run
+- `evaluation`: `evaluate`, for the results of a load test, with their interval
+- `benchmark_rows`: both for a row of a table
+- `drafts`, `candidates`: the drafts, placements and lengths that a search tries
+"""

@@ -1,0 +1,65 @@
+"""What no server can start."""
+
+from ...sim.costs.model_catalog import short_name
+from ...sim.costs.models.architecture import Architecture
+from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, warning
+from ..scenario.drafters import DRAFTER_NAMES
+from ..scenario.engines import GPU_COUNTS, splits
+from ..scenario.scenario import Scenario, Speculation
+from .sources import Sources
+
+_PADDING = 0.01  # embedding tables of one tokenizer are padded by less than this
+
+
+class DoesNotFitError(InputError):
+    """A search passes over such a scenario."""
+
+
+class UnevenSplitError(DoesNotFitError):
+    """A model's heads do not split over the GPUs."""
+
+
+def require_suited(speculation: Speculation) -> None:
+    drafter = speculation.drafter
+    if drafter and drafter != "model" and (speculation.draft_gpus or not speculation.is_serial):
+        raise InputError(
+            f"With {DRAFTER_NAMES[drafter]}, drafting waits for the target's pass. It runs on the "
+            "target's GPUs, and as sps. Other methods and draft_gpus need a draft model."
+        )
+
+
+def require_startable(
+    scenario: Scenario, target: Architecture | None, sources: Sources, has_run: bool, notes: list[Note]
+) -> bool:
+    """It also tells whether vLLM takes the draft's vocabulary."""
+    server, speculation = scenario.server, scenario.speculation
+    require_even(server.target or "", target, server.tp or 1)
+    if target and (server.ep or 1) > 1 and not target.experts:
+        raise InputError(f"{short_name(server.target or '')} has no experts. Leave out --ep.")
+    if not (name := speculation.draft) or name in DRAFTER_NAMES:
+        return True
+    is_model = speculation.drafter == "model"
+    ran_together = bool(sources.profile) or any(one.draft == name for _, one in sources.files.setups)
+    draft = sources.architecture(name, has_run or ran_together or not is_model)
+    if is_model:
+        require_even(name, draft, speculation.draft_gpus or server.tp or 1)
+    ours, theirs = (model and model.vocab_size for model in (target, draft))
+    if not ours or not theirs or ours == theirs:
+        return True
+    sizes = f"{short_name(name)} has a vocabulary of {theirs:,} tokens, and the target of {ours:,}"
+    if abs(theirs / ours - 1) > _PADDING and not ran_together:
+        raise InputError(f"{sizes}. Choose a draft that shares the target's tokenizer.")
+    if is_model:
+        text = f"{sizes}. They differ only by padding, so vLLM refuses the pair, but our own engine runs it."
+        notes.append(warning("padded_vocabulary", text))
+    return not is_model
+
+
+def require_even(name: str, model: Architecture | None, tp: int) -> None:
+    if model and not splits(model, tp):
+        even = ", ".join(str(one) for one in GPU_COUNTS if splits(model, one))
+        raise UnevenSplitError(
+            f"{short_name(name)} cannot run at tp = {tp}: its {model.heads} heads and {model.kv_heads} KV "
+            f"heads do not split evenly. Choose --tp from {even}."
+        )

@@ -1,0 +1,109 @@
+"""A scenario with nothing left open, and the evidence that was chosen for it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+from ...sim.acceptance.recorded import UNLIMITED
+from ...sim.costs.gpus import Gpu
+from ...sim.methods.settings import Settings
+from ...sim.serving import Deployment, PositionAcceptance, Traffic, TrafficShape
+from ...sim.serving.admission import BLOCK_TOKENS
+from ...sim.support.notes import Note
+from ..evidence.acceptance import AcceptanceEstimate, of_alpha
+from ..evidence.calibration import Calibration
+from ..evidence.intervals import time_factors
+from ..scenario.engines import own_engine_serves
+from ..scenario.scenario import Scenario
+from ..scenario.simulation import AnswerLengths, deployment_of, longest_request, shape_of
+from .costs import CostEstimate
+
+
+@dataclass(frozen=True, eq=False)
+class Resolved:
+    scenario: Scenario
+    costs: CostEstimate
+    gpu: Gpu | None = None
+    watts: dict[str, Any] = field(default_factory=dict)  # as in `Deployment`
+    calibration: Calibration | None = None
+    known_acceptance: AcceptanceEstimate | None = None  # which a given α replaces
+    trace: Traffic | None = None
+    context_limit: int = UNLIMITED
+    same_vocabulary: bool = True  # vLLM refuses a draft model whose vocabulary is only padded otherwise
+    notes: tuple[Note, ...] = ()
+
+    def changed(self, **values: Any) -> Self:
+        """Only for what the evidence does not depend on: a method's settings, α, and the load's level."""
+        return replace(self, scenario=self.scenario.changed(**values))
+
+    @property
+    def settings(self) -> Settings:
+        return self.scenario.speculation.settings
+
+    @property
+    def gamma(self) -> int:
+        return self.scenario.speculation.gamma
+
+    @cached_property
+    def accepted(self) -> AcceptanceEstimate | None:
+        speculation = self.scenario.speculation
+        if speculation.drafter and speculation.alpha is not None:
+            return of_alpha(speculation.alpha, speculation.gamma if speculation.is_serial else None)
+        return self.known_acceptance
+
+    @property
+    def acceptance(self) -> PositionAcceptance | None:
+        return self.accepted and self.accepted.acceptance
+
+    @cached_property
+    def deployment(self) -> Deployment:
+        """Of one replica."""
+        share = self.accepted and self.accepted.proposed_share
+        return deployment_of(
+            self.scenario, self.costs.step, self.costs.cache, self.acceptance, share, **self.watts
+        )
+
+    @cached_property
+    def traffic(self) -> TrafficShape | Traffic:
+        workload = self.scenario.workload
+        answers = self.calibration.lengths(workload.task) if self.calibration else AnswerLengths()
+        return self.trace or shape_of(workload, answers)
+
+    @cached_property
+    def deployable(self) -> bool:
+        """Whether the engine that was asked for runs it."""
+        speculation = self.scenario.speculation
+        if self.scenario.server.is_own:
+            return own_engine_serves(self.scenario)
+        return speculation.is_serial and self.same_vocabulary and not speculation.draft_gpus
+
+    @cached_property
+    def longest_request(self) -> int:
+        """That its cache surely holds. vLLM keeps one block of it empty."""
+        sure = self.deployment.model_copy(update={"kv_cache_tokens": self.costs.cache.sure_tokens})
+        return sure.longest_request - BLOCK_TOKENS
+
+    @property
+    def holds_requests(self) -> bool:
+        """If not, the simulator shortens the longest, which a server would refuse."""
+        return longest_request(self.traffic, self.context_limit) <= self.longest_request
+
+    @property
+    def doubt(self) -> tuple[float, float]:
+        """How far the tokens a round may be off, as factors."""
+        return self.accepted.doubt(self.gamma) if self.accepted else (1.0, 1.0)
+
+    @property
+    def time_factors(self) -> tuple[float, float]:
+        """The ends of a 90% interval ÷ a time."""
+        return time_factors(self.costs.basis, self.doubt)
+
+    @property
+    def speedup_factors(self) -> tuple[float, float]:
+        """The same for a time ÷ that without a draft."""
+        return time_factors(self.costs.basis if self.costs.source == "calibration" else "speedup", self.doubt)
+
+    def caveats_at(self, batch: int, step_tokens: int = 0) -> list[Note]:
+        """Where it goes beyond its evidence."""
+        context = self.scenario.workload.mean_context
+        return [*self.costs.caveats, *self.costs.reach.exceeded_by(batch, step_tokens, context, self.gamma)]

@@ -1,0 +1,82 @@
+"""A workload's lengths: as given, or else as in a trace, in logged answers or in runs, or else assumed."""
+
+from dataclasses import replace
+from functools import lru_cache
+from statistics import fmean
+
+from ...sim.serving import Traffic
+from ...sim.support.notes import Note, remark, warning
+from ..evidence.calibration import Calibration
+from ..readers.statistics import BenchmarkRun
+from ..scenario.rows import mean_tokens
+from ..scenario.scenario import Scenario, Workload
+from .sources import Sources
+
+ASSUMED_TOKENS = {"input": 512, "output": 256}
+
+
+def with_workload(
+    scenario: Scenario,
+    sources: Sources,
+    notes: list[Note],
+    calibration: Calibration | None = None,
+    draft_key: str | None = None,
+) -> tuple[Scenario, Traffic | None]:
+    """Also the requests, where they are a trace's."""
+    workload, target, trace = scenario.workload, scenario.server.target, sources.files.trace
+    replays = workload.replays_trace and not (workload.input_tokens or workload.output_tokens)
+    trace = trace if replays else None
+    runs, setups = sources.runs_of(target) or sources.files.runs, sources.setups_of(target)
+    if calibration and workload.is_benchmark:
+        runs = [run for run in calibration.runs if run.dataset == workload.task] or list(calibration.runs)
+        setups = [(calibration.runs_with(draft_key) or calibration.runs)[0]]
+    logged = [one.prefix_hit_rate for one in setups if one.prefix_hit_rate]
+    if (
+        logged
+        and workload.prefix_hit_rate is None
+        and not (trace and trace.traffic.prefix_shares is not None)
+    ):
+        scenario = scenario.changed(prefix_hit_rate=fmean(logged))
+        text = f"The prefix cache holds {fmean(logged):.0%} of the prompts, as in the imported files."
+        notes.append(remark("prefix_hit_rate", text))
+    if trace:
+        if workload.max_concurrency and not workload.rate:
+            text = "Requests arrive as in the trace, so the concurrency is only a cap on those in flight."
+            notes.append(remark("trace_replayed", text))
+        if workload.length_spread is not None or workload.burstiness != 1:
+            text = "The trace has its own lengths and arrivals, so a spread or a burstiness is not used."
+            notes.append(warning("not_used", text))
+        traffic, counts = _replayed(trace.traffic, scenario.workload)
+        return scenario.changed(**counts, has_totals=True), traffic
+    for side in ASSUMED_TOKENS:
+        if getattr(workload, name := f"{side}_tokens") is None:
+            mean, origin = _usual_tokens(side, target, sources, runs)
+            scenario = scenario.changed(**{name: mean})
+            notes.append(remark(name, f"A request has {mean:.0f} {side} tokens on average, {origin}.", name))
+    return scenario, None
+
+
+@lru_cache(maxsize=4)  # all of a plan's scenarios share it
+def _replayed(traffic: Traffic, workload: Workload) -> tuple[Traffic, dict[str, float]]:
+    if workload.requests:
+        traffic = traffic.first(workload.requests)
+    if workload.prefix_hit_rate is not None:
+        traffic = traffic.with_hit_rate(workload.prefix_hit_rate)
+    counts = {
+        "input_tokens": float(traffic.input_tokens.mean()),
+        "output_tokens": float(traffic.output_tokens.mean()),
+    }
+    traffic = replace(traffic.at_rate(workload.rate), max_concurrency=workload.max_concurrency)
+    return traffic, counts | {"requests": len(traffic)}
+
+
+def _usual_tokens(
+    side: str, target: str | None, sources: Sources, runs: list[BenchmarkRun]
+) -> tuple[float, str]:
+    if trace := sources.files.trace:
+        return getattr(trace, f"mean_{side}_tokens"), "as in the trace"
+    if answered := sources.files.with_answers_of(target).logged_tokens(side):
+        return answered, "as in the logged answers"
+    if known := [(mean, run.requests or 1) for run in runs if (mean := mean_tokens(run, side))]:
+        return fmean(*zip(*known, strict=True)), "as in the imported runs"
+    return ASSUMED_TOKENS[side], "which is assumed"

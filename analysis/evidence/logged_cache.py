@@ -1,0 +1,95 @@
+"""The size of a server's cache in the simulator's unit, which is one token in every attention layer.
+
+That is what servers log only where all layers are alike. With sliding windows or states, vLLM's figure is
+divided by its cache groups before 0.21, and from then on counts requests of the longest length. SGLang's is
+that of one of its pools.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from ...sim.costs.gpus import Gpu
+from ...sim.costs.model_catalog import short_name
+from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, Placement, memory, memory_for, tokens_in
+from ...sim.support.notes import Note, warning
+from ..readers.names import same_model
+from ..readers.statistics import ServerSetup
+from ..scenario.rows import scenario_of_setup
+from ..scenario.scenario import Scenario
+from ..scenario.simulation import KvCache
+
+# What a server takes for activations and graphs is known to about this much, on each GPU.
+_MEMORY_DOUBT_GIB = 1.0
+
+
+def cache_tokens(setup: ServerSetup, target: str | None, tp: int | None = None) -> int | None:
+    """None if the file does not tell it. `tp` serves a file that has none."""
+    if setup.other_parallelism or not (setup.kv_cache_tokens or setup.kv_cache_gib):
+        return None
+    served = _served(setup, target, tp)
+    if not served.alone.is_at_hand:
+        return setup.kv_cache_tokens
+    placement = (served if served.is_at_hand else served.alone).placement
+    if setup.kv_cache_tokens and (served.server.is_own or not _is_hybrid(placement)):
+        return setup.kv_cache_tokens
+    return tokens_in(placement, setup.kv_cache_gib or 0) or None
+
+
+def implied_gib(setup: ServerSetup, target: str | None) -> float | None:
+    """How much of each GPU the server had, by its weights and its cache."""
+    served = _served(setup, target)
+    speculation = served.speculation
+    is_whole = (
+        setup.tp and bool(speculation.drafter) == bool(speculation.draft) and not speculation.draft_gpus
+    )
+    if not (is_whole and (tokens := cache_tokens(setup, target)) and served.is_at_hand):
+        return None
+    return memory_for(served.placement, tokens)
+
+
+def usable_gib(scenario: Scenario, gpu: Gpu | None) -> float:
+    """Without a GPU, it is too little for any cache, whose shape alone is then known."""
+    return (scenario.server.memory_utilization or DEFAULT_MEMORY_UTILIZATION) * gpu.memory_gib if gpu else 1.0
+
+
+def estimated_cache(scenario: Scenario, gib: float) -> KvCache:
+    placement = scenario.placement
+    likely, least = (memory(placement, one) for one in (gib, gib - _MEMORY_DOUBT_GIB))
+    return KvCache(likely.kv_cache_tokens, least.kv_cache_tokens, *likely[1:])
+
+
+def measured_cache(scenario: Scenario, setups: Sequence[ServerSetup]) -> KvCache | None:
+    """That of this very server. Or else another's tells how much of a GPU's memory a server really has."""
+    server, speculation = scenario.server, scenario.speculation
+    share = server.memory_utilization
+    setups = [one for one in setups if (one.memory_utilization or DEFAULT_MEMORY_UTILIZATION) == share]
+    for one in setups:
+        same_draft = same_model(one.draft, speculation.draft) and one.has_drafter == bool(speculation.drafter)
+        theirs = one.tp or server.tp, getattr(one, "draft_gpus", None) or 0, one.quantization, one.kv_dtype
+        ours = server.tp, speculation.draft_gpus, server.quantization, server.kv_dtype
+        if same_draft and theirs == ours and (tokens := cache_tokens(one, server.target, server.tp)):
+            sizes = estimated_cache(scenario, 1.0) if scenario.is_at_hand else KvCache()
+            return sizes._replace(tokens=tokens, sure_tokens=tokens)
+    gib = next(filter(None, (implied_gib(one, server.target) for one in setups)), None)
+    return estimated_cache(scenario, gib) if gib and scenario.is_at_hand else None
+
+
+def unused_caches(setups: Iterable[ServerSetup], target: str) -> list[Note]:
+    """A note, if the files give this target's cache only in tokens that are not the simulator's."""
+    sized = [one for one in setups if one.kv_cache_tokens and not one.other_parallelism]
+    if not sized or any(cache_tokens(one, target) for one in sized):
+        return []
+    text = (
+        f"The imported cache size is left out: {short_name(target)} has layers with a window or a state, so "
+        "a server's count of tokens does not tell its memory. Import vLLM's log with its line "
+        '"Available KV cache memory", or give a run that figure as kv_cache_gib.'
+    )
+    return [warning("cache_size_left_out", text)]
+
+
+def _served(setup: ServerSetup, target: str | None, tp: int | None = None) -> Scenario:
+    """`target` has the config, which a server's own name for it may not lead to."""
+    return scenario_of_setup(setup).changed(target=target).filled(tp=tp or setup.ep)
+
+
+def _is_hybrid(placement: Placement) -> bool:
+    return any(one and (one.window_values or one.state_bytes) for one in (placement.target, placement.draft))

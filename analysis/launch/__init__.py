@@ -1,0 +1,6 @@
+"""The command that starts one replica.
+
+- `starting`: that of whichever engine serves it
+- `vllm`, `sglang`, `own_engine`: each engine's own
+- `flags`, `checkpoints`: what a command says; what it loads
+"""

@@ -1,0 +1,33 @@
+"""The command of our own engine."""
+
+from .checkpoints import located
+from .flags import Launch, flag_words
+
+
+def command(launch: Launch) -> list[str]:
+    (server, speculation, *_), settings = launch.resolved.scenario, launch.resolved.settings
+    draft = speculation.draft if speculation.drafter == "model" else None
+    on_cpu = server.is_own and launch.resolved.gpu is None
+    flags = {
+        "target": _named(server.target),
+        "target-device": None if on_cpu else "cuda:0",
+        "draft": _named(draft),
+        "draft-device": f"cuda:{speculation.draft_gpus}" if draft and not on_cpu else None,
+        "drafter": None if draft else speculation.drafter,
+        "method": settings.method,
+        **{name.replace("_", "-"): settings.keywords[name] for name in settings.schedule.settings},
+        "gamma-by-batch": speculation.gamma_by_batch,
+        "on-miss": speculation.on_miss if settings.schedule.has_lanes else None,
+        "max-batch": server.max_batch,
+        "max-step-tokens": server.max_step_tokens,
+    }
+    return [
+        "specbranch",
+        "serve",
+        *flag_words(flags),
+        *(["--no-hrad"] if settings.schedule.takes_hrad() else []),
+    ]
+
+
+def _named(model: str | None) -> str | None:
+    return model and "@".join(filter(None, located(model)))

@@ -1,0 +1,242 @@
+"""A target on a GPU, under one load: each method's scenario at its best settings, against no speculation."""
+
+from functools import cache
+
+import numpy as np
+
+from ...sim.costs.model_catalog import short_name
+from ...sim.methods.settings import Choices
+from ...sim.methods.table import BUILT_IN
+from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, warning, with_remedies
+from ..estimate.candidates import own_gpus
+from ..estimate.checks import DoesNotFitError
+from ..estimate.drafts import DraftFinder
+from ..estimate.evaluation import Estimate, evaluate, latency_ratio
+from ..estimate.resolved import Resolved
+from ..estimate.resolving import resolve
+from ..estimate.server import set_up_notes
+from ..estimate.sources import Sources
+from ..scenario.catalogs import gpu_name
+from ..scenario.drafters import DRAFTER_NAMES, draft_label
+from ..scenario.rows import SET_LENGTH_SPREAD
+from ..scenario.scenario import Speculation, scenario_of, settings_for
+from .answer import GpuResult
+from .closed_forms import Theory
+from .drafters import PASSES_A_ROUND
+from .gpu_search import Values, best_values, open_values
+from .options import PredictOptions
+
+# A search compares settings on the same few requests. Their lengths are alike, or their end would weigh most.
+_SEARCH_REQUESTS, _SEARCH_REQUESTS_PER_PLACE = 32, 2
+# The verdict tells where costs and acceptance come from, and one note covers all the methods.
+_TOLD = ("public_costs", "typical_acceptance", "unvalidated_method")
+
+
+class GpuPredictor:
+    def __init__(self, options: PredictOptions, sources: Sources) -> None:
+        self.options, self.sources, self.concurrency = options, sources, options.concurrency or 1
+        self.misfits: list[Note] = []  # why a placement cannot run
+        self.chosen: dict[GpuResult, Resolved] = {}
+        asked = scenario_of(options, options.seed).changed(
+            **options.model_dump(include={"target", "tp", "task"}),
+            gpu=gpu_name(options.gpu or "", sources.gpus),
+            max_concurrency=self.concurrency,
+            input_tokens=options.prompt_tokens,
+            replays_trace=False,
+        )
+        self._notes = set_up_notes(asked, sources)
+        self.ar = self._evaluated(resolve(asked, sources))
+        self.server, self.workload = self.ar.resolved.scenario.server, self.ar.resolved.scenario.workload
+        self.target, self._asked = self.server.target or "", asked.changed(tp=self.server.tp)
+        self._placed = cache(self._resolve)
+        tokens, limit = (
+            (options.prompt_tokens or 0) + (options.output_tokens or 0),
+            self.ar.resolved.context_limit,
+        )
+        if tokens > limit:
+            text = f"A request of {tokens:,} tokens is past {short_name(self.target)}'s {limit:,}."
+            self._notes.append(warning("past_context", text))
+
+    @property
+    def notes(self) -> list[Note]:
+        return with_remedies(
+            [*self.sources.notes, *self._notes, *self.misfits], {"input_tokens": "prompt_tokens"}
+        )
+
+    def drafts(self) -> list[Speculation]:
+        """Those that were asked for, or else what the target has."""
+        name, drafters, alpha = self.options.draft, self.options.drafter, self.options.alpha
+        alphas = {} if alpha is None else {"*": alpha}
+        found = DraftFinder(
+            self.target, [name] if name else [], drafters, alphas, self.sources, self._notes
+        ).found()
+        if name and drafters and (drafter := found[0].drafter) and drafter not in drafters:
+            raise InputError(
+                f"{short_name(name)} is {DRAFTER_NAMES[drafter]}, and not {DRAFTER_NAMES[drafters[0]]}. "
+                "Leave out --draft or --drafter."
+            )
+        return found
+
+    def placements(self, method: str, draft: Speculation) -> list[Resolved]:
+        """Those that can run, the method's usual one first."""
+        if not BUILT_IN[method].uses_draft:
+            return [self.ar.resolved]
+        own = (
+            None
+            if self.options.shared_device
+            else own_gpus(self._asked._replace(speculation=draft), self.sources)
+        )
+        counts = [0] if not own else [own, 0] if BUILT_IN[method].has_lanes else [0, own]
+        return list(filter(None, (self._placed(draft, count) for count in counts)))
+
+    def result(self, method: str, placed: Resolved, choices: Choices) -> GpuResult:
+        """With the open settings at their best."""
+        speculation, given = placed.scenario.speculation, choices.keywords
+        fixed = {name: given[name] for name in BUILT_IN[method].assumed if given[name] is not None}
+
+        def with_values(values: Values) -> Resolved:
+            on_miss = values.get("on_miss") or "skip"
+            chosen = {"gamma": 0} | values | {"on_miss": on_miss} | fixed
+            return placed.changed(settings=settings_for(method, **chosen), on_miss=on_miss)
+
+        brief = {"requests": max(_SEARCH_REQUESTS, _SEARCH_REQUESTS_PER_PLACE * self.concurrency)}
+        values = best_values(
+            open_values(
+                BUILT_IN[method], speculation.drafter, choices, self.options.on_miss, self.concurrency
+            ),
+            lambda values: self._speed(
+                evaluate(with_values(values).changed(**brief, length_spread=SET_LENGTH_SPREAD), 1)
+            ),
+        )
+        estimate = self.ar if method == "ar" else self._evaluated(with_values(values))
+        resolved, accepted, tp = estimate.resolved, estimate.resolved.accepted, self.server.tp or 1
+        speedup, gpus = self._speed(estimate) / self._speed(self.ar), resolved.deployment.gpus
+        faster, slower = (1.0, 1.0) if method == "ar" else resolved.speedup_factors
+        is_serial, c, tokens = (
+            BUILT_IN[method].in_vllm,
+            latency_ratio(resolved),
+            estimate.mean("tokens_per_round"),
+        )
+        rates = accepted.acceptance.rates(resolved.gamma) if accepted else None
+        alpha = None if rates is None else _alpha_of(rates)
+        # The serving simulator counts no draft tokens, but where every round tests γ of them the rates do.
+        kept = float(rates.mean()) if rates is not None and is_serial else None
+        misses = 1 - float(rates[-1]) if rates is not None and is_serial else 0.0
+        theory = Theory(theory_speedup=None, theorem1_speedup=None)
+        if (
+            alpha is not None and c and speculation.drafter not in PASSES_A_ROUND
+        ):  # as the closed forms assume
+            theory = Theory.of(resolved.settings, alpha, c)
+        result = GpuResult(
+            **vars(resolved.settings),
+            **vars(theory),
+            **speculation.model_dump(include={"drafter", "draft", "draft_gpus"}),
+            speedup=speedup,
+            speedup_stderr=0.0 if method == "ar" else speedup * _noise(estimate),
+            speedup_low=speedup / slower,
+            speedup_high=speedup / faster,
+            speedup_per_device=speedup * tp / gpus,
+            alpha=alpha,
+            draft_acceptance_rate=kept,
+            tokens_per_round=tokens,
+            mean_accepted_length=tokens / misses if misses > 1e-6 else None,
+            rollback_rate=None if kept is None else 1 - kept,
+            target_utilization=estimate.mean("target_utilization"),
+            draft_utilization=estimate.mean("draft_utilization"),
+            peak_kv_bytes=None,
+            joules_per_token=estimate.joules_per_token,
+            placement="own" if gpus > tp else "shared",
+            gpus=gpus,
+            on_miss=values.get("on_miss"),
+            deployable=resolved.deployable,
+            tokens_per_second=self._speed(estimate),
+            output_throughput=estimate.results.output_throughput,
+            mean_tpot_ms=estimate.results.mean_tpot_ms,
+            mean_ttft_ms=estimate.results.mean_ttft_ms,
+            latency_ratio=c,
+            acceptance_source=accepted and accepted.source,
+            acceptance_kind=accepted and accepted.kind,
+            acceptance_is_typical=bool(accepted and accepted.kind == "typical"),
+            break_even_length=self._break_even(estimate) if accepted and is_serial and gpus == tp else None,
+        )
+        self.chosen[result] = resolved
+        return result
+
+    def drafting(self, draft: Speculation, result: GpuResult) -> tuple[float, float, str | None]:
+        """α, c and the source of α. For a result without a draft, those that this draft would have."""
+        resolved = self.chosen[result] if result.draft else next(iter(self.placements("sps", draft)), None)
+        if not (resolved and resolved.accepted):
+            return self.options.alpha or 0.0, 0.0, None
+        alpha = (
+            _alpha_of(resolved.accepted.acceptance.rates(resolved.gamma))
+            if draft.alpha is None
+            else draft.alpha
+        )
+        return alpha, latency_ratio(resolved) or 0.0, resolved.accepted.source
+
+    def _resolve(self, draft: Speculation, draft_gpus: int) -> Resolved | None:
+        try:
+            found = resolve(
+                self._asked._replace(speculation=draft).changed(draft_gpus=draft_gpus), self.sources
+            )
+            if self.ar.resolved.holds_requests and not found.holds_requests:
+                raise DoesNotFitError("Its weights leave too small a KV cache for the longest requests.")
+            return found
+        except DoesNotFitError as error:
+            where = "on GPUs of its own" if draft_gpus else "on the target's GPUs"
+            text = f"Drafting with {draft_label(draft.draft or '')} {where} was not evaluated. {error}"
+            self.misfits.append(warning("not_evaluated", text))
+            return None
+
+    def _evaluated(self, resolved: Resolved) -> Estimate:
+        estimate = evaluate(resolved)
+        beyond = (one for one in estimate.caveats if one.code not in _TOLD)
+        self._notes += [
+            *resolved.notes,
+            *(warning(one.code, f"Beyond the evidence: {one}.") for one in beyond),
+        ]
+        if max(one.metrics.peak_batch for one in estimate.services) < self.concurrency or estimate.mean(
+            "preemptions"
+        ):
+            what = "no speculation" if resolved.settings.method == "ar" else "speculation"
+            text = (
+                f"With {what}, the KV cache or the batch limit does not always hold {self.concurrency:,} "
+                "requests, so some wait."
+            )
+            is_batch = resolved.deployment.max_batch < self.concurrency
+            remedy = "max_batch" if is_batch else "kv_cache_tokens" if self.options.kv_cache_tokens else "tp"
+            self._notes.append(warning("requests_wait", text, remedy))
+        if self.concurrency > 1 and not resolved.scenario.speculation.is_serial:
+            text = "Under load, all methods but plain speculation rest on few public runs."
+            self._notes.append(warning("unvalidated_method", text))
+        return estimate
+
+    def _speed(self, estimate: Estimate) -> float:
+        """Tokens a second. In a batch, prefills mix with decoding and cannot be left out."""
+        results = estimate.results
+        return 1000 / results.mean_tpot_ms if self.concurrency == 1 else results.output_throughput
+
+    def _break_even(self, estimate: Estimate) -> float | None:
+        """A token's time is linear in its rounds, so a run that accepts nothing gives the line."""
+        worst, rounds = evaluate(estimate.resolved.changed(alpha=0.0)), 1 / estimate.mean("tokens_per_round")
+        now, at_worst, wanted = (1 / self._speed(one) for one in (estimate, worst, self.ar))
+        if at_worst <= wanted:
+            return 1.0
+        if rounds > 0.99 or now >= at_worst:  # the two runs are too alike
+            return at_worst / wanted
+        needed = 1 - (1 - rounds) * (at_worst - wanted) / (at_worst - now)
+        return 1 / needed if needed > 0 else None
+
+
+def _noise(estimate: Estimate) -> float:
+    """The standard error of a speed, as a share of it: over the repeats, or else over the requests."""
+    times = np.array([one.mean_ms("tpot") for one in estimate.services])
+    if len(times) == 1:
+        times = estimate.services[0].latencies_ms["tpot"]
+    return float(np.nanstd(times, ddof=1) / np.nanmean(times) / np.sqrt(len(times)))
+
+
+def _alpha_of(rates: np.ndarray) -> float:
+    """Accepted ÷ tested tokens. A token is tested only if those before it were accepted."""
+    return float(rates.sum() / (1 + rates[:-1].sum()))

@@ -1,0 +1,191 @@
+"""One request at a time, round by round: acceptance from α or from traces, and unit or measured costs."""
+
+from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
+
+import numpy as np
+
+from ...sim.acceptance.alpha_model import Acceptance, AlphaModel
+from ...sim.acceptance.recorded import Trace
+from ...sim.acceptance.request_set import RequestSet
+from ...sim.acceptance.statistics import longest_context, mean_context, recorded_passes, trace_alpha
+from ...sim.methods.lookup import method_named
+from ...sim.methods.settings import Choices, Settings
+from ...sim.pipeline.search import SEARCH_TOKENS, search
+from ...sim.pipeline.simulation import Simulation, batch_means_stderr, compile_notes, execute
+from ...sim.profiles.profile import PairProfile, extrapolations
+from ...sim.records.rounds import Run
+from ...sim.support.errors import InputError
+from ...sim.support.notes import Note, remark, warning
+from ...sim.support.numbers import rounded
+from ..scenario.drafters import DRAFTER_NAMES
+from .answer import MethodPrediction
+from .closed_forms import Theory
+from .drafters import FREE_LATENCY_RATIO, PASSES_A_ROUND, unit_costs
+from .options import PredictOptions
+from .ranking import Hardware
+
+_OTHER_DRAWS = 3
+# The request that stands in where a pair has costs and no traces.
+_ASSUMED_PROMPT_TOKENS, _ASSUMED_ANSWER_TOKENS = 128, 256
+
+
+class RoundSimulator:
+    def __init__(self, options: PredictOptions, profile: PairProfile | None) -> None:
+        if len(options.drafter) > 1:
+            raise InputError("One α and one c describe one drafter. Give one, or add --target and --gpu.")
+        alpha, latency_ratio, drafter = (
+            options.alpha,
+            options.latency_ratio,
+            next(iter(options.drafter), None),
+        )
+        self.options, self.profile, self.drafter = options, profile, drafter
+        if profile and drafter not in (None, "model"):
+            raise InputError(
+                "A pair's traces and costs are those of its draft model. Leave out --drafter, or --pair."
+            )
+        if PASSES_A_ROUND.get(drafter) == 0 and latency_ratio is None:
+            latency_ratio = FREE_LATENCY_RATIO
+        self.has_measured_costs = latency_ratio is None
+        if profile is None and (alpha is None or latency_ratio is None):
+            raise InputError(
+                "Give both --alpha and --latency-ratio, or a profiled pair with --pair, "
+                "or a --target and a --gpu."
+            )
+        if latency_ratio is not None:
+            self.costs = unit_costs(drafter, latency_ratio, options.round_overhead, options.shared_device)
+        elif options.round_overhead or options.shared_device:
+            raise InputError("--round-overhead and --shared-device change unit costs. Add --latency-ratio.")
+        elif profile:
+            self.costs = profile.costs
+        self.workload = None
+        if profile and (profile.workloads or alpha is None or options.task):
+            self.workload = profile.workload(options.task, options.sampling)
+        self.traces = self._requests()
+        self.acceptance: Acceptance = self.traces if alpha is None else AlphaModel.checked(alpha=alpha)
+        self.alpha = trace_alpha(self.traces) if alpha is None else alpha
+        self.latency_ratio = latency_ratio or self.costs.latency_ratio(mean_context(self.traces))
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        profile = self.profile
+        if profile is None or not self.has_measured_costs:
+            return Hardware.of(self.costs, None)
+        ar_speedup = profile.timings.ar_all_cores_speedup(mean_context(self.traces))
+        return Hardware.of(self.costs, profile.setup, ar_speedup)
+
+    @cached_property
+    def on_all_cores(self) -> "RoundSimulator | None":
+        """The same requests with both models on all the cores, if the pair was timed so."""
+        profile = self.profile
+        if profile is None or not self.has_measured_costs or profile.all_cores_costs is None:
+            return None
+        other = copy(self)
+        other.costs = profile.all_cores_costs
+        other.latency_ratio = other.costs.latency_ratio(mean_context(self.traces))
+        return other
+
+    def simulate(self, method: str, choices: Choices) -> Simulation:
+        settings = search(method, choices, self.costs, self._search_request_set)
+        return execute(settings, self.costs, self._request_set, self.options.executor)
+
+    def reference_runs(self, settings: Settings) -> list[Run]:
+        return execute(settings, self.costs, self._request_set, "simpy").runs
+
+    def result_of(self, simulation: Simulation) -> MethodPrediction:
+        settings = simulation.settings
+        theory = Theory.of(settings, self.alpha, self.latency_ratio)
+        if settings.gamma and self.drafter in PASSES_A_ROUND:  # the closed forms pay for each draft token
+            theory = Theory(theory_speedup=None, theorem1_speedup=None)
+        figures = vars(simulation.metrics) | vars(theory)
+        return MethodPrediction(**vars(settings), **figures, speedup_stderr=self._stderr(simulation))
+
+    def is_assumed(self, settings: Settings) -> bool:
+        """Whether this is lookahead with nothing of its own to replay."""
+        return method_named(settings.method).replays_passes and not recorded_passes(
+            self.traces, settings.lookahead_shape
+        )
+
+    def notes(self, chosen: Sequence[Settings], choices: Choices) -> list[Note]:
+        texts, profile, sampling = {}, self.profile, self.options.sampling
+        if self.workload and sampling and sampling.describe() != self.workload.task.sampling.describe():
+            texts["other_sampling"] = (
+                f"The pair has no traces for {sampling.describe()}, so those for "
+                f"{self.workload.task.sampling.describe()} stand in. "
+                "Run validate with that sampling to add them."
+            )
+        wanted = sampling or (self.workload.task.sampling if self.workload else None)
+        if profile and self.has_measured_costs and wanted and wanted.greedy != profile.cost_sampling.greedy:
+            texts["timed_with_other_sampling"] = (
+                f"The costs were timed with {profile.cost_sampling.describe()} decoding, not "
+                f"{wanted.describe()}. Sampling takes time, so profile the pair as you will run it."
+            )
+        if self.drafter and self.drafter in PASSES_A_ROUND:
+            cost = "takes one pass for a whole draft" if PASSES_A_ROUND[self.drafter] else "costs nothing"
+            texts["free_drafts"] = (
+                f"At unit costs {DRAFTER_NAMES[self.drafter]} {cost}, so a longer draft is free. "
+                "A target and a GPU give it a price."
+            )
+        if self.latency_ratio < 1:
+            texts["slow_draft"] = (
+                f"The latency ratio is {rounded(self.latency_ratio)}, so the draft is slower than the "
+                "target. It is target time ÷ draft time; Leviathan et al. use the inverse."
+            )
+        notes = [warning(code, text) for code, text in texts.items()]
+        if self.has_measured_costs and chosen:
+            notes += extrapolations(self.costs, chosen, longest_context(self.traces))
+        if profile and not isinstance(self.acceptance, AlphaModel):
+            notes += [note for settings in chosen for note in profile.hrad_caveats(settings, choices)]
+        if any(map(self.is_assumed, chosen)):
+            text = (
+                "Lookahead has no draft, so α says nothing about it. Its figure assumes the tokens per pass "
+                "of the shipped SmolLM2 target, so it is not ranked against the others."
+            )
+            notes.append(remark("passes_assumed", text))
+        return list(dict.fromkeys(notes + compile_notes(chosen)))
+
+    def _stderr(self, simulation: Simulation) -> float:
+        settings, method = simulation.settings, method_named(simulation.settings.method)
+        if method.replays_passes:
+            return batch_means_stderr(simulation) if self.is_assumed(settings) else 0.0
+        if isinstance(self.acceptance, AlphaModel):
+            return batch_means_stderr(simulation)
+        # Of traces, only what the draft shows past a rejection is drawn, which the others never read.
+        if not method.reads_confidence:
+            return 0.0
+        others = (execute(settings, self.costs, one).speedup for one in self._other_request_sets)
+        return float(np.std([simulation.speedup, *others], ddof=1))
+
+    def _requests(self) -> list[Trace]:
+        prompt_tokens = self.options.prompt_tokens
+        if self.workload is None:
+            if self.profile is None:
+                return []
+            zeros, ones = [0] * _ASSUMED_ANSWER_TOKENS, [1.0] * _ASSUMED_ANSWER_TOKENS
+            prompt_tokens = prompt_tokens or _ASSUMED_PROMPT_TOKENS
+            return [Trace(prompt_tokens=prompt_tokens, rank=zeros, confidence=ones, entropy=ones)]
+        if prompt_tokens is None:
+            return self.workload.traces
+        return [
+            trace.model_copy(
+                update={
+                    "prompt_tokens": prompt_tokens,
+                    "room": trace.room + trace.prompt_tokens - prompt_tokens,
+                }
+            )
+            for trace in self.workload.traces
+        ]
+
+    @cached_property
+    def _request_set(self) -> RequestSet:
+        return RequestSet(self.acceptance, self.options.tokens, self.options.seed, self.traces)
+
+    @cached_property
+    def _search_request_set(self) -> RequestSet:
+        return RequestSet(self.acceptance, SEARCH_TOKENS, self.options.seed, self.traces)
+
+    @cached_property
+    def _other_request_sets(self) -> list[RequestSet]:
+        seeds = [self.options.seed ^ number for number in range(1, _OTHER_DRAWS + 1)]
+        return [RequestSet(self.acceptance, self.options.tokens, seed, self.traces) for seed in seeds]

@@ -1,0 +1,239 @@
+"""A plan in sentences."""
+
+from typing import Any
+
+from ...sim.costs.model_catalog import short_name
+from ...sim.methods.lookup import plain_name
+from ...sim.serving import Objective
+from ...sim.support.numbers import counted, rounded
+from ..capacity.answer import BreakEven, Plan, Shortfall
+from ..capacity.by_load import ByLoad
+from ..capacity.choice import Choice
+from ..capacity.day import Day
+from ..options import OWN_ENGINE
+from ..scenario.drafters import draft_label
+from ..scenario.engines import unvalidated_caveat
+
+LATENCY_NAMES = {"ttft": "time to first token", "tpot": "time per token", "e2e": "end-to-end latency"}
+COST_SOURCES = {
+    "roofline": "public runs of other set-ups",
+    "calibration": "your runs",
+    "scaled": "public runs, scaled to a set-up that you ran",
+    "profile": "a profile",
+}
+_UNTRIED = {
+    "no_method": "no other method was asked for",
+    "no_draft": "no draft is known for this target",
+    "no_room": "no draft can run beside the target on these GPUs with these methods",
+}
+
+
+def worded(plan: Plan) -> Plan:
+    """With its verdict, and the sentence of each part."""
+    day, lengths, even = plan.day, plan.by_load, plan.break_even
+    drawn: dict[str, Any] = dict(plan) | {"speculating": even and even.deployment}
+    curves = [
+        one.model_copy(update={"deployment": f"{decoding(drawn[one.role])}; {hardware(drawn[one.role])}"})
+        for one in plan.curves
+    ]
+    parts = {
+        "day": day and day.model_copy(update={"sentence": _day_sentence(day)}),
+        "by_load": lengths and lengths.model_copy(update={"sentence": _lengths_sentence(lengths, plan)}),
+        "break_even": even and even.model_copy(update={"sentence": _break_even_sentence(even, plan)}),
+    }
+    return plan.model_copy(
+        update=parts | {"verdict": " ".join(filter(None, _verdict(plan))), "curves": curves}
+    )
+
+
+def hardware(choice: Choice) -> str:
+    own = f" + {choice.draft_gpus} for the draft" if choice.draft_gpus else ""
+    return f"{choice.gpus:,} × {choice.gpu} ({counted(choice.replicas, 'replica')} of {choice.tp}{own})"
+
+
+def decoding(choice: Choice) -> str:
+    if choice.method == "ar":
+        return "no speculation"
+    draft = f" with {draft_label(choice.draft)}" if choice.draft else ""
+    settings = choice.settings.replace("γ=", "draft length ")
+    if choice.on_miss == "redraft":
+        settings += ", redrafting"
+    if choice.gamma_by_batch:
+        settings = f"draft length by load, up to {choice.gamma}"
+    return f"{plain_name(choice.method)}{draft} ({settings})"
+
+
+def availability(choice: Choice) -> str:
+    if choice.deployable:
+        return f"deployable in {choice.runs_in}"
+    caveat = f"; {unvalidated_caveat()}" if choice.metrics.peak_batch > 1 else ""
+    return f"only in specbranch's own engine{caveat}"
+
+
+def describe_objective(objective: Objective) -> str:
+    limits = (f"{LATENCY_NAMES[name]} ≤ {rounded(limit, 6)} ms" for name, limit in objective.limits.items())
+    return f"p{objective.percentile:g} {' and '.join(limits)}"
+
+
+def _offer(choice: Choice) -> str:
+    return f"{hardware(choice)} at ${choice.price_per_hour:,.2f} an hour"
+
+
+def _verdict(plan: Plan) -> list[str]:
+    """It leads with what can be deployed."""
+    reason, best = _UNTRIED.get(plan.untried or ""), plan.best
+    untried = f"Speculation was not evaluated: {reason}." if reason else ""
+    if plan.shortfall:
+        return [_shortfall(plan.shortfall, plan), "" if plan.shortfall.binding == "memory" else untried]
+    if plan.day:
+        choice = plan.day.best.deployment
+        where = "" if choice.deployable else f"It runs {availability(choice)}."
+        return [untried, _day_sentence(plan.day), *_grounds(choice, plan, "In its busiest hour it"), where]
+    assert best
+    first = plan.best_in_vllm or best
+    sentences = [untried, _advice(first, plan), *_grounds(first, plan, "It")]
+    if first.method == "ar" and plan.sooner:
+        gain = 1 - plan.sooner.metrics.e2e_ms.mean / first.metrics.e2e_ms.mean
+        sentences.append(
+            f"At the same price, {decoding(plan.sooner)} has less to spare, but answers {gain:.0%} sooner "
+            "on average."
+        )
+    if not plan.best_in_vllm:
+        sentences.append(f"It runs {availability(best)}. In the serving engine, nothing meets the objective.")
+    elif first != best:
+        sentences.append(
+            f"With {decoding(best)} it would take {_offer(best)}, but that runs {availability(best)}."
+        )
+    return sentences
+
+
+def _advice(first: Choice, plan: Plan) -> str:
+    meets, plain = f"{_offer(first)} meets the objective.", plan.without_speculation
+    if not plan.speculation_evaluated:
+        return f"Without it, {meets}"
+    if first.method == "ar" and plan.untried:
+        return (
+            "n-gram look-up does not pay here, and other drafters were not evaluated: none is known for this "
+            f"target. Without speculation, {meets}"
+        )
+    if first.method == "ar":
+        return f"Do not speculate{'' if first == plan.best else f' in {first.runs_in}'}: {meets}"
+    if plain is None:
+        saving = "and nothing does without speculation"
+    elif plain.price_per_hour > first.price_per_hour:
+        saving = f"{1 - first.price_per_hour / plain.price_per_hour:.0%} less than without speculation"
+    else:
+        saving = "which is the price without speculation too, but leaves more to spare"
+    return f"Speculate: {decoding(first)} meets the objective on {_offer(first)}, {saving}."
+
+
+def _grounds(choice: Choice, plan: Plan, subject: str) -> list[str]:
+    spare = f", and still meets it with {plan.headroom:.0%} more traffic" if plan.headroom else ""
+    sentences, source = (
+        [f"{subject} stays {choice.margin:.0%} under the tightest limit{spare}."],
+        choice.cost_source,
+    )
+    if source in ("roofline", "scaled"):
+        sentences.append(
+            f"This is an estimate from {COST_SOURCES[source]}, so benchmark it first: its mean "
+            f"time per token of {rounded(choice.metrics.tpot_ms.mean)} ms has a 90% interval of "
+            f"{rounded(choice.mean_tpot_ms_low)} to {rounded(choice.mean_tpot_ms_high)}."
+        )
+    else:
+        beyond = ", and reaches beyond what was measured" if choice.extrapolations else ""
+        sentences.append(f"This is calibrated on {COST_SOURCES[source]}{beyond}.")
+    if any(one.code == "typical_acceptance" for one in choice.extrapolations):
+        sentences.append(
+            f"Its {choice.metrics.tokens_per_round:.1f} tokens a round are only typical of such drafters."
+        )
+    return sentences
+
+
+def _shortfall(shortfall: Shortfall, plan: Plan) -> str:
+    binding, nearest, question = shortfall.binding, shortfall.nearest, plan.question
+    if binding == "memory" and question.kv_cache_tokens:
+        return (
+            "Memory binds: the weights do not fit on these GPUs, or the given KV cache does not hold the "
+            "longest request. Allow a larger --tp, GPU or --kv-cache-tokens."
+        )
+    if binding == "memory":
+        return (
+            f"Memory binds: none of these GPUs, at the tensor parallelism allowed, holds "
+            f"{short_name(plan.target)} and its longest request. Allow a larger --tp or GPU, or use a "
+            "quantized config."
+        )
+    if binding == "max_gpus" and nearest:
+        return (
+            f"The limit of {question.max_gpus:,} GPUs binds. The objective is met by {decoding(nearest)} on "
+            f"{_offer(nearest)}."
+        )
+    if (floor := shortfall.idle_latency_ms) is None:
+        return (
+            f"The cap of {question.max_concurrency:,} requests in flight binds: no deployment answers fast "
+            "enough to carry the load under it. Raise --max-concurrency, or leave it out."
+        )
+    limit = plan.objective.limits[binding]
+    sentence = (
+        f"No deployment meets the objective: p{plan.objective.percentile:g} {LATENCY_NAMES[binding]} binds. "
+        f"Even with no load, the nearest takes {rounded(floor)} ms against a limit of {rounded(limit, 6)}"
+        f"{', which leaves no margin' if floor <= limit else ''}."
+    )
+    if nearest and (relaxed := shortfall.nearest_objective):
+        sentence += (
+            f" The nearest objective that can be met is {describe_objective(relaxed)}, by "
+            f"{decoding(nearest)} on {hardware(nearest)}."
+        )
+    return sentence
+
+
+def _break_even_sentence(even: BreakEven, plan: Plan) -> str:
+    choice, limit = even.deployment, "is slower than no speculation at every load"
+    if even.load is None:
+        limit = "is faster than no speculation at every load that it can carry"
+    elif even.load:
+        limit = f"stops paying at {rounded(even.load)} {plan.load_unit}. Switch speculation off above that"
+    return (
+        f"On the same {choice.gpus} × {choice.gpu}, {decoding(choice)} {limit}. At this load it breaks "
+        f"even at {even.tokens_per_round:.2f} tokens a round, and is taken to give "
+        f"{choice.metrics.tokens_per_round:.2f}."
+    )
+
+
+def _lengths_sentence(found: ByLoad, plan: Plan) -> str:
+    most = max(found.loads, key=lambda one: one.throughput / one.fixed_throughput)
+    sentence = (
+        f"For a load that changes, follow the batch: {found.gamma_by_batch.describe()}. Against a fixed "
+        f"length of {found.fixed_gamma} it gains most with {most.concurrency:,} in flight on a replica, "
+        f"{max(0, most.throughput / most.fixed_throughput - 1):.0%} in throughput."
+    )
+    if behind := [one for one in found.loads if one.throughput * 1.01 < one.throughput_without_speculation]:
+        rests = plan.best and plan.best.engine == OWN_ENGINE
+        sentence += (
+            f" With {behind[0].concurrency:,} in flight, a server without a draft is faster: the draft's "
+            f"{'memory stays' if rests else 'memory and upkeep stay'} while it is off."
+        )
+    return sentence
+
+
+def _day_sentence(day: Day) -> str:
+    best, fixed = day.best, day.fixed_length
+    choice, fewest, most = best.deployment, min(best.replicas_by_hour), max(best.replicas_by_hour)
+    replicas = f"{fewest:,} to {most:,} replicas" if fewest < most else counted(most, "replica")
+    advice = "Do not speculate" if choice.method == "ar" else f"Use {decoding(choice)}"
+    sentence = (
+        f"{advice if fixed or choice.gamma else 'Without speculation'}: {replicas} of "
+        f"{choice.tp + choice.draft_gpus} × {choice.gpu} {'meets' if most == 1 else 'meet'} the objective "
+        f"all day, for ${best.cost_per_day:,.2f}."
+    )
+    others = {
+        f"with the best fixed draft length ({fixed and fixed.deployment.gamma})": fixed,
+        "without speculation": day.without_speculation,
+    }
+    savings = [
+        f"{1 - best.cost_per_day / other.cost_per_day:.0%} less than {name}"
+        if other.cost_per_day > best.cost_per_day
+        else f"the same as {name}"
+        for name, other in others.items()
+        if other and other.deployment != choice
+    ]
+    return f"{sentence} That is {', and '.join(savings)}." if savings else sentence

@@ -1,0 +1,8 @@
+"""What every question about a server comes down to.
+
+- `scenario`: a server, its speculation and its workload
+- `rows`: the scenario of a benchmark's row, or of a server's log
+- `catalogs`, `drafters`: GPUs and models by name; the kinds of draft
+- `engines`: what each serving engine can run, and its defaults
+- `simulation`: a complete scenario as the simulator's inputs, and its load test
+"""

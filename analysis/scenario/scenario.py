@@ -1,0 +1,152 @@
+"""A server, its speculation and its workload. What is None is left to `resolve`."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple, Self, get_args
+
+from ...sim.costs.constants import ENGINE_NAMES, ServingEngine
+from ...sim.costs.models.quantization import with_precision
+from ...sim.costs.placement import Drafter, Placement
+from ...sim.methods.settings import Settings
+from ...sim.methods.table import BUILT_IN
+from ...sim.serving import DraftLengths
+from ...sim.serving.deployment import OnMiss, Router
+from ...sim.support.errors import InputError
+from ...sim.support.validated import Record
+from ..options import OWN_ENGINE, BatchOptions, CostOptions, ServerOptions, TrafficOptions
+from .catalogs import architecture_at_hand, load_target
+from .drafters import draft_architecture
+
+_stored_as = lru_cache(maxsize=256)(with_precision)
+
+
+class ServerConfig(BatchOptions, ServerOptions):
+    """One replica."""
+
+    target: str | None = None
+    gpu: str | None = None  # None is whatever the measurements ran on
+    tp: int | None = None
+    kv_cache_gib: float | None = None  # of one GPU, in place of the tokens
+    router: Router = "least-loaded"
+    price_per_gpu_hour: float | None = None
+
+    @property
+    def is_own(self) -> bool:
+        return self.engine == OWN_ENGINE
+
+    @property
+    def fitted_engine(self) -> ServingEngine:
+        """Whose constants apply. vLLM stands in for an engine without public runs."""
+        return next((name for name in get_args(ServingEngine) if name == self.engine), "vllm")
+
+    @property
+    def runs_in(self) -> str:
+        return OWN_ENGINE if self.is_own else self.fitted_engine
+
+    @property
+    def engine_label(self) -> str:
+        return ENGINE_NAMES.get(self.runs_in, OWN_ENGINE)
+
+    @property
+    def set_up(self) -> dict[str, Any]:
+        """What a step's costs depend on, beside the models and the GPU."""
+        return {name: getattr(self, name) for name in ("tp", *CostOptions.model_fields)}
+
+
+class Speculation(Record):
+    settings: Settings = Settings(method="ar")
+    drafter: Drafter | None = None  # None where nothing drafts
+    draft: str | None = None  # a model, or the drafter's own name where it is no model or none is named
+    draft_gpus: int | None = None  # 0 shares the target's
+    draft_layers: int | None = None  # of a DFlash head that is derived from the target
+    on_miss: OnMiss = "skip"
+    gamma_by_batch: DraftLengths | None = None
+    tree_topk: int | None = None
+    verified_tokens: int | None = None  # of a tree, in each round
+    alpha: float | None = None
+    stated_length: tuple[int, float] | None = None  # a draft length, and the tokens a round at it
+
+    @property
+    def gamma(self) -> int:
+        return self.settings.gamma or 0
+
+    @property
+    def is_serial(self) -> bool:
+        """No speculation, or the plain kind. Serving engines run nothing else."""
+        return BUILT_IN[self.settings.method].in_vllm
+
+
+class Workload(TrafficOptions):
+    rate: float | None = None  # without one, each request in flight is a user who never pauses
+    requests: int | None = None  # of a load test
+    task: str | None = None  # the kind of prompts, or a benchmark's dataset
+    replays_trace: bool = True  # if one is imported. Otherwise it only gives the mean lengths
+    is_benchmark: bool = (
+        False  # it describes one run, like those that were measured, and is taken at its word
+    )
+    has_totals: bool = False  # its lengths are a dataset's, and its throughput includes the run's stragglers
+
+    @property
+    def mean_context(self) -> float:
+        return (self.input_tokens or 0) + (self.output_tokens or 0) / 2
+
+
+class Scenario(NamedTuple):
+    server: ServerConfig = ServerConfig()
+    speculation: Speculation = Speculation()
+    workload: Workload = Workload()
+    seed: int = 0
+
+    def changed(self, **values: Any) -> Self:
+        """Each value goes to the part that has its name. They are not checked again."""
+        parts: dict[str, dict[str, Any]] = {}
+        for name, value in values.items():
+            parts.setdefault(_PART_OF[name], {})[name] = value
+        return self._replace(
+            **{name: getattr(self, name).model_copy(update=one) for name, one in parts.items()}
+        )
+
+    def filled(self, **values: Any) -> Self:
+        """As `changed`, but only where it has no value yet."""
+        is_open = {name: getattr(getattr(self, _PART_OF[name]), name) is None for name in values}
+        return self.changed(**{name: value for name, value in values.items() if is_open[name]})
+
+    @property
+    def alone(self) -> Self:
+        return self._replace(speculation=_NO_SPECULATION)
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether `placement` needs no network."""
+        draft = self.speculation.draft if self.speculation.drafter == "model" else None
+        return bool(architecture_at_hand(self.server.target) and (not draft or architecture_at_hand(draft)))
+
+    @property
+    def placement(self) -> Placement:
+        server, speculation = self.server, self.speculation
+        target = _stored_as(load_target(server.target or ""), server.quantization, server.kv_dtype)
+        tp, ep, drafter = server.tp or 1, server.ep or 1, speculation.drafter or "model"
+        if tp % ep:
+            raise InputError(f"ep = {ep} should divide tp = {tp}: the experts are on the same GPUs.")
+        draft = draft_architecture(target, drafter, speculation.draft, speculation.draft_layers)
+        draft = draft and _stored_as(draft, None, target.kv_dtype)
+        return Placement(target, tp, draft, speculation.draft_gpus or 0, drafter, ep)
+
+
+_NO_SPECULATION = Speculation(draft_gpus=0)
+_PARTS: dict[str, type[Record]] = {"server": ServerConfig, "speculation": Speculation, "workload": Workload}
+_PART_OF = {name: part for part, kind in _PARTS.items() for name in kind.model_fields}
+
+
+def scenario_of(options: Record, seed: int = 0) -> Scenario:
+    """With the shared options of a command or of a file."""
+    names = {*ServerOptions.model_fields, *BatchOptions.model_fields, *TrafficOptions.model_fields}
+    return Scenario(seed=seed).changed(**{name: value for name, value in options if name in names})
+
+
+@lru_cache(maxsize=1024)
+def settings_for(method: str, gamma: int, on_miss: OnMiss = "skip", **chosen: float) -> Settings:
+    """Those that are not chosen are as the method assumes. To redraft is to restart with a whole trunk."""
+    found = BUILT_IN[method]
+    restart = {"restart": gamma - 1} if on_miss == "redraft" and "restart" in found.settings else {}
+    values = {**found.assumed, **restart, **chosen}
+    return Settings.checked(method=method, gamma=gamma if found.uses_draft else None, **values)
