@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from ...sim.support.errors import InputError
 from ..capacity.problem import Problem
 from ..capacity.search import Trial
+from ..estimate.candidates import gammas_for
 from ..estimate.costs import batch_of
 from ..estimate.resolved import Resolved
 from ..evidence.cost_factors import GUESS_DEVIATION, ROOFLINE_DEVIATION, scaled
@@ -16,6 +17,7 @@ from ..readers.names import same_model
 from ..readers.statistics import SYNTHETIC
 from ..scenario.catalogs import find_gpu
 from ..scenario.rows import scenario_of_run
+from ..scenario.scenario import settings_for
 from .design import Design, Point
 from .script import Job
 
@@ -61,8 +63,18 @@ class Adviser:
         if found:
             top = min(most, max(_LEAST_TOP, *(one.service.metrics.peak_batch for one in trials)))
         loads = sorted({min(2**power, most) for power in range((top - 1).bit_length() + 1)})
-        longest = inf if problem.question.gamma else max(_USUAL_GAMMA, leader.gamma)
-        family = [one for one in problem.family_of(leader) if 0 < one.gamma <= longest]
+        # The plan leaves out lengths that seem too long, but the runs may show that they are not.
+        usual = [
+            one
+            for one in gammas_for(leader.scenario.speculation.drafter)
+            if one <= max(_USUAL_GAMMA, leader.gamma)
+        ]
+        gammas = sorted(set(problem.question.gamma or usual)) if self.draft else []
+        family = [
+            leader.changed(settings=settings_for("sps", one))
+            for one in gammas
+            if one < leader.deployment.max_step_tokens
+        ]
         deviation = ROOFLINE_DEVIATION if self.server.gpu else GUESS_DEVIATION
         self.design = Design(plain, family, problem.load.lengths, loads, self._measured(), deviation)
         self.ranges = list(map(self._range, trials))
