@@ -10,7 +10,7 @@ import torch
 from scipy.stats import chisquare
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from specbranch.engine.decoding import round_loop
+from specbranch.engine.decoding import round_loop, sequence
 from specbranch.engine.decoding.sampling import Scoring, read, sample, score
 from specbranch.engine.decoding.verification import Key, Proposal, Role, accepts, corrections, draw
 from specbranch.engine.measure import recording
@@ -214,7 +214,7 @@ def test_no_distribution_goes_through_a_pipe_and_processes_sample_as_threads_do(
             results = [
                 engine.generate(PROMPT, method, 24, temperature=1, **SETTINGS) for method in ("sps", "hedged")
             ]
-            request = round_loop.Request(PROMPT, 24, Sampling(temperature=1), 0)
+            request = sequence.Request(PROMPT, 24, Sampling(temperature=1), 0)
             assert recording.record(engine.models, [request])[0].answer.tokens == results[1].token_ids
         assert all(any(outcome.rejected for _, outcome, _ in one.run.rounds) for one in results)
         texts.append([one.token_ids for one in results])
