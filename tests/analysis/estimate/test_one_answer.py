@@ -5,7 +5,7 @@ import inspect
 import pandas as pd
 import pytest
 import typer
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from specbranch.analysis import forecast, plan, predict, sweep
@@ -57,7 +57,6 @@ def answers(folder, shared, users, drafter, draft, gamma, **imported):
 
     limits = {"max_gpus": shared["tp"], "tpot_ms": 1e4, "placement": "shared"}
     planned = plan(**asked, **limits, **imported, max_concurrency=users)
-    assume(planned.break_even)
     metrics = planned.break_even.deployment.metrics
     figures = metrics.output_throughput, metrics.tpot_ms.mean, metrics.ttft_ms.mean, metrics.tokens_per_round
     found["plan"] = dict(zip(FIGURES, figures, strict=True))
