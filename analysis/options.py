@@ -96,6 +96,13 @@ class ServerOptions(CostOptions):
     kv_cache_tokens: int | None = option(
         "The size of a replica's KV cache.", label="KV cache (tokens)", unset="what fits", ge=16, le=2**40
     )
+    max_model_len: int | None = option(
+        "The context that the server must accept: a prompt and its answer, in tokens.",
+        label="Longest request (tokens)",
+        unset="as much as fits",
+        ge=16,
+        le=2**27,
+    )
 
 
 class BatchOptions(Record):
@@ -139,6 +146,13 @@ class RequestOptions(PrefixOptions):
         unset=str(DEFAULT_SPREAD),
         ge=0,
         le=5,
+    )
+    temperature: float | None = option(
+        "The temperature at which answers are sampled.",
+        label="Temperature",
+        unset="anything from 0 to 1",
+        ge=0,
+        le=100,
     )
 
 

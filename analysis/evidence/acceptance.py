@@ -102,6 +102,11 @@ def best_draft(target: str, drafter: Drafter) -> str | None:
     return max(lengths, key=lengths.__getitem__, default=None)
 
 
+def most_accepted(target: str, drafter: Drafter, drafts: Sequence[str]) -> str:
+    """Of these drafts of one kind, the one that should accept most. The first wins a tie."""
+    return max(drafts, key=lambda one: known_acceptance(target, drafter, one).acceptance.tokens_per_round(3))
+
+
 def known_acceptance(
     target: str, drafter: Drafter, draft: str | None, task: str | None = None
 ) -> AcceptanceEstimate:
@@ -222,7 +227,7 @@ def _typical(drafter: Drafter, task: str | None) -> AcceptanceEstimate:
         low, high = (geometric(alpha, DEPTH) for alpha in _ASSUMED_RANGE)
         usual = PositionAcceptance.of_alpha(ASSUMED_ALPHA)
         return AcceptanceEstimate(usual, f"α = {ASSUMED_ALPHA}, assumed", "typical", (low, high))
-    kind = "eagle3" if drafter == "eagle" else drafter
+    kind = {"eagle": "eagle3", "dspark": "dflash", "suffix": "ngram"}.get(drafter, drafter)
     entries = [one for one in _catalog().entries if one.drafter == kind]
     entries = [one for one in entries if _is_for(one, task)] or entries
     low, middle, high = _quantiles(entries)

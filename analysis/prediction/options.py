@@ -19,7 +19,8 @@ from ..options import ServingOptions, option
 from ..scenario import catalogs
 from .drafters import parse_drafters
 
-_NEED_A_TARGET = ("gpu", "tp", "concurrency", "output_tokens", "on_miss", *ServingOptions.model_fields)
+_NEED_A_TARGET: tuple[str, ...] = ("gpu", "tp", "concurrency", "output_tokens", "on_miss")
+_NEED_A_TARGET += tuple(name for name in ServingOptions.model_fields if name != "temperature")
 # Each with why a target has no use for it.
 _NOT_WITH_A_TARGET = {
     "pair": "a pair has its own models and measured costs",
@@ -27,7 +28,7 @@ _NOT_WITH_A_TARGET = {
     "round_overhead": "a round's overhead follows from the serving engine",
     "tokens": "whole requests are simulated, of --prompt-tokens and --output-tokens",
     "executor": "the serving simulator is always compiled",
-} | dict.fromkeys(Sampling.model_fields, "it chooses among a pair's traces")
+} | dict.fromkeys(("top_k", "top_p"), "it chooses among a pair's traces")
 _Name = Annotated[str | None, BeforeValidator(lambda given: str(given) if isinstance(given, Path) else given)]
 
 
@@ -60,7 +61,6 @@ class PredictOptions(ServingOptions):
     executor: str = option("simpy or compiled. They give the same rounds.", "compiled")
     round_overhead: float = option("Fixed cost of a round with a draft, in draft steps.", 0.0)
     shared_device: bool = option("The models take turns on one device.", False)
-    temperature: float | None = option("Use the pair's traces at this temperature.")
     top_k: int | None = option("Use the pair's traces with this top-k.")
     top_p: float | None = option("Use the pair's traces with this top-p.")
 

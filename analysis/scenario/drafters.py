@@ -14,7 +14,9 @@ DRAFTER_NAMES: dict[Drafter, str] = {
     "eagle3": "an EAGLE-3 head",
     "eagle": "an EAGLE head",
     "dflash": "a DFlash head",
+    "dspark": "a DSpark head",
     "ngram": "n-gram look-up",
+    "suffix": "suffix decoding",
 }
 _DFLASH_LAYERS = 5
 

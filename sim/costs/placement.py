@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple
 
 from .models.architecture import Architecture
 
-Drafter = Literal["model", "mtp", "eagle3", "eagle", "dflash", "ngram"]
+Drafter = Literal["model", "mtp", "eagle3", "eagle", "dflash", "dspark", "ngram", "suffix"]
+LOOK_UPS: tuple[Drafter, ...] = ("ngram", "suffix")  # they copy text, and have no weights
+BLOCK_HEADS: tuple[Drafter, ...] = ("dflash", "dspark")  # they draft a whole block in one pass
 DEFAULT_MEMORY_UTILIZATION = 0.9
 ACTIVATION_GIB = 2
 _LEAST_SLOT_BYTES = 256  # gives a unit to the cache of a model that has nothing but states
