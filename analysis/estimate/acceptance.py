@@ -9,8 +9,22 @@ from ..evidence.acceptance import AcceptanceEstimate, known_acceptance, of_answe
 from ..evidence.calibration import Calibration
 from ..readers.observed import Observed
 from ..readers.statistics import is_random_text
-from ..scenario.scenario import Speculation, Workload
+from ..scenario.scenario import Scenario, Speculation, Workload
 from .sources import Sources
+
+
+def acceptance_of(
+    scenario: Scenario, sources: Sources, calibration: Calibration | None, key: str | None, notes: list[Note]
+) -> tuple[AcceptanceEstimate | None, list[Note]]:
+    target, speculation = scenario.server.target or "", scenario.speculation
+    if not speculation.drafter or speculation.alpha is not None:
+        return None, []
+    draft = Speculation(**speculation.model_dump(include={"drafter", "draft", "stated_length"}))
+    prompts = Workload(task=scenario.workload.task, is_benchmark=scenario.workload.is_benchmark)
+    accepted, caveats = best_acceptance(target, draft, prompts, sources, calibration, key)
+    if accepted.ends:
+        notes.append(accepted.note(target, speculation.drafter))
+    return accepted, caveats
 
 
 @lru_cache(maxsize=64)  # a search asks again for each GPU

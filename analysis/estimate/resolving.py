@@ -15,9 +15,9 @@ from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
 from ..scenario.catalogs import find_gpu, full_name
 from ..scenario.engines import GPU_COUNTS, splits, with_defaults
-from ..scenario.scenario import Scenario, Speculation, Workload
+from ..scenario.scenario import Scenario
 from ..scenario.simulation import UNLIMITED_CACHE
-from .acceptance import best_acceptance
+from .acceptance import acceptance_of
 from .checks import DoesNotFitError, require_startable, require_suited
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
 from .resolved import Resolved
@@ -75,14 +75,8 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
         text = "Async scheduling stays off with n-gram look-up in vLLM, and in our own engine."
         notes.append(warning("no_async_scheduling", text))
 
-    accepted = None
-    if speculation.drafter and speculation.alpha is None:
-        draft = Speculation(**speculation.model_dump(include={"drafter", "draft", "stated_length"}))
-        prompts = Workload(task=scenario.workload.task, is_benchmark=scenario.workload.is_benchmark)
-        accepted, caveats = best_acceptance(target, draft, prompts, sources, calibration, key)
-        costs = costs._replace(caveats=(*costs.caveats, *caveats))
-        if accepted.ends:
-            notes.append(accepted.note(target, speculation.drafter))
+    accepted, caveats = acceptance_of(scenario, sources, calibration, key, notes)
+    costs = costs._replace(caveats=(*costs.caveats, *caveats))
     if not scenario.server.kv_cache_tokens:
         notes += unused_caches(sources.setups_of(target), target)
     for one in model.simplifications if model else ():
