@@ -1,6 +1,7 @@
 """Look up GPUs and model architectures by name."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -9,7 +10,7 @@ from typing import Any
 
 from ...data import SHIPPED
 from ...sim.costs.gpus import Gpu
-from ...sim.costs.model_catalog import catalogued_config, catalogued_name, short_name
+from ...sim.costs.model_catalog import catalogued_config, catalogued_models, catalogued_name, short_name
 from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.models.head_kinds import refuse_head
 from ...sim.costs.models.sizing import architecture_of
@@ -21,6 +22,18 @@ from ..readers.model_configs import read_config
 from ..readers.structured import read_toml
 
 _NO_TARGET = "Give it as the draft, and as the target the model that it was trained for."
+# What fine-tuning and quantization leave as it is.
+_SHAPE = (
+    "layers",
+    "hidden_size",
+    "heads",
+    "kv_heads",
+    "head_size",
+    "dense_parameters",
+    "expert_parameters",
+    "vocab_size",
+)
+_downloaded: dict[str, dict[str, Any]] = {}
 
 
 def load_gpus(
@@ -78,12 +91,12 @@ def full_name(model: str, notes: list[Note] | None = None) -> str:
 
 def load_architecture(model: str) -> Architecture:
     """From a config.json or its folder, the catalog, or the Hugging Face hub, in that order."""
-    return _architecture(model, _config_at_hand(model) or _hub_config(model))
+    return _architecture(model, _config(model))
 
 
 def load_target(model: str) -> Architecture:
     """As `load_architecture`, but a head is refused."""
-    config = _config_at_hand(model) or _hub_config(model)
+    config = _config(model)
     refuse_head(config, model, _NO_TARGET)
     return _architecture(model, config)
 
@@ -96,6 +109,53 @@ def require_target(model: str) -> None:
 def architecture_at_hand(model: str | None) -> Architecture | None:
     """Without the network."""
     return load_architecture(model) if model and (catalogued_name(model) or _local_config(model)) else None
+
+
+def original_of(target: str) -> str | None:
+    """The catalogued model with its shape and vocabulary, of which it is probably a fine-tune.
+
+    A catalogued target is its own. One whose config has not been loaded has none: the hub is not asked.
+    """
+    config = _local_config(target)
+    if not config and (name := catalogued_name(target)):
+        return name
+    if not (config := config or _downloaded.get(target)):
+        return None
+    model = _architecture(target, config)
+    words = _words(target) | _words(str(config.get("_name_or_path") or ""))
+    alike = _by_shape().get(_shape(model), {})
+
+    def likeness(name: str) -> tuple[int, bool, bool]:
+        is_instruct = bool(_words(name) & {"instruct", "it", "chat"})
+        return len(words & _words(name)), alike[name].context_limit == model.context_limit, is_instruct
+
+    return max(alike, key=likeness, default=None)
+
+
+@cache
+def _by_shape() -> dict[tuple[Any, ...], dict[str, Architecture]]:
+    found: dict[tuple[Any, ...], dict[str, Architecture]] = {}
+    for name in catalogued_models():
+        model = _architecture(name, catalogued_config(name) or {})
+        if not model.reads_target_states:
+            found.setdefault(_shape(model), {})[name] = model
+    return found
+
+
+def _shape(model: Architecture) -> tuple[Any, ...]:
+    return tuple(getattr(model, name) for name in _SHAPE)
+
+
+def _words(model: str) -> set[str]:
+    # Only some of Meta's names start with "Meta", and fine-tunes keep it or not at will.
+    return set(re.findall(r"[a-z0-9.]+", short_name(model).lower())) - {"meta"}
+
+
+def _config(model: str) -> dict[str, Any]:
+    if config := _config_at_hand(model):
+        return config
+    _downloaded[model] = _hub_config(model)
+    return _downloaded[model]
 
 
 def _config_at_hand(model: str) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,9 @@ from .models.sizing import architecture_of
 _LARGEST_DRAFT = 0.2
 # The drafts of published runs have about this share of their target's size.
 _USUAL_DRAFT = 0.025
+_PRECISION_ENDING = re.compile(
+    r"([-_.]((nv|mx)?fp[48]|int[48]|[48]bit|w[48]a\d+|awq|gptq|bnb|quantized|dynamic|block))+$", re.IGNORECASE
+)
 
 
 def short_name(model: str) -> str:
@@ -39,6 +43,33 @@ def catalogued_config(model: str) -> dict[str, Any] | None:
     """Its `assumed` lists the fields that could not be checked against the model's own config."""
     name = catalogued_name(model) or ""
     return _configs().get(_catalog()["same_config"].get(name, name))
+
+
+def unquantized_name(model: str) -> str | None:
+    """The catalogued model that this is, or that it is named as a quantized checkpoint of."""
+    return catalogued_name(_PRECISION_ENDING.sub("", short_name(model))) or catalogued_name(model)
+
+
+def heads_of(target: str, drafter: str) -> list[str]:
+    """The hub's names of its known heads of one kind.
+
+    A quantized checkpoint takes its original's, and a model without any takes those of one with its config.
+    """
+    name = unquantized_name(target) or ""
+    names = (name, _catalog()["same_config"].get(name))
+    return next(
+        (list(found) for one in names if (found := _catalog()["heads"].get(one, {}).get(drafter))), []
+    )
+
+
+def fp8_checkpoint(model: str) -> str | None:
+    """A published checkpoint of the same weights in FP8."""
+    return _catalog()["fp8"].get(catalogued_name(model))
+
+
+def needs_remote_code(model: str) -> bool:
+    """Whether an engine must be told to trust the code that comes with the checkpoint."""
+    return unquantized_name(model) in _catalog()["remote_code"]
 
 
 def smaller_siblings(target: str) -> list[str]:
