@@ -1,6 +1,6 @@
 """The command of our own engine."""
 
-from .checkpoints import located
+from .checkpoints import draft_located, located, trusts_remote_code
 from .flags import Launch, flag_words
 
 
@@ -11,7 +11,7 @@ def command(launch: Launch) -> list[str]:
     flags = {
         "target": _named(server.target),
         "target-device": None if on_cpu else "cuda:0",
-        "draft": _named(draft),
+        "draft": draft and "@".join(filter(None, draft_located(speculation))),
         "draft-device": f"cuda:{speculation.draft_gpus}" if draft and not on_cpu else None,
         "drafter": None if draft else speculation.drafter,
         "method": settings.method,
@@ -20,11 +20,13 @@ def command(launch: Launch) -> list[str]:
         "on-miss": speculation.on_miss if settings.schedule.has_lanes else None,
         "max-batch": server.max_batch,
         "max-step-tokens": server.max_step_tokens,
+        "kv-cache-tokens": launch.given_cache_tokens,
     }
     return [
         "specbranch",
         "serve",
         *flag_words(flags),
+        *(["--trust-remote-code"] if trusts_remote_code(launch.resolved.scenario) else []),
         *(["--no-hrad"] if settings.schedule.takes_hrad() else []),
     ]
 

@@ -3,10 +3,15 @@
 import json
 from typing import Any
 
-from ...sim.costs.placement import ACTIVATION_GIB, Drafter
+from ...sim.costs.placement import ACTIVATION_GIB, BLOCK_HEADS, Drafter, held_slots, memory
 from ...sim.serving import DraftLengths
+from ...sim.support.notes import Note, warning
+from ..readers.statistics import LOOK_UP, MTP
+from ..scenario.batch_limits import requests_in_flight, requests_with_states
+from ..scenario.catalogs import architecture_at_hand
+from ..scenario.engines import context_of_draft
 from ..scenario.scenario import Speculation
-from .checkpoints import conversion, draft_located, target_located
+from .checkpoints import converts_to_fp8, draft_located, other_cache_type, target_located, trusts_remote_code
 from .flags import Launch, flag_words
 
 _ALGORITHMS: dict[Drafter, str] = {
@@ -15,37 +20,69 @@ _ALGORITHMS: dict[Drafter, str] = {
     "eagle3": "EAGLE3",
     "eagle": "EAGLE",
     "dflash": "DFLASH",
+    "dspark": "DSPARK",
     "ngram": "NGRAM",
 }
-# Its adaptive speculation takes lengths by batch size, but only for these.
-ADAPTIVE: tuple[Drafter, ...] = ("mtp", "eagle3", "eagle")
+_EAGLES: tuple[Drafter, ...] = ("eagle3", "eagle")
 _KV_DTYPES = {"bf16": "bfloat16", "fp8": "fp8_e4m3"}
+# What it keeps free of a GPU unless it is given a share: some for each token of a step, and some for graphs.
+_FREE_GIB_A_TOKEN, _FREE_GIB = 1.5 / 1024, 2.5
+_LARGE_GPU_GIB, _LEAST_FREE_GIB = 60, 10
+_SHARE_WITH_ENCODER = 0.9  # of the rest
+_NEAR_ENOUGH = 0.9  # of the cache that the answer counts on
 
 
 def command(launch: Launch) -> list[str]:
-    (server, speculation, *_), gpu = launch.resolved.scenario, launch.resolved.gpu
-    model, revision = target_located(server)
-    # vLLM's share of the memory includes the activations, and SGLang's does not.
-    static = gpu and round((server.memory_utilization or 0) - ACTIVATION_GIB / gpu.memory_gib, 3)
+    """Without a context's length, SGLang fits the longest request to its cache."""
+    server, speculation, *_ = scenario = launch.resolved.scenario
+    (model, revision), converts = target_located(launch), converts_to_fp8(launch)
     flags = {
         "model-path": model,
         "revision": revision,
         "tp-size": server.tp,
         "ep-size": None if server.ep == 1 else server.ep,
-        "quantization": conversion(server),
-        "kv-cache-dtype": _KV_DTYPES.get(server.kv_dtype or ""),
-        "mem-fraction-static": static,
-        "context-length": launch.max_model_len,
-        "max-running-requests": server.max_batch,  # which speculation would otherwise lower to 48
+        # Many of these heads are stored in float16, and would keep that beside the target's bfloat16.
+        "dtype": "bfloat16" if speculation.drafter in _EAGLES else None,
+        "quantization": "fp8" if converts else None,
+        "kv-cache-dtype": _KV_DTYPES.get(other_cache_type(server) or ""),
+        "mem-fraction-static": _static_share(launch),
+        "max-total-tokens": launch.given_cache_tokens,
+        "context-length": server.max_model_len,
+        "max-running-requests": launch.resolved.deployment.max_batch,  # speculation would otherwise set 48
         "chunked-prefill-size": server.max_step_tokens,
     }
     switches = {
         "--speculative-adaptive": speculation.gamma_by_batch,
+        "--trust-remote-code": trusts_remote_code(scenario),
         "--disable-overlap-schedule": not server.async_scheduling,
         "--disable-radix-cache": launch.caches_prefixes is False,
     }
-    words = flag_words(flags | (_speculation(speculation) if speculation.draft else {}))
+    words = flag_words(flags | (_speculation(speculation, converts) if speculation.drafter else {}))
     return ["sglang", "serve", *words, *(name for name, is_on in switches.items() if is_on)]
+
+
+def environment(launch: Launch) -> list[str]:
+    """SGLang refuses a draft whose config has fewer positions than the target's, as most heads have."""
+    scenario = launch.resolved.scenario
+    speculation = scenario.speculation
+    is_known = speculation.drafter == "model" and all(
+        map(architecture_at_hand, (scenario.server.target, speculation.draft))
+    )
+    may_be_short = context_of_draft(scenario) if is_known else draft_located(speculation)[0]
+    return ["SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1"] if may_be_short else []
+
+
+def notes(launch: Launch) -> list[Note]:
+    cache = launch.resolved.costs.cache
+    if requests_with_states(launch.resolved.scenario, cache.tokens, cache.shape) >= 1:
+        return []
+    text = "SGLang may not start: its pool of states seems too small for one request."
+    return [warning("few_states", text, "tp")]
+
+
+def adapts(speculation: Speculation) -> bool:
+    """Whether its adaptive speculation, which takes lengths by batch size, works with this draft."""
+    return speculation.drafter in _EAGLES or speculation.draft == MTP
 
 
 def adaptive_config(lengths: DraftLengths) -> tuple[str, str]:
@@ -55,19 +92,50 @@ def adaptive_config(lengths: DraftLengths) -> tuple[str, str]:
     return f"draft-lengths-{name}.json", json.dumps(slots)
 
 
-def _speculation(speculation: Speculation) -> dict[str, Any]:
+def _static_share(launch: Launch) -> float | None:
+    """Only if a share is given, or if SGLang's own would leave too little cache for the answer."""
+    server, gpu = launch.resolved.scenario.server, launch.resolved.gpu
+    share = launch.given("memory_utilization")
+    if not gpu:
+        return share
+    if not (share or _own_share_falls_short(launch, gpu.memory_gib)):
+        return None
+    # Our share of the memory includes the activations, as vLLM's does, and SGLang's does not.
+    return round((server.memory_utilization or 0) - ACTIVATION_GIB / gpu.memory_gib, 3)
+
+
+def _own_share_falls_short(launch: Launch, gpu_gib: float) -> bool:
+    if not (placement := launch.placement):
+        return False
+    scenario, cache = launch.resolved.scenario, launch.resolved.costs.cache
+    free = _FREE_GIB + _FREE_GIB_A_TOKEN * (scenario.server.max_step_tokens or 0)
+    static = gpu_gib - max(free, _LEAST_FREE_GIB if gpu_gib > _LARGE_GPU_GIB else 0)
+    static *= _SHARE_WITH_ENCODER if placement.target.encoder_parameters else 1
+    slots = memory(placement, static + ACTIVATION_GIB).kv_cache_tokens
+    if slots >= _NEAR_ENOUGH * cache.tokens:
+        return False
+    requests = min(requests_in_flight(scenario.workload), launch.resolved.deployment.max_batch)
+    longest = held_slots(cache.shape, scenario.server.max_model_len or launch.longest_request)
+    needed = longest + requests * held_slots(cache.shape, scenario.workload.mean_context)
+    lacks_states = requests_with_states(scenario, slots, cache.shape) < requests
+    return lacks_states or slots < (launch.given_cache_tokens or needed)
+
+
+def _speculation(speculation: Speculation, quantizes_target: bool) -> dict[str, Any]:
     """A chain, as the plan assumes, where SGLang would draft a tree."""
     drafter, gamma, lengths = speculation.drafter or "model", speculation.gamma, speculation.gamma_by_batch
     model, revision = draft_located(speculation)
-    is_block = drafter in ("dflash", "ngram")
+    is_block = drafter in (*BLOCK_HEADS, LOOK_UP)
     flags = {
         "algorithm": _ALGORITHMS[drafter],
         "draft-model-path": model,
         "draft-model-revision": revision,
+        "draft-model-quantization": "unquant" if model and quantizes_target else None,
+        "dspark-block-size": gamma if drafter == "dspark" else None,
         "num-steps": None if is_block else gamma,
         "eagle-topk": None if is_block else 1,
         "num-draft-tokens": gamma + 1,  # it counts the token that was committed last
-        "ngram-max-bfs-breadth": 1 if drafter == "ngram" else None,
+        "ngram-max-bfs-breadth": 1 if drafter == LOOK_UP else None,
         "adaptive-config": lengths and adaptive_config(lengths)[0],
     }
     return {f"speculative-{name}": value for name, value in flags.items()}

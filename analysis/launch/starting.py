@@ -2,12 +2,16 @@
 
 import shlex
 
+from ...sim.support.notes import Note, remark
 from ..options import OWN_ENGINE
+from ..scenario.engines import was_given
 from ..scenario.scenario import Scenario, ServerConfig
 from . import own_engine, sglang, vllm
+from .checkpoints import checkpoint_notes
 from .flags import Launch
 
 _COMMANDS = {"vllm": vllm.command, "sglang": sglang.command, OWN_ENGINE: own_engine.command}
+_NOTES = {"vllm": vllm.notes, "sglang": sglang.notes}
 
 
 def has_command(server: ServerConfig) -> bool:
@@ -17,21 +21,39 @@ def has_command(server: ServerConfig) -> bool:
 def takes_lengths(scenario: Scenario) -> bool:
     """Whether its command can set a draft length by batch size."""
     server = scenario.server
-    return has_command(server) and (
-        server.runs_in != "sglang" or scenario.speculation.drafter in sglang.ADAPTIVE
-    )
+    return has_command(server) and (server.runs_in != "sglang" or sglang.adapts(scenario.speculation))
 
 
 def words_of(launch: Launch) -> list[str]:
     return _COMMANDS[launch.resolved.scenario.server.runs_in](launch)
 
 
+def environment_of(launch: Launch) -> list[str]:
+    """The variables that the command needs, as NAME=VALUE."""
+    return sglang.environment(launch) if launch.resolved.scenario.server.runs_in == "sglang" else []
+
+
 def command_of(launch: Launch) -> str | None:
     server, speculation, *_ = launch.resolved.scenario
     if not (has_command(server) and launch.resolved.deployable):
         return None
-    command = shlex.join(words_of(launch))
+    command = shlex.join([*environment_of(launch), *words_of(launch)])
     if speculation.gamma_by_batch and server.runs_in == "sglang":  # which reads them only from a file
         name, text = sglang.adaptive_config(speculation.gamma_by_batch)
         return f"echo {shlex.quote(text)} > {name} && {command}"
     return command
+
+
+def command_notes(launch: Launch) -> list[Note]:
+    """What the user must do before the command starts, and where it differs from what was asked."""
+    server, limit = launch.resolved.scenario.server, launch.resolved.deployment.max_batch
+    if not command_of(launch):
+        return []
+    notes = checkpoint_notes(launch) + (_NOTES[server.runs_in](launch) if server.runs_in in _NOTES else [])
+    if was_given(server, "max_batch") and limit < (server.max_batch or 0):
+        text = (
+            f"The command's batch limit is {limit:,}, and not {server.max_batch:,}: {server.engine_label} "
+            "has room for no more requests' states or draft tokens."
+        )
+        notes.append(remark("batch_lowered", text))
+    return notes

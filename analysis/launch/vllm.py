@@ -1,13 +1,16 @@
-"""vLLM's command. It follows the source of vLLM 0.35."""
+"""vLLM's command. It follows the source of vLLM 0.36."""
 
 import json
+from math import ceil
 from typing import Any
 
 from ...sim.acceptance.ngram import LONGEST_MATCH, SHORTEST_MATCH
-from ...sim.costs.placement import Drafter
+from ...sim.costs.placement import Drafter, memory_for
+from ...sim.support.notes import Note, warning
 from ..estimate.resolved import Resolved
 from ..readers.statistics import LOOK_UP
-from .checkpoints import conversion, draft_located, target_located
+from ..scenario.engines import context_of_draft
+from .checkpoints import converts_to_fp8, draft_located, other_cache_type, target_located, trusts_remote_code
 from .flags import Launch, flag_words
 
 
@@ -16,12 +19,12 @@ def method_of(drafter: Drafter) -> str:
 
 
 def speculative_config(resolved: Resolved) -> dict[str, Any] | None:
-    speculation, accepted = resolved.scenario.speculation, resolved.accepted
-    if not (speculation.drafter and accepted):
+    speculation = resolved.scenario.speculation
+    if not speculation.drafter:
         return None
     (model, revision), lengths = draft_located(speculation), speculation.gamma_by_batch
     fields: dict[str, Any] = {"method": method_of(speculation.drafter), "model": model, "revision": revision}
-    if speculation.drafter == LOOK_UP and accepted.proposed_share:  # it was found with our lengths of a match
+    if speculation.drafter == LOOK_UP:  # it would match exactly five tokens, and so find much less
         fields |= {"prompt_lookup_min": SHORTEST_MATCH, "prompt_lookup_max": LONGEST_MATCH}
     fields["num_speculative_tokens"] = speculation.gamma
     fields["num_speculative_tokens_per_batch_size"] = lengths and lengths.model_dump(mode="json")
@@ -29,21 +32,26 @@ def speculative_config(resolved: Resolved) -> dict[str, Any] | None:
 
 
 def command(launch: Launch) -> list[str]:
-    """It pins all that was assumed, since vLLM's defaults change with its version and with the GPU."""
-    server, config = launch.resolved.scenario.server, speculative_config(launch.resolved)
-    model, revision = target_located(server)
+    """It pins what the answer depends on, and lets vLLM size its own memory."""
+    resolved, server = launch.resolved, launch.resolved.scenario.server
+    config, cache_type = speculative_config(resolved), other_cache_type(server)
+    model, revision = target_located(launch)
+    # It will not start if its cache cannot hold the longest request that it is to accept.
+    fitted = "auto" if resolved.longest_request < resolved.context_limit else None
     flags = {
         "revision": revision,
         "tensor-parallel-size": server.tp,
-        "quantization": conversion(server),
-        "kv-cache-dtype": "bfloat16" if server.kv_dtype == "bf16" else server.kv_dtype,
-        "gpu-memory-utilization": server.memory_utilization,
-        "max-model-len": launch.max_model_len,
-        "max-num-seqs": server.max_batch,
+        "quantization": "fp8_per_tensor" if converts_to_fp8(launch) else None,
+        "kv-cache-dtype": "bfloat16" if cache_type == "bf16" else cache_type,
+        "gpu-memory-utilization": launch.given("memory_utilization"),
+        "kv-cache-memory-bytes": _cache_bytes(launch),
+        "max-model-len": server.max_model_len or fitted,
+        "max-num-seqs": resolved.deployment.max_batch,
         "max-num-batched-tokens": server.max_step_tokens,
         "speculative-config": config and json.dumps(config),
     }
     switches = {
+        "trust-remote-code": trusts_remote_code(resolved.scenario) or None,
         "enable-expert-parallel": None if server.ep == 1 else True,
         "enable-prefix-caching": launch.caches_prefixes,
         "async-scheduling": server.async_scheduling,
@@ -52,3 +60,28 @@ def command(launch: Launch) -> list[str]:
         f"--{name}" if is_on else f"--no-{name}" for name, is_on in switches.items() if is_on is not None
     ]
     return ["vllm", "serve", model, *flag_words(flags), *words]
+
+
+def notes(launch: Launch) -> list[Note]:
+    resolved, found = launch.resolved, []
+    limit, asked = context_of_draft(resolved.scenario), resolved.scenario.server.max_model_len
+    if limit and limit < (asked or resolved.longest_request):
+        text = f"vLLM lowers the server's context to the draft model's, which is {limit:,} tokens."
+        found.append(warning("draft_context", text))
+    if asked and asked > resolved.longest_request:
+        text = (
+            f"vLLM will not start unless its cache holds {asked:,} tokens, and it is sure to hold only "
+            f"{resolved.longest_request:,}."
+        )
+        found.append(warning("context_may_not_fit", text, "max_model_len"))
+    if launch.given_cache_tokens and not launch.placement:
+        text = "The command leaves the cache's size to vLLM, which takes it in bytes: that needs the configs."
+        found.append(warning("cache_not_pinned", text))
+    return found
+
+
+def _cache_bytes(launch: Launch) -> int | None:
+    """Of one GPU."""
+    if not ((tokens := launch.given_cache_tokens) and (placement := launch.placement)):
+        return None
+    return ceil(round((memory_for(placement, tokens) - memory_for(placement, 0)) * 2**30, 2))

@@ -1,24 +1,44 @@
-"""What each serving engine can run, and its defaults. vLLM's follow the source of its version 0.35."""
+"""What each serving engine can run, and its defaults, by the source of vLLM 0.36 and SGLang 1.0.1."""
 
 from ...data import has_gpu_runs
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.models.architecture import Architecture
-from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
+from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, LOOK_UPS
 from ...sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ...sim.support.errors import InputError
-from ..readers.statistics import LOOK_UP
+from ..readers.statistics import LOOK_UP, MTP, SUFFIX
+from .batch_limits import requests_in_flight, with_headroom
+from .catalogs import architecture_at_hand
 from .scenario import Scenario, ServerConfig
 
 GPU_COUNTS = (1, 2, 4, 8, 16)
 
 
+class DefaultedServer(ServerConfig):
+    """Its command leaves to the engine what we only assume, so it keeps which options were given."""
+
+    given: frozenset[str]
+
+
+def was_given(server: ServerConfig, option: str) -> bool:
+    """By the user, or by an imported server."""
+    if isinstance(server, DefaultedServer):
+        return option in server.given
+    return getattr(server, option) is not None
+
+
 def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
-    """Its engine's, for what the server leaves open."""
-    server = scenario.server
+    """Its engine's, for what the server leaves open. Except in a benchmark, the batch follows the load."""
+    server, workload = scenario.server, scenario.workload
     batch, tokens = _batch_limits(server, gpu)
-    # Look-up on the host needs each step's tokens, and older versions refuse it with async scheduling.
-    waits = scenario.speculation.drafter == LOOK_UP and server.fitted_engine == "vllm"
-    if server.is_own or (waits and not scenario.workload.is_benchmark):
+    if not workload.is_benchmark:
+        _require_expert_layout(server)
+        batch = with_headroom(requests_in_flight(workload), batch)
+    # In older versions of vLLM, look-up ran on the host and waited for each step's tokens.
+    waits = workload.is_benchmark and scenario.speculation.drafter in LOOK_UPS
+    given = frozenset(name for name in ServerConfig.model_fields if was_given(server, name))
+    scenario = scenario._replace(server=DefaultedServer.model_construct(**dict(server) | {"given": given}))
+    if server.is_own:
         scenario = scenario.changed(async_scheduling=False)
     return scenario.filled(
         engine="vllm",
@@ -28,8 +48,43 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
         memory_utilization=DEFAULT_MEMORY_UTILIZATION,
         max_batch=batch,
         max_step_tokens=tokens,
-        async_scheduling=not waits,
+        async_scheduling=not (waits and server.fitted_engine == "vllm"),
     )
+
+
+def engine_runs(scenario: Scenario) -> bool:
+    """Whether the engine that was asked for has this speculation, for these requests."""
+    server, speculation, workload, _ = scenario
+    if server.is_own:
+        return own_engine_serves(scenario)
+    if not speculation.is_serial or speculation.draft_gpus:
+        return False
+    if server.runs_in != "vllm":
+        return speculation.drafter != SUFFIX
+    if workload.is_benchmark:
+        return True
+    if speculation.draft == MTP and (target := architecture_at_hand(server.target)):
+        # Past its last MTP layer, vLLM goes through all of them again.
+        return speculation.gamma <= target.mtp_layers or speculation.gamma % max(target.mtp_layers, 1) == 0
+    limit = context_of_draft(scenario)
+    needed = server.max_model_len or (workload.input_tokens or 0) + (workload.output_tokens or 0)
+    return limit is None or needed <= limit
+
+
+def context_of_draft(scenario: Scenario) -> int | None:
+    """That of a draft model, if it is shorter than the target's. vLLM then lowers the server's to it."""
+    if scenario.speculation.drafter != "model":
+        return None
+    target, draft = map(architecture_at_hand, (scenario.server.target, scenario.speculation.draft))
+    return draft.context_limit if target and draft and draft.context_limit < target.context_limit else None
+
+
+def pads_look_ups(scenario: Scenario) -> bool:
+    """Whether look-up has γ tokens verified in every round, also where it found no match."""
+    server = scenario.server
+    if scenario.workload.is_benchmark:  # only the versions of vLLM that pad allow async scheduling with it
+        return server.runs_in == "vllm" and bool(server.async_scheduling)
+    return server.runs_in in ("vllm", "sglang")
 
 
 def splits(model: Architecture | None, tp: int) -> bool:
@@ -53,6 +108,15 @@ def untimed_caveat() -> str:
 
 def unvalidated_caveat() -> str:
     return "not yet validated above batch 1 on a GPU" + (" with real weights" if has_gpu_runs() else "")
+
+
+def _require_expert_layout(server: ServerConfig) -> None:
+    tp, ep = server.tp or 1, server.ep or 1
+    if server.runs_in == "vllm" and 1 < ep < tp and tp % ep == 0:
+        raise InputError(
+            f"vLLM spreads the experts over all of a replica's {tp} GPUs, or not at all. "
+            f"Give --ep {tp}, leave it out, or choose another --engine."
+        )
 
 
 def _batch_limits(server: ServerConfig, gpu: Gpu | None) -> tuple[int, int]:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...sim.costs.placement import CacheShape
+from ...sim.costs.placement import LOOK_UPS, CacheShape
 from ...sim.serving import Deployment, PositionAcceptance, Service, StepCosts, Traffic, TrafficShape, serve
 from ..options import DEFAULT_SPREAD
-from ..readers.statistics import LOOK_UP
+from .batch_limits import startable_limit
+from .engines import pads_look_ups
 from .scenario import Scenario, Workload
 
 UNLIMITED_CACHE = 2**40
@@ -66,7 +67,7 @@ def deployment_of(
     if speculation.gamma and speculation.verified_tokens:
         tree = (speculation.verified_tokens - 1) / speculation.gamma
         costs = costs._replace(verified_share=tree, draft_width=float(speculation.tree_topk or 1))
-    if speculation.drafter == LOOK_UP and acceptance:
+    if speculation.drafter in LOOK_UPS and acceptance and not pads_look_ups(scenario):
         costs = costs._replace(
             verified_share=costs.verified_share * (proposed_share or match_share(acceptance))
         )
@@ -79,7 +80,9 @@ def deployment_of(
         target_gpus=server.tp,
         draft_gpus=speculation.draft_gpus,
         router=server.router,
-        max_batch=server.max_batch,
+        max_batch=server.max_batch
+        if scenario.workload.is_benchmark
+        else startable_limit(scenario, cache.sure_tokens, cache.shape),
         max_step_tokens=server.max_step_tokens,
         async_scheduling=server.async_scheduling,
         price_per_gpu_hour=server.price_per_gpu_hour or 0.0,

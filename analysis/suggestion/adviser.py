@@ -94,9 +94,10 @@ class Adviser:
     def job(self, point: Point, fewest: int | None) -> Job:
         load = self.problem.load
         enough = min(_ENOUGH_REQUESTS, max(_FEWEST_REQUESTS, ceil(_SETTLING_TOKENS / load.mean_tokens[1])))
-        # Prompts that come again would be cached, as the user's are not.
+        # Prompts that come again would be cached, as the user's are not. And a log is matched to the
+        # target by its name.
         launch = Launch.of(self.design.options[point.gamma], load.longest_request)._replace(
-            caches_prefixes=False
+            caches_prefixes=False, keeps_name=True
         )
         return Job(launch, point.concurrency, max(fewest or enough, _TURNOVERS * point.concurrency))
 

@@ -18,9 +18,9 @@ from ..capacity.choice import UNNAMED_GPU
 from ..capacity.load import Load
 from ..launch.checkpoints import target_located
 from ..launch.flags import Launch
-from ..launch.starting import words_of
+from ..launch.starting import environment_of, words_of
 from ..launch.vllm import method_of
-from ..options import COLUMNS, BatchOptions
+from ..options import COLUMNS
 from ..outputs import Inputs, Output, blank_seal, seal_in, sealed
 from ..readers.statistics import SYNTHETIC
 from ..scenario import catalogs
@@ -184,6 +184,8 @@ class Script:
     def _server(self, jobs: list[Job]) -> list[str]:
         results = [self._here(self.result_of(job)) for job in jobs]
         words = [*words_of(jobs[0].launch), "--host", "127.0.0.1", "--port", str(self.port)]
+        if environment := environment_of(jobs[0].launch):
+            words = ["env", *environment, *words]
         lines = [f"if lacks {shlex.join(results)}; then", f'    start "$stem.log" {shlex.join(words)}']
         for job, result in zip(jobs, results, strict=True):
             lines += [
@@ -211,11 +213,11 @@ class Script:
             temperature=float(self.temperature),
             prompts=self._here(self.data_set) if self.prompts else None,
             result="",
-            metadata=self._metadata(job.scenario),
+            metadata=self._metadata(job),
         )
 
-    def _metadata(self, scenario: Scenario) -> dict[str, Any]:
-        server, speculation = scenario.server, scenario.speculation
+    def _metadata(self, job: Job) -> dict[str, Any]:
+        server, speculation = job.scenario.server, job.scenario.speculation
         fields = {
             "target": server.target,
             "gpu": server.gpu,
@@ -226,11 +228,8 @@ class Script:
             "draft": speculation.draft,
             "k": speculation.gamma,
             "async_sched": "on" if server.async_scheduling else "off",
-            **{
-                COLUMNS.get(name, name): getattr(server, name)
-                for name in BatchOptions.model_fields
-                if name != "async_scheduling"
-            },
+            COLUMNS["max_batch"]: job.launch.resolved.deployment.max_batch,
+            COLUMNS["max_step_tokens"]: server.max_step_tokens,
             "dataset": "own" if self.prompts else SYNTHETIC,
             "length_spread": None if self.prompts else RANDOM_SPREAD,
         }
@@ -238,7 +237,7 @@ class Script:
 
     def _model(self, job: Job) -> str:
         """The name that the server answers to."""
-        model, revision = target_located(job.scenario.server)
+        model, revision = target_located(job.launch)
         return f"{model}@{revision}" if revision and job.scenario.server.is_own else model
 
     def _here(self, path: Path) -> str:

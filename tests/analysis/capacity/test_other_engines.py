@@ -31,10 +31,9 @@ def speculating(found):
 def test_sglangs_command_drafts_the_planned_chain(tmp_path, drafter, algorithm, has_model):
     choice = speculating(plan(**SGLANG | {"drafter": drafter, "gamma": 3}))
     words = shlex.split(choice.command)
+    words = words[words.index("sglang") :]
     assert words[:4] == ["sglang", "serve", "--model-path", "Qwen/Qwen3-32B"]
-    assert (
-        flag(choice, "speculative-algorithm") == algorithm and flag(choice, "max-running-requests") == "1024"
-    )
+    assert flag(choice, "speculative-algorithm") == algorithm and flag(choice, "max-running-requests") == "32"
     assert ("--speculative-draft-model-path" in words) == has_model
     # Our reader of SGLang's log knows on its own which γ these arguments mean.
     arguments = {

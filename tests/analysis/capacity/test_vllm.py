@@ -53,10 +53,10 @@ def test_there_are_never_more_sequences_than_tokens_in_a_step():
 
 
 @pytest.mark.parametrize(("gpu", "limits"), [("H100", ("1024", "8192")), ("A100", ("256", "2048"))])
-def test_the_command_pins_vllms_defaults_for_that_gpu(gpu, limits):
-    best = plan(**PLAIN | {"gpu": gpu, "tp": 2}).best
+def test_the_command_of_a_busy_server_has_vllms_limits_for_that_gpu(gpu, limits):
+    best = plan(**PLAIN | {"gpu": gpu, "tp": 2, "rate": 100}).best
     assert (flag(best, "max-num-seqs"), flag(best, "max-num-batched-tokens")) == limits
-    assert best.command.endswith(" --async-scheduling") and flag(best, "gpu-memory-utilization") == "0.9"
+    assert best.command.endswith(" --async-scheduling") and "gpu-memory-utilization" not in best.command
     assert plan(**PLAIN | {"gpu": gpu, "tp": 2}, async_scheduling=False).best.command.endswith(
         "--no-async-scheduling"
     )
@@ -70,11 +70,11 @@ def test_a_config_file_is_never_given_as_the_model(tmp_path):
     assert ".json" not in found.best.command and any("only a config" in note for note in found.notes)
 
 
-def test_the_longest_request_fits_in_the_cache_that_a_real_server_had():
+def test_vllm_fits_the_context_to_a_cache_that_cannot_hold_all_of_it():
     # The published runs of this pair on two H100s report a cache of 14,864 tokens.
     options = {"target": "Llama-3.3-70B", "draft": "Llama-3.2-1B", "tp": 2, "rate": 1, "tpot_ms": 25}
     best = plan(**SMALL | options, alpha=0.8, vllm_only=True).best
-    assert best.method == "sps" and 5000 < int(flag(best, "max-model-len")) <= 14_864
+    assert best.method == "sps" and flag(best, "max-model-len") == "auto"
 
 
 def test_a_base_model_and_its_instruct_version_keep_their_names():
