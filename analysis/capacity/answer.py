@@ -48,6 +48,9 @@ class Shortfall(Record):
     nearest_objective: Objective | None = None
     nearest: Choice | None = None
     idle_latency_ms: float | None = None  # the least that the latency which binds can be
+    # Where memory binds: the longest request's tokens, and the GPUs and precisions that would hold it.
+    longest_request: int | None = None
+    would_hold: str | None = None
 
 
 class Plan(Record):

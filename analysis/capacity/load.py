@@ -13,6 +13,7 @@ from ...sim.serving.traffic import MAX_SERVED_TOKENS
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, remark, warning
 from ...sim.support.numbers import rounded
+from ..estimate.context import Context
 from ..estimate.sources import Sources
 from ..estimate.workload import with_workload
 from ..readers.block_hashes import FIRST_TOKEN_SECONDS, SECONDS_PER_TOKEN
@@ -187,21 +188,16 @@ class Load:
         return _some(self.requests, count, self.seed, self.longest)
 
 
-def load_of(asked: Scenario, sources: Sources, context_limit: int, notes: list[Note]) -> Load:
+def load_of(asked: Scenario, sources: Sources, context: Context, notes: list[Note]) -> Load:
     """The workload that `resolve` gives it, for as long as a deployment needs to settle."""
     given, trace = asked.workload, sources.files.trace
     if trace and (given.input_tokens or given.output_tokens):
         raise InputError("The trace gives the lengths. Leave out --input-tokens and --output-tokens.")
-    scenario, traffic = with_workload(asked, sources, notes)
+    scenario, traffic = with_workload(asked, sources, context, notes)
     if not (trace and traffic):
         if given.rate is None and given.max_concurrency is None:
             raise InputError("A plan needs traffic. Give --rate or --max-concurrency, or import a trace.")
-        shape = shape_of(scenario.workload, AnswerLengths())
-        if shape.input_tokens + shape.output_tokens > context_limit:
-            raise InputError(
-                f"A mean request is longer than the target's context of {context_limit:,} tokens."
-            )
-        return Load(shape, context_limit, asked.seed)
+        return Load(shape_of(scenario.workload, AnswerLengths()), context.limit, asked.seed)
     if not np.isfinite(traffic.rate):
         raise InputError("All of the trace's requests arrive at once. Give --rate.")
     if given.prefix_hit_rate is None and trace.traffic.prefix_shares is not None:
@@ -217,9 +213,6 @@ def load_of(asked: Scenario, sources: Sources, context_limit: int, notes: list[N
             "so the requests arrive faster than that. If the file joins two captures, give one of them."
         )
         notes.append(warning("long_pause", text))
-    if too_long := int(np.sum(traffic.input_tokens + traffic.output_tokens > context_limit)):
-        text = f"{too_long:,} requests pass the target's context of {context_limit:,}, and are served anyway."
-        notes.append(warning("past_context", text))
     if given.rate and (times := _repeats(traffic)) > 1:
         text = (
             f"At this rate the trace lasts {rounded(traffic.arrivals[-1])} s, too short for its load to "
@@ -227,7 +220,7 @@ def load_of(asked: Scenario, sources: Sources, context_limit: int, notes: list[N
         )
         notes.append(remark("trace_repeated", text))
         traffic = traffic.repeated(times)
-    return Load(traffic, context_limit, asked.seed)
+    return Load(traffic, context.limit, asked.seed)
 
 
 def _longest_pause(traffic: Traffic) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 from ...sim.support.errors import InputError
 from ...sim.support.notes import remark, warning
 from ...sim.support.progress import Progress
+from ..estimate.fitting import what_would_hold
 from ..estimate.resolved import Resolved
 from ..readers.statistics import LOOK_UP
 from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
@@ -215,10 +216,19 @@ class Planner(Problem):
             cost_per_million_tokens=sized and sized.service.metrics.cost_per_million_tokens,
         )
 
+    def _out_of_memory(self) -> Shortfall:
+        space, gpus = self.space, self.space.sources.gpus
+        tokens = max(self.load.longest_request, space.usual.server.max_model_len or 0)
+        roomiest = max(
+            (one for one in gpus if one in space.gpus), key=lambda one: gpus[one].memory_gib, default=None
+        )
+        holders = what_would_hold(space.usual.changed(gpu=roomiest, tp=space.usual.server.ep), tokens, gpus)
+        return Shortfall(binding="memory", longest_request=tokens, would_hold=holders or None)
+
     def _shortfall(self) -> Shortfall:
         objective = self.question.objective
         if not self.families:
-            return Shortfall(binding="memory")
+            return self._out_of_memory()
         idle = cache(lambda: self.search.least_strained(self.families))
         # No number of GPUs helps where an idle server is too slow, and that is quicker to find out.
         may_help = self.search.may_lack_gpus(self.families) or idle().strain <= 1

@@ -1,8 +1,8 @@
 """A question's load, and the scenarios that may answer it."""
 
-from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.support.notes import Note
 from ...sim.support.progress import Progress
+from ..estimate.context import Context
 from ..estimate.resolved import Resolved
 from ..launch.checkpoints import missing_checkpoint, missing_weights
 from ..launch.starting import has_command
@@ -21,8 +21,8 @@ class Problem:
         files, server, notes = space.sources.files, space.usual.server, list[Note]()
         used = (file for file, setup in files.setups if same_model(setup.target, space.target))
         self.files_used = list(dict.fromkeys(filter(None, [files.trace_file, *used])))
-        context_limit = space.architecture.context_limit if space.architecture else UNLIMITED
-        self.load = load_of(space.asked, space.sources, context_limit, notes)
+        context = Context.of(server, space.architecture, space.sources)
+        self.load = load_of(space.asked, space.sources, context, notes)
         self.search = Search(self.load, question.objective, question.max_gpus, headroom=question.headroom)
         families = ([one for one in family if self.search.fits(one)] for family in space.families())
         self.families: list[Family] = list(filter(None, families))

@@ -95,6 +95,8 @@ class SearchSpace:
         return [option for option in options if not only_deployable or option.deployable]
 
     def _resolve(self, gpu: str | None, tp: int | None, speculation: Speculation) -> Resolved | None:
+        if speculation.drafter and not self._resolved(gpu, tp, Speculation()):
+            return None
         price = self.prices.get(gpu) or self.prices.get("*")
         scenario = self.asked._replace(speculation=speculation).changed(
             gpu=gpu, tp=tp, price_per_gpu_hour=price
@@ -107,8 +109,6 @@ class SearchSpace:
             self.notes.append(warning("uneven_split", str(error)))
             return None
         except DoesNotFitError:
-            return None
-        if any(one.code == "full_memory" for one in found.costs.caveats):  # more GPUs are safer
             return None
         self.notes += found.notes
         return found

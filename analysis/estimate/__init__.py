@@ -3,7 +3,8 @@
 - `sources`: all the evidence for one question
 - `resolving`: `resolve`, which fills each default and chooses among that evidence, with
   `server`, `costs`, `acceptance` and `workload` for the four things that it settles,
-  and `checks` for what it refuses
+  and `checks` and `context` for what it refuses
+- `fitting`: the GPUs and precisions that would hold what does not fit
 - `resolved`: its result, which the simulator can run
 - `evaluation`: `evaluate`, for the results of a load test, with their interval
 - `benchmark_rows`: both for a row of a table

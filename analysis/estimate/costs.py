@@ -1,7 +1,7 @@
 """A server's costs and memory, from the best source that there is, with how far that source reaches."""
 
 from collections.abc import Sequence
-from math import ceil, inf
+from math import ceil, inf, log2
 from typing import Any, Literal, NamedTuple
 
 from ...sim.costs.constants import Platform, shipped_fit
@@ -19,6 +19,7 @@ from ..readers.statistics import BenchmarkRun, ServerSetup
 from ..scenario.engines import untimed_caveat
 from ..scenario.scenario import Scenario, Workload
 from ..scenario.simulation import KvCache, Results, requests_of
+from .fitting import NODE_GPUS
 
 # "scaled" is the roofline, corrected as another set-up that was measured corrects it.
 CostSource = Literal["roofline", "calibration", "scaled", "profile"]
@@ -26,6 +27,8 @@ CostSource = Literal["roofline", "calibration", "scaled", "profile"]
 _CONTEXT_REACH = 2.0
 # A log names no GPU. One whose cache implies under this share of a GPU's memory is from a smaller GPU.
 _SAME_MEMORY = 0.88
+# Assumed for InfiniBand, with a card for each GPU: what an all-reduce takes longer, and its share of NVLink.
+_NETWORK_SECONDS, _NETWORK_SHARE = 25e-6, 0.5
 
 
 class Reach(NamedTuple):
@@ -86,13 +89,28 @@ def by_roofline(
     if server.runs_in != server.engine:
         text = f"no public run has the engine {server.engine}, so vLLM stands in"
         caveats.append(warning("unfitted_engine", text))
+    has_nodes = (server.tp or 1) > max(NODE_GPUS, platform.gpu.max_tp)
+    if has_nodes:
+        platform = _across_nodes(platform, server.tp or 1)
+        text = (
+            "the replica spans nodes, whose network is assumed to be InfiniBand and was fitted to no run, "
+            "and its command needs the engine's flags for several nodes"
+        )
+        caveats.append(warning("several_nodes", text))
     if server.is_own:
         caveats.append(warning("unfitted_engine", untimed_caveat()))
-    elif platform.is_fitted and not scenario.speculation.drafter:
+    elif platform.is_fitted and not (scenario.speculation.drafter or has_nodes):
         config = catalogued_config(server.target or "")
         is_known = config and config in map(catalogued_config, shipped_fit().models)
         basis = "known model" if is_known else "new model"
     return CostEstimate("roofline", roofline_costs(scenario, platform), cache, Reach(), tuple(caveats), basis)
+
+
+def _across_nodes(platform: Platform, tp: int) -> Platform:
+    constants = platform.constants
+    each_doubling = constants.all_reduce_seconds + _NETWORK_SECONDS / log2(tp)
+    slower = constants._replace(all_reduce_seconds=each_doubling, link=_NETWORK_SHARE * constants.link)
+    return platform._replace(constants=slower)
 
 
 def by_profile(scenario: Scenario, profile: PairProfile, gpu: Gpu | None) -> CostEstimate:

@@ -1,8 +1,8 @@
 """`resolve`: the one place that fills a scenario's defaults and chooses among its evidence."""
 
+from dataclasses import replace
 from typing import Any
 
-from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.models.architecture import Architecture
@@ -14,27 +14,28 @@ from ...sim.support.notes import Note, remark, warning
 from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
 from ..scenario.catalogs import find_gpu, full_name
-from ..scenario.engines import GPU_COUNTS, splits, with_defaults
-from ..scenario.scenario import Scenario
-from ..scenario.simulation import UNLIMITED_CACHE
+from ..scenario.engines import with_defaults
+from ..scenario.scenario import Scenario, ServerConfig
+from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
 from .checks import DoesNotFitError, require_startable, require_suited
+from .context import Context, longest_measured, mean_request
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
+from .fitting import LEAST_CACHE, counts_in_a_node, what_would_hold
 from .resolved import Resolved
 from .server import as_in_files
 from .sources import Sources
 from .workload import with_workload
 
 UNNAMED_PRICE = 1.0
-_FULLEST = 0.98  # of a GPU's memory, for a model that the usual share cannot hold
-_LEAST_CACHE = 4096  # tokens, with fewer of which nobody would serve
+FULLEST = 0.98  # of a GPU's memory, for a model that the usual share cannot hold
 _CACHE_DOUBT = 1.25  # a cache that is given may be this many times the estimate
 
 
 def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     """Costs are as timed, or else profiled, or else calibrated on runs, or else fitted to public runs."""
     if sources.timed:
-        return _complete(with_defaults(scenario, None), CostEstimate("profile", sources.timed))
+        return _complete(with_defaults(scenario, None), CostEstimate("profile", sources.timed), sources)
     notes: list[Note] = []
     server = scenario.server
     name = server.gpu and (find_gpu(server.gpu, sources.gpus) or server.gpu)
@@ -45,12 +46,13 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     key = calibration.key_of(scenario.speculation) if calibration and scenario.speculation.drafter else None
     gpu = sources.gpus.get(name or "") or (calibration.gpu if calibration else None)
     scenario = as_in_files(scenario, sources, calibration, key)
-    scenario, trace = with_workload(scenario, sources, notes, calibration, key)
     target, speculation = scenario.server.target or "", scenario.speculation
     require_suited(speculation)
 
     by_public_runs = gpu and target and not (profile or calibration)
     model = sources.architecture(target, not by_public_runs)
+    context = Context.of(scenario.server, model, sources)
+    scenario, trace = with_workload(scenario, sources, context, notes, calibration, key)
     same_vocabulary = scenario.workload.is_benchmark or require_startable(
         scenario, model, sources, not by_public_runs, notes
     )
@@ -61,7 +63,7 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
         scenario = with_defaults(scenario, gpu)
         costs = by_calibration(scenario, calibration, key, gpu)
     elif gpu and target:
-        scenario, costs = _by_public_runs(scenario, sources, gpu, model, trace, notes)
+        scenario, costs = _by_public_runs(scenario, sources, gpu, model, trace, context.limit, notes)
     elif scenario.server.is_own and not scenario.workload.is_benchmark:  # good only for choosing what to time
         scenario = with_defaults(scenario, None)
         costs = CostEstimate("roofline", cpu_costs(scenario))
@@ -84,19 +86,25 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     return _complete(
         scenario.filled(price_per_gpu_hour=gpu.price if gpu else UNNAMED_PRICE),
         costs,
+        sources,
         gpu=gpu,
         watts=_watts(gpu, sources, is_profiled=bool(profile)),
         calibration=calibration,
         known_acceptance=accepted,
         trace=trace,
-        context_limit=model.context_limit if model else UNLIMITED,
+        context_limit=context.limit,
         same_vocabulary=same_vocabulary,
         notes=tuple(notes),
     )
 
 
-def _complete(scenario: Scenario, costs: CostEstimate, **chosen: Any) -> Resolved:
-    """A cache that is given replaces the estimate."""
+def fewest_gpus_note(server: ServerConfig) -> Note:
+    text = f"{short_name(server.target or '')} is put on {server.tp} × {server.gpu}, the fewest that hold it."
+    return remark("fewest_gpus", text)
+
+
+def _complete(scenario: Scenario, costs: CostEstimate, sources: Sources, **chosen: Any) -> Resolved:
+    """A cache that is given replaces the estimate. It must hold the weights, and the requests."""
     server, told = scenario.server, scenario.server.kv_cache_tokens
     if server.kv_cache_gib:
         if not scenario.alone.is_at_hand:
@@ -104,16 +112,50 @@ def _complete(scenario: Scenario, costs: CostEstimate, **chosen: Any) -> Resolve
         told = tokens_in((scenario if scenario.is_at_hand else scenario.alone).placement, server.kv_cache_gib)
     is_trusted = told and scenario.workload.is_benchmark
     if (told or costs.cache.tokens) < BLOCK_TOKENS or not (costs.cache.tokens or is_trusted):
-        raise DoesNotFitError(
-            f"The weights do not fit on {server.tp} of these GPUs, "
+        cause = (
+            f"The weights do not fit on {server.tp} × {server.gpu}, "
             f"in {server.memory_utilization:.0%} of their memory."
         )
+        raise _misfit(cause, Resolved(scenario, costs, **chosen), sources)
     if told:
         costs = costs._replace(cache=costs.cache._replace(tokens=told, sure_tokens=told))
     elif costs.cache.tokens == UNLIMITED_CACHE:
         caveat = warning("no_cache_size", "nothing gives the KV cache's size, so it never fills")
         costs = costs._replace(caveats=(*costs.caveats, caveat))
-    return Resolved(scenario.changed(kv_cache_tokens=costs.cache.tokens, kv_cache_gib=None), costs, **chosen)
+    found = Resolved(scenario.changed(kv_cache_tokens=costs.cache.tokens, kv_cache_gib=None), costs, **chosen)
+    if not sources.timed:
+        _require_room(found, sources, is_told=bool(told))
+    return found
+
+
+def _require_room(found: Resolved, sources: Sources, is_told: bool) -> None:
+    server, needed, held = found.scenario.server, _needed(found), _held(found)
+    was_served = found.scenario.workload.is_benchmark and needed <= longest_measured(server.target, sources)
+    if needed <= held or was_served:
+        return
+    what = "the trace's longest request has" if found.trace else "a mean request has"
+    what = "--max-model-len asks for" if needed == server.max_model_len else what
+    cause = f"holds a request of at most {max(0, held):,} tokens, and {what} {needed:,.0f}."
+    if is_told:
+        raise DoesNotFitError(f"The given KV cache {cause} Raise --kv-cache-tokens, or leave it out.")
+    raise _misfit(f"On {server.tp} × {server.gpu or 'this device'}, the KV cache {cause}", found, sources)
+
+
+def _needed(found: Resolved) -> float:
+    """The tokens of a request that its cache must hold, for the server to be of any use."""
+    request = found.trace.longest if found.trace else mean_request(found.scenario.workload)
+    return max(request, found.scenario.server.max_model_len or 0)
+
+
+def _held(found: Resolved) -> int:
+    """A row describes a server, and is refused only if even the likely cache is too small."""
+    return found.deployment.longest_request if found.scenario.workload.is_benchmark else found.longest_request
+
+
+def _misfit(cause: str, found: Resolved, sources: Sources) -> DoesNotFitError:
+    tokens = max(_needed(found), longest_request(found.traffic, found.context_limit))
+    remedy = what_would_hold(found.scenario, tokens, sources.gpus) or "Try a larger --tp or --gpu."
+    return DoesNotFitError(f"{cause} {remedy}")
 
 
 def _by_public_runs(
@@ -122,36 +164,38 @@ def _by_public_runs(
     gpu: Gpu,
     model: Architecture | None,
     trace: Traffic | None,
+    context_limit: int,
     notes: list[Note],
 ) -> tuple[Scenario, CostEstimate]:
     """On the GPUs that are given, or else the fewest that hold it and its requests."""
-    server, speculation = scenario.server, scenario.speculation
+    server, speculation, is_row = scenario.server, scenario.speculation, scenario.workload.is_benchmark
     if speculation.drafter and not speculation.draft:
         raise InputError(
             "Name the row's draft, or give a drafter such as mtp, eagle3 or ngram as its method."
         )
     platform, logs = sources.fit.platform(gpu, server.fitted_engine), sources.logs_of(server.target)
-    context_limit = model.context_limit if model else UNLIMITED
-    even = [tp for tp in GPU_COUNTS if tp % (server.ep or 1) == 0 and tp <= gpu.max_tp and splits(model, tp)]
-    for tp in [server.tp] if server.tp else even or [server.ep or 1]:
+    for tp in [server.tp] if server.tp else counts_in_a_node(gpu, model, server.ep) or [server.ep or 1]:
         scenario = with_defaults(scenario.changed(tp=tp), gpu)
         costs = by_roofline(scenario, platform, logs, notes)
         tried = Resolved(scenario.alone, costs, trace=trace, context_limit=context_limit)
-        if costs.cache.tokens >= _LEAST_CACHE and (server.tp or tried.holds_requests):
+        has_room = costs.cache.tokens >= LEAST_CACHE and _needed(tried) <= _held(tried)
+        if has_room and (server.tp or tried.holds_requests):
             break
     if not server.tp and tp > 1:
-        text = f"{short_name(server.target or '')} is put on {tp} × {server.gpu}, the fewest that hold it."
-        notes.append(remark("fewest_gpus", text))
-    is_too_large = (server.kv_cache_tokens or 0) > _CACHE_DOUBT * costs.cache.tokens
-    if is_too_large and not scenario.workload.is_benchmark:
+        notes.append(fewest_gpus_note(scenario.server))
+    if (server.kv_cache_tokens or 0) > _CACHE_DOUBT * costs.cache.tokens and not is_row:
         text = f"the given KV cache is larger than the {costs.cache.tokens:,} tokens that should fit"
         costs = costs._replace(caveats=(*costs.caveats, warning("cache_too_large", text)))
-    is_told = server.kv_cache_tokens or server.kv_cache_gib or server.memory_utilization
-    if costs.cache.tokens < _LEAST_CACHE and not is_told:
-        scenario = scenario.changed(memory_utilization=_FULLEST)
+    if has_room or server.kv_cache_tokens or server.kv_cache_gib or server.memory_utilization:
+        return scenario, costs
+    if is_row:  # it is compared with nothing, and its server may have had any share
+        scenario = scenario.changed(memory_utilization=FULLEST)
         costs = by_roofline(scenario, platform, [], notes)
-        text = f"it fits only if the server may use {_FULLEST:.0%} of each GPU's memory"
+        text = f"it fits only if the server may use {FULLEST:.0%} of each GPU's memory"
         costs = costs._replace(caveats=(*costs.caveats, warning("full_memory", text)))
+    elif 0 < costs.cache.tokens < LEAST_CACHE:
+        cause = f"On {tp} × {server.gpu}, the weights leave a KV cache of only {costs.cache.tokens:,} tokens."
+        raise _misfit(cause, replace(tried, scenario=scenario), sources)
     return scenario, costs
 
 

@@ -10,6 +10,7 @@ from ..evidence.calibration import Calibration
 from ..readers.statistics import BenchmarkRun
 from ..scenario.rows import mean_tokens
 from ..scenario.scenario import Scenario, Workload
+from .context import Context
 from .sources import Sources
 
 ASSUMED_TOKENS = {"input": 512, "output": 256}
@@ -18,11 +19,12 @@ ASSUMED_TOKENS = {"input": 512, "output": 256}
 def with_workload(
     scenario: Scenario,
     sources: Sources,
+    context: Context,
     notes: list[Note],
     calibration: Calibration | None = None,
     draft_key: str | None = None,
 ) -> tuple[Scenario, Traffic | None]:
-    """Also the requests, where they are a trace's."""
+    """Also the requests, where they are a trace's. It refuses those that the context does not take."""
     workload, target, trace = scenario.workload, scenario.server.target, sources.files.trace
     replays = workload.replays_trace and not (workload.input_tokens or workload.output_tokens)
     trace = trace if replays else None
@@ -47,12 +49,15 @@ def with_workload(
             text = "The trace has its own lengths and arrivals, so a spread or a burstiness is not used."
             notes.append(warning("not_used", text))
         traffic, counts = _replayed(trace.traffic, scenario.workload)
-        return scenario.changed(**counts, has_totals=True), traffic
+        scenario = scenario.changed(**counts, has_totals=True)
+        context.require_accepted(scenario.workload, traffic, notes)
+        return scenario, traffic
     for side in ASSUMED_TOKENS:
         if getattr(workload, name := f"{side}_tokens") is None:
-            mean, origin = _usual_tokens(side, target, sources, runs)
+            mean, origin = _usual_tokens(side, target, sources, runs, context.limit)
             scenario = scenario.changed(**{name: mean})
             notes.append(remark(name, f"A request has {mean:.0f} {side} tokens on average, {origin}.", name))
+    context.require_accepted(scenario.workload, None, notes)
     return scenario, None
 
 
@@ -71,7 +76,7 @@ def _replayed(traffic: Traffic, workload: Workload) -> tuple[Traffic, dict[str, 
 
 
 def _usual_tokens(
-    side: str, target: str | None, sources: Sources, runs: list[BenchmarkRun]
+    side: str, target: str | None, sources: Sources, runs: list[BenchmarkRun], context_limit: int
 ) -> tuple[float, str]:
     if trace := sources.files.trace:
         return getattr(trace, f"mean_{side}_tokens"), "as in the trace"
@@ -79,4 +84,8 @@ def _usual_tokens(
         return answered, "as in the logged answers"
     if known := [(mean, run.requests or 1) for run in runs if (mean := mean_tokens(run, side))]:
         return fmean(*zip(*known, strict=True)), "as in the imported runs"
-    return ASSUMED_TOKENS[side], "which is assumed"
+    # A guess of ours is never what a short context refuses.
+    usual, total = ASSUMED_TOKENS[side], sum(ASSUMED_TOKENS.values())
+    return usual if total <= context_limit else max(
+        2, usual * context_limit // (2 * total)
+    ), "which is assumed"

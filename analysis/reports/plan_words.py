@@ -149,19 +149,24 @@ def _grounds(choice: Choice, plan: Plan, subject: str) -> list[str]:
     return sentences
 
 
+def _out_of_memory(shortfall: Shortfall, plan: Plan) -> str:
+    tokens, remedy = shortfall.longest_request, shortfall.would_hold or "Allow a larger --tp or GPU."
+    request = f"a request of {tokens:,} tokens" if tokens else "its longest request"
+    if plan.question.kv_cache_tokens:
+        return (
+            "Memory binds: the weights do not fit on these GPUs, or the given KV cache does not hold "
+            f"{request}. Raise --kv-cache-tokens, or leave it out. {remedy}"
+        )
+    return (
+        "Memory binds: none of these GPUs, at the tensor parallelism allowed, holds "
+        f"{short_name(plan.target)} and {request}. {remedy}"
+    )
+
+
 def _shortfall(shortfall: Shortfall, plan: Plan) -> str:
     binding, nearest, question = shortfall.binding, shortfall.nearest, plan.question
-    if binding == "memory" and question.kv_cache_tokens:
-        return (
-            "Memory binds: the weights do not fit on these GPUs, or the given KV cache does not hold the "
-            "longest request. Allow a larger --tp, GPU or --kv-cache-tokens."
-        )
     if binding == "memory":
-        return (
-            f"Memory binds: none of these GPUs, at the tensor parallelism allowed, holds "
-            f"{short_name(plan.target)} and its longest request. Allow a larger --tp or GPU, or use a "
-            "quantized config."
-        )
+        return _out_of_memory(shortfall, plan)
     if binding == "max_gpus" and nearest:
         return (
             f"The limit of {question.max_gpus:,} GPUs binds. The objective is met by {decoding(nearest)} on "

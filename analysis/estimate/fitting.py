@@ -1,0 +1,96 @@
+"""The GPUs and the precisions that would hold a scenario's models and its requests."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ...sim.costs.gpus import Gpu
+from ...sim.costs.models.architecture import Architecture
+from ...sim.costs.models.quantization import Quantization
+from ...sim.costs.placement import held_slots
+from ...sim.serving.admission import BLOCK_TOKENS
+from ..evidence.logged_cache import estimated_cache, usable_gib
+from ..scenario.engines import GPU_COUNTS, splits
+from ..scenario.scenario import Scenario
+
+LEAST_CACHE = 4096  # tokens, with fewer of which nobody would serve
+NODE_GPUS = 8
+_SPARE_SLOTS = 4 * BLOCK_TOKENS  # for a draft's tokens, and for what rounding to blocks takes
+_PCIE_GB_S = 128
+_MANY_NODES = (32, 64, 128)
+_NAMED_GPUS = 3
+
+
+def counts_in_a_node(gpu: Gpu, model: Architecture | None, ep: int | None) -> list[int]:
+    """The sizes of a replica that its heads, its experts and the GPUs' links allow."""
+    return _even([tp for tp in GPU_COUNTS if tp <= gpu.max_tp], model, ep)
+
+
+def counts_on_two_nodes(gpu: Gpu, model: Architecture | None, ep: int | None) -> list[int]:
+    """Only servers with a switch between their GPUs have a network that can carry tensor parallelism."""
+    has_network = gpu.max_tp == NODE_GPUS and gpu.link_gb_s > _PCIE_GB_S
+    return _even([2 * NODE_GPUS], model, ep) if has_network else []
+
+
+def _even(counts: Iterable[int], model: Architecture | None, ep: int | None) -> list[int]:
+    return [tp for tp in counts if tp % (ep or 1) == 0 and splits(model, tp)]
+
+
+class _Holder(NamedTuple):
+    gpu: str
+    tp: int
+    precision: Quantization | None  # None is the one that was asked for
+    price: float
+    has_nodes: bool
+
+    def __str__(self) -> str:
+        precision = f" with --quantization {self.precision}" if self.precision else ""
+        nodes = f" in {self.tp // NODE_GPUS} nodes" if self.has_nodes else ""
+        return f"{self.tp} × {self.gpu}{nodes}{precision}"
+
+
+def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) -> str:
+    """A sentence with the fewest GPUs at each precision, and other GPUs, for a request of so many tokens.
+
+    It is empty where no config tells the models' size.
+    """
+    if not scenario.is_at_hand:
+        return ""
+    own, placement = scenario.server.gpu, scenario.placement
+    stored, ep = placement.target.precision, scenario.server.ep
+    drafts = [placement.draft] if placement.drafter == "model" and not placement.draft_gpus else []
+
+    def fewest(name: str, precision: Quantization | None, more: Iterable[int] = ()) -> _Holder | None:
+        gpu, model = gpus[name], placement.target
+        counts = [*counts_in_a_node(gpu, model, ep), *counts_on_two_nodes(gpu, model, ep)]
+        changed = scenario.changed(quantization=precision or scenario.server.quantization)
+        for tp in counts + (_even(more, model, ep) if gpu.max_tp >= NODE_GPUS else []):
+            if all(splits(one, tp) for one in drafts) and _holds(changed.changed(tp=tp), gpu, tokens):
+                return _Holder(name, tp, precision, tp * gpu.price, tp > gpu.max_tp)
+        return None
+
+    def precisions(name: str) -> list[Quantization | None]:
+        fewer_bits: list[Quantization | None] = ["fp8"] if stored == "bf16" else []
+        if stored not in ("fp4", "int4"):
+            fewer_bits.append("fp4" if gpus[name].fp4_tflops else "int4")
+        return [None, *fewer_bits]
+
+    def best_on(name: str, more: Iterable[int] = ()) -> _Holder | None:
+        return next(filter(None, (fewest(name, one, more) for one in precisions(name))), None)
+
+    here: dict[int, _Holder] = {}  # fewer bits are named only where they save GPUs
+    for found in filter(None, (fewest(own, one) for one in precisions(own)) if own and own in gpus else ()):
+        here.setdefault(found.tp, found)
+    others = list(filter(None, (best_on(name) for name in gpus if name != own)))
+    if not (here or others):
+        others = list(filter(None, (best_on(name, _MANY_NODES) for name in gpus)))
+    others.sort(key=lambda one: (bool(one.precision), one.has_nodes, one.tp, one.price))
+    if not (named := [*here.values(), *others[:_NAMED_GPUS]]):
+        return "No GPUs of the catalog would hold it. Shorten the requests, or add a GPU of your own."
+    *first, last = map(str, named)
+    listed = f"{', on '.join(first)}, or on {last}" if first else last
+    return f"It would fit on {listed}. Set --tp and --gpu for one of those."
+
+
+def _holds(scenario: Scenario, gpu: Gpu, tokens: float) -> bool:
+    cache = estimated_cache(scenario, usable_gib(scenario, gpu))
+    return cache.tokens >= LEAST_CACHE and cache.sure_tokens >= held_slots(cache.shape, tokens) + _SPARE_SLOTS
