@@ -24,6 +24,8 @@ from .agent_trace import agent_requests
 PLANS, SEEDS = 20, (101, 102, 103)
 _FOLDER = Path(__file__).parents[1] / "build" / "trace-plans"
 _TARGETS = (("Qwen3-8B", 1), ("Llama-3.1-8B", 1), ("Qwen3-32B", 2), ("Llama-3.3-70B", 4))
+# These traces pass Qwen3's context, so they get the Llama that follows it.
+_LONG_REQUESTS = ("mooncake", "agents")
 # For each trace, the range of its rates, and of the limit on the first token.
 _RANGES = {
     "mooncake": ((2, 12), (6000, 20_000)),
@@ -38,7 +40,7 @@ def questions(seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
     for number in range(PLANS):
         trace = list(_RANGES)[number % len(_RANGES)]
         rate, ttft = (float(f"{low * (high / low) ** rng.random():.2g}") for low, high in _RANGES[trace])
-        target, tp = _TARGETS[rng.integers(len(_TARGETS))]
+        target, tp = _TARGETS[rng.integers(len(_TARGETS)) | (trace in _LONG_REQUESTS)]
         question = {"target": target, "tp": tp, "gpu": "H100", "vllm_only": True, "rate": rate}
         question |= {"ttft_ms": ttft, "tpot_ms": int(rng.choice([30, 50, 100]))}
         yield trace, question | {"percentile": int(rng.choice([99, 99, 95]))}

@@ -11,6 +11,7 @@ from specbranch.analysis.readers import block_hashes, request_logs
 from tests.samples import PUBLIC, written
 
 ONE_KIND = {"target": "Qwen3-8B", "gpu": "H100", "tp": 1, "method": "ar", "tpot_ms": 100}
+LONG_CONTEXT = {"target": "Llama-3.1-8B-Instruct"}
 MOONCAKE = PUBLIC / "traces" / "mooncake_conversation_first2000.jsonl"
 
 
@@ -85,7 +86,7 @@ def test_prompts_that_never_repeat_are_not_warmed(tmp_path):
 
 
 def test_the_start_of_a_capture_does_not_size_the_fleet(tmp_path, monkeypatch):
-    question = ONE_KIND | {"ttft_ms": 500, "rate": 30, "imports": agents(tmp_path)}
+    question = ONE_KIND | LONG_CONTEXT | {"ttft_ms": 500, "rate": 30, "imports": agents(tmp_path)}
     warm = plan(**question)
     assert any("start of the trace" in note for note in warm.notes)
 
@@ -105,7 +106,7 @@ def test_the_start_of_a_capture_does_not_size_the_fleet(tmp_path, monkeypatch):
 @pytest.mark.parametrize("dropped", [0, 1])
 def test_mooncake(tmp_path, dropped):
     trace = written(tmp_path, "".join(MOONCAKE.read_text().splitlines(keepends=True)[dropped:]))
-    question = {"target": "Qwen3-8B", "gpu": "H100", "tp": 1, "vllm_only": True, "imports": trace}
+    question = LONG_CONTEXT | {"gpu": "H100", "tp": 1, "vllm_only": True, "imports": trace}
     assert not plan(**question, drafter="ngram", ttft_ms=4500, tpot_ms=40).feasible
     # Here one run of 5 replicas passes by the luck of its draws.
     found = plan(**question, rate=5, ttft_ms=19_000, tpot_ms=30, percentile=95)
