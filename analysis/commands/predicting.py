@@ -49,11 +49,13 @@ def predict(
 
     With a `target` and a `gpu`, the costs follow from the models' shapes, for `concurrency` requests at a
     time, and the answer is a `GpuPrediction`. It tries `draft` or `drafter`, or else what the target has.
-    Acceptance comes from `alpha`, from `imports`, or as published for `task`.
+    Acceptance comes from `alpha` or `acceptance_length`, from `imports`, or else from a model of published
+    figures, for the kind of traffic that `task` names and for `temperature`.
     """
     methods = parse_methods(method)
     options, settings = PredictOptions.split(keywords | {"alpha": alpha, "latency_ratio": latency_ratio})
     choices = choices_for(only_settings(settings, methods), methods)
+    options = options.with_length_as_alpha(choices.gamma)
     sources = Sources(Evidence.read(imports, choices.gamma))
     options = with_target(options, sources)
     options.require_consistent()

@@ -7,6 +7,7 @@
 - `fitting`: the GPUs and precisions that would hold what does not fit
 - `resolved`: its result, which the simulator can run
 - `evaluation`: `evaluate`, for the results of a load test, with their interval
-- `benchmark_rows`: both for a row of a table
+- `outlook`: a speedup's interval, its expected value, and the chance that it pays
+- `benchmark_rows`: `resolve` and `evaluate` for a row of a table
 - `drafts`, `candidates`: the drafts, placements and lengths that a search tries
 """

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, Self
 
 from ...sim.acceptance.recorded import UNLIMITED
@@ -18,6 +19,8 @@ from ..scenario.scenario import Scenario
 from ..scenario.simulation import AnswerLengths, deployment_of, longest_request, shape_of
 from .costs import CostEstimate
 
+CAUTIOUS_SHARE = 0.2  # of the servers that would accept less than a plan counts on
+
 
 @dataclass(frozen=True, eq=False)
 class Resolved:
@@ -31,10 +34,22 @@ class Resolved:
     context_limit: int = UNLIMITED
     same_vocabulary: bool = True  # vLLM refuses a draft model whose vocabulary is only padded otherwise
     notes: tuple[Note, ...] = ()
+    score: float = 0.0  # it is simulated at so many standard deviations above the median acceptance
 
     def changed(self, **values: Any) -> Self:
         """Only for what the evidence does not depend on: a method's settings, α, and the load's level."""
         return replace(self, scenario=self.scenario.changed(**values))
+
+    @property
+    def cautious(self) -> Self:
+        """At an acceptance that four servers in five reach. `changed` keeps that."""
+        is_doubtful = self.accepted and any(self.accepted.deviations)
+        return replace(self, score=NormalDist().inv_cdf(CAUTIOUS_SHARE)) if is_doubtful else self
+
+    @property
+    def likely(self) -> Self:
+        """At the median acceptance, as `resolve` gives it."""
+        return replace(self, score=0.0) if self.score else self
 
     @property
     def settings(self) -> Settings:
@@ -51,9 +66,14 @@ class Resolved:
             return of_alpha(speculation.alpha, speculation.gamma if speculation.is_serial else None)
         return self.known_acceptance
 
-    @property
+    @cached_property
     def acceptance(self) -> PositionAcceptance | None:
-        return self.accepted and self.accepted.acceptance
+        return self.accepted and self.accepted.at(self.score)
+
+    @property
+    def tokens_range(self) -> tuple[float, float] | None:
+        """A 90% interval of the tokens a round of plain speculation at its γ, on long answers."""
+        return self.accepted and self.accepted.range_at(self.gamma)
 
     @cached_property
     def deployment(self) -> Deployment:
@@ -91,17 +111,15 @@ class Resolved:
     @property
     def doubt(self) -> tuple[float, float]:
         """How far the tokens a round may be off, as factors."""
-        return self.accepted.doubt(self.gamma) if self.accepted else (1.0, 1.0)
+        if not (self.acceptance and (ends := self.tokens_range)):
+            return 1.0, 1.0
+        simulated = self.acceptance.tokens_per_round(self.gamma)
+        return ends[0] / simulated, ends[1] / simulated
 
     @property
     def time_factors(self) -> tuple[float, float]:
         """The ends of a 90% interval ÷ a time."""
         return time_factors(self.costs.basis, self.doubt)
-
-    @property
-    def speedup_factors(self) -> tuple[float, float]:
-        """The same for a time ÷ that without a draft."""
-        return time_factors(self.costs.basis if self.costs.source == "calibration" else "speedup", self.doubt)
 
     def caveats_at(self, batch: int, step_tokens: int = 0) -> list[Note]:
         """Where it goes beyond its evidence."""

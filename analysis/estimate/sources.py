@@ -13,6 +13,7 @@ from ...sim.serving import StepCosts
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note
 from ...sim.support.progress import Progress, silent
+from ..evidence.acceptance_model import AcceptanceModel
 from ..evidence.measured import Calibrations
 from ..readers.evidence import Evidence
 from ..readers.names import model_key, same_model
@@ -26,6 +27,7 @@ class Sources:
     profile: PairProfile | None = None
     timed: StepCosts | None = None  # on this machine, for the very scenario
     fit: Fit = field(default_factory=shipped_fit)
+    acceptance_model: AcceptanceModel | None = None  # in place of the shipped one
     hardware: Mapping[str, Mapping[str, Any]] | None = None  # changes to the catalog of GPUs
     measured_gpus: Collection[str | None] | None = (
         None  # those that the runs or the profile are from, if known

@@ -14,9 +14,12 @@ from ...sim.serving.deployment import OnMiss
 from ...sim.support.notes import Note
 from ...sim.support.validated import Record
 from ..estimate.costs import CostSource
+from ..estimate.outlook import LIKELY
 from ..evidence.acceptance import AcceptanceKind
 from .closed_forms import Theory
-from .ranking import RankedMethod
+from .ranking import BREAK_EVEN, WORTHWHILE, RankedMethod
+
+Answer = Literal["yes", "barely", "probably", "probably not", "no"]
 
 
 class MethodPrediction(Theory, Metrics, Settings):
@@ -62,6 +65,10 @@ class Placed(Record):
 class GpuResult(Placed, MethodPrediction):
     speedup_low: float  # the ends of a 90% interval
     speedup_high: float
+    expected_speedup: float  # of the mean time, over what the acceptance may be. The search maximizes it
+    chance_it_pays: float | None  # that it beats `ar` for each GPU
+    tokens_per_round_low: float  # a 90% interval too
+    tokens_per_round_high: float
     tokens_per_second: float  # what `speedup` compares
     output_throughput: float  # these three as `forecast` has them
     mean_tpot_ms: float
@@ -72,6 +79,25 @@ class GpuResult(Placed, MethodPrediction):
     acceptance_is_typical: bool  # of the drafter, since nothing is known of this pair
     # The tokens a round at which a deployable method is as fast as `ar`. It may be more than γ allows.
     break_even_length: float | None
+
+    @property
+    def expected_gain(self) -> float:
+        """For each GPU."""
+        return self.speedup_per_device * self.expected_speedup / self.speedup
+
+    @property
+    def answer(self) -> Answer:
+        gain, chance = self.speedup_per_device, self.chance_it_pays or 0.0
+        if chance >= LIKELY and gain >= BREAK_EVEN:
+            return "yes" if gain >= WORTHWHILE else "barely"
+        if self.is_advised:
+            return "probably"
+        could_gain = gain * self.speedup_high / self.speedup >= WORTHWHILE
+        return "probably not" if could_gain and chance > 1 - LIKELY else "no"
+
+    @property
+    def is_advised(self) -> bool:
+        return min(self.expected_gain, self.speedup_per_device) >= BREAK_EVEN
 
 
 class GpuRanked(Placed, RankedMethod):
@@ -91,9 +117,13 @@ class GpuPrediction(Prediction):
     concurrency: int
     prompt_tokens: float | None  # means
     output_tokens: float | None
+    task: str | None
+    temperature: float | None
     cost_source: CostSource
     acceptance_source: str | None  # of the leader's draft
     command: str | None = None  # that starts a server as recommended, if the engine runs that
+    caveats: list[Note] = Field(default_factory=list)  # the notes that bear on the leader
+    outside_engine: str = ""  # a sentence on a better method that the engine lacks
 
     @property
     def leader(self) -> GpuResult | None:
@@ -102,10 +132,10 @@ class GpuPrediction(Prediction):
 
 
 def judged_of(results: Sequence[GpuResult]) -> list[GpuResult]:
-    """The speculation, by its gain for each GPU. One whose passes are assumed is a last resort."""
+    """The speculation, by its expected gain. One whose passes are assumed is a last resort."""
     speculative = [one for one in results if one.method != "ar"]
     grounded = [one for one in speculative if not BUILT_IN[one.method].replays_passes]
-    return sorted(grounded or speculative, key=lambda one: -one.speedup_per_device)
+    return sorted(grounded or speculative, key=lambda one: -one.expected_gain)
 
 
 def leader_of(judged: Sequence[GpuResult]) -> GpuResult | None:

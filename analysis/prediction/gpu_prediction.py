@@ -12,7 +12,6 @@ from ..launch.starting import command_of
 from .answer import GpuPrediction, GpuRanked, GpuResult, judged_of, leader_of
 from .drafters import methods_for
 from .on_gpus import GpuPredictor
-from .ranking import BREAK_EVEN
 
 _ASSUMED_PASSES = (
     "{} has no draft. Its figure assumes the tokens a pass of the shipped SmolLM2 target, so it is not "
@@ -35,16 +34,17 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         groups = filter(None, (predictor.placements(method, one) for one in usable))
         if by_draft := [[predictor.result(method, one, choices) for one in group] for group in groups]:
             placements += [one for group in by_draft for one in group]
-            results.append(max((group[0] for group in by_draft), key=_per_gpu))
+            results.append(max((group[0] for group in by_draft), key=lambda one: one.expected_gain))
     if not any(one.draft for one in results) and any(BUILT_IN[name].uses_draft for name in methods):
         raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
 
     ar, judged = predictor.result("ar", predictor.ar.resolved, choices), judged_of(placements)
     best_of_each: dict[str, GpuResult] = {}
-    for one in sorted([ar, *judged], key=_per_gpu, reverse=True):
+    for one in [*judged, ar]:
         best_of_each.setdefault(one.method, one)
+    ranked = sorted(best_of_each.values(), key=lambda one: (-one.speedup_per_device, one != ar))
     leader = leader_of(judged) or ar
-    recommended = leader if leader.speedup_per_device >= BREAK_EVEN else ar
+    recommended = leader if leader.is_advised else ar
     alpha, c, source = predictor.drafting(
         next((one for one in drafts if one.draft == leader.draft), drafts[0]), leader
     )
@@ -55,6 +55,8 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         concurrency=predictor.concurrency,
         prompt_tokens=workload.input_tokens,
         output_tokens=workload.output_tokens,
+        task=workload.task,
+        temperature=workload.temperature,
         cost_source=predictor.ar.resolved.costs.source,
         acceptance_source=source,
         recommended=recommended.method,
@@ -62,7 +64,8 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         latency_ratio=c,
         results=results,
         placements=placements,
-        ranking=list(map(_ranked, best_of_each.values())),
+        ranking=list(map(_ranked, ranked)),
+        caveats=predictor.notes_on(leader),
         notes=predictor.notes + [remark("passes_assumed", _ASSUMED_PASSES.format(name)) for name in assumed],
         command=command_of(Launch.of(predictor.chosen[recommended])),
     )
@@ -74,10 +77,6 @@ def require_served(methods: Sequence[str]) -> None:
             f"With --target, the methods are {', '.join(METHODS)}. For {others[0]}, give the α and c that "
             "they report as --alpha and --latency-ratio, in place of --target."
         )
-
-
-def _per_gpu(result: GpuResult) -> float:
-    return result.speedup_per_device
 
 
 def _ranked(result: GpuResult) -> GpuRanked:

@@ -1,6 +1,7 @@
 """A target on a GPU, under one load: each method's scenario at its best settings, against no speculation."""
 
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..estimate.candidates import own_gpus
 from ..estimate.checks import DoesNotFitError
 from ..estimate.drafts import DraftFinder
 from ..estimate.evaluation import Estimate, evaluate, latency_ratio
+from ..estimate.outlook import expected_time, outlook
 from ..estimate.resolved import Resolved
 from ..estimate.resolving import resolve
 from ..estimate.server import set_up_notes
@@ -38,6 +40,7 @@ class GpuPredictor:
         self.options, self.sources, self.concurrency = options, sources, options.concurrency or 1
         self.misfits: list[Note] = []  # why a placement cannot run
         self.chosen: dict[GpuResult, Resolved] = {}
+        self._notes_on: dict[Resolved, list[Note]] = {}
         asked = scenario_of(options, options.seed).changed(
             **options.model_dump(include={"target", "tp", "task"}),
             gpu=gpu_name(options.gpu or "", sources.gpus),
@@ -60,9 +63,14 @@ class GpuPredictor:
 
     @property
     def notes(self) -> list[Note]:
-        return with_remedies(
-            [*self.sources.notes, *self._notes, *self.misfits], {"input_tokens": "prompt_tokens"}
-        )
+        return self._with_common([*chain(*self._notes_on.values()), *self.misfits])
+
+    def notes_on(self, result: GpuResult) -> list[Note]:
+        """Without those that are only about other drafts and methods."""
+        return self._with_common([*self._notes_on[self.ar.resolved], *self._notes_on[self.chosen[result]]])
+
+    def _with_common(self, notes: list[Note]) -> list[Note]:
+        return with_remedies([*self.sources.notes, *self._notes, *notes], {"input_tokens": "prompt_tokens"})
 
     def drafts(self) -> list[Speculation]:
         """Those that were asked for, or else what the target has."""
@@ -101,18 +109,21 @@ class GpuPredictor:
             return placed.changed(settings=settings_for(method, **chosen), on_miss=on_miss)
 
         brief = {"requests": max(_SEARCH_REQUESTS, _SEARCH_REQUESTS_PER_PLACE * self.concurrency)}
+
+        def expected_speed(values: Values) -> float:
+            tried = with_values(values).changed(**brief, length_spread=SET_LENGTH_SPREAD)
+            return self._speed(evaluate(tried, 1)) / expected_time(tried, self.concurrency)
+
         values = best_values(
             open_values(
                 BUILT_IN[method], speculation.drafter, choices, self.options.on_miss, self.concurrency
             ),
-            lambda values: self._speed(
-                evaluate(with_values(values).changed(**brief, length_spread=SET_LENGTH_SPREAD), 1)
-            ),
+            expected_speed,
         )
         estimate = self.ar if method == "ar" else self._evaluated(with_values(values))
         resolved, accepted, tp = estimate.resolved, estimate.resolved.accepted, self.server.tp or 1
         speedup, gpus = self._speed(estimate) / self._speed(self.ar), resolved.deployment.gpus
-        faster, slower = (1.0, 1.0) if method == "ar" else resolved.speedup_factors
+        ahead = None if method == "ar" else outlook(resolved, self.ar.resolved, self.concurrency, speedup)
         is_serial, c, tokens = (
             BUILT_IN[method].in_vllm,
             latency_ratio(resolved),
@@ -123,6 +134,7 @@ class GpuPredictor:
         # The serving simulator counts no draft tokens, but where every round tests γ of them the rates do.
         kept = float(rates.mean()) if rates is not None and is_serial else None
         misses = 1 - float(rates[-1]) if rates is not None and is_serial else 0.0
+        fewer, more = _shares_accepted(resolved)
         theory = Theory(theory_speedup=None, theorem1_speedup=None)
         if (
             alpha is not None and c and speculation.drafter not in PASSES_A_ROUND
@@ -134,12 +146,16 @@ class GpuPredictor:
             **speculation.model_dump(include={"drafter", "draft", "draft_gpus"}),
             speedup=speedup,
             speedup_stderr=0.0 if method == "ar" else speedup * _noise(estimate),
-            speedup_low=speedup / slower,
-            speedup_high=speedup / faster,
+            speedup_low=ahead.low if ahead else 1.0,
+            speedup_high=ahead.high if ahead else 1.0,
+            expected_speedup=ahead.expected if ahead else 1.0,
+            chance_it_pays=ahead and ahead.chance_it_pays,
             speedup_per_device=speedup * tp / gpus,
             alpha=alpha,
             draft_acceptance_rate=kept,
             tokens_per_round=tokens,
+            tokens_per_round_low=min(tokens, 1 + (tokens - 1) * fewer),
+            tokens_per_round_high=max(tokens, min(resolved.gamma + 1, 1 + (tokens - 1) * more)),
             mean_accepted_length=tokens / misses if misses > 1e-6 else None,
             rollback_rate=None if kept is None else 1 - kept,
             target_utilization=estimate.mean("target_utilization"),
@@ -192,7 +208,7 @@ class GpuPredictor:
     def _evaluated(self, resolved: Resolved) -> Estimate:
         estimate = evaluate(resolved)
         beyond = (one for one in estimate.caveats if one.code not in _TOLD)
-        self._notes += [
+        notes = self._notes_on[resolved] = [
             *resolved.notes,
             *(warning(one.code, f"Beyond the evidence: {one}.") for one in beyond),
         ]
@@ -206,10 +222,10 @@ class GpuPredictor:
             )
             is_batch = resolved.deployment.max_batch < self.concurrency
             remedy = "max_batch" if is_batch else "kv_cache_tokens" if self.options.kv_cache_tokens else "tp"
-            self._notes.append(warning("requests_wait", text, remedy))
+            notes.append(warning("requests_wait", text, remedy))
         if self.concurrency > 1 and not resolved.scenario.speculation.is_serial:
             text = "Under load, all methods but plain speculation rest on few public runs."
-            self._notes.append(warning("unvalidated_method", text))
+            notes.append(warning("unvalidated_method", text))
         return estimate
 
     def _speed(self, estimate: Estimate) -> float:
@@ -235,6 +251,14 @@ def _noise(estimate: Estimate) -> float:
     if len(times) == 1:
         times = estimate.services[0].latencies_ms["tpot"]
     return float(np.nanstd(times, ddof=1) / np.nanmean(times) / np.sqrt(len(times)))
+
+
+def _shares_accepted(resolved: Resolved) -> tuple[float, float]:
+    """The ends of the interval of a round's accepted tokens ÷ their median."""
+    if not (resolved.acceptance and (ends := resolved.tokens_range)):
+        return 1.0, 1.0
+    median = resolved.acceptance.tokens_per_round(resolved.gamma) - 1
+    return ((ends[0] - 1) / median, (ends[1] - 1) / median) if median > 1e-6 else (1.0, 1.0)
 
 
 def _alpha_of(rates: np.ndarray) -> float:

@@ -14,7 +14,8 @@ from ...sim.sampling import Sampling
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.errors import InputError
 from ...sim.support.notes import flag_of
-from ..evidence.acceptance import require_task
+from ..evidence.acceptance import alpha_for
+from ..evidence.tasks import TASK_KINDS, require_task
 from ..options import ServingOptions, option
 from ..scenario import catalogs
 from .drafters import parse_drafters
@@ -36,8 +37,13 @@ class PredictOptions(ServingOptions):
     alpha: float | None = option("α: the chance that a draft token is accepted.", ge=0, le=1)
     latency_ratio: float | None = option("c: target pass time ÷ draft step time.")
     pair: _Name = option("A profile's name or path. It supplies models, costs, traces and H-RAD.")
+    acceptance_length: float | None = option(
+        "Tokens a round at --gamma, in place of α. A server's log calls it the acceptance length.", ge=1
+    )
     task: str | None = option(
-        "Which of the pair's tasks (default: its first), or of the published ones, for --target."
+        f"For --target, the kind of traffic: {', '.join(TASK_KINDS)}, or a benchmark such as gsm8k. "
+        "For --pair, one of its tasks.",
+        unset="mixed, or the pair's first",
     )
     target: _Name = option(
         "A catalog name, a hub name or a config.json. Its shape and --gpu give the costs.", min_length=1
@@ -46,7 +52,9 @@ class PredictOptions(ServingOptions):
         "The target's draft model or head. Or which draft, if imported files cover several."
     )
     drafter: Annotated[tuple[Drafter, ...], BeforeValidator(parse_drafters)] = option(
-        "A comma list of model, mtp, eagle3, dflash and ngram.", (), unset="what --target has"
+        "A comma list of model, mtp, eagle3, dflash, dspark, ngram and suffix.",
+        (),
+        unset="what --target has",
     )
     gpu: str | None = option("The GPU that serves --target, such as H100.")
     tp: int | None = option("The target's GPUs.", unset="the fewest that hold it", ge=1, le=1024)
@@ -78,6 +86,12 @@ class PredictOptions(ServingOptions):
     def sampling(self) -> Sampling | None:
         given = self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
         return Sampling.checked(**given) if given else None
+
+    def with_length_as_alpha(self, gamma: int | None) -> Self:
+        if self.acceptance_length is None:
+            return self
+        alpha = alpha_for(self.acceptance_length, gamma, self.alpha is not None)
+        return self.model_copy(update={"alpha": alpha})
 
     def require_consistent(self) -> None:
         given = self.model_dump(exclude_defaults=True)

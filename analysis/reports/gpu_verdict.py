@@ -1,106 +1,165 @@
-"""The answer for a target and a GPU, in words. What a serving engine can run today comes first."""
+"""The answer for a target and a GPU, in words. It is about what the user's serving engine can run."""
 
 from typing import NamedTuple
 
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.model_catalog import short_name
+from ...sim.costs.placement import LOOK_UPS
 from ...sim.support.numbers import counted
-from ..prediction.answer import GpuPrediction, GpuResult, judged_of
-from ..prediction.ranking import BREAK_EVEN, WORTHWHILE
+from ..evidence.tasks import MIXED
+from ..prediction.answer import Answer, GpuPrediction, GpuResult, judged_of
+from ..prediction.ranking import BREAK_EVEN
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
 from .verdict import NOTHING_TO_COMPARE
 
+_OPENINGS: dict[Answer, str] = {
+    "yes": "Yes, {} pays{}",
+    "barely": "Hardly: {} barely pays{}",
+    "probably": "It depends: {} probably pays{}",
+    "probably not": "It depends: {} probably does not pay{}",
+    "no": "No, {} does not pay{}",
+}
+# The verdict or the basis has what these notes say.
+_IN_THE_ANSWER = ("changed_to_fit", "typical_acceptance", "published_acceptance", "head_assumed")
+_IN_THE_ANSWER += ("fewest_gpus", "input_tokens", "output_tokens")
+
 
 def worded(prediction: GpuPrediction) -> GpuPrediction:
-    """With its verdict and its basis."""
-    words = _GpuVerdict(prediction, f"{prediction.tp} × {prediction.gpu}", engine_name(prediction))
-    basis = (
-        f"Simulated for {short_name(prediction.target)} on {words.hardware} in {words.engine}, with "
-        f"{counted(prediction.concurrency, 'request')} at a time, prompts of "
-        f"{prediction.prompt_tokens:,.0f} tokens and answers of {prediction.output_tokens:,.0f} on average."
+    """With its sentences, and without the caveats that they tell."""
+    leader, words = prediction.leader, _GpuVerdict(prediction, engine_name(prediction))
+    verdict = words.sentences(leader) if leader else [NOTHING_TO_COMPARE]
+    return prediction.model_copy(
+        update={
+            "verdict": " ".join(filter(None, [*verdict, *conditions(prediction)])),
+            "basis": _basis(prediction),
+            "outside_engine": words.rival(leader) if leader else "",
+            "caveats": [one for one in prediction.caveats if one.code not in _IN_THE_ANSWER],
+        }
     )
-    if prediction.acceptance_source:
-        basis += f" Acceptance: {prediction.acceptance_source}."
-    return prediction.model_copy(update={"verdict": words.sentence, "basis": basis})
 
 
 def engine_name(prediction: GpuPrediction) -> str:
     return ENGINE_NAMES.get(prediction.engine, prediction.engine)
 
 
-def is_sure(leader: GpuResult) -> bool:
-    """Whether even the low end of its interval gains, for each GPU."""
-    return leader.speedup_per_device * leader.speedup_low / leader.speedup >= 1
+def conditions(prediction: GpuPrediction) -> list[str]:
+    """What must be so for the answer to hold at all."""
+    found, leader = [one.text for one in prediction.notes if one.code == "changed_to_fit"], prediction.leader
+    if leader and leader.drafter and lacks_head(prediction):
+        found.append(
+            f"This is for {DRAFTER_NAMES[leader.drafter]} of typical size, which you would have to find or "
+            f"train: we know of none for {short_name(prediction.target)}."
+        )
+    return found
+
+
+def lacks_head(prediction: GpuPrediction) -> bool:
+    leader = prediction.leader
+    is_unnamed = leader and leader.draft in DRAFTER_NAMES and leader.drafter not in LOOK_UPS
+    return bool(is_unnamed and any(one.code == "head_assumed" for one in prediction.notes))
+
+
+def tried_only_look_up(prediction: GpuPrediction) -> bool:
+    return {one.drafter for one in prediction.placements} <= {None, *LOOK_UPS}
+
+
+def hangs_on_acceptance(leader: GpuResult) -> bool:
+    """Whether its break-even lies among the acceptances that are likely, and so decides the answer."""
+    needed = leader.break_even_length
+    return bool(needed and leader.tokens_per_round_low < needed < leader.tokens_per_round_high)
+
+
+def reachable_break_even(leader: GpuResult) -> float | None:
+    needed = leader.break_even_length
+    return needed if needed and needed <= (leader.gamma or 0) + 1 else None
+
+
+def chance_in_words(chance: float) -> str:
+    """No simulation is certain."""
+    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
+
+
+def _basis(prediction: GpuPrediction) -> str:
+    assumed = {one.code for one in prediction.notes}
+    prompts, answers = (
+        f"{tokens:,.0f}{' (assumed)' if code in assumed else ''}"
+        for code, tokens in (
+            ("input_tokens", prediction.prompt_tokens),
+            ("output_tokens", prediction.output_tokens),
+        )
+    )
+    runs = "public runs" if prediction.cost_source == "roofline" else "the imported runs"
+    basis = (
+        f"Simulated from {runs}, for {counted(prediction.concurrency, 'request')} at a time, with prompts of "
+        f"{prompts} tokens and answers of {answers}."
+    )
+    if not prediction.acceptance_source:
+        return basis
+    leader, traffic = prediction.leader, ""
+    if leader and leader.acceptance_kind in ("published", "typical"):
+        heat = "0 to 1" if prediction.temperature is None else f"{prediction.temperature:g}"
+        traffic = f", for --task {prediction.task or MIXED} and --temperature {heat}"
+    return f"{basis} Acceptance: {prediction.acceptance_source}{traffic}."
 
 
 class _GpuVerdict(NamedTuple):
     prediction: GpuPrediction
-    hardware: str  # the target's GPUs
     engine: str
 
-    @property
-    def sentence(self) -> str:
-        if (leader := self.prediction.leader) is None:
-            return NOTHING_TO_COMPARE
-        parts = self._answer(leader), self._evidence(leader), self._acceptance(leader), self._rival(leader)
-        return " ".join(filter(None, parts))
-
-    def _answer(self, leader: GpuResult) -> str:
-        gain, concurrency = leader.speedup_per_device, self.prediction.concurrency
-        where = f" in {self.engine}" if leader.deployable else ""
-        if gain >= WORTHWHILE:
-            answer = f"Speculation {'pays' if is_sure(leader) else 'probably pays'}{where}: "
-        elif gain >= BREAK_EVEN:
-            answer = f"Speculation barely pays{where}: at best, "
-        else:
-            answer = f"Speculation does not pay{where or ' on equal hardware'}, so leave it off: at best, "
-        load = f", with {concurrency:,} requests at once" if concurrency > 1 else ""
-        unsupported = "" if leader.deployable else f" {self.engine} does not run that."
-        return f"{answer}{_named(leader)} is {self._gain(leader, load)}.{unsupported}"
-
-    def _evidence(self, leader: GpuResult) -> str:
-        runs = (
-            "public runs of other set-ups"
-            if self.prediction.cost_source == "roofline"
-            else "the imported runs"
+    def sentences(self, leader: GpuResult) -> list[str]:
+        is_partial = tried_only_look_up(self.prediction)
+        opening = _OPENINGS[leader.answer].format(
+            "look-up" if is_partial else "speculation",
+            f" in {self.engine}" if leader.deployable else " on equal hardware",
         )
-        return (
-            f"That is an estimate from {runs}, with a 90% interval of {leader.speedup_low:.2f}× to "
-            f"{leader.speedup_high:.2f}×."
-        )
+        if leader.answer == "no":
+            opening += ". Other drafters were not evaluated" if is_partial else ", so leave it off"
+        best = "The best," if leader.answer in ("no", "probably not") else "With"
+        return [
+            f"{opening}.",
+            f"{best} {_named(leader)}{',' if best != 'With' else ', it'} should be {self._gain(leader)} (90% "
+            f"interval: {leader.speedup_low:.2f}× to {leader.speedup_high:.2f}×).",
+            "" if leader.deployable else f"{self.engine} does not run that.",
+            _break_even(leader),
+            _way_to_find_out(leader),
+        ]
 
-    def _acceptance(self, leader: GpuResult) -> str:
-        if not (leader.acceptance_is_typical and leader.drafter):
-            return ""
-        sentence = (
-            f"The acceptance, {leader.tokens_per_round:.1f} tokens a round, is only typical of "
-            f"{DRAFTER_NAMES[leader.drafter]}"
-        )
-        if (needed := leader.break_even_length) is None:
-            return f"{sentence}."
-        if needed > (leader.gamma or 0) + 1:
-            return f"{sentence}, but no acceptance would break even at this draft length."
-        return f"{sentence}; it breaks even at {needed:.1f}."
-
-    def _rival(self, leader: GpuResult) -> str:
+    def rival(self, leader: GpuResult) -> str:
         """A method that beats the leader on equal hardware, or else one that does with more GPUs."""
-        best, *others = judged_of(self.prediction.placements)
-        if best.speedup_per_device < BREAK_EVEN * max(1.0, leader.speedup_per_device):
-            best = max([best, *others], key=lambda one: one.speedup)
-            if best.speedup < BREAK_EVEN * max(1.0, leader.speedup):
-                return ""
-        return f"Outside {self.engine}, {_named(best, leader)} would be {self._gain(best)}."
+        others = [one for one in judged_of(self.prediction.placements) if not one.deployable]
+        for name in ("speedup_per_device", "speedup"):
+            best = max(others, key=lambda one: getattr(one, name), default=leader)
+            if getattr(best, name) >= BREAK_EVEN * max(1.0, getattr(leader, name)):
+                return f"Outside {self.engine}, {_named(best)} would be {self._gain(best)}."
+        return ""
 
-    def _gain(self, one: GpuResult, load: str = "") -> str:
-        speed = f"{one.speedup:.2f}× as fast as no speculation"
+    def _gain(self, one: GpuResult) -> str:
+        speed = f"{one.speedup:.2f}× as fast"
         if not one.draft_gpus:
-            return f"{speed} on the same {self.hardware}{load}"
+            return f"{speed} on the same {self.prediction.tp} × {self.prediction.gpu}"
         more = "one more GPU" if one.draft_gpus == 1 else f"{one.draft_gpus} more GPUs"
-        per_gpu = f"which is {one.speedup_per_device:.2f}× per GPU"
-        return f"{speed}{load}{load and ' and'} with {more} for the draft, {per_gpu}"
+        return f"{speed} with {more} for the draft, which is {one.speedup_per_device:.2f}× per GPU"
 
 
-def _named(one: GpuResult, beside: GpuResult | None = None) -> str:
-    if not one.draft or (beside and beside.draft == one.draft):
+def _named(one: GpuResult) -> str:
+    if not one.draft:
         return one.in_words
-    return f"{one.plain_name} with {draft_label(one.draft)} (draft length {one.gamma})"
+    method = "" if one.method == "sps" else f"{one.plain_name} with "
+    return f"{method}{draft_label(one.draft)} drafting {counted(one.gamma or 0, 'token')}"
+
+
+def _break_even(leader: GpuResult) -> str:
+    if not leader.break_even_length:
+        return ""
+    if not (needed := reachable_break_even(leader)):
+        return "No acceptance would break even at this draft length."
+    low, high = (f"{one:.1f}" for one in (leader.tokens_per_round_low, leader.tokens_per_round_high))
+    return f"It pays above {needed:.1f} tokens a round; expect {low if low == high else f'{low} to {high}'}."
+
+
+def _way_to_find_out(leader: GpuResult) -> str:
+    if leader.answer not in ("probably", "probably not") or not leader.deployable:
+        return ""
+    if hangs_on_acceptance(leader):
+        return "Your traffic decides: serve 50 real requests with this draft, and --import the server's log."
+    return "Your server's overheads decide: `specbranch suggest` writes the few runs that would tell."

@@ -5,9 +5,16 @@ from typing import NamedTuple
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.numbers import counted, rounded
 from ..prediction.answer import GpuPrediction, GpuResult
-from ..prediction.ranking import BREAK_EVEN, WORTHWHILE
 from ..scenario.drafters import DRAFTER_NAMES
-from .gpu_verdict import engine_name, is_sure
+from .gpu_verdict import (
+    chance_in_words,
+    conditions,
+    engine_name,
+    hangs_on_acceptance,
+    lacks_head,
+    reachable_break_even,
+    tried_only_look_up,
+)
 
 
 class PlainAnswer(NamedTuple):
@@ -29,26 +36,29 @@ def plain_answer(prediction: GpuPrediction) -> PlainAnswer:
         f"{' tokens a second, against '.join(speeds)} with no speculation"
         f"{'' if has_one else f', for all {prediction.concurrency:,} requests together'}. "
         f"9 times in 10, the speedup should lie between {leader.speedup_low:.2f}× and "
-        f"{leader.speedup_high:.2f}×."
+        f"{leader.speedup_high:.2f}×. The chance that it pays is "
+        f"{chance_in_words(leader.chance_it_pays or 0)}."
     )
     how = f"{_draft(leader)} guess {counted(leader.gamma or 0, 'token')} at a time."
-    if leader.speedup_per_device < BREAK_EVEN:
-        how = f"Leave speculation off. The best that we found is to let {how}"
+    if not leader.is_advised:
+        how = f"Start without it. The best that we found is to let {how}"
     else:
         how = f"In {engine}, let {how}" if leader.deployable else f"Let {how} {engine} does not run that."
-    return PlainAnswer(_headline(leader), gain, how, _basis(leader), _next_step(leader))
+    how = " ".join([how, *conditions(prediction)])
+    return PlainAnswer(_headline(prediction, leader), gain, how, _basis(leader), _next_step(leader))
 
 
-def _headline(leader: GpuResult) -> str:
-    gain, speed = leader.speedup_per_device, f"about {leader.speedup:.1f}× as fast"
-    if leader.draft_gpus:
-        speed = f"about {gain:.1f}× as fast for each GPU"
-    if gain >= WORTHWHILE:
-        return f"{'Yes' if is_sure(leader) else 'Probably'}: speculation should make it {speed}."
-    if gain >= BREAK_EVEN:
-        return f"Hardly: speculation would gain about {gain - 1:.0%} at this load."
-    answer = "Probably not" if leader.speedup_high >= WORTHWHILE else "No"
-    return f"{answer}: speculation gains nothing at this load."
+def _headline(prediction: GpuPrediction, leader: GpuResult) -> str:
+    gain, what = leader.speedup_per_device, "look-up" if tried_only_look_up(prediction) else "speculation"
+    speed = f"about {gain:.1f}× as fast{' for each GPU' if leader.draft_gpus else ''}"
+    head = ", once it has a head" if lacks_head(prediction) else ""
+    return {
+        "yes": f"Yes{head}: {what} should make it {speed}.",
+        "barely": f"Hardly: {what} would gain about {gain - 1:.0%} at this load.",
+        "probably": f"It depends: {what} would probably make it {speed}{head}, but could slow it down.",
+        "probably not": f"It depends, but {what} probably gains nothing at this load.",
+        "no": f"No: {what} gains nothing at this load.",
+    }[leader.answer]
 
 
 def _draft(leader: GpuResult) -> str:
@@ -64,19 +74,18 @@ def _draft(leader: GpuResult) -> str:
 
 
 def _basis(leader: GpuResult) -> str:
-    source = "only typical of such drafts" if leader.acceptance_is_typical else leader.acceptance_source
-    caveat = " Prompts of another kind may give fewer." if leader.acceptance_kind == "published" else ""
+    low, high = (f"{one:.1f}" for one in (leader.tokens_per_round_low, leader.tokens_per_round_high))
     return (
         "A simulation, and no run of your server. Its costs are fitted to public GPU benchmarks. Each pass "
-        f"of the target is taken to give {leader.tokens_per_round:.1f} tokens (acceptance: {source}).{caveat}"
+        f"of the target should give {low if low == high else f'{low} to {high}'} tokens (acceptance: "
+        f"{leader.acceptance_source})."
     )
 
 
 def _next_step(leader: GpuResult) -> str:
-    needed = leader.break_even_length
-    if needed is None or needed > (leader.gamma or 0) + 1:
+    if not (needed := reachable_break_even(leader)):
         return "No acceptance would make this draft pay here. Try fewer requests at once, or more GPUs."
-    return (
-        f"Your own prompts decide. It pays above {needed:.1f} tokens a pass, which the server's log will "
-        "show. Try it, and give that log to the Capacity page."
-    )
+    pays = f"It pays above {needed:.1f} tokens a pass, which the server's log will show."
+    if leader.answer.startswith("probably") and not hangs_on_acceptance(leader):
+        return f"{pays} But your server's overheads decide, so benchmark it with the draft and without."
+    return f"{pays} Serve 50 real requests with this draft, and give that log to the Capacity page."

@@ -17,7 +17,7 @@ from ..validation.measurement import SCRIPTED, Measurement
 from ..validation.report import ValidationReport
 from ..validation.results import Interval, MethodResult
 from .gpu_results import shares_a_gpu
-from .gpu_verdict import engine_name
+from .gpu_verdict import chance_in_words, engine_name
 
 Row = dict[str, str]
 ABSENT = "–"
@@ -98,23 +98,27 @@ def prediction_table(prediction: Prediction) -> list[Row]:
     ]
 
 
-def leading_placements(prediction: GpuPrediction) -> list[Row]:
-    """The recommended one, and then by the gain for each GPU: each drafter, and each other method's best."""
+def leading_placements(prediction: GpuPrediction, all_methods: bool = False) -> list[Row]:
+    """Each drafter that the engine runs, by its expected gain, and if wanted each other method's best."""
     leader, ranked = prediction.leader, {(one.method, one.draft, one.gpus) for one in prediction.ranking}
+    all_methods = all_methods or not (leader and leader.deployable)
     shown = [
-        one for one in prediction.placements if one.deployable or (one.method, one.draft, one.gpus) in ranked
+        one
+        for one in prediction.placements
+        if one.method != "ar"
+        and (one.deployable or (all_methods and (one.method, one.draft, one.gpus) in ranked))
     ]
-    is_recommended = leader is not None and leader.method == prediction.recommended
-    shown.sort(key=lambda one: (not (is_recommended and one == leader), -one.speedup_per_device))
+    shown.sort(key=lambda one: (one != leader, -one.expected_gain))
     has_more_gpus = any(one.draft_gpus for one in shown)
     all_deployable, in_engine = all(one.deployable for one in shown), f"in {engine_name(prediction)}"
     return [
         {
-            "method": one.plain_name,
-            "drafts with": draft_label(one.draft) if one.draft else ABSENT,
-            "draft length": str(one.gamma or ABSENT),
+            **({} if all_deployable else {"method": one.plain_name}),
+            "draft": draft_label(one.draft) if one.draft else ABSENT,
+            "length": str(one.gamma or ABSENT),
             "speedup (90% interval)": with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
             **({"per GPU": f"{one.speedup_per_device:.2f}×"} if has_more_gpus else {}),
+            "chance it pays": chance_in_words(one.chance_it_pays or 0),
             **({} if all_deployable else {in_engine: "yes" if one.deployable else "no"}),
         }
         for one in shown

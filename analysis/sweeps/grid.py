@@ -27,6 +27,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, with_remedies
 from ..estimate.candidates import suits
 from ..estimate.sources import Sources
+from ..evidence.acceptance import alpha_for
 from ..prediction.answer import GpuResult, MethodPrediction
 from ..prediction.drafters import methods_for
 from ..prediction.gpu_prediction import require_served
@@ -86,6 +87,9 @@ class SweepGrid:
                 for value in values:
                     choices_for({name: value}, methods)
                 axes[name] = [None if value is None else setting.kind(value) for value in values]
+        if options.acceptance_length is not None:
+            gamma = axes["gamma"][0] if len(axes["gamma"]) == 1 else None
+            axes["alpha"] = [alpha_for(options.acceptance_length, gamma, axes["alpha"] != [None])]
         # Trying each end of the axes refuses their bad values.
         ends = [{name: end(axes[name]) for name in _INPUT_AXES} for end in (min, max)]
         corners = [PredictOptions.split(keywords | one)[0] for one in ends]

@@ -43,7 +43,7 @@ def predict(
     **settings: Any,
 ) -> None:
     """Simulate each method, for a target on a GPU, from α and c, or from a profiled pair."""
-    console.show_prediction(analysis.predict(**options.given(invocation)), as_json, details)
+    console.show_prediction(analysis.predict(**options.given(invocation)), as_json, details, bool(method))
 
 
 @options.with_flags(PredictOptions, alpha="VALUES", latency_ratio="VALUES", concurrency="VALUES")

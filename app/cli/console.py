@@ -20,18 +20,22 @@ if TYPE_CHECKING:
 MORE = "Add --details for the rest."
 
 
-def show_prediction(prediction: Prediction, as_json: bool, details: bool) -> None:
+def show_prediction(
+    prediction: Prediction, as_json: bool, details: bool, named_methods: bool = False
+) -> None:
     if as_json:
         print_json(prediction.model_dump(mode="json"), prediction.notes)
         return
-    print_answer(prediction.verdict, prediction.basis, prediction.notes)
+    notes = prediction.caveats if isinstance(prediction, GpuPrediction) and not details else prediction.notes
+    print_answer(prediction.verdict, prediction.basis, notes)
     if isinstance(prediction, GpuPrediction):
-        print_rows(tables.leading_placements(prediction))
+        if rows := tables.leading_placements(prediction, details or named_methods):
+            print_rows(rows)
         if prediction.command:
             print(f"To start the server:\n  {prediction.command}")
         if details:
             print_rows(tables.placement_table(prediction), "\nEvery method and placement")
-            print_wrapped(tables.placement_caption(prediction))
+            print_wrapped(tables.placement_caption(prediction), prediction.outside_engine)
     else:
         print_rows(tables.ranking_table(prediction))
         if details:

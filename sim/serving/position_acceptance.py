@@ -48,11 +48,15 @@ class PositionAcceptance(Record):
         for _ in range(_FITTING_STEPS):
             shifts, weights = np.zeros_like(medians), np.zeros_like(medians)
             for alphas, (_, weight) in zip(wanted, observed, strict=True):
-                found = _conditional(_expected_rates(medians[: len(alphas)], spread))
+                found = _conditional(expected_rates(medians[: len(alphas)], spread))
                 shifts[: len(alphas)] += weight * (_log_odds(alphas) - _log_odds(found))
                 weights[: len(alphas)] += weight
             medians = np.clip(medians + shifts / weights, *_log_odds(np.array([0.0, 1.0])))
         return cls.checked(alphas=tuple(_chance(medians)), spread=spread)
+
+    @classmethod
+    def of_log_odds(cls, medians: np.ndarray, spread: float = DEFAULT_SPREAD) -> Self:
+        return cls(alphas=tuple(_chance(medians).tolist()), spread=spread)
 
     def log_odds(self, positions: int) -> np.ndarray:
         known = _log_odds(np.array(self.alphas))
@@ -60,7 +64,7 @@ class PositionAcceptance(Record):
 
     def rates(self, gamma: int) -> np.ndarray:
         """What a server would report for `sps` with this γ, on long answers."""
-        return _expected_rates(self.log_odds(gamma), self.spread)
+        return expected_rates(self.log_odds(gamma), self.spread)
 
     def tokens_per_round(self, gamma: int) -> float:
         return 1 + float(self.rates(gamma).sum())
@@ -81,16 +85,19 @@ def _median_alpha(mean: float, spread: float) -> float:
     return float(_chance(median)[0])
 
 
-def _expected_rates(medians: np.ndarray, spread: float) -> np.ndarray:
-    """A request that accepts little has more rounds, and so counts for more in a server's rates."""
-    reached = _by_request(medians, spread).cumprod(axis=1)
-    rounds = 1 / (1 + reached.sum(axis=1))
-    return rounds @ reached / rounds.sum()
+def expected_rates(medians: np.ndarray, spread: float) -> np.ndarray:
+    """A request that accepts little has more rounds, and so counts for more in a server's rates.
+
+    `medians` are log-odds, with the positions on their last axis.
+    """
+    reached = _by_request(medians, spread).cumprod(axis=-1)
+    rounds = 1 / (1 + reached.sum(axis=-1, keepdims=True))
+    return (rounds * reached).sum(axis=-2) / rounds.sum(axis=-2)
 
 
 def _by_request(medians: np.ndarray, spread: float) -> np.ndarray:
-    """[requests, positions]"""
-    return _chance(medians + spread * normal_quantiles(_REQUEST_KINDS)[:, None])
+    """[…, requests, positions]"""
+    return _chance(medians[..., None, :] + spread * normal_quantiles(_REQUEST_KINDS)[:, None])
 
 
 def _conditional(rates: np.ndarray) -> np.ndarray:

@@ -1,0 +1,68 @@
+"""How a simulated speedup may turn out, given the doubt about acceptance and about costs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...sim.serving.mean_step import SerialReplica
+from ...sim.serving.traffic import Lengths, normal_quantiles
+from ..evidence.acceptance import NINETY
+from ..evidence.intervals import Basis, time_factors
+from .resolved import Resolved
+
+LIKELY = 0.9  # the chance of a gain from which the answer is "Yes"
+_SCORES = normal_quantiles(64)
+
+
+class Outlook(NamedTuple):
+    low: float  # the ends of a 90% interval
+    high: float
+    expected: float  # the speedup of the mean time, over what the acceptance may be
+    chance_it_pays: float  # that it is faster for each GPU than no speculation
+
+
+def outlook(resolved: Resolved, plain: Resolved, batch: float, speedup: float | None = None) -> Outlook:
+    """With `batch` requests on a replica. `speedup` is as simulated for `resolved`, or else a mean step's."""
+    if speedup is None:
+        speedup = _answer_seconds(plain, batch, 1.0) / _answer_seconds(resolved, batch, _tokens(resolved))
+    tokens, times = _by_acceptance(resolved, batch)
+    faster, slower = np.log(time_factors(_basis(resolved)))
+    by_costs = np.exp(np.where(_SCORES < 0, -faster, slower) * _SCORES / NINETY)
+    speedups = speedup / np.outer(times, by_costs)
+    if resolved.scenario.speculation.is_serial:  # whose round takes no less time than a plain step
+        speedups = np.minimum(speedups, np.maximum(tokens, speedup / times)[:, None])
+    low, high = np.quantile(speedups, (0.05, 0.95)).tolist()
+    chance = float(np.mean(speedups > resolved.deployment.gpus / plain.deployment.gpus))
+    return Outlook(min(low, speedup), max(high, speedup), speedup / float(times.mean()), round(chance, 3))
+
+
+def expected_time(resolved: Resolved, batch: float) -> float:
+    """A token's mean time over what the acceptance may be, ÷ its simulated time."""
+    return float(_by_acceptance(resolved, batch)[1].mean())
+
+
+def _by_acceptance(resolved: Resolved, batch: float) -> tuple[np.ndarray, np.ndarray]:
+    """At equally likely acceptances: the tokens a round, and a token's time ÷ its simulated time."""
+    simulated, accepted = _tokens(resolved), resolved.accepted
+    if not (accepted and any(accepted.deviations)):
+        return np.full(1, simulated), np.ones(1)
+    tokens, in_rounds = accepted.tokens_at(resolved.gamma, _SCORES), 1.0
+    if batch > 1:  # others' prefills then take a share of the time, which no acceptance shortens
+        now, slower = (_answer_seconds(resolved, batch, one) for one in (simulated, simulated / 2))
+        in_rounds = min(1.0, max(0.0, slower / now - 1))
+    return tokens, 1 + in_rounds * (simulated / tokens - 1)
+
+
+def _tokens(resolved: Resolved) -> float:
+    return resolved.acceptance.tokens_per_round(resolved.gamma) if resolved.acceptance else 1.0
+
+
+def _answer_seconds(resolved: Resolved, batch: float, tokens_per_round: float) -> float:
+    workload = resolved.scenario.workload
+    lengths = Lengths(workload.input_tokens or 1, workload.output_tokens or 1, workload.mean_context)
+    replica = SerialReplica(resolved.deployment.costs, resolved.settings.schedule, lengths)
+    return replica.answer_seconds(batch, resolved.gamma, tokens_per_round)
+
+
+def _basis(resolved: Resolved) -> Basis:
+    return resolved.costs.basis if resolved.costs.source == "calibration" else "speedup"
