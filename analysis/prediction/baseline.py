@@ -46,10 +46,13 @@ def baseline(asked: Scenario, drafts: Sequence[Speculation], sources: Sources) -
         chosen = next(filter(None, map(_fewest, fits)), None)
     # Where nothing holds it, the error is that of the question as it was asked.
     chosen = chosen or _Fit(asked, resolve(asked, sources), [])
-    # Imported runs may have given a draft more than the target alone.
-    share = max(one.scenario.server.memory_utilization or 0 for one in (chosen.alone, *chosen.beside))
     smallest = next(filter(None, map(_fewest, fits)), chosen)
-    settled = chosen.asked.changed(tp=chosen.alone.scenario.server.tp, memory_utilization=share)
+    settled = chosen.asked.changed(tp=chosen.alone.scenario.server.tp)
+    # Imported runs may have given a draft more than the target alone. A share that nobody gave stays open,
+    # because a command would pin it.
+    shares = {one.scenario.server.memory_utilization or 0 for one in (chosen.alone, *chosen.beside)}
+    if len(shares) > 1:
+        settled = settled.changed(memory_utilization=max(shares))
     return settled, _changes(asked, chosen, smallest, ladder[0])
 
 

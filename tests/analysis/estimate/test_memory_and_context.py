@@ -36,6 +36,7 @@ def settled(target, drafts=(), drafters=(), **values):
 def test_what_fits_is_left_as_it_is():
     server, notes, _ = settled("Llama-3.3-70B-Instruct", ["Llama-3.2-1B-Instruct"])
     assert (server.tp, server.quantization, list(notes)) == (2, None, ["fewest_gpus"])
+    assert server.memory_utilization is None
 
 
 def test_a_model_too_large_for_a_node_gets_fp8():
