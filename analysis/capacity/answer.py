@@ -20,6 +20,10 @@ class BreakEven(Record):
     deployment: Choice
     sentence: str = ""
     tokens_per_round: float  # below which `ar` is faster at the load that was planned
+    # From which it costs less than the cheapest deployment without speculation, and the draft length for that.
+    # They are null if no acceptance would save a replica, or if nothing meets the objective without it.
+    tokens_per_round_to_save: float | None = None
+    gamma_to_save: int | None = None
 
 
 class Change(Record):
@@ -80,3 +84,9 @@ class Plan(Record):
     files_used: list[str] = Field(default_factory=list)  # the imported ones that tell of this target
     notes: list[Note]
     question: Question
+
+    @property
+    def leader(self) -> Choice | None:
+        """The deployment that the verdict is about."""
+        nearest = self.shortfall.nearest if self.shortfall else None
+        return (self.day.best.deployment if self.day else None) or self.best_in_vllm or self.best or nearest

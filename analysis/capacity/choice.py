@@ -5,25 +5,28 @@ from math import ceil
 from statistics import fmean
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from ...sim.costs.placement import Drafter
 from ...sim.serving import DraftLengths, ServingMetrics
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.notes import Note
 from ..estimate.costs import CostSource
 from ..estimate.evaluation import evaluate
+from ..estimate.resolved import Resolved
 from ..launch import own_engine, vllm
 from ..launch.flags import Launch
-from ..launch.starting import command_of
+from ..launch.starting import command_notes, command_of
 from ..options import OWN_ENGINE, BatchOptions, ServerOptions
 from ..scenario.engines import own_engine_serves
-from .load import Load
-from .search import Trial
+from .payoff import Payoff, payoff
+from .search import Search, Trial
 
 UNNAMED_GPU = "measured device"
 _RATES = ("output_throughput", "request_throughput", "goodput")
 
 
-class Choice(BatchOptions, ServerOptions):
+class Choice(Payoff, BatchOptions, ServerOptions):
     """One deployment, and how it serves the load. The server's options are those of one replica."""
 
     method: str
@@ -56,20 +59,24 @@ class Choice(BatchOptions, ServerOptions):
     serve_command: str | None = None  # where it runs only in our engine, and that can serve it
     deployable: bool = True  # in the engine that was asked for
     gamma_by_batch: DraftLengths | None = None  # `gamma` is then its longest
+    command_notes: list[Note] = Field(default_factory=list)  # what to do before the command starts
 
     @classmethod
-    def of(cls, trial: Trial, load: Load, metrics: ServingMetrics | None = None) -> Self:
-        """`metrics` replace the trial's."""
-        option, (server, speculation, *_) = trial.option, trial.option.scenario
-        metrics = metrics or _scaled(
-            trial.service.metrics, trial.replicas / trial.service.deployment.replicas
-        )
+    def of(cls, trial: Trial, plain: Resolved, search: Search, is_load_tested: bool = False) -> Self:
+        """`plain` is the same replica without speculation. A load test has the likely acceptance."""
+        option, (server, speculation, *_), load = trial.option, trial.option.scenario, search.load
+        if is_load_tested:
+            option, metrics = option.likely, _load_tested(trial, load.level)
+        else:
+            metrics = _scaled(trial.service.metrics, trial.replicas / trial.service.deployment.replicas)
+        odds = payoff(trial, plain, search, option, metrics.tokens_per_round) if trial.speculates else Payoff()
         launch, is_ours = Launch.of(option, load.longest_request), server.is_own or not option.deployable
         caveats, (low, high) = (
             option.caveats_at(metrics.peak_batch, metrics.peak_step_tokens),
             option.time_factors,
         )
         return cls(
+            **dict(odds),
             **server.model_dump(include={"tp", *ServerOptions.model_fields, *BatchOptions.model_fields}),
             **speculation.model_dump(include={"draft", "drafter", "draft_gpus", "gamma_by_batch"}),
             method=option.settings.method,
@@ -91,6 +98,7 @@ class Choice(BatchOptions, ServerOptions):
             if is_ours or server.runs_in != "vllm"
             else vllm.speculative_config(option),
             command=command_of(launch),
+            command_notes=command_notes(launch),
             cost_source=option.costs.source,
             acceptance_source=option.accepted and option.accepted.source,
             mean_tpot_ms_low=low * metrics.tpot_ms.mean,
@@ -105,10 +113,10 @@ class Choice(BatchOptions, ServerOptions):
         )
 
 
-def load_tested(trial: Trial, users: float) -> ServingMetrics:
+def _load_tested(trial: Trial, users: float) -> ServingMetrics:
     """The trial's metrics, with the means that `evaluate` gives for one replica's share of these users."""
     each, settled = ceil(users / trial.replicas), trial.service.metrics
-    estimate = evaluate(trial.option.changed(max_concurrency=each))
+    estimate = evaluate(trial.option.likely.changed(max_concurrency=each))
     throughput = estimate.results.output_throughput * users / each
     latencies = {
         f"{name}_ms": getattr(settled, f"{name}_ms").model_copy(

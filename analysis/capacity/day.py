@@ -96,6 +96,7 @@ class _Sized(NamedTuple):
 class DayPlanner(NamedTuple):
     hours: Hours
     search: Search
+    plain_for: Callable[[Resolved], Resolved]
 
     def day(
         self, varied: Sequence[Resolved], fixed: Sequence[Resolved], plain: Sequence[Resolved]
@@ -124,7 +125,7 @@ class DayPlanner(NamedTuple):
         )
 
     def _schedule(self, sized: _Sized) -> Schedule:
-        choice = Choice.of(sized.peak, sized.peak_load)
+        choice = Choice.of(sized.peak, self.plain_for(sized.peak.option), replace(self.search, load=sized.peak_load))
         return Schedule(deployment=choice, replicas_by_hour=sized.replicas, cost_per_day=sized.cost)
 
     def _cheapest(self, options: Sequence[Resolved]) -> _Sized | None:

@@ -9,15 +9,18 @@ from operator import call
 from typing import Any
 
 from ...sim.support.errors import InputError
-from ...sim.support.notes import remark, warning
+from ...sim.support.notes import Note, remark, warning
 from ...sim.support.progress import Progress
+from ..estimate.candidates import gammas_for
 from ..estimate.fitting import what_would_hold
 from ..estimate.resolved import Resolved
 from ..readers.statistics import LOOK_UP
+from ..scenario.scenario import settings_for
 from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
 from .by_load import ByLoad, by_load, can_vary, with_best_lengths
-from .choice import Choice, load_tested
+from .choice import Choice
 from .day import Day, DayPlanner, hours_of
+from .payoff import least_to_save
 from .problem import Problem
 from .question import Question
 from .search import Trial, side_by_side
@@ -26,16 +29,20 @@ _RUNNERS_UP = 5
 _ERROR = 0.1
 _STAGES = 3  # after the search. A page can cancel between them
 _NOTICEABLE = 0.95  # of a latency
+_EVEN_CHANCE = 0.5
 _DAY_FAMILIES = 2  # whose every γ is tried over the day
 _LEAST_SHOWN = 16  # requests in flight
 _ANY_NUMBER = 2**40  # of GPUs
+_LONGER_GAMMAS = (3, 7)  # that a better head is tried at
 _CURVE_LOADS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 # Any load adds to what an idle server achieves, so the nearest objective is sought at these multiples of it.
 _MARGINS = (1.1, 1.25, 1.5, 2.0, 4.0)
 _KIND = {"draft", "gpu", "tp", "draft_gpus"}
+_OF_A_DRAFT = ("typical_acceptance", "published_acceptance", "past_head_context")
 _LOAD_TEST = (
     "For a fixed number of users, means and throughput are those of a load test that starts on an empty "
-    "server, as in predict. Percentiles, and so the sizing, are those of the settled load."
+    "server with the likely acceptance, as in predict. Percentiles, and so the sizing, are those of the "
+    "settled load with the cautious one."
 )
 
 
@@ -53,7 +60,7 @@ class Planner(Problem):
     def answer(self) -> Plan:
         trials, untried = self.search.cheapest(self.families, self.progress), self._untried()
         fields = self._feasible(trials) if trials else {"shortfall": self._shortfall()}
-        return Plan(
+        plan = Plan(
             feasible=bool(trials),
             speculation_evaluated=untried in (None, "only_look_up"),
             untried=untried,
@@ -65,10 +72,21 @@ class Planner(Problem):
             mean_input_tokens=self.load.mean_tokens[0],
             mean_output_tokens=self.load.mean_tokens[1],
             files_used=self.files_used,
-            notes=list(dict.fromkeys(self.notes)),
+            notes=self.notes,
             question=self.question,
             **fields,
         )
+        return plan.model_copy(update={"notes": self._notes_of(plan)})
+
+    def _notes_of(self, plan: Plan) -> list[Note]:
+        """With those of the recommended command, and without those of drafts that only runners-up use."""
+        named = (plan.leader, plan.best, plan.sooner, plan.break_even and plan.break_even.deployment)
+        drafts = {None, *(one.draft for one in named if one)}
+        options = [family[0] for family in self.families]
+        kept = {note for one in options if one.scenario.speculation.draft in drafts for note in one.notes}
+        others = {note for one in options for note in one.notes if note.code in _OF_A_DRAFT} - kept
+        notes = [*self.notes, *(plan.leader.command_notes if plan.leader else ())]
+        return [one for one in dict.fromkeys(notes) if one not in others]
 
     def _untried(self) -> Any:
         drafters = [one.drafter for one in self.space.drafts]
@@ -78,8 +96,8 @@ class Planner(Problem):
 
     def _choice(self, trial: Trial) -> Choice:
         if (key := (trial.option, trial.replicas)) not in self._choices:
-            metrics = load_tested(trial, self.load.level) if self.load.is_closed else None
-            self._choices[key] = Choice.of(trial, self.load, metrics)
+            plain = self.plain_for(trial.option)
+            self._choices[key] = Choice.of(trial, plain, self.search, self.load.is_closed)
         return self._choices[key]
 
     def _feasible(self, trials: Sequence[Trial]) -> dict[str, Any]:
@@ -88,6 +106,7 @@ class Planner(Problem):
         speculating = next((one for one in trials if one.speculates), None)
         day = self._day(trials)
         lengths, trials = self._by_load(trials, day)
+        trials = self._without_needless_risk(trials, plain)
         deployable = next((one for one in trials if one.option.deployable), None)
         named = {"best": trials[0], "without_speculation": plain, "best_in_vllm": deployable}
         named["sooner"] = self._sooner(trials, plain)
@@ -100,13 +119,23 @@ class Planner(Problem):
         # The break-even is a chain of single runs, which would leave the other cores idle.
         changes = product(("α", "traffic"), (-_ERROR, _ERROR))
         tasks: list[Callable[[], Any]] = [lambda: speculating and self._break_even(speculating)]
+        tasks.append(partial(self._saving, speculating, plain))
         tasks += [partial(self._change, trials, *one) for one in changes]
-        fields["break_even"], *fields["sensitivity"] = side_by_side(call, tasks)
+        even, saving, *fields["sensitivity"] = side_by_side(call, tasks)
+        fields["break_even"] = even and even.model_copy(update=saving)
         self.progress("Varying the load", 2, _STAGES)
         points = product(drawn.values(), _CURVE_LOADS)
         fields["curves"] = side_by_side(lambda one: self._point(*one[0], one[1]), points)
         self.progress("Varying the load", _STAGES, _STAGES)
         return fields | {"by_load": lengths, "day": day}
+
+    def _without_needless_risk(self, trials: Sequence[Trial], plain: Trial | None) -> Sequence[Trial]:
+        """Speculation that saves nothing comes after none, unless it is more likely to pay than not."""
+        if plain is None:
+            return trials
+        tied = [one for one in trials[: trials.index(plain)] if one.rank[:2] == plain.rank[:2]]
+        risky = {one.option for one in tied if (self._choice(one).chance_it_pays or 0) < _EVEN_CHANCE}
+        return sorted(trials, key=lambda one: (*one.rank[:2], one.option in risky))
 
     def _varied(self, option: Resolved) -> Resolved | None:
         """With its best length at each batch size, unless that is one length, or the user fixed one."""
@@ -152,7 +181,7 @@ class Planner(Problem):
         ]
         plain = [one for one in options if one.settings.method == "ar"]
         varied = list(filter(None, map(self._varied, leaders)))
-        day = DayPlanner(self.hours, self.search).day(varied, fixed, plain)
+        day = DayPlanner(self.hours, self.search, self.plain_for).day(varied, fixed, plain)
         if day is None:
             text = (
                 "No deployment meets the objective in every hour by itself, so there is no plan for the day."
@@ -182,8 +211,24 @@ class Planner(Problem):
     def _break_even(self, speculating: Trial) -> BreakEven:
         choice, plain = self._choice(speculating), self.plain_for(speculating.option)
         factor = self.search.break_even(speculating, plain, choice.gpus // choice.tp)
-        length = self.search.break_even_length(speculating, plain, choice.gpus // choice.tp)
-        return BreakEven(load=factor and factor * self.load.level, deployment=choice, tokens_per_round=length)
+        load, length = factor and factor * self.load.level, choice.break_even_length or 1.0
+        return BreakEven(load=load, deployment=choice, tokens_per_round=length)
+
+    def _saving(self, speculating: Trial | None, plain: Trial | None) -> dict[str, float]:
+        """For someone who would train a better head, which may also draft further."""
+        if not (speculating and plain and (option := speculating.option).accepted):
+            return {}
+        if not (replicas := ceil(plain.price / option.deployment.price_per_hour - 1e-9) - 1):
+            return {}
+        allowed = self.question.gamma or set(gammas_for(option)) & set(_LONGER_GAMMAS)
+        longer = (
+            option.changed(settings=settings_for(option.settings.method, gamma))
+            for gamma in sorted(allowed)
+            if option.gamma < gamma < option.deployment.max_step_tokens
+        )
+        options = [option, *(one for one in longer if one.deployable and self.search.fits(one))]
+        found = least_to_save(options, replicas, self.search)
+        return {"tokens_per_round_to_save": found.tokens_per_round, "gamma_to_save": found.gamma} if found else {}
 
     def _change(self, trials: Sequence[Trial], name: str, error: float) -> Change:
         varied = replace(self.search, alpha_factor=1 + error) if name == "α" else self.search.at(1 + error)
@@ -197,7 +242,7 @@ class Planner(Problem):
             change=f"{name} {error:+z.0%}",
             still_meets=same.meets,
             latencies_ms=same.latencies_ms,
-            cheapest=cheapest and Choice.of(cheapest, self.load),
+            cheapest=cheapest and Choice.of(cheapest, self.plain_for(cheapest.option), varied),
         )
 
     def _point(self, role: Any, planned: Trial, factor: float) -> CurvePoint:

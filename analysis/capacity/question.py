@@ -19,6 +19,8 @@ from ...sim.support.files import FORMAT_VERSION, Stored
 from ...sim.support.notes import Note
 from ...sim.support.validated import require_once
 from ..estimate.candidates import Placing
+from ..evidence.acceptance import alpha_for
+from ..evidence.tasks import TASK_KINDS
 from ..jobs.uploads import keep_files
 from ..options import OWN_ENGINE, ServingOptions, TrafficOptions, option
 from ..readers.folders import files_in, is_results_folder
@@ -81,12 +83,15 @@ class Question(Stored, TrafficOptions, ServingOptions):
     target: str | None = option("A catalogued model, a hub name or a config.json.")
     draft: Annotated[tuple[str, ...], *_List] = _searched("Drafts, named as the target is.")
     drafter: Annotated[tuple[Annotated[Drafter, _LOWER], ...], *_List] = _searched(
-        "Of model, mtp, eagle3, dflash and ngram."
+        "Of model, mtp, eagle3, dflash, dspark, ngram and suffix."
     )
-    task: str | None = option("The kind of prompts, such as gsm8k, for published or profiled acceptance.")
+    task: str | None = option(
+        f"The kind of traffic: {', '.join(TASK_KINDS)}. Or a benchmark, such as gsm8k, or one of --pair's tasks."
+    )
     alpha: Annotated[dict[str, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_by_name)] = option(
         "α of every draft, or DRAFT=α,DRAFT=α.", {}
     )
+    acceptance_length: float | None = option("Tokens a round at one --gamma, in place of α.", ge=1)
     rate: float | None = option(
         "Requests a second, or a day's TROUGH,PEAK. A trace is stretched to it.", ge=1e-6, le=1e7
     )
@@ -146,6 +151,14 @@ class Question(Stored, TrafficOptions, ServingOptions):
         if not self.objective.limits:
             raise ValueError("A plan needs an objective. Give --ttft-ms, --tpot-ms or --e2e-ms.")
         return self
+
+    @property
+    def alphas(self) -> dict[str, float]:
+        """As `alpha`, or as the tokens a round imply it."""
+        if self.acceptance_length is None:
+            return self.alpha
+        gamma = self.gamma[0] if len(set(self.gamma)) == 1 else None
+        return {"*": alpha_for(self.acceptance_length, gamma, bool(self.alpha))}
 
     @property
     def objective(self) -> Objective:

@@ -91,6 +91,9 @@ class Search:
         assert found is not None
         return found
 
+    def steady(self, option: Resolved) -> SteadyState:
+        return _steady_state(option, self.alpha_factor, self.load.lengths)
+
     def most_load(self, option: Resolved, replicas: int) -> float:
         """Past it the queue grows, so there is no need to simulate. It is infinite where it is not known."""
         return replicas * self._capacity(option, overfills=False)
@@ -251,18 +254,6 @@ class Search:
             low, high = (middle, high) if compare(middle)[0] else (low, middle)
         return (low * high) ** 0.5
 
-    def break_even_length(self, speculating: Trial, plain: Resolved, plain_replicas: int) -> float:
-        """The tokens a round at which it answers as fast as `plain` does on the same GPUs, at this load."""
-        ours, theirs = self._steady(speculating.option), self._steady(plain)
-        each = self.load.level / plain_replicas
-        batch = min(each, theirs.batch[-1]) if self.load.is_closed else theirs.batch_at(each)
-        # At equal speeds both have the same requests in flight.
-        own_batch = batch * plain_replicas / speculating.replicas
-        slowdown = np.interp(own_batch, ours.batch, ours.answer_seconds) / np.interp(
-            batch, theirs.batch, theirs.answer_seconds
-        )
-        return max(1.0, float(slowdown * speculating.service.metrics.tokens_per_round))
-
     def _replayed(self, option: Resolved, replicas: int) -> Trial | None:
         """The trace at its own rate, if it passes with the headroom, and chance does not explain that."""
         if not self.passing(option, replicas):
@@ -309,9 +300,6 @@ class Search:
         finalists = sorted(filter(None, ranked), key=_strain)[:_FINALISTS]
         return side_by_side(lambda one: idle.thorough.trial(one.option, 1), finalists)
 
-    def _steady(self, option: Resolved) -> SteadyState:
-        return _steady_state(option, self.alpha_factor, self.load.lengths)
-
     def _at_least(self, option: Resolved) -> float:
         """Fewer replicas cannot do. A trace is too short and too uneven for a steady state to tell."""
         if not self.load.is_drawn:
@@ -329,7 +317,7 @@ class Search:
         return _saturated_rate(replace(self.load, factor=1.0), option, self.alpha_factor, bool(overfills))
 
     def _in_steady_state(self, option: Resolved) -> float:
-        steady = self._steady(option)
+        steady = self.steady(option)
         each = (
             steady.most_users(self.objective)
             if self.load.is_closed
@@ -338,7 +326,7 @@ class Search:
         return max(1, ceil(self.load.level * (1 + self.headroom) / each)) if each else inf
 
     def _at_most(self, option: Resolved, price: float) -> int:
-        level, steady = self.load.level * (1 + self.headroom), self._steady(option)
+        level, steady = self.load.level * (1 + self.headroom), self.steady(option)
         busy = 1 + level * (steady.answer_seconds[0] + steady.prefill_seconds)
         useful = min(
             ceil(level if self.load.is_closed else busy / _IDLE_SHARE),
@@ -378,7 +366,7 @@ class Search:
         if self.is_idle:
             size, traffic, stride = self.load.idle(self.effort)
         else:
-            size, traffic, stride = self.load.cell(replicas, self.effort, self._steady(option))
+            size, traffic, stride = self.load.cell(replicas, self.effort, self.steady(option))
         deployment = option.deployment.model_copy(update={"replicas": size})
         if self.load.is_drawn:
             traffic = traffic.within(option.longest_request)

@@ -1,4 +1,4 @@
-"""The scenarios that `plan` chooses among. Each is one replica."""
+"""The scenarios that `plan` chooses among. Each is one replica, at a cautious acceptance."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -19,7 +19,7 @@ from ..estimate.resolved import Resolved
 from ..estimate.resolving import UNNAMED_PRICE, resolve
 from ..estimate.server import as_in_files
 from ..estimate.sources import Sources
-from ..evidence.acceptance import require_task
+from ..evidence.tasks import require_task
 from ..readers.evidence import Evidence
 from ..readers.names import same_model
 from ..scenario import catalogs
@@ -49,6 +49,13 @@ class SearchSpace:
         if profile and self.runs:
             raise InputError("Costs come from --pair or from imported runs. Give one of them.")
         require_task(None if profile and profile.workloads else question.task)
+        if profile and profile.workloads and not question.alphas and question.temperature is not None:
+            traced = profile.workload(question.task).task.sampling.temperature
+            if question.temperature != traced:
+                raise InputError(
+                    f"A plan takes the pair's newest traces, at temperature {traced:g}. Leave out "
+                    "--temperature, or give the acceptance as --alpha."
+                )
         require_once(question.price, catalogs.gpu_key)
         self.prices: dict[str | None, float] = {
             name if name == "*" else catalogs.gpu_name(name, sources.gpus): price
@@ -65,7 +72,7 @@ class SearchSpace:
         self._is_own_cpu = self.usual.server.is_own and self.gpus == [None] and not profile
         self.methods = self._methods()
         finder = DraftFinder(
-            self.target, question.draft, question.drafter, question.alpha, sources, self.notes
+            self.target, question.draft, question.drafter, question.alphas, sources, self.notes
         )
         self.drafts = finder.found() if any(BUILT_IN[name].uses_draft for name in self.methods) else []
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
@@ -111,7 +118,7 @@ class SearchSpace:
         except DoesNotFitError:
             return None
         self.notes += found.notes
-        return found
+        return found.cautious
 
     def _target(self) -> str:
         given, profile = self.question.target, self.sources.profile

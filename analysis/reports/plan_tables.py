@@ -15,6 +15,7 @@ from ..capacity.choice import Choice
 from ..scenario.drafters import draft_label
 from ..scenario.simulation import UNLIMITED_CACHE
 from .figures import GREY, METHOD_COLOURS, blank_figure
+from .gpu_verdict import chance_in_words
 from .plan_words import COST_SOURCES, LATENCY_NAMES, availability, decoding, describe_objective, hardware
 from .tables import ABSENT, Row
 
@@ -49,16 +50,10 @@ def _evidence_sentences(plan: Plan) -> list[str]:
     return sentences
 
 
-def leader(plan: Plan) -> Choice | None:
-    """The deployment that the verdict is about."""
-    nearest = plan.shortfall.nearest if plan.shortfall else None
-    return (plan.day.best.deployment if plan.day else None) or plan.best_in_vllm or plan.best or nearest
-
-
 def choices_of(plan: Plan) -> dict[str, Choice]:
     """Every deployment that the plan names, once, by its role: the verdict's, and then by price."""
     roles = [
-        ("recommended" if plan.feasible else "nearest", leader(plan)),
+        ("recommended" if plan.feasible else "nearest", plan.leader),
         ("cheapest", plan.best),
         ("no speculation", plan.without_speculation),
         ("length by load", plan.by_load.deployment if plan.by_load else None),
@@ -124,7 +119,7 @@ def commands(plan: Plan) -> dict[str, str]:
 
 def caveats(plan: Plan) -> list[Note]:
     """Where the deployments that the verdict compares rest on more than was measured."""
-    leading = leader(plan)
+    leading = plan.leader
     # The verdict itself says that a plan is an estimate.
     reasons, plain = (
         [reason for reason in one.extrapolations if reason.code != "public_costs"] if one else []
@@ -158,7 +153,7 @@ def scenario_table(plans: Mapping[str, Plan]) -> list[Row]:
     """The price comes first, and is that of the deployment which each verdict recommends."""
     rows = []
     for name, plan in plans.items():
-        best, plain = leader(plan) if plan.feasible else None, plan.without_speculation
+        best, plain = plan.leader if plan.feasible else None, plan.without_speculation
         rows.append(
             {
                 "scenario": name,
@@ -263,6 +258,8 @@ def _detail_row(choice: Choice) -> Row:
         "output tokens/s": f"{metrics.output_throughput:,.0f}",
         "goodput (requests/s)": rounded(metrics.goodput),
         "tokens per round": f"{metrics.tokens_per_round:.2f}",
+        "likely tokens per round (90% interval)": _likely_tokens(choice),
+        "chance that speculation pays": _chance(choice),
         "utilization: target, draft": f"{metrics.target_utilization:.0%}, {metrics.draft_utilization:.0%}",
         "weights (GiB)": f"{choice.weight_gib:,.1f}" if choice.weight_gib else ABSENT,
         "KV cache (tokens)": f"{choice.kv_cache_tokens:,}"
@@ -274,6 +271,15 @@ def _detail_row(choice: Choice) -> Row:
         "$ a million tokens": f"{metrics.cost_per_million_tokens:,.2f}",
         "acceptance": choice.acceptance_source or ABSENT,
     }
+
+
+def _likely_tokens(choice: Choice) -> str:
+    likely, low, high = choice.tokens_per_round_likely, choice.tokens_per_round_low, choice.tokens_per_round_high
+    return _with_interval(likely, low, high) if likely and low and high else ABSENT
+
+
+def _chance(choice: Choice) -> str:
+    return ABSENT if choice.chance_it_pays is None else chance_in_words(choice.chance_it_pays)
 
 
 def _with_interval(value: float, low: float, high: float) -> str:

@@ -10,9 +10,11 @@ from ..capacity.answer import BreakEven, Plan, Shortfall
 from ..capacity.by_load import ByLoad
 from ..capacity.choice import Choice
 from ..capacity.day import Day
+from ..estimate.outlook import LIKELY
 from ..options import OWN_ENGINE
 from ..scenario.drafters import draft_label
 from ..scenario.engines import unvalidated_caveat
+from .gpu_verdict import chance_in_words
 
 LATENCY_NAMES = {"ttft": "time to first token", "tpot": "time per token", "e2e": "end-to-end latency"}
 COST_SOURCES = {
@@ -88,7 +90,8 @@ def _verdict(plan: Plan) -> list[str]:
     if plan.day:
         choice = plan.day.best.deployment
         where = "" if choice.deployable else f"It runs {availability(choice)}."
-        return [untried, _day_sentence(plan.day), *_grounds(choice, plan, "In its busiest hour it"), where]
+        grounds = _grounds(choice, plan, "In its busiest hour it")
+        return [untried, _day_sentence(plan.day), *grounds, _doubt(choice) if _is_unsure(choice) else "", where]
     assert best
     first = plan.best_in_vllm or best
     sentences = [untried, _advice(first, plan), *_grounds(first, plan, "It")]
@@ -124,13 +127,45 @@ def _advice(first: Choice, plan: Plan) -> str:
         saving = f"{1 - first.price_per_hour / plain.price_per_hour:.0%} less than without speculation"
     else:
         saving = "which is the price without speculation too, but leaves more to spare"
-    return f"Speculate: {decoding(first)} meets the objective on {_offer(first)}, {saving}."
+    offer = f"{decoding(first)} meets the objective on {_offer(first)}, {saving}."
+    if not _is_unsure(first):
+        return f"Speculate: {offer}"
+    fallback = f" Without it, plan for {hardware(plain)}." if plain and plain.gpus != first.gpus else ""
+    return f"Speculation may pay, but test it first: {offer} {_doubt(first)}{fallback}"
+
+
+def _is_unsure(choice: Choice) -> bool:
+    return choice.chance_it_pays is not None and choice.chance_it_pays < LIKELY
+
+
+def _doubt(choice: Choice) -> str:
+    """What it depends on, and the cheapest way to find out."""
+    needed, low, high = choice.break_even_length, choice.tokens_per_round_low, choice.tokens_per_round_high
+    chance = (
+        f"The chance that it answers sooner than no speculation on those GPUs is "
+        f"{chance_in_words(choice.chance_it_pays or 0)}."
+    )
+    if needed and low and high and low < needed < high:
+        return (
+            f"{chance} Your traffic decides: it pays above {needed:.1f} tokens a round, and may give "
+            f"{low:.1f} to {high:.1f}. Serve 50 real requests with this draft, and --import the server's log."
+        )
+    return f"{chance} Your server's overheads decide: `specbranch suggest` writes the few runs that would tell."
+
+
+def _counted_on(choice: Choice) -> str:
+    cautious, likely = choice.tokens_per_round_cautious, choice.tokens_per_round_likely
+    if not (cautious and likely and cautious < likely):
+        return ""
+    is_typical = any(one.code == "typical_acceptance" for one in choice.extrapolations)
+    typical = ", which is only typical of such drafters" if is_typical else ""
+    return f"It is sized for a cautious {cautious:.2f} tokens a round, where {likely:.2f} are likely{typical}."
 
 
 def _grounds(choice: Choice, plan: Plan, subject: str) -> list[str]:
     spare = f", and still meets it with {plan.headroom:.0%} more traffic" if plan.headroom else ""
     sentences, source = (
-        [f"{subject} stays {choice.margin:.0%} under the tightest limit{spare}."],
+        [f"{subject} stays {choice.margin:.0%} under the tightest limit{spare}.", _counted_on(choice)],
         choice.cost_source,
     )
     if source in ("roofline", "scaled"):
@@ -142,10 +177,6 @@ def _grounds(choice: Choice, plan: Plan, subject: str) -> list[str]:
     else:
         beyond = ", and reaches beyond what was measured" if choice.extrapolations else ""
         sentences.append(f"This is calibrated on {COST_SOURCES[source]}{beyond}.")
-    if any(one.code == "typical_acceptance" for one in choice.extrapolations):
-        sentences.append(
-            f"Its {choice.metrics.tokens_per_round:.1f} tokens a round are only typical of such drafters."
-        )
     return sentences
 
 
@@ -200,8 +231,17 @@ def _break_even_sentence(even: BreakEven, plan: Plan) -> str:
     return (
         f"On the same {choice.gpus} × {choice.gpu}, {decoding(choice)} {limit}. At this load it breaks "
         f"even at {even.tokens_per_round:.2f} tokens a round, and is taken to give "
-        f"{choice.metrics.tokens_per_round:.2f}."
+        f"{choice.tokens_per_round_cautious or choice.metrics.tokens_per_round:.2f}.{_saving(even, plan)}"
     )
+
+
+def _saving(even: BreakEven, plan: Plan) -> str:
+    if not (plan.without_speculation and even.deployment.draft):
+        return ""
+    if even.tokens_per_round_to_save is None:
+        return " No acceptance would save a replica."
+    longer = "" if even.gamma_to_save == even.deployment.gamma else f", at a draft length of {even.gamma_to_save}"
+    return f" It saves a replica from about {even.tokens_per_round_to_save:.2f}{longer}."
 
 
 def _lengths_sentence(found: ByLoad, plan: Plan) -> str:
@@ -224,7 +264,7 @@ def _day_sentence(day: Day) -> str:
     best, fixed = day.best, day.fixed_length
     choice, fewest, most = best.deployment, min(best.replicas_by_hour), max(best.replicas_by_hour)
     replicas = f"{fewest:,} to {most:,} replicas" if fewest < most else counted(most, "replica")
-    advice = "Do not speculate" if choice.method == "ar" else f"Use {decoding(choice)}"
+    advice = "Do not speculate" if choice.method == "ar" else f"{'Test' if _is_unsure(choice) else 'Use'} {decoding(choice)}"
     sentence = (
         f"{advice if fixed or choice.gamma else 'Without speculation'}: {replicas} of "
         f"{choice.tp + choice.draft_gpus} × {choice.gpu} {'meets' if most == 1 else 'meet'} the objective "

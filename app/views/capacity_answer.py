@@ -58,14 +58,14 @@ def _show_commands(plan: Plan) -> None:
         st.caption(f"To start a replica ({role}):")
         st.code(without_folders(command), language="bash", wrap_lines=True)
     others = {
-        f"{decoding(one)} on {hardware(one)}": own
+        f"{decoding(one)} on {hardware(one)}": (own, one.command_notes)
         for one in plan_tables.choices_of(plan).values()
         if (own := one.command or one.serve_command) and own not in leading.values()
     }
     if others:
         with st.expander("To start the others"):
-            for name, command in others.items():
-                display.caption(name)
+            for name, (command, notes) in others.items():
+                display.caption(" ".join([f"{name}:", *(one.text for one in notes if one not in plan.notes)]))
                 st.code(without_folders(command), language="bash", wrap_lines=True)
     for sentence in plan_tables.without_command(plan):
         st.caption(sentence)

@@ -9,7 +9,7 @@ from typing import Any
 import streamlit as st
 
 from ...analysis.capacity.question import MAX_GPUS, Question
-from ...analysis.evidence.acceptance import published_tasks
+from ...analysis.evidence.tasks import MIXED, TASK_KINDS
 from ...analysis.options import Declaration, ServingOptions, declared
 from ...analysis.reports.glossary import TERMS
 from ...analysis.scenario.catalogs import find_gpu, full_name, load_architecture, load_gpus
@@ -168,9 +168,6 @@ class _Form:
         )
         self._take("alpha", typed, alpha, {} if typed is None else {"*": typed})
         self.shown -= {"alpha"} if self.start.alpha.keys() - {"*"} else set()
-        self._choice(
-            "task", "Kind of prompts", published_tasks(), empty="any", help="For published acceptance."
-        )
 
     def _traffic(self) -> None:
         rate: dict[str, Any] = {"low": 1e-6, "high": 1e7, "step": 1.0}
@@ -191,11 +188,22 @@ class _Form:
         about = "With this, Requests/s is the day's peak, and each hour gets its own replicas."
         label = "Requests/s in the quietest hour"
         self._number("trough_rate", label, "trough", empty="the same all day", help=about, **rate)
+        self._choice(
+            "task",
+            "Kind of traffic",
+            list(TASK_KINDS),
+            empty=TASK_KINDS[MIXED],
+            shown=lambda one: TASK_KINDS.get(one, one),
+            accept_new_options=True,
+            help="Drafts are accepted more often on some kinds. You may also type a benchmark, such as gsm8k.",
+        )
+        self._declared("temperature", declared(ServingOptions)["temperature"])
 
     def _serving(self) -> None:
         self._several("tp", "GPUs in a replica", ["1", "2", "4", "8", "16"], "any")
         for name, option in declared(ServingOptions).items():
-            self._declared(name, option)
+            if name not in self.shown:
+                self._declared(name, option)
         only = self.controls.toggle("Only what the serving engine can run", "vllm_only", self.start.vllm_only)
         self._take("vllm_only", only, self.start.vllm_only)
 
