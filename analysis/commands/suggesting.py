@@ -35,7 +35,7 @@ def suggest(
     runs: int | None = None,
     prompts: str | Path | None = None,
     requests: int | None = None,
-    temperature: float = 0.0,
+    temperature: float | None = None,
     port: int = DEFAULT_PORT,
     overwrite: bool = False,
     progress: Progress = silent,
@@ -44,7 +44,7 @@ def suggest(
     """`scenario` and `options` are `plan`'s. It chooses five `runs`, or one if some are imported.
 
     The script goes to `out`, and its `client` is "vllm", "sglang" or "guidellm". Each run sends `prompts`, or
-    else random text. `requests` is the fewest that a run has. Without `overwrite`, it replaces only an
+    else random text, at the question's `temperature`, or else at 0. `requests` is the fewest that a run has. Without `overwrite`, it replaces only an
     earlier script, and copy of the prompts, that have no edits.
     """
     for name, value, most in (
@@ -53,7 +53,9 @@ def suggest(
         ("port", port, 65_535),
     ):
         require_whole(name, 1 if value is None else value, 1, most)
-    Sampling.checked(temperature=temperature)
+    if temperature is not None:
+        Sampling.checked(temperature=temperature)
+        options["temperature"] = temperature
     if prompts is not None and out is None:
         raise InputError("The prompts are saved beside the script. Give --out.")
     notes: list[Note] = []
@@ -63,9 +65,8 @@ def suggest(
     path = Path("benchmark.sh" if out is None else out).expanduser()
     if not path.name:
         raise InputError(f"{path} is a folder. Give a file as --out.")
-    script = Script(
-        path, _client_for(problem.space.usual.server, client), port, problem.load, temperature, texts
-    )
+    client = _client_for(problem.space.usual.server, client)
+    script = Script(path, client, port, problem.load, question.temperature or 0.0, texts)
     inputs = [prompts, question.target, *question.draft, question.pair, *question.imports]
     if not isinstance(scenario, Question):
         inputs.append(scenario)
