@@ -9,5 +9,6 @@
 - `evaluation`: `evaluate`, for the results of a load test, with their interval
 - `outlook`: a speedup's interval, its expected value, and the chance that it pays
 - `benchmark_rows`: `resolve` and `evaluate` for a row of a table
-- `drafts`, `candidates`: the drafts, placements and lengths that a search tries
+- `drafts`, `candidates`: the drafts, placements and lengths that a search tries, with
+  `known_drafts` for those of the catalog
 """

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ...sim.costs.placement import Drafter
+from ...sim.costs.placement import TYPICAL_BLOCK_DRAFTS, Drafter
 from ...sim.methods.lookup import method_named
 from ...sim.serving.mean_step import SerialReplica
 from ...sim.serving.traffic import Lengths
@@ -15,16 +15,20 @@ from .sources import Sources
 Placing = Literal["shared", "own"]
 _GAMMAS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32)
 _ALWAYS_TRIED = 8
-_BLOCK_GAMMAS = (1, 3, 5, 7, 11, 15)  # a DFlash head is trained for a block of up to 16
+_BLOCK_GAMMAS = (1, 3, 5, 7, 11, 15)
 
 
-def gammas_for(drafter: Drafter | None) -> tuple[int, ...]:
-    return _BLOCK_GAMMAS if drafter == "dflash" else _GAMMAS
+def gammas_for(drafter: Drafter | None, longest: int | None = None) -> tuple[int, ...]:
+    """A block head stops at its `longest` draft, or at a typical one."""
+    if not (longest := longest or TYPICAL_BLOCK_DRAFTS.get(drafter)):
+        return _GAMMAS
+    return (*(one for one in _BLOCK_GAMMAS if one < longest), min(longest, _GAMMAS[-1]))
 
 
 def useful_gammas(resolved: Resolved, method: str) -> list[int]:
     """Those that may be best at some load. No batch gains from a longer draft than a lone request does."""
-    gammas, workload = gammas_for(resolved.scenario.speculation.drafter), resolved.scenario.workload
+    speculation, workload = resolved.scenario.speculation, resolved.scenario.workload
+    gammas = gammas_for(speculation.drafter, speculation.longest_draft)
     if not (method_named(method).in_vllm and resolved.acceptance):
         # Past c, a draft that works beside the target holds it up.
         return [one for one in gammas if one <= max(_ALWAYS_TRIED, 2 * (latency_ratio(resolved) or 0))]

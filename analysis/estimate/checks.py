@@ -4,7 +4,7 @@ from ...sim.costs.model_catalog import short_name
 from ...sim.costs.models.architecture import Architecture
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning
-from ..scenario.drafters import DRAFTER_NAMES
+from ..scenario.drafters import DRAFTER_NAMES, draft_label
 from ..scenario.engines import GPU_COUNTS, splits
 from ..scenario.scenario import Scenario, Speculation
 from .sources import Sources
@@ -26,6 +26,15 @@ def require_suited(speculation: Speculation) -> None:
         raise InputError(
             f"With {DRAFTER_NAMES[drafter]}, drafting waits for the target's pass. It runs on the "
             "target's GPUs, and as sps. Other methods and draft_gpus need a draft model."
+        )
+
+
+def require_within_block(speculation: Speculation, gamma: int) -> None:
+    """Past its block, a head's acceptance collapses at every position."""
+    if (longest := speculation.longest_draft) and gamma > longest:
+        raise InputError(
+            f"γ = {gamma} is past the block of {draft_label(speculation.draft or '')}, which drafts at most "
+            f"{longest} tokens. Lower --gamma, or give the head's config.json if its block is longer."
         )
 
 

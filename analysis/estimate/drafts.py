@@ -3,20 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...sim.costs.model_catalog import short_name, smaller_siblings
+from ...sim.costs.constants import ENGINE_NAMES
+from ...sim.costs.model_catalog import loads_in, short_name
 from ...sim.costs.models.architecture import Architecture
-from ...sim.costs.placement import Drafter
+from ...sim.costs.placement import LOOK_UPS, Drafter
 from ...sim.support.errors import InputError
-from ...sim.support.notes import Note, warning
-from ..evidence.acceptance import best_draft, published_for
+from ...sim.support.notes import Note, remark, warning
+from ..options import OWN_ENGINE
 from ..readers.names import same_model
 from ..readers.statistics import LOOK_UP, MTP
 from ..scenario import catalogs
-from ..scenario.drafters import DRAFTER_NAMES, drafter_of
+from ..scenario.drafters import DFLY, DRAFTER_NAMES, draft_label, drafter_of, is_dfly, longest_draft
 from ..scenario.scenario import Speculation, settings_for
+from .checks import require_within_block
+from .known_drafts import known_head, known_sibling, lender_of, serving_engine
+from .server import agreed
 from .sources import Sources
 
-_HEADS: tuple[Drafter, ...] = ("eagle3", "dflash")
+_HEADS: tuple[Drafter, ...] = ("eagle3", "dflash", "dspark", "eagle")
+_TYPICAL_HEAD: Drafter = "eagle3"
 
 
 class DraftFinder(NamedTuple):
@@ -28,20 +33,45 @@ class DraftFinder(NamedTuple):
     alphas: Mapping[str, float]  # by draft or drafter, or "*" for all
     sources: Sources
     notes: list[Note]
+    engine: str | None = None
+    gammas: Sequence[int] = ()  # that were given
 
     def found(self) -> list[Speculation]:
-        """Each as plain speculation of one token, on the target's GPUs."""
-        settings = settings_for("sps", 1)
-        return [
-            Speculation(
-                settings=settings,
-                drafter=self._drafter(name),
-                draft=name,
-                draft_gpus=0,
-                alpha=self._alpha(name),
-            )
-            for name in self._names()
+        """At least one. Each is plain speculation of one token, on the target's GPUs."""
+        found, gamma = [self._speculation(name) for name in self._names()], max(self.gammas, default=1)
+        within = [one for one in found if gamma <= (one.longest_draft or gamma)]
+        if self.drafts or self.drafters or self.alphas.keys() - {"*"} or not within:
+            for one in found:
+                require_within_block(one, gamma)
+        for one in found:
+            if one not in within:
+                label = draft_label(one.draft or "")
+                text = f"With at most {one.longest_draft} tokens in a draft, {label} is left out."
+                self.notes.append(remark("past_block", text, "gamma"))
+        return within
+
+    def _speculation(self, name: str) -> Speculation:
+        drafter, files = self._drafter(name), self.sources.files
+        logged = [one.gamma for one in files.acceptance_of(self.target, name, with_random_text=True)]
+        logged += [
+            run.k for run in self.sources.runs_of(self.target) if run.draft and same_model(run.draft, name)
         ]
+        is_a_dfly = drafter == "dflash" and is_dfly(self._method(name), name)
+        engine = serving_engine(self._engine)
+        has_run = any(one.draft == name and one.engine == engine for _, one in files.setups)
+        # The engines have DFly only for a head that ships within its target.
+        if not has_run and (is_a_dfly or not loads_in(name, engine)):
+            text = f"{ENGINE_NAMES[engine]} does not load {short_name(name)} as it is published."
+            self.notes.append(warning("head_format", text, "draft"))
+        return Speculation(
+            settings=settings_for("sps", 1),
+            drafter=drafter,
+            draft=name,
+            draft_gpus=0,
+            longest_draft=longest_draft(drafter, name, max(logged, default=None)),
+            server_method=DFLY if is_a_dfly else None,
+            alpha=self._alpha(name),
+        )
 
     def _names(self) -> list[str]:
         profile, observed = self.sources.profile, self.sources.files.acceptance(self.target)
@@ -49,22 +79,19 @@ class DraftFinder(NamedTuple):
             raise InputError(f"The pair's draft is {profile.setup.draft}. Leave out --draft.")
         if profile and set(self.drafters) - {"model"}:
             raise InputError("A pair's costs are those of its draft model. Leave out --drafter, or --pair.")
+        if not (profile or self.drafts):
+            _ = self._model  # a model from the hub is seen to be a fine-tune only once its config is loaded
         given = [profile.setup.draft] if profile else list(self.drafts)
         names = given or [name for name in self.alphas if name != "*"] or self._in_files()
         names = [name if name in DRAFTER_NAMES else catalogs.full_name(name, self.notes) for name in names]
         names = list(map(self._head_in_files, names))
         if self.drafters:
             names = [name for name in names if given or self._drafter(name) in self.drafters]
-            missing = [one for one in self.drafters if one not in map(self._drafter, names)]
-            names += [name for drafter in missing for name in self._of_kind(drafter)]
+            names += [one for one in self.drafters if one not in map(self._drafter, names)]
         elif not names:
-            if not self._own():
-                self.notes.append(
-                    warning("no_draft", "No draft is known for this target.", "draft", "drafter")
-                )
             # An α or a log that names no draft is about one drafter, which look-up is not likely to be.
-            names = self._own()[:1] if self.alphas or observed else [*self._own(), LOOK_UP]
-        names = list(dict.fromkeys(names))
+            names = self._own()[:1] if self.alphas or observed else self._all()
+        names = list(dict.fromkeys(map(self._named, names)))
         if unused := [
             key for key in self.alphas if key != "*" and not any(self._is(name, key) for name in names)
         ]:
@@ -75,7 +102,7 @@ class DraftFinder(NamedTuple):
 
     def _head_in_files(self, name: str) -> str:
         """A kind of head stands for the one head of that kind that the files name."""
-        if name not in (*_HEADS, "eagle"):
+        if name not in (*_HEADS, MTP):
             return name
         heads = {one for one in self._in_files() if self._drafter(one) == name}
         return heads.pop() if len(heads) == 1 else name
@@ -92,29 +119,56 @@ class DraftFinder(NamedTuple):
         return named + answered if named or answered != [LOOK_UP] else []
 
     def _own(self) -> list[str]:
-        """What the target has, beside look-up."""
-        model = self._model
-        heads = [best_draft(self.target, one) or one for one in _HEADS if published_for(self.target, one)]
-        return [*self._siblings(), *([MTP] if model.mtp_layers else []), *heads] if model else []
+        """The kinds that the target has, beside look-up, or else a typical head."""
+        sibling: list[str] = ["model"] if known_sibling(self.target, self._engine) else []
+        heads: list[str] = [one for one in _HEADS if known_head(self.target, one, self._engine)]
+        if "eagle3" in heads and "eagle" in heads:
+            heads.remove("eagle")  # which it succeeds
+        has_mtp = self._has_mtp_layer or known_head(self.target, MTP, self._engine)
+        return [*sibling, *([MTP] if has_mtp else []), *heads] or [_TYPICAL_HEAD]
 
-    def _siblings(self) -> list[str]:
-        published = best_draft(self.target, "model")
-        return [published] if published else smaller_siblings(self.target)[:1]
+    def _all(self) -> list[str]:
+        """With look-up, and a typical head where vLLM would refuse all else."""
+        own = self._own()
+        if self._engine == OWN_ENGINE:  # it runs no heads, so none is assumed
+            is_assumed = own == [_TYPICAL_HEAD] and not known_head(self.target, _TYPICAL_HEAD, self._engine)
+            return [LOOK_UP] if is_assumed else [*own, LOOK_UP]
+        sibling, model = catalogs.architecture_at_hand(known_sibling(self.target, self._engine)), self._model
+        is_refused = own == ["model"] and sibling and model and sibling.vocab_size != model.vocab_size
+        return [*own, *([_TYPICAL_HEAD] if is_refused else []), LOOK_UP]
 
-    def _of_kind(self, drafter: Drafter) -> list[str]:
+    def _named(self, name: str) -> str:
+        """A kind of drafter becomes the catalog's draft of that kind, if there is one."""
+        drafter, target = self._drafter(name), short_name(self.target)
+        if name != drafter or drafter in LOOK_UPS or self.sources.files.has_draft(name):
+            return name
+        if drafter == MTP and self._has_mtp_layer:
+            return name
         if drafter == "model":
-            if not self._siblings():
-                raise InputError(f"No draft model is known for {short_name(self.target)}. Give --draft.")
-            return self._siblings()
-        model, name = self._model, short_name(self.target)
-        head = best_draft(self.target, drafter)
-        if drafter == MTP and model and not model.mtp_layers:
-            text = f"The config of {name} has no MTP layer. This is what one would give."
+            if not (draft := known_sibling(self.target, self._engine)):
+                raise InputError(f"No draft model is known for {target}. Give --draft.")
+        elif not (draft := known_head(self.target, drafter, self._engine)):
+            self._note_assumed(drafter)
+            return name
+        if lender := lender_of(self.target, draft):
+            text = (
+                f"{target} has the shape and vocabulary of {short_name(lender)}, so it is given that model's "
+                "drafts. They may accept less for it."
+            )
+            self.notes.append(warning("drafts_borrowed", text, "draft"))
+        return draft
+
+    def _note_assumed(self, drafter: Drafter) -> None:
+        target = short_name(self.target)
+        if drafter != MTP:
+            text = (
+                f"No such head is known for {target}, so {DRAFTER_NAMES[drafter]} of a typical size is "
+                "assumed. You would have to find or train one."
+            )
+            self.notes.append(warning("head_assumed", text, "draft"))
+        elif self._model:
+            text = f"{target} ships no MTP layer. This is what one would give."
             self.notes.append(warning("head_assumed", text))
-        elif drafter not in (MTP, LOOK_UP) and not head:
-            text = f"For {name}, {DRAFTER_NAMES[drafter]} of a typical size is assumed."
-            self.notes.append(warning("head_assumed", text))
-        return [head or drafter]
 
     def _is(self, name: str, key: str) -> bool:
         return key == self._drafter(name) or same_model(key, name)
@@ -124,14 +178,26 @@ class DraftFinder(NamedTuple):
         return next(own, self.alphas.get("*"))
 
     def _drafter(self, draft: str) -> Drafter:
-        used = (
-            one.method for _, one in self.sources.files.setups if one.draft and same_model(one.draft, draft)
-        )
-        found = drafter_of(next(filter(None, used), None), draft)
-        heads = [one for one in self.drafters if one in (*_HEADS, "eagle")]
+        found = drafter_of(self._method(draft), draft)
+        heads = [one for one in self.drafters if one in (*_HEADS, MTP)]
         # A head's name may not tell what it is.
         is_unknown = found == "model" and draft in self.drafts and not catalogs.architecture_at_hand(draft)
         return heads[0] if is_unknown and heads and "model" not in self.drafters else found
+
+    def _method(self, draft: str) -> str | None:
+        """That a server in the files used it with."""
+        setups = (one for _, one in self.sources.files.setups if one.draft and same_model(one.draft, draft))
+        return next((one.method for one in setups if one.method), None)
+
+    @property
+    def _engine(self) -> str | None:
+        return self.engine or agreed(self.sources.setups_of(self.target), "engine")
+
+    @property
+    def _has_mtp_layer(self) -> bool:
+        model = self._model
+        codes = {one.code for one in model.simplifications} if model else set()
+        return bool(model and model.mtp_layers) and "mtp_layers_not_published" not in codes
 
     @property
     def _model(self) -> Architecture | None:

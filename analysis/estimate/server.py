@@ -6,7 +6,6 @@ from typing import Any
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
 from ...sim.support.notes import Note, remark, warning
-from ..evidence.acceptance import best_draft
 from ..evidence.calibration import Calibration
 from ..evidence.logged_cache import implied_gib
 from ..options import COLUMNS, BatchOptions, ServerOptions
@@ -14,6 +13,7 @@ from ..readers.names import same_model
 from ..readers.statistics import ServerSetup
 from ..scenario.catalogs import find_gpu
 from ..scenario.scenario import Scenario
+from .known_drafts import known_head
 from .sources import Sources
 
 _USUAL_GPU = "H100"
@@ -55,10 +55,10 @@ def as_in_files(
             measured = calibration.scenario_of(nearest).speculation
             scenario = scenario.filled(draft=measured.draft, draft_gpus=measured.draft_gpus)
             scenario = scenario if speculation.draft else scenario.changed(drafter=measured.drafter)
-    is_a_kind = speculation.drafter and speculation.draft == speculation.drafter and draft_key is None
-    if is_a_kind and all(one.draft != speculation.draft for _, one in sources.files.setups):
-        published = best_draft(server.target or "", speculation.drafter or "model")
-        scenario = scenario.changed(draft=published or speculation.draft)
+    is_a_kind = speculation.draft == speculation.drafter and draft_key is None
+    if speculation.drafter and is_a_kind and not sources.files.has_draft(speculation.drafter):
+        head = known_head(server.target or "", speculation.drafter, server.engine or told["engine"])
+        scenario = scenario.changed(draft=head or speculation.draft)
     if server.tp not in (None, told["tp"]):  # the server's experts lie on other GPUs
         told["ep"] = None
     return scenario.filled(**told)

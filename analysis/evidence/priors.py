@@ -2,9 +2,9 @@
 
 from ...sim.costs import roofline
 from ...sim.costs.constants import Platform
+from ...sim.costs.placement import BLOCK_HEADS, LOOK_UPS
 from ...sim.costs.steps import pass_time
 from ...sim.serving import PassCost, StepCosts
-from ..readers.statistics import LOOK_UP
 from ..scenario.catalogs import architecture_at_hand
 from ..scenario.scenario import Scenario
 
@@ -35,9 +35,9 @@ def costs_at_hand(scenario: Scenario, platform: Platform) -> StepCosts:
     if speculation.drafter:
         costs = roofline.with_draft(costs, None, constants)._replace(
             contention=0.0 if speculation.draft_gpus else 1.0,
-            drafts_at_once=speculation.drafter in ("dflash", LOOK_UP),
+            drafts_at_once=speculation.drafter in (*BLOCK_HEADS, *LOOK_UPS),
         )
-    if speculation.drafter not in (None, LOOK_UP):
+    if speculation.drafter not in (None, *LOOK_UPS):
         target, share = costs.target, _TYPICAL_DRAFT_SHARE
         draft = PassCost(
             share.weights * pass_time(target, 1, 0, 0),
@@ -53,7 +53,7 @@ def cpu_costs(scenario: Scenario) -> StepCosts:
     """Of our own engine."""
     speculation, target = scenario.speculation, _size(scenario.server.target, _UNKNOWN_BYTES)
     costs = _as_own(StepCosts(_cpu_pass(target), per_output=4e-4, front_end=0.01))
-    if speculation.drafter in (None, LOOK_UP):
+    if speculation.drafter in (None, *LOOK_UPS):
         return costs._replace(drafts_at_once=bool(speculation.drafter))
     draft = _size(speculation.draft, _UNKNOWN_DRAFT_SHARE * target)
     return costs._replace(draft=_cpu_pass(draft), per_round=0.002)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...sim.costs.placement import Drafter
+from ...sim.costs.placement import BLOCK_HEADS, LOOK_UPS, Drafter
 from ...sim.costs.tables import Costs, LatencyTable
 from ...sim.methods.lookup import parse_methods
 from ...sim.support.errors import InputError
@@ -10,7 +10,7 @@ from ..estimate.candidates import suits
 from ..scenario.drafters import DRAFTER_NAMES
 
 # The passes that draft a whole trunk, where that is not one for each token.
-PASSES_A_ROUND: dict[Drafter | None, int] = {"dflash": 1, "ngram": 0}
+PASSES_A_ROUND: dict[Drafter | None, int] = {**dict.fromkeys(BLOCK_HEADS, 1), **dict.fromkeys(LOOK_UPS, 0)}
 # c where drafting is free. A draft step of no time would make it infinite.
 FREE_LATENCY_RATIO = 1e5
 

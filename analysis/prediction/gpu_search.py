@@ -19,7 +19,12 @@ _CLIMBS = 2
 
 
 def open_values(
-    method: type[Method], drafter: Drafter | None, choices: Choices, on_miss: OnMiss | None, concurrency: int
+    method: type[Method],
+    drafter: Drafter | None,
+    choices: Choices,
+    on_miss: OnMiss | None,
+    concurrency: int,
+    longest_draft: int | None = None,
 ) -> dict[str, Sequence[Any]]:
     """The candidates of each setting, rising. One that the user fixed has one."""
     if drafter is None:
@@ -27,7 +32,7 @@ def open_values(
     given = choices.keywords
     bounded = [name for name, one in method.settings.items() if one.below]
     least = 1 + max((given[name] or 0 for name in bounded), default=0)
-    gammas = [one for one in gammas_for(drafter) if one >= least]
+    gammas = [one for one in gammas_for(drafter, longest_draft) if one >= least]
     found: dict[str, Sequence[Any]] = {"gamma": [choices.gamma] if choices.gamma else gammas or [least]}
     for name in method.settings.keys() & _LANE_SETTINGS:
         found[name] = [given[name]] if given[name] else _LANES

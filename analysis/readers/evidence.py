@@ -24,6 +24,7 @@ from .statistics import LOOK_UP, MTP, SUFFIX, BenchmarkRun, ServerSetup, Statist
 Files = str | Path | Iterable[str | Path] | None
 _SAME_TEXT = 0.1  # a log that is further than this from a run's tokens a round is of other traffic
 _SCRIPTED = re.compile(r"-concurrency\d+-[0-9a-f]{10}")  # how `suggest` names results and their logs
+_WITHOUT_A_MODEL = {MTP: "an MTP head", LOOK_UP: "n-gram look-up", SUFFIX: "suffix decoding"}
 _ON_RANDOM_TEXT = warning(
     "random_text",
     "The runs on random text give costs only, since their acceptance says nothing about real traffic. "
@@ -126,11 +127,6 @@ class Evidence:
         return evidence
 
     def _add_server(self, path: Path, log: Statistics) -> None:
-        if log.server.method == SUFFIX:
-            raise InputError(
-                f"{path} is of a server with suffix decoding, which specbranch does not model: unlike n-gram "
-                "look-up, it also drafts from earlier answers. Leave that file out."
-            )
         server = with_drafter(log.server)
         self.servers.append((server, log.speculates))
         self.setups.append((path.name, server))
@@ -162,6 +158,10 @@ class Evidence:
     def completed(self, run: BenchmarkRun) -> BenchmarkRun:
         return completed(run, self.servers)
 
+    def has_draft(self, draft: str) -> bool:
+        """By this very name, which may be that of a kind of head."""
+        return any(one.draft == draft for _, one in self.setups)
+
     def unused(self, pairs: Collection[tuple[str | None, str | None]]) -> list[Note]:
         """A note for each file about other models than these targets, each with a draft or with None."""
         notes = []
@@ -171,7 +171,7 @@ class Evidence:
                 text = f"What {file} says about {setup.target} was not used: that is another model."
                 notes.append(warning("other_target", text))
             elif setup.draft and not any(draft and same_model(setup.draft, draft) for draft in drafts):
-                drafter = {MTP: "an MTP head", LOOK_UP: "n-gram look-up"}.get(setup.draft, setup.draft)
+                drafter = _WITHOUT_A_MODEL.get(setup.draft, setup.draft)
                 text = f"The acceptance in {file} was not used: it is that of {drafter}."
                 notes.append(warning("other_drafter", text))
         return list(dict.fromkeys(notes))

@@ -32,8 +32,8 @@ def model_key(name: str) -> str:
 def with_drafter(setup: _Setup) -> _Setup:
     """Servers name the target, or nothing, as the model of an MTP head or of look-up."""
     method = setup.method or ""
-    if setup.looks_up or method == SUFFIX:
-        return setup.model_copy(update={"draft": LOOK_UP})
+    if setup.looks_up:
+        return setup.model_copy(update={"draft": SUFFIX if SUFFIX in (method, setup.draft) else LOOK_UP})
     is_target = bool(setup.draft and setup.target) and same_model(setup.draft, setup.target)
     is_mtp = method.endswith(("mtp", "nextn"))
     if (is_mtp and not setup.draft) or (is_target and (is_mtp or method.startswith("eagle"))):

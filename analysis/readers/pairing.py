@@ -13,7 +13,7 @@ from .statistics import CACHE_SIZES, SAME_CACHE, BenchmarkRun, ServerSetup, Stat
 _OF_ALL_RUNS = ("engine", "quantization")
 _RUNS = "runs"
 # A run has one of these as its draft where only the kind of head was known, as in a script of `suggest`.
-_HEADS = ("eagle3", "eagle", "dflash")
+_HEADS = ("eagle3", "eagle", "dflash", "dspark")
 _LEFT_OPEN = (
     "does not say whether its server speculated, and the logs beside it leave that open. Import it with its "
     "own server's log alone, or put its figures in a benchmark table with their k."

@@ -22,7 +22,7 @@ SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its neare
 _SSD_AS = "hedged"
 # They stand for the name of a draft where the drafter is no model of its own.
 MTP, LOOK_UP = "mtp", "ngram"
-SUFFIX = "suffix"  # vLLM's method that also looks in earlier answers, and sizes each draft to its match
+SUFFIX = "suffix"  # a look-up that also searches earlier answers, and sizes each draft to its match
 CACHE_SIZES = ("kv_cache_tokens", "kv_cache_gib")
 SAME_CACHE = 1.1  # a server's cache differs a little from one start, one GPU and one γ to the next
 SYNTHETIC = "synthetic"  # the dataset of a run on random text
@@ -72,7 +72,7 @@ class ServerSetup(PrefixOptions, ServerOptions):
 
     @property
     def looks_up(self) -> bool:
-        return (self.method or "").startswith(LOOK_UP) or self.draft in (LOOK_UP, "[ngram]")
+        return (self.method or "").startswith((LOOK_UP, SUFFIX)) or self.draft in (LOOK_UP, "[ngram]", SUFFIX)
 
 
 class BenchmarkRun(ServerSetup, TrafficOptions):

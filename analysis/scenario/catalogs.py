@@ -12,7 +12,7 @@ from ...data import SHIPPED
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.model_catalog import catalogued_config, catalogued_models, catalogued_name, short_name
 from ...sim.costs.models.architecture import Architecture
-from ...sim.costs.models.head_kinds import refuse_head
+from ...sim.costs.models.head_kinds import HeadKind, head_kind, refuse_head
 from ...sim.costs.models.sizing import architecture_of
 from ...sim.support.errors import InputError
 from ...sim.support.files import home
@@ -111,6 +111,11 @@ def architecture_at_hand(model: str | None) -> Architecture | None:
     return load_architecture(model) if model and (catalogued_name(model) or _local_config(model)) else None
 
 
+def head_at_hand(model: str | None) -> HeadKind | None:
+    """The kind of head that its config tells of, without the network."""
+    return head_kind(_config_at_hand(model) or {}) if model else None
+
+
 def original_of(target: str) -> str | None:
     """The catalogued model with its shape and vocabulary, of which it is probably a fine-tune.
 
@@ -125,9 +130,14 @@ def original_of(target: str) -> str | None:
     words = _words(target) | _words(str(config.get("_name_or_path") or ""))
     alike = _by_shape().get(_shape(model), {})
 
-    def likeness(name: str) -> tuple[int, bool, bool]:
-        is_instruct = bool(_words(name) & {"instruct", "it", "chat"})
-        return len(words & _words(name)), alike[name].context_limit == model.context_limit, is_instruct
+    def likeness(name: str) -> tuple[int, ...]:
+        other = alike[name]
+        return (
+            bool(other.encoder_parameters) == bool(model.encoder_parameters),
+            len(words & _words(name)),
+            other.context_limit == model.context_limit,
+            bool(_words(name) & {"instruct", "it", "chat"}),
+        )
 
     return max(alike, key=likeness, default=None)
 

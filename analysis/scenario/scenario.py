@@ -57,7 +57,9 @@ class Speculation(Record):
     drafter: Drafter | None = None  # None where nothing drafts
     draft: str | None = None  # a model, or the drafter's own name where it is no model or none is named
     draft_gpus: int | None = None  # 0 shares the target's
-    draft_layers: int | None = None  # of a DFlash head that is derived from the target
+    draft_layers: int | None = None  # of a block head that is derived from the target
+    longest_draft: int | None = None  # that a block head was trained for
+    server_method: str | None = None  # the engines' name for the drafter, where it is another: "dfly"
     on_miss: OnMiss = "skip"
     gamma_by_batch: DraftLengths | None = None
     tree_topk: int | None = None

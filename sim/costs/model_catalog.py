@@ -62,6 +62,17 @@ def heads_of(target: str, drafter: str) -> list[str]:
     )
 
 
+def trained_for(head: str) -> str | None:
+    """The target that it is listed with."""
+    listed = _catalog()["heads"].items()
+    return next((target for target, kinds in listed if any(head in one for one in kinds.values())), None)
+
+
+def loads_in(head: str, engine: str) -> bool:
+    """False only where its format is known to rule the engine out."""
+    return engine in _catalog()["only_in"].get(head, [engine])
+
+
 def fp8_checkpoint(model: str) -> str | None:
     """A published checkpoint of the same weights in FP8."""
     return _catalog()["fp8"].get(catalogued_name(model))
@@ -72,12 +83,15 @@ def needs_remote_code(model: str) -> bool:
     return unquantized_name(model) in _catalog()["remote_code"]
 
 
-def smaller_siblings(target: str) -> list[str]:
-    """Up to two small models of the target's family and tokenizer that can be its draft, the best first."""
+def smaller_siblings(target: str, same_table: bool = False) -> list[str]:
+    """Up to two small models of the target's family and tokenizer that can be its draft, the best first.
+
+    With `same_table`, only those whose vocabulary is also padded as the target's is, which vLLM insists on.
+    """
     config = catalogued_config(target)
     if config is None:
         return []
-    name, size = catalogued_name(target) or "", architecture_of(config).active_parameters
+    name, model = catalogued_name(target) or "", architecture_of(config)
     drafts: list[str] = next(
         (one for prefix, one in _catalog()["drafts"].items() if name.startswith(prefix)), []
     )
@@ -86,8 +100,13 @@ def smaller_siblings(target: str) -> list[str]:
             one.removesuffix("-Instruct") if one.removesuffix("-Instruct") in _names() else one
             for one in drafts
         ]
-    shares = {one: architecture_of(catalogued_config(one) or {}).active_parameters / size for one in drafts}
-    fitting = [one for one in drafts if shares[one] <= _LARGEST_DRAFT]
+    sized = {one: architecture_of(catalogued_config(one) or {}) for one in drafts}
+    shares = {one: sized[one].active_parameters / model.active_parameters for one in drafts}
+    fitting = [
+        one
+        for one in drafts
+        if shares[one] <= _LARGEST_DRAFT and (not same_table or sized[one].vocab_size == model.vocab_size)
+    ]
     return sorted(fitting, key=lambda one: abs(math.log(shares[one] / _USUAL_DRAFT)))[:2]
 
 

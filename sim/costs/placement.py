@@ -7,6 +7,7 @@ from .models.architecture import Architecture
 Drafter = Literal["model", "mtp", "eagle3", "eagle", "dflash", "dspark", "ngram", "suffix"]
 LOOK_UPS: tuple[Drafter, ...] = ("ngram", "suffix")  # they copy text, and have no weights
 BLOCK_HEADS: tuple[Drafter, ...] = ("dflash", "dspark")  # they draft a whole block in one pass
+TYPICAL_BLOCK_DRAFTS: dict[Drafter | None, int] = {"dflash": 15, "dspark": 7}  # the tokens that they draft
 DEFAULT_MEMORY_UTILIZATION = 0.9
 ACTIVATION_GIB = 2
 _LEAST_SLOT_BYTES = 256  # gives a unit to the cache of a model that has nothing but states
@@ -48,11 +49,11 @@ def memory(placement: Placement, usable_gib: float) -> Memory:
     """What is left for the cache, where the server may use so much of each GPU."""
 
     def tokens(gpus: int, *models: Architecture) -> int:
-        weights = sum(model.stored_bytes for model in models) / gpus
+        weights = _loaded_bytes(placement, *models) / gpus
         return max(0, int(((usable_gib - ACTIVATION_GIB) * 2**30 - weights) / _slot_bytes(gpus, *models)))
 
     target, tp, draft, draft_gpus, *_ = placement
-    weight_gib = (target.stored_bytes + (draft.stored_bytes if draft else 0)) / 2**30
+    weight_gib = _loaded_bytes(placement, *filter(None, (target, draft))) / 2**30
     if draft is None:
         return Memory(tokens(tp, target), 0.0, weight_gib, _shape(tp, target))
     if not draft_gpus:
@@ -66,7 +67,7 @@ def memory(placement: Placement, usable_gib: float) -> Memory:
 def memory_for(placement: Placement, kv_cache_tokens: int) -> float:
     """The GiB of each GPU that give this cache, where any draft shares the target's GPUs."""
     models, tp = [model for model in (placement.target, placement.draft) if model], placement.tp
-    used = sum(model.stored_bytes / tp for model in models) + kv_cache_tokens * _slot_bytes(tp, *models)
+    used = _loaded_bytes(placement, *models) / tp + kv_cache_tokens * _slot_bytes(tp, *models)
     return used / 2**30 + ACTIVATION_GIB
 
 
@@ -74,6 +75,14 @@ def tokens_in(placement: Placement, cache_gib: float) -> int:
     """The slots in so much of each of the target's GPUs."""
     drafts = [placement.draft] if placement.draft and not placement.draft_gpus else []
     return int(cache_gib * 2**30 / _slot_bytes(placement.tp, placement.target, *drafts))
+
+
+def _loaded_bytes(placement: Placement, *models: Architecture) -> float:
+    """Expert parallelism hands out whole experts, and tensor parallelism cuts each."""
+    shards = max(1, placement.tp // placement.ep)
+    return sum(
+        model.loaded_bytes((model is placement.draft and placement.draft_gpus) or shards) for model in models
+    )
 
 
 def _slot_bytes(gpus: int, *models: Architecture) -> float:

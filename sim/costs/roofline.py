@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .constants import Constants, Platform
 from .gpus import Gpu
 from .models.architecture import Architecture, Precision
-from .placement import Placement
+from .placement import BLOCK_HEADS, LOOK_UPS, TYPICAL_BLOCK_DRAFTS, Placement
 from .steps import PassCost, StepCosts
 
 _RAMP_TOKENS = 16.0
@@ -82,12 +82,16 @@ def demand_of(model: Architecture, gpu: Gpu, tp: int, ep: int = 1) -> Demand:
     hidden_bytes = model.blocks * 2 * model.hidden_size
     each_expert = model.expert_parameters / max(1, model.expert_layers * model.experts) * ep / tp
     is_quantized = model.dense_precision != "bf16" and gpu.tflops_in(model.dense_precision)
+    # Half of DSpark's bias, at two bytes, is read again for each token of its block, whole on every GPU.
+    block = model.longest_draft or TYPICAL_BLOCK_DRAFTS["dspark"]
+    head = matrices(model.head_parameters, 2, "bf16")
+    head = head._replace(read=head.read + (block - 1) * model.markov_parameters / bandwidth)
     return Demand(
         dense=matrices(model.dense_parameters, model.dense_bytes, model.dense_precision),
         experts=matrices(
             model.expert_parameters, model.expert_bytes, model.expert_precision, model.expert_share
         ),
-        head=matrices(model.head_parameters, 2, "bf16"),
+        head=head,
         cached=model.read_values * value,
         windowed=model.window_read_values * value,
         state=2 * model.state_bytes / tp / bandwidth,  # read and written
@@ -196,9 +200,9 @@ def demands(placement: Placement, gpu: Gpu) -> tuple[Demand, Demand | None]:
 def step_costs(placement: Placement, platform: Platform, is_async: bool = True) -> StepCosts:
     target, draft = demands(placement, platform.gpu)
     costs = plain_costs(target, platform.constants, is_async)
-    if draft is None and placement.drafter != "ngram":
+    if draft is None and placement.drafter not in LOOK_UPS:
         return costs
     return with_draft(costs, draft, platform.constants)._replace(
         contention=0.0 if placement.draft_gpus else 1.0,
-        drafts_at_once=placement.drafter in ("dflash", "ngram"),
+        drafts_at_once=placement.drafter in (*BLOCK_HEADS, *LOOK_UPS),
     )

@@ -35,6 +35,7 @@ _SETTINGS = {
     )
     for name, argument in _ARGUMENTS.items()
 } | {
+    "max_model_len": (r"\bcontext_length(?:=|['\"]: ?)([1-9]\d{2,7})\b",),  # only where it was given
     # The scheduler logs these as it resolved them.
     "kv_cache_tokens": (r"\bmax_total_num_tokens=(\d+)",),
     "max_num_seqs": (r"\bmax_total_num_tokens=.*\bmax_running_requests=(\d+)",),
@@ -88,7 +89,7 @@ def gamma_of(settings: Mapping[str, Any]) -> int | None:
     steps, topk, tokens = (int(settings.get(name) or 0) for name in _SHAPE)
     method = str(settings.get("method")).lower()
     # A block drafter proposes all its tokens in one step, and a look-up takes no steps.
-    is_block = method in ("dflash", "ngram") or not steps or (steps == 1 and topk <= 1)
+    is_block = method in ("dflash", "dspark", "dfly", "ngram") or not steps or (steps == 1 and topk <= 1)
     if tokens > 1:
         return tokens - 1 if is_block else min(steps, tokens - 1)
     return None if is_block else steps

@@ -37,6 +37,8 @@ _SETTINGS = {
         r"'async_scheduling': (True|False)",
     ),
     "memory_utilization": (r"'gpu_memory_utilization': (0?\.\d*[1-9]\d*|1(?:\.0)?)\b",),
+    # Only as given. What the engine resolves is the model's limit, or what fits, and no need of the user's.
+    "max_model_len": (_OWN_ARGUMENT + r"'max_model_len': ([1-9]\d{2,7})\b",),
     "max_num_seqs": (r"'max_num_seqs': (\d+)",),
     "max_num_batched_tokens": (r"max_num_batched_tokens(?:': |=)(\d+)",),
     "quantization": (

@@ -3,7 +3,7 @@
 - `architecture`: what time and memory depend on
 - `sizing`: a config's `Architecture`
 - `quantization`: the same at another precision, and the precision that a config states
-- `heads`: the typical MTP, EAGLE and DFlash heads of a target
+- `heads`: the typical heads of a target, of each kind
 - `head_kinds`: whether a config is that of a head
 - `fields`: a config's values under one spelling, with its family's defaults
 - `families`: what a family's code does that its config does not say, and which families are checked

@@ -1,5 +1,6 @@
 """A model's size, as far as time and memory depend on it."""
 
+from math import ceil, prod
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -10,6 +11,9 @@ from ...support.validated import Record
 # What a weight is stored as. int4 and int8 weights are widened to 16 bits for the arithmetic.
 Precision = Literal["bf16", "fp8", "fp4", "int4", "int8"]
 CacheType = Literal["bf16", "fp8"]
+MXFP4_BITS = 4 + 8 / 32
+# vLLM's Marlin and TensorRT-LLM kernels for MXFP4 round an expert's inputs and its width up to these.
+_INPUT_TILE, _WIDTH_TILE = 256, 128
 
 
 class AttentionLayer(Record):
@@ -38,6 +42,7 @@ class Architecture(Record):
     state_layers: NonNegativeInt = 0  # with linear attention, a state space or a convolution
     expert_layers: NonNegativeInt = 0
     experts: NonNegativeInt = 0  # routed, in one layer
+    expert_width: NonNegativeInt = 0
     mtp_layers: NonNegativeInt = 0  # that ship with it. They count in none of the other fields
 
     dense_parameters: PositiveFloat  # in the layers, that every token uses
@@ -73,6 +78,9 @@ class Architecture(Record):
     context_limit: PositiveInt
     reads_target_states: bool = False  # a head, which cannot run apart from its target
     shares_head: bool = False  # it computes with its target's head, and stores none
+    longest_draft: PositiveInt | None = None  # of a head that drafts a block, if its config tells
+    # DSpark's bias from each drafted token to the next. They are among the dense ones.
+    markov_parameters: NonNegativeFloat = 0.0
     vocab_size: PositiveInt | None = None  # of its tokenizer's table; None if the config does not tell
     simplifications: tuple[Note, ...] = ()  # each is a clause, to follow "For MODEL, "
 
@@ -99,6 +107,14 @@ class Architecture(Record):
     def stored_bytes(self) -> float:
         layers = self.dense_parameters * self.dense_bytes + self.expert_parameters * self.expert_bytes
         return layers + 2 * (self._table_parameters + self.encoder_parameters)
+
+    def loaded_bytes(self, shards: int = 1) -> float:
+        """On all GPUs together, where each expert is cut into `shards`. MXFP4 experts are padded."""
+        if not self.expert_width or self.expert_bytes != MXFP4_BITS / 8:
+            return self.stored_bytes
+        sides = ((self.hidden_size, _INPUT_TILE), (self.expert_width / shards, _WIDTH_TILE))
+        growth = prod(ceil(side / tile) * tile / side for side, tile in sides)
+        return self.stored_bytes + (growth - 1) * self.expert_parameters * self.expert_bytes
 
     def value_bytes_per_gpu(self, tp: int) -> float:
         """Of one cached value. With more GPUs than KV heads, the heads are copied."""

@@ -27,17 +27,22 @@ CHECKED = _families(
 )
 # Published under a name of their own, with the code of a checked family.
 SAME_CODE = {
+    "apertus1p5_text": "apertus",
     "deepseek_ref": "deepseek_v4",
+    "gemma4_unified_text": "gemma4_text",
     "kimi_k2": "deepseek_v3",
     "minimax_text_01": "minimax",
     "minimax_m1": "minimax",
+    "qwen3_vl_moe_text": "qwen3_moe",
+    "qwen3_vl_text": "qwen3",
 }
+_OWN_DEFAULTS = {"gemma4_unified_text": {"hidden_size_per_layer_input": 0}}
 
 _QWEN_HYBRIDS = _families("qwen3_5_moe_text qwen3_5_text qwen3_next qwen4_exp_text qwen4_moe_text qwen4_text")
 # Two matrices in each MLP. The others have a gate as well.
 UNGATED = _families(
     """
-    apertus apertus1p5_text arcee biogpt bloom codegen falcon gpt2 gpt_bigcode gpt_neo gpt_neox gptj jais2 mpt
+    apertus arcee biogpt bloom codegen falcon gpt2 gpt_bigcode gpt_neo gpt_neox gptj jais2 mpt
     nanochat nemotron nemotron_h opt persimmon phi starcoder2
     """
 )
@@ -68,7 +73,7 @@ FIRST_LAYER_DENSE = _families("glm4_moe_lite hy_v3 kimi_linear laguna mimo_v2_fl
 
 def defaults(family: str) -> dict[str, Any]:
     """The values that transformers gives to the fields that a config leaves out."""
-    return _shipped()["defaults"].get(family, {})
+    return _shipped()["defaults"].get(SAME_CODE.get(family, family), {}) | _OWN_DEFAULTS.get(family, {})
 
 
 def text_family(wrapper: str) -> str:

@@ -55,7 +55,7 @@ class Fields:
         self.given = _unwrapped(config)
         family = families.text_family(str(self.given.get("model_type") or ""))
         self.family = families.SAME_CODE.get(family, family)
-        self.defaults = families.defaults(self.family)
+        self.defaults = families.defaults(family)
         self.read: set[str] = set()
         self.defaulted: set[str] = set()
 

@@ -5,17 +5,22 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from ...support.errors import InputError
+from .fields import Fields
 
-HeadKind = Literal["eagle", "eagle3", "dflash"]
+HeadKind = Literal["eagle", "eagle3", "dflash", "dspark", "assistant"]
 
-# DFlash and its descendants, which draft a block of tokens in one pass.
-_BLOCK_HEADS = re.compile(r"dflash|dflare|dfly|dspark|dspine|xpress|lilicorr")
+# DFlash and its other descendants, which draft a block of tokens in one pass.
+_BLOCK_HEADS = re.compile(r"dflash|dflare|dfly|dspine|xpress|lilicorr")
 _OTHER_HEADS = re.compile(r"medusa|mlp_?speculator|assistant|mtp(model)?\b")
 
 
 def head_kind(config: Mapping[str, Any]) -> HeadKind | None:
     """Among the heads that are sized as such."""
     names = _names(config)
+    if "dspark" in names:
+        return "dspark"
+    if re.search(r"gemma4\w*assistant", f"{names} {config.get('model_type')}"):
+        return "assistant"
     if _BLOCK_HEADS.search(names) or config.get("dflash_config") is not None:
         return "dflash"
     if "eagle3" in names or config.get("draft_vocab_size") is not None:
@@ -24,6 +29,20 @@ def head_kind(config: Mapping[str, Any]) -> HeadKind | None:
     if "eagle" in names and "vision_config" not in config:
         return "eagle"
     return "dflash" if config.get("target_layer_ids") else None
+
+
+def longest_draft(fields: Fields, head: HeadKind | None) -> int | None:
+    """Of a head that drafts a block, if its config tells.
+
+    A block starts with the last token committed. That place drafts a token too only in DSpark's own format.
+    """
+    own = Fields({**fields.given, **fields.section("dflash_config")})
+    if head not in ("dflash", "dspark") or not (block := own.size("block_size", 0)):
+        return None
+    anchor_drafts = own.get("sample_from_anchor")
+    if anchor_drafts is None:
+        anchor_drafts = head == "dspark" and not own.get("speculators_model_type")
+    return block if anchor_drafts else max(1, block - 1)
 
 
 def has_correction(config: Mapping[str, Any]) -> bool:

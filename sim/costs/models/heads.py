@@ -8,6 +8,7 @@ from .architecture import Architecture
 from .sizing import architecture_of
 
 _REDUCED_VOCABULARY = 32_000
+_MARKOV_RANK = 256
 
 
 def mtp_head(target: Architecture) -> Architecture:
@@ -46,6 +47,34 @@ def dflash_head(target: Architecture, layers: int = 5) -> Architecture:
     """It takes in as many of the target's hidden states as it has layers."""
     require_whole("layers", layers, 1, 64)
     return _dense_head(target, layers, architectures=["DFlash"])
+
+
+def dspark_head(target: Architecture, layers: int = 5) -> Architecture:
+    """A DFlash head, with a bias from each drafted token to the next."""
+    require_whole("layers", layers, 1, 64)
+    return _dense_head(target, layers, architectures=["DSpark"], markov_rank=_MARKOV_RANK)
+
+
+def assistant_head(target: Architecture) -> Architecture:
+    """As Gemma 4's larger models have: four narrow layers, whose attention reads the target's cache."""
+    config = {
+        "model_type": "gemma4_text",
+        "architectures": ["Gemma4Assistant"],
+        "backbone_hidden_size": target.hidden_size,
+        "hidden_size": 1024,
+        "intermediate_size": 8192,
+        "num_hidden_layers": 4,
+        "num_attention_heads": target.heads,
+        "num_key_value_heads": max(1, target.heads // 2),
+        "head_dim": min(256, target.head_size),
+        "num_global_key_value_heads": target.kv_heads,
+        "global_head_dim": target.head_size,
+        "attention_k_eq_v": True,
+        "sliding_window": target.window,
+        "hidden_size_per_layer_input": 0,
+        "vocab_size": _vocabulary(target),
+    }
+    return architecture_of(config).model_copy(update={"vocab_size": target.vocab_size})
 
 
 def _dense_head(target: Architecture, layers: int, **fields: Any) -> Architecture:

@@ -14,7 +14,7 @@ def dense_block(fields: Fields, *, borrows: bool) -> Block:
 
 def expert_block(fields: Fields, *, borrows: bool) -> Block:
     hidden, count = fields.size("hidden_size"), fields.size("num_experts")
-    width = fields.size("moe_intermediate_size", 0) or fields.size("intermediate_size")
+    width = expert_width(fields)
     latent = fields.size("moe_latent_size", 0)  # the experts work on a narrower copy of the hidden state
     matrices = within("mlp", fc1_latent_proj=hidden * latent, fc2_latent_proj=latent * hidden)
     if fields.family in ("gemma4_text", "longcat_flash"):  # a whole MLP runs beside the experts
@@ -24,6 +24,10 @@ def expert_block(fields: Fields, *, borrows: bool) -> Block:
     module = "experts" if fields.family == "gemma4_text" else "mlp.experts"
     one = sum(_matrices(fields, module, latent or hidden, width).values())
     return Block(matrices, hidden * _choices(fields), expert_parameters=count * one, experts_module=module)
+
+
+def expert_width(fields: Fields) -> int:
+    return fields.size("moe_intermediate_size", 0) or fields.size("intermediate_size")
 
 
 def expert_share(fields: Fields) -> float:
@@ -54,9 +58,9 @@ def _choices(fields: Fields) -> int:
     return fields.size("num_experts") + fields.size("zero_expert_num", 0)
 
 
-def _shared_width(fields: Fields, expert_width: int) -> int:
+def _shared_width(fields: Fields, width: int) -> int:
     count = fields.size("num_shared_experts", int(fields.family in ("llama4_text", "hunyuan_v1_moe")))
-    return fields.size("shared_expert_intermediate_size", count * expert_width)
+    return fields.size("shared_expert_intermediate_size", count * width)
 
 
 def _matrices(fields: Fields, module: str, hidden: int, width: int) -> dict[str, int]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ...support.errors import InputError
-from .architecture import Architecture, CacheType, Precision
+from .architecture import MXFP4_BITS, Architecture, CacheType, Precision
 from .blocks import Block
 from .fields import Fields, section
 from .ignore_lists import ModuleList
@@ -21,7 +21,7 @@ class Format(NamedTuple):
 _BF16 = Format("bf16", 16)
 _FP8 = Format("fp8", 8)  # a scale for a tensor, a row or a block of 128 x 128 adds under 0.1%
 _NVFP4 = Format("fp4", 4 + 8 / 16)
-_MXFP4 = Format("fp4", 4 + 8 / 32)
+_MXFP4 = Format("fp4", MXFP4_BITS)
 _MXFP8 = Format("fp8", 8 + 8 / 32)
 _INT4 = Format("int4", 4 + (16 + 4) / 128)  # a scale and a zero point for each group
 _CHOSEN = {"bf16": _BF16, "fp8": _FP8, "fp4": _NVFP4, "int4": _INT4}

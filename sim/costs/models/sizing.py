@@ -13,9 +13,9 @@ from .attention import Heads, attention_block, heads_of, prompt_flops_share
 from .blocks import Block, cache_fields, within
 from .encoders import encoder_parameters
 from .fields import Fields, whole
-from .head_kinds import HeadKind, has_correction, head_kind
+from .head_kinds import HeadKind, has_correction, head_kind, longest_draft
 from .layouts import Layer, layers_of
-from .mlps import dense_block, dense_width, expert_block, expert_share
+from .mlps import dense_block, dense_width, expert_block, expert_share, expert_width
 from .quantization import stated_precision
 from .states import state_block
 
@@ -45,7 +45,8 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
     with_experts = sum(kind.mlp == "experts" for kind in kinds)
     encoders, encoder_notes = encoder_parameters(fields)
     of_head = _joining(fields, head, len(kinds)) | _correction(fields) if head else {}
-    extras = Block(of_head, _small_parts(fields, len(kinds), len(blocks)))
+    markov = _markov_parameters(fields) if head == "dspark" else 0
+    extras = Block(of_head, _small_parts(fields, len(kinds), len(blocks)) + markov)
     found: dict[str, Any] = {
         "layers": len(kinds),
         "hidden_size": hidden,
@@ -57,6 +58,7 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
         "state_layers": sum(kind.state for kind in kinds),
         "expert_layers": with_experts,
         "experts": fields.size("num_experts") if with_experts else 0,
+        "expert_width": expert_width(fields) if with_experts else 0,
         "mtp_layers": 0 if head else _mtp_layers(fields),
         "dense_parameters": sum(block.dense_parameters for block in (*blocks, extras)),
         "expert_parameters": sum(block.expert_parameters for block in blocks),
@@ -68,6 +70,8 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
         "mlp_width": None if with_experts or all(not kind.mlp for kind in kinds) else dense_width(fields),
         "context_limit": UNLIMITED if head else _context_limit(fields),
         "reads_target_states": head is not None,
+        "longest_draft": longest_draft(fields, head),
+        "markov_parameters": markov,
         **cache_fields(blocks),
         **(_head_tables(fields, head) if head else _tables(fields, len(kinds))),
         **stated_precision(fields, [*layers, [extras]]),
@@ -97,7 +101,8 @@ def _refuse_other_designs(fields: Fields) -> None:
 
 def _blocks(fields: Fields, kind: Layer, index: int, count: int, head: HeadKind | None) -> list[Block]:
     """Attention comes first and the MLP last."""
-    borrows = index >= count - fields.size("num_kv_shared_layers", 0)
+    # Gemma's assistant has no cache of its own: all its layers read the target's.
+    borrows = head == "assistant" or index >= count - fields.size("num_kv_shared_layers", 0)
     blocks = []
     if kind.attention:
         # EAGLE-3 attends to the embedding and the hidden state side by side.
@@ -162,12 +167,22 @@ def _ngram_state_bytes(fields: Fields) -> int:
 
 def _joining(fields: Fields, head: HeadKind, layers: int) -> dict[str, int]:
     """The projection by which a head takes in its target's hidden states."""
+    hidden = fields.size("hidden_size")
+    if head == "assistant":  # it hands a state of the target's width on to its own next step
+        joined = hidden * fields.size("backbone_hidden_size", hidden)
+        return within("model", pre_projection=2 * joined, post_projection=joined)
     own = Fields({**fields.given, **fields.section("eagle_config"), **fields.section("dflash_config")})
     names = ("target_layer_ids", "eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids")
-    usual = {"eagle": 2, "eagle3": 3, "dflash": layers}[head]
+    usual = {"eagle": 2, "eagle3": 3}.get(head, layers)
     states = next((len(tapped) for name in names if (tapped := own.listed(name))), usual)
-    hidden = fields.size("hidden_size")
     return within("fc", fc=states * fields.size("target_hidden_size", hidden) * hidden)
+
+
+def _markov_parameters(fields: Fields) -> int:
+    """DSpark looks up the token before in one narrow table, and biases the logits by another."""
+    return (
+        2 * fields.size("markov_rank", 0) * (fields.size("draft_vocab_size", 0) or fields.size("vocab_size"))
+    )
 
 
 def _correction(fields: Fields) -> dict[str, int]:
@@ -189,7 +204,7 @@ def _tables(fields: Fields, layers: int) -> dict[str, Any]:
     if fields.family in families.LEARNED_POSITIONS:
         looked_up += hidden * (fields.size("max_position_embeddings", 0) or fields.size("n_positions", 0))
     return {
-        "head_parameters": hidden * vocabulary,
+        "head_parameters": hidden * fields.size("output_vocab_size", vocabulary),
         "embedding_parameters": looked_up,
         "vocab_size": vocabulary,
     }
@@ -197,6 +212,8 @@ def _tables(fields: Fields, layers: int) -> dict[str, Any]:
 
 def _head_tables(fields: Fields, head: HeadKind) -> dict[str, Any]:
     """Engines give a head its target's embeddings, unless the two differ in width."""
+    if head == "assistant":
+        return _assistant_tables(fields)
     hidden, reduced = fields.size("hidden_size"), fields.size("draft_vocab_size", 0)
     stated = whole("vocab_size", fields.stated("vocab_size")) if fields.stated("vocab_size") else None
     rows = reduced or fields.size("vocab_size")
@@ -207,6 +224,20 @@ def _head_tables(fields: Fields, head: HeadKind) -> dict[str, Any]:
         "shares_head": head != "eagle3" and not reduced,
         # Some heads state the reduced size twice.
         "vocab_size": None if stated == reduced else stated,
+    }
+
+
+def _assistant_tables(fields: Fields) -> dict[str, Any]:
+    """It has a head of its own width. A small one scores only the tokens of its best few clusters."""
+    hidden, vocabulary = fields.size("hidden_size"), fields.size("vocab_size")
+    rows = vocabulary
+    if fields.get("use_ordered_embeddings"):
+        clusters = fields.size("num_centroids", 2048)
+        rows = min(rows, clusters + fields.size("centroid_intermediate_top_k", 32) * vocabulary // clusters)
+    return {
+        "head_parameters": hidden * rows,
+        "embedding_parameters": hidden * (vocabulary - rows),
+        "vocab_size": vocabulary,
     }
 
 
