@@ -5,7 +5,7 @@ import json
 import pytest
 
 from specbranch.analysis import predict, read
-from specbranch.analysis.evidence.acceptance import of_logs
+from specbranch.analysis.evidence.own_acceptance import of_logs
 from specbranch.analysis.readers.evidence import Evidence
 from specbranch.analysis.readers.reading import summary_of
 from specbranch.sim import InputError
@@ -140,8 +140,9 @@ def test_sglangs_look_up_counts_every_round(tmp_path):
 def test_suffix_decoding_is_not_planned_as_n_gram_look_up(tmp_path):
     path = written(tmp_path, VLLM_LOG.replace("'draft_model', 'model': 'Qwen/Qwen3-0.6B'", "'suffix'"))
     assert read(path).server.method == "suffix"
-    with pytest.raises(InputError, match="suffix decoding, which specbranch does not model"):
-        predict(imports=path)
+    found = predict(imports=path, gpu="H100", method="sps")
+    assert {(one.drafter, one.draft) for one in found.results if one.draft} == {("suffix", "suffix")}
+    assert not Evidence.read(path).acceptance_of(None, "ngram")
 
 
 def test_the_spelling_of_vllm_0_4(tmp_path):

@@ -8,7 +8,12 @@ from specbranch.sim.costs.model_catalog import (
     catalogued_config,
     catalogued_models,
     catalogued_name,
+    fp8_checkpoint,
+    heads_of,
+    loads_in,
+    needs_remote_code,
     smaller_siblings,
+    unquantized_name,
 )
 from specbranch.sim.costs.models.sizing import architecture_of
 from tests.samples import PUBLIC, needs_public_data
@@ -45,6 +50,11 @@ PUBLISHED = {
     "gpt-oss-20b": (20.9, None),
     "gemma-3-1b-it": (1.0, None),
     "gemma-3-27b-it": (27.0, None),
+    "gemma-4-12B-it": (11.9, None),
+    "gemma-4-26B-A4B-it": (25.2, 3.8),
+    "gemma-4-31B-it": (30.7, None),
+    "Qwen3.6-27B": (27, None),
+    "Hy3": (295, 21),
     "NVIDIA-Nemotron-Nano-9B-v2": (8.89, None),
     "NVIDIA-Nemotron-Nano-12B-v2": (12.3, None),
     "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": (31.6, 3.6),
@@ -106,3 +116,37 @@ def test_every_sibling_has_only_attention_and_its_targets_tokenizer():
         target, draft = (architecture_of(catalogued_config(name)) for name in pair)
         assert not draft.state_layers and not draft.reads_target_states
         assert abs(target.vocab_size - draft.vocab_size) <= 128, pair  # tables are padded
+
+
+def test_a_sibling_with_the_targets_own_table_is_found_where_there_is_one():
+    assert smaller_siblings("Qwen2.5-72B", same_table=True) == ["Qwen/Qwen2.5-7B-Instruct"]
+    assert smaller_siblings("Qwen2.5-7B", same_table=True) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "original"),
+    [
+        ("nvidia/Llama-3.3-70B-Instruct-FP8", "meta-llama/Llama-3.3-70B-Instruct"),
+        ("RedHatAI/Qwen3-32B-quantized.w4a16", "Qwen/Qwen3-32B"),
+        ("cyankiwi/Qwen3.6-35B-A3B-AWQ-4bit", "Qwen/Qwen3.6-35B-A3B"),
+        ("nvidia/Kimi-K2.5-NVFP4", "moonshotai/Kimi-K2.5"),
+        ("someone/Qwen3-8B-medical", None),
+    ],
+)
+def test_a_quantized_checkpoint_is_told_by_its_name(name, original):
+    assert unquantized_name(name) == original
+
+
+def test_a_checkpoint_or_a_twin_has_its_originals_heads():
+    assert heads_of("Qwen3-32B-FP8", "eagle3") == heads_of("Qwen3-32B", "eagle3") != []
+    assert heads_of("Llama-3.1-8B", "eagle3") == heads_of("Llama-3.1-8B-Instruct", "eagle3") != []
+    assert heads_of("gemma-4-31B-it", "mtp") == ["google/gemma-4-31B-it-assistant"]
+    assert heads_of("Qwen3-32B", "dspark") == heads_of("no/such-model", "eagle3") == []
+
+
+def test_what_an_engine_needs_to_load_a_checkpoint():
+    assert fp8_checkpoint("Llama-3.3-70B") == "nvidia/Llama-3.3-70B-Instruct-FP8"
+    assert fp8_checkpoint("Qwen3-32B-FP8") is fp8_checkpoint("no/such-model") is None
+    assert needs_remote_code("nvidia/Kimi-K2.5-NVFP4") and not needs_remote_code("Qwen3-8B")
+    head = "RedHatAI/gpt-oss-20b-speculator.eagle3"
+    assert loads_in(head, "vllm") and not loads_in(head, "sglang") and loads_in("someone/head", "sglang")
