@@ -14,7 +14,7 @@ from ...sim.support.notes import Note
 from ..evidence.acceptance import AcceptanceEstimate, of_alpha
 from ..evidence.calibration import Calibration
 from ..evidence.intervals import time_factors
-from ..scenario.engines import own_engine_serves
+from ..scenario.engines import engine_runs
 from ..scenario.scenario import Scenario
 from ..scenario.simulation import AnswerLengths, deployment_of, longest_request, shape_of
 from .costs import CostEstimate
@@ -92,10 +92,7 @@ class Resolved:
     @cached_property
     def deployable(self) -> bool:
         """Whether the engine that was asked for runs it."""
-        speculation = self.scenario.speculation
-        if self.scenario.server.is_own:
-            return own_engine_serves(self.scenario)
-        return speculation.is_serial and self.same_vocabulary and not speculation.draft_gpus
+        return engine_runs(self.scenario) and (self.same_vocabulary or self.scenario.server.is_own)
 
     @cached_property
     def longest_request(self) -> int:

@@ -81,6 +81,7 @@ def terms(case: Case) -> list[Term]:
         Term("temperature", "sampled" if case.samples_drafts else "greedy", heat),
         Term("after the first", drafter, shape=AFTER_FIRST),
         Term("depth", drafter, shape=DEEPER),
+        Term("by flaw", case.flaw, float(bool(case.flaw))),
         Term("by publisher", publisher),
         Term("by publisher and traffic", f"{publisher} {traffic}"),
         Term("by series", f"{publisher} {head} {traffic}"),
@@ -88,7 +89,8 @@ def terms(case: Case) -> list[Term]:
         Term("by series and depth", f"{publisher} {head}", shape=DEEPER),
     ]
     if drafter == "ngram":
-        return found
+        found.append(Term("pool", "", float(case.drafter == "suffix")))
+        return [one for one in found if one.value]
     found += [
         Term("drafter", drafter),
         Term("target", target),
@@ -100,7 +102,6 @@ def terms(case: Case) -> list[Term]:
         Term("head and depth", head, shape=DEEPER),
         Term("draft size", "", log2(case.draft_billions or 1)),
         Term("context", "", case.octaves),
-        Term("by flaw", case.flaw, float(bool(case.flaw))),
         Term("by publisher and head", f"{publisher} {head}"),
     ]
     return [one for one in found if one.value]

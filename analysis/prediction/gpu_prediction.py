@@ -8,7 +8,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import remark
 from ..estimate.candidates import suits
 from ..launch.flags import Launch
-from ..launch.starting import command_of
+from ..launch.starting import command_notes, command_of
 from .answer import GpuPrediction, GpuRanked, GpuResult, judged_of, leader_of
 from .drafters import methods_for
 from .on_gpus import GpuPredictor
@@ -21,7 +21,7 @@ _ASSUMED_PASSES = (
 
 def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices) -> GpuPrediction:
     """Without its verdict and its basis."""
-    drafts, server, workload = predictor.drafts(), predictor.server, predictor.workload
+    drafts, server, workload = predictor.drafts, predictor.server, predictor.workload
     methods = methods_for(asked, [one.drafter for one in drafts])
     require_served(methods)
     results, placements = [], []
@@ -49,6 +49,9 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         next((one for one in drafts if one.draft == leader.draft), drafts[0]), leader
     )
     assumed = (BUILT_IN[name].plain_name for name in methods if BUILT_IN[name].replays_passes)
+    launch = Launch.of(predictor.chosen[recommended])
+    to_start = command_notes(launch)
+    passes = [remark("passes_assumed", _ASSUMED_PASSES.format(name)) for name in assumed]
     return GpuPrediction(
         **server.model_dump(include={"target", "gpu", "tp"}),
         engine=server.runs_in,
@@ -65,9 +68,9 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         results=results,
         placements=placements,
         ranking=list(map(_ranked, ranked)),
-        caveats=predictor.notes_on(leader),
-        notes=predictor.notes + [remark("passes_assumed", _ASSUMED_PASSES.format(name)) for name in assumed],
-        command=command_of(Launch.of(predictor.chosen[recommended])),
+        caveats=predictor.notes_on(leader) + to_start + ([] if leader.is_advised else predictor.misfits),
+        notes=predictor.notes + to_start + passes,
+        command=command_of(launch),
     )
 
 

@@ -19,11 +19,12 @@ from ..estimate.resolved import Resolved
 from ..estimate.resolving import resolve
 from ..estimate.server import set_up_notes
 from ..estimate.sources import Sources
-from ..scenario.catalogs import gpu_name
+from ..scenario.catalogs import full_name, gpu_name
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
 from ..scenario.rows import SET_LENGTH_SPREAD
 from ..scenario.scenario import Speculation, scenario_of, settings_for
 from .answer import GpuResult
+from .baseline import baseline
 from .closed_forms import Theory
 from .drafters import PASSES_A_ROUND
 from .gpu_search import Values, best_values, open_values
@@ -49,17 +50,12 @@ class GpuPredictor:
             replays_trace=False,
         )
         self._notes = set_up_notes(asked, sources)
-        self.ar = self._evaluated(resolve(asked, sources))
+        self.drafts = self._drafts(full_name(options.target or "", self._notes))
+        self._asked, changes = baseline(asked, self.drafts, sources)
+        self._notes += changes
+        self.ar = self._evaluated(resolve(self._asked, sources))
         self.server, self.workload = self.ar.resolved.scenario.server, self.ar.resolved.scenario.workload
-        self.target, self._asked = self.server.target or "", asked.changed(tp=self.server.tp)
         self._placed = cache(self._resolve)
-        tokens, limit = (
-            (options.prompt_tokens or 0) + (options.output_tokens or 0),
-            self.ar.resolved.context_limit,
-        )
-        if tokens > limit:
-            text = f"A request of {tokens:,} tokens is past {short_name(self.target)}'s {limit:,}."
-            self._notes.append(warning("past_context", text))
 
     @property
     def notes(self) -> list[Note]:
@@ -72,12 +68,12 @@ class GpuPredictor:
     def _with_common(self, notes: list[Note]) -> list[Note]:
         return with_remedies([*self.sources.notes, *self._notes, *notes], {"input_tokens": "prompt_tokens"})
 
-    def drafts(self) -> list[Speculation]:
+    def _drafts(self, target: str) -> list[Speculation]:
         """Those that were asked for, or else what the target has."""
         name, drafters, alpha = self.options.draft, self.options.drafter, self.options.alpha
         alphas = {} if alpha is None else {"*": alpha}
         found = DraftFinder(
-            self.target, [name] if name else [], drafters, alphas, self.sources, self._notes
+            target, [name] if name else [], drafters, alphas, self.sources, self._notes
         ).found()
         if name and drafters and (drafter := found[0].drafter) and drafter not in drafters:
             raise InputError(

@@ -230,7 +230,7 @@ def _rows(
 
 def _rows_on_gpus(options: PredictOptions, cells: Sequence[GridCell]) -> tuple[list[_Row], list[Note]]:
     predictor, rows = GpuPredictor(options, Sources()), []
-    draft = predictor.drafts()[0]
+    draft = predictor.drafts[0]
     for cell in cells:
         if not (placements := predictor.placements(cell.method, draft)):
             raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
@@ -253,7 +253,7 @@ def _drafts(
     """The drafter axis."""
     first = corners[0]
     if first.target:
-        found = GpuPredictor(first.model_copy(update={"concurrency": 1}), Sources()).drafts()
+        found = GpuPredictor(first.model_copy(update={"concurrency": 1}), Sources()).drafts
         return {one.drafter: None if one.draft == one.drafter else one.draft for one in found}
     if first.draft is not None:
         raise InputError("--draft names the draft of a target. Add --target and --gpu.")

@@ -25,7 +25,7 @@ _LINEARIZATIONS, _SPREAD_STEPS, _NEWTON_STEPS = 3, 5, 4
 _STEP = 0.01
 # Groups with too few levels to tell their own spread.
 _FIXED_SPREADS = {"mean": 2.0, "temperature": 0.5, "draft size": 0.2, "context": 1.5, "by flaw": 2.0}
-_FIXED_SPREADS |= {"after the first": 1.0, "depth": 0.4}
+_FIXED_SPREADS |= {"pool": 0.3, "after the first": 1.0, "depth": 0.4}
 # Any other is taken to be about this before the data, with the weight of so many levels.
 _USUAL_SPREAD, _USUAL_WEIGHT = 0.2, 2.0
 # What these groups' levels have in common cannot be told from the mean, and so is no doubt.

@@ -36,6 +36,7 @@ DFLASH_HEADS = {
 _SAMPLE_DRAFTS = ("LK losses", "DeepSpec", "AngelSlim")
 _ASSUMED_ANSWER = 1000  # tokens, beside a stated prompt
 _FLAG = re.compile(r"\[([a-z-]+)\]")
+_ASSUMED_DEPTH = 8
 _PEARL_GAMMA = 4  # it gives one α for all depths
 
 
@@ -45,7 +46,9 @@ def read_acceptances(data: Path) -> pd.DataFrame:
     rows["flag"] = flags_of(rows)
     # A head that is asked for more than its block falls apart, which no command of ours asks of it.
     is_past_block = rows["draft"].str.contains("block7|speculator.dspark", na=False) & (rows["k"] > 7)
-    rows = rows[rows["k"].notna() & (rows["flag"] != "tree") & ~is_past_block].reset_index(drop=True)
+    # Trees, and chains of unknown length, still tell how drafters and tasks compare within a publisher.
+    rows["flag"] = rows["flag"].mask(rows["k"].isna() & (rows["flag"] == ""), "no-k")
+    rows = rows[~is_past_block].fillna({"k": _ASSUMED_DEPTH}).reset_index(drop=True)
     return rows.assign(k=rows["k"].astype(int), case=[_case(row) for _, row in rows.iterrows()])
 
 
@@ -65,12 +68,15 @@ def _case(row: pd.Series) -> Case:
         given["draft"] = f"{row['publisher']}/{given['draft']}"
     context = given["input_tokens"] + _ASSUMED_ANSWER / 2 if "input_tokens" in given else 0
     case = case_of(row["target"], row["drafter"], given.get("draft"), None, given.get("temperature"), context)
+    flaw = "repetitive" if "very repetitive" in given.get("note", "") else row["flag"]
     return case._replace(
         kind=row["task_kind"],
         benchmark=benchmark_of(row["task"]) or row["task"],
         publisher=row["publisher"],
         samples_drafts=row["publisher"] in _SAMPLE_DRAFTS and "temperature" in given,
-        flaw=row["flag"] and f"{row['flag']} {row['publisher']}",
+        # Its look-up shares one pool among the requests, as suffix decoding does.
+        drafter="suffix" if row["publisher"] == "TensorRT-LLM" else case.drafter,
+        flaw=flaw and f"{flaw} {row['publisher']}",
     )
 
 

@@ -1,0 +1,70 @@
+"""Published speedups of chains, as the questions that a user would put to `predict`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.acceptance.rows import DFLASH_HEADS, PUBLISHERS, drafters_of, flags_of
+from specbranch.analysis.evidence.tasks import kind_of
+from specbranch.analysis.scenario.catalogs import architecture_at_hand, load_gpus
+from specbranch.sim.costs.model_catalog import catalogued_name
+
+# Published: NVIDIA's data sheets, as others quote them. The prices play no part.
+_HOPPER = {"generation": "hopper", "link_gb_s": 900, "price": 1.0}
+HARDWARE = {
+    "H20": _HOPPER | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 148, "fp8_tflops": 296, "watts": 400},
+    "GH200": _HOPPER | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 989, "fp8_tflops": 1979, "watts": 700},
+}
+# The files of gpu_runs that have speedups of a serving engine. The costs are fitted to them too.
+SETS = {
+    "eagle3": PUBLISHERS["specbundle"],
+    "dflash": PUBLISHERS["dflash_table3"],
+    "drafters_by_batch": PUBLISHERS["specdecode_bench_replayed"],
+}
+
+
+def read_speedups(data: Path, runs: pd.DataFrame) -> pd.DataFrame:
+    """Those whose model, GPU, load and draft length can be told to `predict`. `runs` is from `read_runs`."""
+    rows = pd.read_csv(data / "speculation" / "speedups.csv")
+    rows = rows.assign(drafter=drafters_of(rows), flag=flags_of(rows), set="speculation")
+    rows = pd.concat([rows, _of_gpu_runs(runs)], ignore_index=True)
+    is_askable = (
+        rows[["concurrency", "k", "speedup"]].notna().all(axis=1)
+        & rows["target"].map(catalogued_name).notna()
+        & rows["gpu"].isin(list(load_gpus(HARDWARE)))
+        & ~(rows["tree_topk"] > 1)
+    )
+    return rows[is_askable].reset_index(drop=True)
+
+
+def question_of(row: pd.Series) -> dict[str, Any]:
+    """All but the kind of traffic and the temperature. A draft that is no checkpoint is left to us."""
+    given = {name: value for name, value in row.items() if pd.notna(value)}
+    draft = given.get("draft", "")
+    is_named = "/" in draft and (row["drafter"] != "model" or architecture_at_hand(draft))
+    counts = {"tp": "tp", "concurrency": "concurrency", "output_tokens": "output_tokens"}
+    counts["prompt_tokens"] = "input_tokens"
+    return {
+        **{name: given.get(name) for name in ("target", "gpu", "engine", "quantization", "drafter")},
+        **{name: round(given[column]) for name, column in counts.items() if column in given},
+        "draft": draft if is_named else None,
+    }
+
+
+def _of_gpu_runs(runs: pd.DataFrame) -> pd.DataFrame:
+    rows = runs[runs["set"].isin(list(SETS)) & (runs["k"] > 0)]
+    has_lengths = rows["set"] == "drafters_by_batch"  # the others' are assumed, so a user would give none
+    return rows[["set", "target", "gpu", "tp", "engine", "quantization", "k", "tree_topk"]].assign(
+        **rows[["speedup", "acceptance_length"]],
+        publisher=rows["set"].map(SETS),
+        drafter=rows["method"].replace({"draft_model": "model"}),
+        draft=rows["draft"].mask(rows["set"] == "dflash", rows["target"].map(DFLASH_HEADS)),
+        task=rows["dataset"],
+        task_kind=rows["dataset"].map(kind_of),
+        concurrency=rows["max_concurrency"],
+        input_tokens=rows["input_tokens"].where(has_lengths),
+        output_tokens=rows["output_tokens"].where(has_lengths),
+        flag=np.where(rows["is_impossible"], "impossible", ""),
+    )
