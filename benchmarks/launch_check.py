@@ -178,7 +178,10 @@ def refusal(read: Callable[[list[str]], None], command: str) -> str | None:
         with mock.patch.dict(os.environ, variables):
             read(words[start + 1 :])
     except (Exception, SystemExit) as error:
-        if os.environ.get("TRACE"): import traceback; traceback.print_exc(limit=-4)
+        if os.environ.get("TRACE"):
+            import traceback
+
+            traceback.print_exc(limit=-4)
         return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
     return None
 

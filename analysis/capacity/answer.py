@@ -20,7 +20,7 @@ class BreakEven(Record):
     deployment: Choice
     sentence: str = ""
     tokens_per_round: float  # below which `ar` is faster at the load that was planned
-    # From which it costs less than the cheapest deployment without speculation, and the draft length for that.
+    # From which it costs less than the cheapest without speculation, and the draft length for that.
     # They are null if no acceptance would save a replica, or if nothing meets the objective without it.
     tokens_per_round_to_save: float | None = None
     gamma_to_save: int | None = None

@@ -69,7 +69,9 @@ class Choice(Payoff, BatchOptions, ServerOptions):
             option, metrics = option.likely, _load_tested(trial, load.level)
         else:
             metrics = _scaled(trial.service.metrics, trial.replicas / trial.service.deployment.replicas)
-        odds = payoff(trial, plain, search, option, metrics.tokens_per_round) if trial.speculates else Payoff()
+        odds = (
+            payoff(trial, plain, search, option, metrics.tokens_per_round) if trial.speculates else Payoff()
+        )
         launch, is_ours = Launch.of(option, load.longest_request), server.is_own or not option.deployable
         caveats, (low, high) = (
             option.caveats_at(metrics.peak_batch, metrics.peak_step_tokens),

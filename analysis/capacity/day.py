@@ -125,7 +125,9 @@ class DayPlanner(NamedTuple):
         )
 
     def _schedule(self, sized: _Sized) -> Schedule:
-        choice = Choice.of(sized.peak, self.plain_for(sized.peak.option), replace(self.search, load=sized.peak_load))
+        choice = Choice.of(
+            sized.peak, self.plain_for(sized.peak.option), replace(self.search, load=sized.peak_load)
+        )
         return Schedule(deployment=choice, replicas_by_hour=sized.replicas, cost_per_day=sized.cost)
 
     def _cheapest(self, options: Sequence[Resolved]) -> _Sized | None:

@@ -1,7 +1,6 @@
 """How likely a deployment's speculation is to pay, and how many tokens a round it takes to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
@@ -71,7 +70,11 @@ class _Race(NamedTuple):
 
     def speedup(self, tokens: float) -> float:
         """In throughput, of one replica over one without speculation."""
-        return self.plain_seconds / self.replica.answer_seconds(self.batch, self.option.gamma, tokens) * self.share
+        return (
+            self.plain_seconds
+            / self.replica.answer_seconds(self.batch, self.option.gamma, tokens)
+            * self.share
+        )
 
     @property
     def share(self) -> float:

@@ -220,7 +220,9 @@ class Planner(Problem):
             return {}
         if not (replicas := ceil(plain.price / option.deployment.price_per_hour - 1e-9) - 1):
             return {}
-        allowed = self.question.gamma or set(gammas_for(option)) & set(_LONGER_GAMMAS)
+        speculation = option.scenario.speculation
+        possible = gammas_for(speculation.drafter, speculation.longest_draft)
+        allowed = self.question.gamma or set(possible) & set(_LONGER_GAMMAS)
         longer = (
             option.changed(settings=settings_for(option.settings.method, gamma))
             for gamma in sorted(allowed)
@@ -228,7 +230,11 @@ class Planner(Problem):
         )
         options = [option, *(one for one in longer if one.deployable and self.search.fits(one))]
         found = least_to_save(options, replicas, self.search)
-        return {"tokens_per_round_to_save": found.tokens_per_round, "gamma_to_save": found.gamma} if found else {}
+        return (
+            {"tokens_per_round_to_save": found.tokens_per_round, "gamma_to_save": found.gamma}
+            if found
+            else {}
+        )
 
     def _change(self, trials: Sequence[Trial], name: str, error: float) -> Change:
         varied = replace(self.search, alpha_factor=1 + error) if name == "α" else self.search.at(1 + error)

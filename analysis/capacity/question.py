@@ -86,7 +86,8 @@ class Question(Stored, TrafficOptions, ServingOptions):
         "Of model, mtp, eagle3, dflash, dspark, ngram and suffix."
     )
     task: str | None = option(
-        f"The kind of traffic: {', '.join(TASK_KINDS)}. Or a benchmark, such as gsm8k, or one of --pair's tasks."
+        f"The kind of traffic: {', '.join(TASK_KINDS)}. Or a benchmark, such as gsm8k, "
+        "or one of --pair's tasks."
     )
     alpha: Annotated[dict[str, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_by_name)] = option(
         "α of every draft, or DRAFT=α,DRAFT=α.", {}

@@ -72,7 +72,14 @@ class SearchSpace:
         self._is_own_cpu = self.usual.server.is_own and self.gpus == [None] and not profile
         self.methods = self._methods()
         finder = DraftFinder(
-            self.target, question.draft, question.drafter, question.alphas, sources, self.notes
+            self.target,
+            question.draft,
+            question.drafter,
+            question.alphas,
+            sources,
+            self.notes,
+            question.engine,
+            question.gamma,
         )
         self.drafts = finder.found() if any(BUILT_IN[name].uses_draft for name in self.methods) else []
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])

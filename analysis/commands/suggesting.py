@@ -44,8 +44,8 @@ def suggest(
     """`scenario` and `options` are `plan`'s. It chooses five `runs`, or one if some are imported.
 
     The script goes to `out`, and its `client` is "vllm", "sglang" or "guidellm". Each run sends `prompts`, or
-    else random text, at the question's `temperature`, or else at 0. `requests` is the fewest that a run has. Without `overwrite`, it replaces only an
-    earlier script, and copy of the prompts, that have no edits.
+    else random text, at the question's `temperature`, or else at 0. `requests` is the fewest that a run has.
+    Without `overwrite`, it replaces only an earlier script, and copy of the prompts, that have no edits.
     """
     for name, value, most in (
         ("runs", runs, MAX_RUNS),

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...sim.costs.model_catalog import heads_of, short_name
+from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import BLOCK_HEADS, LOOK_UPS, Drafter
 from ...sim.serving import PositionAcceptance
 from ...sim.serving.position_acceptance import Rates, expected_rates
@@ -18,8 +18,7 @@ from ..readers.observed import Observed
 from ..scenario.catalogs import architecture_at_hand, original_of
 from ..scenario.drafters import DRAFTER_NAMES
 from .acceptance_model import AcceptanceModel, Case, shipped_model
-from .tasks import MIXED, TASK_KINDS, benchmark_of, kind_of
-from .tasks import require_task as require_task
+from .tasks import MIXED, benchmark_of, kind_of
 
 NINETY = NormalDist().inv_cdf(0.95)
 QUOTED_GAMMA = 3
@@ -44,10 +43,6 @@ class AcceptanceEstimate(NamedTuple):
     def is_modelled(self) -> bool:
         """Nothing of the user's own backs it."""
         return self.kind in ("published", "typical")
-
-    @property
-    def ends(self) -> bool:
-        return self.is_modelled
 
     def at(self, score: float) -> PositionAcceptance:
         """So many standard deviations above the median."""
@@ -140,16 +135,3 @@ def of_alpha(alpha: float, serial_gamma: int | None) -> AcceptanceEstimate:
     else:
         found = PositionAcceptance.of_alpha(alpha)
     return AcceptanceEstimate(found, f"α = {alpha:g}, as given", "given")
-
-
-# To be removed once their last callers have moved.
-def published_for(target: str, drafter: Drafter) -> list[str]:
-    return heads_of(target, drafter)
-
-
-def best_draft(target: str, drafter: Drafter) -> str | None:
-    return most_accepted(target, drafter, heads) if (heads := heads_of(target, drafter)) else None
-
-
-def published_tasks() -> list[str]:
-    return list(TASK_KINDS)

@@ -52,9 +52,7 @@ def of_logs(
         share = match_share(prior.acceptance)
         source = f"measured where look-up had a match, which is assumed for {share:.0%} of the rounds"
     measured = [Rates(tuple(share * rate for rate in one.rates.by_position), one.rounds) for one in observed]
-    tokens = (
-        _tokens(measured) / share if all(getattr(one, "is_counted", True) for one in observed) else np.inf
-    )
+    tokens = _tokens(measured) / share if all(one.is_counted for one in observed) else np.inf
     if not measured:
         runs = (
             run for run in evidence.runs if same_model(run.target, target) and same_model(run.draft, draft)

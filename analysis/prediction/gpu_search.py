@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from ...sim.costs.placement import Drafter
 from ...sim.methods.base import Method
 from ...sim.methods.settings import Choices
 from ...sim.serving.deployment import OnMiss
 from ..estimate.candidates import gammas_for
+from ..scenario.scenario import Speculation
 
 Values = dict[str, Any]
 
@@ -20,19 +20,18 @@ _CLIMBS = 2
 
 def open_values(
     method: type[Method],
-    drafter: Drafter | None,
+    speculation: Speculation,
     choices: Choices,
     on_miss: OnMiss | None,
     concurrency: int,
-    longest_draft: int | None = None,
 ) -> dict[str, Sequence[Any]]:
     """The candidates of each setting, rising. One that the user fixed has one."""
-    if drafter is None:
+    if speculation.drafter is None:
         return {}
     given = choices.keywords
     bounded = [name for name, one in method.settings.items() if one.below]
     least = 1 + max((given[name] or 0 for name in bounded), default=0)
-    gammas = [one for one in gammas_for(drafter, longest_draft) if one >= least]
+    gammas = [one for one in gammas_for(speculation.drafter, speculation.longest_draft) if one >= least]
     found: dict[str, Sequence[Any]] = {"gamma": [choices.gamma] if choices.gamma else gammas or [least]}
     for name in method.settings.keys() & _LANE_SETTINGS:
         found[name] = [given[name]] if given[name] else _LANES

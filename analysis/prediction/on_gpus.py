@@ -1,5 +1,6 @@
 """A target on a GPU, under one load: each method's scenario at its best settings, against no speculation."""
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ...sim.costs.model_catalog import short_name
 from ...sim.methods.settings import Choices
+from ...sim.methods.sps import Sps
 from ...sim.methods.table import BUILT_IN
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning, with_remedies
@@ -37,7 +39,8 @@ _TOLD = ("public_costs", "typical_acceptance", "unvalidated_method")
 
 
 class GpuPredictor:
-    def __init__(self, options: PredictOptions, sources: Sources) -> None:
+    def __init__(self, options: PredictOptions, sources: Sources, gammas: Sequence[int] = ()) -> None:
+        """`gammas` are the draft lengths that were given."""
         self.options, self.sources, self.concurrency = options, sources, options.concurrency or 1
         self.misfits: list[Note] = []  # why a placement cannot run
         self.chosen: dict[GpuResult, Resolved] = {}
@@ -50,7 +53,7 @@ class GpuPredictor:
             replays_trace=False,
         )
         self._notes = set_up_notes(asked, sources)
-        self.drafts = self._drafts(full_name(options.target or "", self._notes))
+        self.drafts = self._drafts(full_name(options.target or "", self._notes), gammas)
         self._asked, changes = baseline(asked, self.drafts, sources)
         self._notes += changes
         self.ar = self._evaluated(resolve(self._asked, sources))
@@ -68,12 +71,19 @@ class GpuPredictor:
     def _with_common(self, notes: list[Note]) -> list[Note]:
         return with_remedies([*self.sources.notes, *self._notes, *notes], {"input_tokens": "prompt_tokens"})
 
-    def _drafts(self, target: str) -> list[Speculation]:
+    def _drafts(self, target: str, gammas: Sequence[int]) -> list[Speculation]:
         """Those that were asked for, or else what the target has."""
         name, drafters, alpha = self.options.draft, self.options.drafter, self.options.alpha
         alphas = {} if alpha is None else {"*": alpha}
         found = DraftFinder(
-            target, [name] if name else [], drafters, alphas, self.sources, self._notes
+            target,
+            [name] if name else [],
+            drafters,
+            alphas,
+            self.sources,
+            self._notes,
+            self.options.engine,
+            gammas,
         ).found()
         if name and drafters and (drafter := found[0].drafter) and drafter not in drafters:
             raise InputError(
@@ -110,12 +120,13 @@ class GpuPredictor:
             tried = with_values(values).changed(**brief, length_spread=SET_LENGTH_SPREAD)
             return self._speed(evaluate(tried, 1)) / expected_time(tried, self.concurrency)
 
-        values = best_values(
-            open_values(
-                BUILT_IN[method], speculation.drafter, choices, self.options.on_miss, self.concurrency
-            ),
-            expected_speed,
+        candidates = open_values(
+            BUILT_IN[method], speculation, choices, self.options.on_miss, self.concurrency
         )
+        if method == Sps.name:  # an engine may take only some lengths
+            running = [one for one in candidates["gamma"] if with_values({"gamma": one}).deployable]
+            candidates["gamma"] = running or candidates["gamma"]
+        values = best_values(candidates, expected_speed)
         estimate = self.ar if method == "ar" else self._evaluated(with_values(values))
         resolved, accepted, tp = estimate.resolved, estimate.resolved.accepted, self.server.tp or 1
         speedup, gpus = self._speed(estimate) / self._speed(self.ar), resolved.deployment.gpus

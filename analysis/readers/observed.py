@@ -24,8 +24,9 @@ class Observed(Record):
     tokens_per_round: float
     draft_acceptance_rate: float
     position_rates: tuple[float, ...]  # unconditional; none if the file has none
-    rounds: float  # or, where the file has no counts, a weight
+    rounds: float
     counts_misses: bool = False  # of look-up: the rounds without a match are among these
+    is_counted: bool = True  # if not, `rounds` is only a weight
 
     @classmethod
     def of(
@@ -53,9 +54,15 @@ class Observed(Record):
     def with_misses(self) -> Self:
         return self.model_copy(update={"counts_misses": True})
 
+    def counted(self, is_counted: bool) -> Self:
+        return self.model_copy(update={"is_counted": is_counted})
+
     def cut_to(self, positions: int) -> "Observed | None":
-        rates = self.position_rates[:positions]
-        return Observed.of(len(rates), 1 + sum(rates), self.rounds, rates, self.draft) if rates else None
+        if not (rates := self.position_rates[:positions]):
+            return None
+        return Observed.of(len(rates), 1 + sum(rates), self.rounds, rates, self.draft).counted(
+            self.is_counted
+        )
 
     @property
     def rates(self) -> Rates:
@@ -75,6 +82,7 @@ def pooled(observed: Sequence[Observed]) -> list[Observed]:
         if all(one.position_rates for one in group):
             rates = np.average([one.position_rates for one in group], axis=0, weights=weights).tolist()
         whole = Observed.of(gamma, float(length), sum(weights), rates, draft or None)
+        whole = whole.counted(all(one.is_counted for one in group))
         found.append(whole.with_misses() if group[0].counts_misses else whole)
     return found
 

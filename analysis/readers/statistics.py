@@ -152,6 +152,7 @@ class BenchmarkRun(ServerSetup, TrafficOptions):
         length = 1 + sum(self.position_rates) if self.position_rates else self.acceptance_length or 1.0
         rounds = self.drafts or (self.total_output_tokens or self.output_tokens or 1) / length
         found = Observed.of(self.k, length, rounds, self.position_rates, self.draft)
+        found = found.counted(bool(self.drafts or self.total_output_tokens))
         if self.gamma_by_batch:
             # Later positions were not always drafted, and would read as rejected.
             rows = [row for row in self.gamma_by_batch.root if row[0] <= (self.max_concurrency or row[0])]

@@ -20,7 +20,12 @@ _OPENINGS: dict[Answer, str] = {
     "no": "No, {} does not pay{}",
 }
 # The verdict or the basis has what these notes say.
-_IN_THE_ANSWER: tuple[str, ...] = ("changed_to_fit", "typical_acceptance", "published_acceptance", "head_assumed")
+_IN_THE_ANSWER: tuple[str, ...] = (
+    "changed_to_fit",
+    "typical_acceptance",
+    "published_acceptance",
+    "head_assumed",
+)
 _IN_THE_ANSWER += ("fewest_gpus", "input_tokens", "output_tokens")
 
 

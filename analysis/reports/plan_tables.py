@@ -274,7 +274,11 @@ def _detail_row(choice: Choice) -> Row:
 
 
 def _likely_tokens(choice: Choice) -> str:
-    likely, low, high = choice.tokens_per_round_likely, choice.tokens_per_round_low, choice.tokens_per_round_high
+    likely, low, high = (
+        choice.tokens_per_round_likely,
+        choice.tokens_per_round_low,
+        choice.tokens_per_round_high,
+    )
     return _with_interval(likely, low, high) if likely and low and high else ABSENT
 
 

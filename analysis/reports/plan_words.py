@@ -91,7 +91,13 @@ def _verdict(plan: Plan) -> list[str]:
         choice = plan.day.best.deployment
         where = "" if choice.deployable else f"It runs {availability(choice)}."
         grounds = _grounds(choice, plan, "In its busiest hour it")
-        return [untried, _day_sentence(plan.day), *grounds, _doubt(choice) if _is_unsure(choice) else "", where]
+        return [
+            untried,
+            _day_sentence(plan.day),
+            *grounds,
+            _doubt(choice) if _is_unsure(choice) else "",
+            where,
+        ]
     assert best
     first = plan.best_in_vllm or best
     sentences = [untried, _advice(first, plan), *_grounds(first, plan, "It")]
@@ -150,7 +156,9 @@ def _doubt(choice: Choice) -> str:
             f"{chance} Your traffic decides: it pays above {needed:.1f} tokens a round, and may give "
             f"{low:.1f} to {high:.1f}. Serve 50 real requests with this draft, and --import the server's log."
         )
-    return f"{chance} Your server's overheads decide: `specbranch suggest` writes the few runs that would tell."
+    return (
+        f"{chance} Your server's overheads decide: `specbranch suggest` writes the few runs that would tell."
+    )
 
 
 def _counted_on(choice: Choice) -> str:
@@ -159,7 +167,9 @@ def _counted_on(choice: Choice) -> str:
         return ""
     is_typical = any(one.code == "typical_acceptance" for one in choice.extrapolations)
     typical = ", which is only typical of such drafters" if is_typical else ""
-    return f"It is sized for a cautious {cautious:.2f} tokens a round, where {likely:.2f} are likely{typical}."
+    return (
+        f"It is sized for a cautious {cautious:.2f} tokens a round, where {likely:.2f} are likely{typical}."
+    )
 
 
 def _grounds(choice: Choice, plan: Plan, subject: str) -> list[str]:
@@ -240,7 +250,9 @@ def _saving(even: BreakEven, plan: Plan) -> str:
         return ""
     if even.tokens_per_round_to_save is None:
         return " No acceptance would save a replica."
-    longer = "" if even.gamma_to_save == even.deployment.gamma else f", at a draft length of {even.gamma_to_save}"
+    longer = (
+        "" if even.gamma_to_save == even.deployment.gamma else f", at a draft length of {even.gamma_to_save}"
+    )
     return f" It saves a replica from about {even.tokens_per_round_to_save:.2f}{longer}."
 
 
@@ -264,7 +276,11 @@ def _day_sentence(day: Day) -> str:
     best, fixed = day.best, day.fixed_length
     choice, fewest, most = best.deployment, min(best.replicas_by_hour), max(best.replicas_by_hour)
     replicas = f"{fewest:,} to {most:,} replicas" if fewest < most else counted(most, "replica")
-    advice = "Do not speculate" if choice.method == "ar" else f"{'Test' if _is_unsure(choice) else 'Use'} {decoding(choice)}"
+    advice = (
+        "Do not speculate"
+        if choice.method == "ar"
+        else f"{'Test' if _is_unsure(choice) else 'Use'} {decoding(choice)}"
+    )
     sentence = (
         f"{advice if fixed or choice.gamma else 'Without speculation'}: {replicas} of "
         f"{choice.tp + choice.draft_gpus} × {choice.gpu} {'meets' if most == 1 else 'meet'} the objective "

@@ -48,7 +48,7 @@ def no_more_runs(adviser: Adviser, reason: Settled) -> str:
         "run would hardly narrow that",
     }
     verdict, accepted = f"More runs would not change the answer: {reasons[reason]}.", adviser.leader.accepted
-    if not (adviser.draft and accepted and accepted.ends) or adviser.has_prompts:
+    if not (adviser.draft and accepted and accepted.is_modelled) or adviser.has_prompts:
         return verdict
     return (
         f"{verdict} But the acceptance of {draft_label(adviser.draft)} is still not measured, and random "
@@ -74,7 +74,7 @@ def what_it_settles(adviser: Adviser, points: Sequence[Point]) -> list[str]:
         adviser.has_prompts
         and adviser.draft
         and accepted
-        and accepted.ends
+        and accepted.is_modelled
         and any(one.gamma for one in points)
     ):
         found.append(f"The acceptance of {draft_label(adviser.draft)}, which is now {accepted.source}.")

@@ -37,7 +37,9 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     # In older versions of vLLM, look-up ran on the host and waited for each step's tokens.
     waits = workload.is_benchmark and scenario.speculation.drafter in LOOK_UPS
     given = frozenset(name for name in ServerConfig.model_fields if was_given(server, name))
-    scenario = scenario._replace(server=DefaultedServer.model_construct(**dict(server) | {"given": given}))
+    scenario = scenario._replace(
+        server=DefaultedServer.model_construct(None, **dict(server) | {"given": given})
+    )
     if server.is_own:
         scenario = scenario.changed(async_scheduling=False)
     return scenario.filled(

@@ -57,7 +57,7 @@ class Design:
         deviations = {"unit": unit_deviation, **DEVIATIONS}
         if self._accepted:
             deviations |= {f"draft_{name}": one for name, one in DRAFT_DEVIATIONS.items()}
-            odds = _UNKNOWN_ODDS if self._accepted.ends else _KNOWN_ODDS
+            odds = _UNKNOWN_ODDS if self._accepted.is_modelled else _KNOWN_ODDS
             deviations |= {"odds": odds, "odds_per_position": _ODDS_PER_POSITION}
         self.means = self._logarithms({})
         slopes = np.array(

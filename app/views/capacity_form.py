@@ -195,7 +195,7 @@ class _Form:
             empty=TASK_KINDS[MIXED],
             shown=lambda one: TASK_KINDS.get(one, one),
             accept_new_options=True,
-            help="Drafts are accepted more often on some kinds. You may also type a benchmark, such as gsm8k.",
+            help=f"{TERMS['kind of traffic']} You may also type a benchmark, such as gsm8k.",
         )
         self._declared("temperature", declared(ServingOptions)["temperature"])
 

@@ -7,7 +7,7 @@ import streamlit as st
 
 from ...analysis.commands.predicting import predict
 from ...analysis.estimate.workload import ASSUMED_TOKENS
-from ...analysis.evidence.acceptance import published_tasks
+from ...analysis.evidence.tasks import MIXED, TASK_KINDS
 from ...analysis.jobs.command_line import command_line
 from ...analysis.prediction.answer import GpuPrediction
 from ...analysis.reports import tables, trust
@@ -71,6 +71,21 @@ def _ask() -> dict[str, Any]:
         options = {"target": target, "gpu": ask.choice("GPU", "gpu", list(load_gpus()), "H100")}
     with load:
         options["concurrency"] = ask.number("Requests at once", "concurrency", _USUAL_LOAD, 1, 4096)
+    kind, heat = st.columns([7.4, 2.6])
+    with kind:
+        options["task"] = ask.choice(
+            "Kind of traffic",
+            "task",
+            [one for one in TASK_KINDS if one != MIXED],
+            empty=TASK_KINDS[MIXED],
+            shown=lambda one: TASK_KINDS.get(one, one),
+            accept_new_options=True,
+            help=TERMS["kind of traffic"],
+        )
+    with heat:
+        options["temperature"] = ask.number(
+            "Temperature", "temperature", None, 0, 2, 0.1, empty="0 to 1", help=TERMS["temperature"]
+        )
     with st.expander("More about your server"):
         left, right = st.columns(2)
         with left:
@@ -85,7 +100,6 @@ def _ask() -> dict[str, Any]:
                 100_000,
                 empty=_VARIED.format(ASSUMED_TOKENS["input"]),
             )
-            options["task"] = ask.choice("Kind of prompts", "task", published_tasks(), empty="any")
             options["draft"] = ask.text("Draft", "draft", placeholder="the usual ones").strip() or None
         with right:
             options["tp"] = ask.number("GPUs for the model", "tp", None, 1, 1024, empty="the fewest")
@@ -98,7 +112,7 @@ def _ask() -> dict[str, Any]:
                 empty=_VARIED.format(ASSUMED_TOKENS["output"]),
             )
             options["alpha"] = ask.number(
-                "Acceptance", "alpha", None, 0, 1, 0.05, empty="as published", help=TERMS["α"]
+                "Acceptance", "alpha", None, 0, 1, 0.05, empty="as predicted", help=TERMS["α"]
             )
     # The other methods run in no serving engine, and searching them takes longer.
     return options | {"method": "ar,sps"}
@@ -122,7 +136,7 @@ def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Pag
         "output": options["output_tokens"] or ASSUMED_TOKENS["output"],
         "engine": options["engine"],
     }
-    asked |= {name: options[name] for name in ("alpha", "task", "tp")}
+    asked |= {name: options[name] for name in ("alpha", "task", "temperature", "tp")}
     st.page_link(
         capacity,
         label="Plan how many GPUs your traffic needs",

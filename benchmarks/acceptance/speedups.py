@@ -14,8 +14,10 @@ from specbranch.sim.costs.model_catalog import catalogued_name
 # Published: NVIDIA's data sheets, as others quote them. The prices play no part.
 _HOPPER = {"generation": "hopper", "link_gb_s": 900, "price": 1.0}
 HARDWARE = {
-    "H20": _HOPPER | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 148, "fp8_tflops": 296, "watts": 400},
-    "GH200": _HOPPER | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 989, "fp8_tflops": 1979, "watts": 700},
+    "H20": _HOPPER
+    | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 148, "fp8_tflops": 296, "watts": 400},
+    "GH200": _HOPPER
+    | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 989, "fp8_tflops": 1979, "watts": 700},
 }
 # The files of gpu_runs that have speedups of a serving engine. The costs are fitted to them too.
 SETS = {

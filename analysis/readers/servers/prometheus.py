@@ -174,7 +174,7 @@ def _gauged(metrics: _Metrics, gamma: int | None) -> list[Observed]:
     shape = {name: max(metrics.get(name, {}).values(), default=0) for name in ("steps", "draft_tokens")}
     gamma = sglang.gamma_of(shape) or gamma
     lengths = filter(None, metrics["accept_length"].values())
-    return [Observed.of(required(gamma, "SGLang"), length, 1, (), None) for length in lengths]
+    return [Observed.of(required(gamma, "SGLang"), length, 1, (), None).counted(False) for length in lengths]
 
 
 def _shows_drafts(metrics: _Metrics, name: str) -> bool:

@@ -63,9 +63,8 @@ def read(text: str, gamma: int | None) -> Statistics | None:
         if length:
             # Each line covers the same number of steps, and each running request has a round in each.
             running = figure("#running-req", line) or 1
-            observed.append(
-                Observed.of(required(gamma, "SGLang"), length, running, (), settings.get("draft"))
-            )
+            found = Observed.of(required(gamma, "SGLang"), length, running, (), settings.get("draft"))
+            observed.append(found.counted(False))
     if unread := lengths.count(None):
         text = f"{unread} lines with an accept len are cut short or altered, and are left out."
         notes.append(warning("lines_left_out", text))
