@@ -60,8 +60,7 @@ def predict(
     options = with_target(options, sources)
     options.require_consistent()
     if options.target:
-        predictor = GpuPredictor(options, sources, [choices.gamma] if choices.gamma else [])
-        return worded(predict_on_gpus(predictor, methods, choices))
+        return worded(predict_on_gpus(GpuPredictor(options, sources, choices.gamma), methods, choices))
     options = with_alpha(options, sources, choices.gamma)
     simulator = RoundSimulator(options, None if options.pair is None else load_pair(options.pair).profile)
     return _by_rounds(simulator, methods_for(methods, options.drafter), choices, sources.files.notes)

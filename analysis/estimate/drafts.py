@@ -120,11 +120,11 @@ class DraftFinder(NamedTuple):
 
     def _own(self) -> list[str]:
         """The kinds that the target has, beside look-up, or else a typical head."""
-        sibling: list[str] = ["model"] if known_sibling(self.target, self._engine) else []
+        sibling = ["model"] if known_sibling(self.target, self._engine) else []
         heads = [one for one in _HEADS if known_head(self.target, one, self._engine)]
         if "eagle3" in heads and "eagle" in heads:
             heads.remove("eagle")  # which it succeeds
-        has_mtp = self._has_mtp_layer or known_head(self.target, MTP, self._engine)
+        has_mtp = self._has_mtp_layer or known_head(self.target, "mtp", self._engine)
         return [*sibling, *([MTP] if has_mtp else []), *heads] or [_TYPICAL_HEAD]
 
     def _all(self) -> list[str]:

@@ -39,8 +39,8 @@ _TOLD = ("public_costs", "typical_acceptance", "unvalidated_method")
 
 
 class GpuPredictor:
-    def __init__(self, options: PredictOptions, sources: Sources, gammas: Sequence[int] = ()) -> None:
-        """`gammas` are the draft lengths that were given."""
+    def __init__(self, options: PredictOptions, sources: Sources, gamma: int | None = None) -> None:
+        """Drafts that cannot be as long as a given `gamma` are left out."""
         self.options, self.sources, self.concurrency = options, sources, options.concurrency or 1
         self.misfits: list[Note] = []  # why a placement cannot run
         self.chosen: dict[GpuResult, Resolved] = {}
@@ -53,7 +53,7 @@ class GpuPredictor:
             replays_trace=False,
         )
         self._notes = set_up_notes(asked, sources)
-        self.drafts = self._drafts(full_name(options.target or "", self._notes), gammas)
+        self.drafts = self._drafts(full_name(options.target or "", self._notes), [gamma] if gamma else [])
         self._asked, changes = baseline(asked, self.drafts, sources)
         self._notes += changes
         self.ar = self._evaluated(resolve(self._asked, sources))

@@ -62,6 +62,11 @@ class GridCell(NamedTuple):
     concurrency: int | None = None
 
 
+class SweptDraft(NamedTuple):
+    name: str | None = None
+    longest: int | None = None  # a block head has no cells past it
+
+
 @dataclass(frozen=True)
 class SweepGrid:
     options: PredictOptions  # without the axes
@@ -70,7 +75,7 @@ class SweepGrid:
     hrad: bool
     axes: dict[str, list[Any]]  # [None] where the user left one out
     own: list[type[Method]]  # the user's own among the methods, which a worker must be sent
-    drafts: dict[Drafter | None, str | None]  # names, by drafter
+    drafts: dict[Drafter | None, SweptDraft]
 
     @classmethod
     def of(cls, method: Methods = None, **keywords: Any) -> "SweepGrid":
@@ -95,7 +100,7 @@ class SweepGrid:
         corners = [PredictOptions.split(keywords | one)[0] for one in ends]
         corners[0].require_consistent()
         profile = None if options.pair is None else load_pair(options.pair).profile
-        drafts = _drafts(corners, profile)
+        drafts = _drafts(corners, profile, min(axes["gamma"]))
         methods = methods_for(methods, list(drafts))
         if options.target:
             require_served(methods)
@@ -133,12 +138,12 @@ class SweepGrid:
             bound = [
                 name
                 for name in names
-                if any(one.below and name in (key, one.below) for key, one in declared.items())
+                if name == "gamma"
+                or any(one.below and name in (key, one.below) for key, one in declared.items())
             ]
             if math.prod(len(axes[name]) for name in bound) > MAX_CELLS:
                 return math.prod(map(len, axes.values()))
-            allowed = sum(1 for _ in self._allowed(method, bound))
-            allowed *= sum(suits(drafter, method) for drafter in self.drafts)
+            allowed = sum(1 for drafter in self.drafts for _ in self._allowed(method, drafter, bound))
             per_point += allowed * math.prod(len(axes[name]) for name in names if name not in bound)
         return math.prod(len(axes[name]) for name in _INPUT_AXES) * per_point
 
@@ -157,7 +162,8 @@ class SweepGrid:
             [*self.drafts.items()],
         ]
         if target := self.options.target:
-            gpus, models = catalogs.load_gpus(), map(catalogs.architecture_at_hand, self.drafts.values())
+            gpus = catalogs.load_gpus()
+            models = (catalogs.architecture_at_hand(one.name) for one in self.drafts.values())
             gpu = gpus[catalogs.gpu_name(self.options.gpu or "", gpus)]
             inputs += [gpu, *map(repr, [catalogs.load_architecture(target), *models])]
         return "s" + hashlib.sha256(to_json(inputs)).hexdigest()[:11]  # a letter first keeps it text
@@ -170,15 +176,17 @@ class SweepGrid:
             self.drafts,
             self.methods,
         ):
-            for settings in self._allowed(method, self._axes_of(method)) if suits(drafter, method) else ():
+            for settings in self._allowed(method, drafter, self._axes_of(method)):
                 yield GridCell(alpha, latency_ratio, method, settings, drafter, concurrency)
 
-    def _allowed(self, method: str, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        declared = method_named(method).settings
-        combinations = (
-            dict(zip(names, values, strict=True)) for values in product(*map(self.axes.__getitem__, names))
-        )
-        return (values for values in combinations if not out_of_order(declared, values))
+    def _allowed(
+        self, method: str, drafter: Drafter | None, names: Sequence[str]
+    ) -> Iterator[dict[str, Any]]:
+        declared, longest = method_named(method).settings, self.drafts[drafter].longest or math.inf
+        for combination in product(*map(self.axes.__getitem__, names)) if suits(drafter, method) else ():
+            values = dict(zip(names, combination, strict=True))
+            if (values["gamma"] or 0) <= longest and not out_of_order(declared, values):
+                yield values
 
     def _axes_of(self, method: str) -> list[str]:
         """Every method has a row for each γ, so that rows line up. Other axes count where they are read."""
@@ -201,7 +209,7 @@ def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[
         group = list(some)
         inputs = {name: getattr(group[0], name) for name in _INPUT_AXES}
         if drafter := group[0].drafter:
-            inputs |= {"drafter": (drafter,), "draft": grid.drafts[drafter]}
+            inputs |= {"drafter": (drafter,), "draft": grid.drafts[drafter].name}
         options = grid.options.model_copy(update=inputs)
         found, new_notes = _rows_on_gpus(options, group) if options.target else _rows(options, grid, group)
         for cell, row in zip(group, found, strict=True):
@@ -248,19 +256,22 @@ def _row(result: MethodPrediction, alpha: float, latency_ratio: float, is_assume
 
 
 def _drafts(
-    corners: Sequence[PredictOptions], profile: PairProfile | None
-) -> dict[Drafter | None, str | None]:
-    """The drafter axis."""
+    corners: Sequence[PredictOptions], profile: PairProfile | None, shortest: int | None
+) -> dict[Drafter | None, SweptDraft]:
+    """The drafter axis, for draft lengths from `shortest` up."""
     first = corners[0]
     if first.target:
-        found = GpuPredictor(first.model_copy(update={"concurrency": 1}), Sources()).drafts
-        return {one.drafter: None if one.draft == one.drafter else one.draft for one in found}
+        found = GpuPredictor(first.model_copy(update={"concurrency": 1}), Sources(), shortest).drafts
+        return {
+            one.drafter: SweptDraft(None if one.draft == one.drafter else one.draft, one.longest_draft)
+            for one in found
+        }
     if first.draft is not None:
         raise InputError("--draft names the draft of a target. Add --target and --gpu.")
     kinds: list[Drafter | None] = [*first.drafter] or [None]
     for corner, kind in product(corners, kinds):
         RoundSimulator(corner.model_copy(update={"drafter": (kind,) if kind else ()}), profile)
-    return dict.fromkeys(kinds)
+    return dict.fromkeys(kinds, SweptDraft())
 
 
 @cache
