@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.manual import (
+    as_asked,
     cases,
     gpu,
     gpu_costs,
@@ -139,6 +140,10 @@ def parts() -> dict[str, str]:
         "interval share": headlines.interval_share(reports),
         "tail error": headlines.tail_error(),
         "serving errors": markdown(headlines.serving_errors()),
+        "as asked": markdown(as_asked.error_table()),
+        "as asked flagged": markdown(as_asked.error_table("flagged")),
+        "as asked by drafter": markdown(as_asked.table_by("drafter")),
+        "as asked by publisher": markdown(as_asked.table_by("publisher")),
         "gpu errors": markdown(gpu_costs.error_table()),
         "gpu intervals": markdown(gpu_costs.interval_table()),
         "gpu peer": markdown(gpu_costs.peer_table()),

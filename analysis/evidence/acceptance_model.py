@@ -6,6 +6,7 @@ whole of that spread as its doubt.
 """
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from math import log2
 from typing import NamedTuple
@@ -26,6 +27,7 @@ _PRECISION_ENDING = re.compile(r"-(fp8|mxfp8|nvfp4|mxfp4|fp4|int4|awq|gptq|bf16)
 _FAMILY = re.compile(r"[a-z]+(-?oss)?(-?[345](?!\d*b))?")
 _FAMILIES = {"qwen3-next": "qwen3.5", "qwen3.5": "qwen3.5", "qwen3.6": "qwen3.5", "qwen3-coder": "qwen3-2507"}
 _KINDS = [kind for kind in TASK_KINDS if kind != MIXED]
+_EVEN_MIX = dict.fromkeys(_KINDS, 1 / len(_KINDS))  # as the benchmarks of many kinds have it
 _OCTAVE_DOUBT = 0.3  # assumed: a share of the fall past a head's context, since one head's was measured
 
 # How an effect spreads over a round's positions: on all alike, on all but the first, or growing with depth.
@@ -61,7 +63,7 @@ class Term(NamedTuple):
     shape: int = LEVEL
 
 
-def terms(case: Case) -> list[Term]:
+def terms(case: Case, mix: Mapping[str, float] = _EVEN_MIX) -> list[Term]:
     """Groups that start with "by" are a publisher's own doing, and so is a user's."""
     target, drafter, publisher = original(case.target), case.drafter, case.publisher
     drafter = "ngram" if drafter in LOOK_UPS else drafter
@@ -69,7 +71,7 @@ def terms(case: Case) -> list[Term]:
     draft = (case.draft or "").replace("lmsys/sglang-EAGLE3-LLaMA", "yuhuili/EAGLE3-LLaMA").lower()
     family, maker = family_of(target), "specforge" if "specforge" in draft else draft.rpartition("/")[0]
     head = f"{target} {drafter} {draft and model_key(draft)}"
-    kinds = dict.fromkeys(_KINDS, 1 / len(_KINDS)) if case.kind == MIXED else {case.kind: 1.0}
+    kinds = mix if case.kind == MIXED else {case.kind: 1.0}
     heat = USUAL_TEMPERATURE if case.temperature is None else case.temperature
     traffic = case.benchmark or case.kind
     found = [
@@ -89,7 +91,7 @@ def terms(case: Case) -> list[Term]:
         Term("by series and depth", f"{publisher} {head}", shape=DEEPER),
     ]
     if drafter == "ngram":
-        found.append(Term("pool", "", float(case.drafter == "suffix")))
+        found.append(Term("pool", "", float(case.drafter == "suffix")))  # of earlier answers
         return [one for one in found if one.value]
     found += [
         Term("drafter", drafter),
@@ -132,6 +134,8 @@ class Effects(Record):
     spreads: dict[str, float]  # each group's standard deviation across its levels
     levels: dict[str, dict[str, tuple[float, float]]]  # by group: each one's mean and standard deviation
     noise: float
+    mix: dict[str, float]  # each kind's share of the publishers' traffic, for a user who names none
+    widening: float = 1.0  # of the deviations, so that 90% intervals hold 90% of what a fit has not seen
 
     def of(self, term: Term) -> tuple[float, float]:
         return self.levels.get(term.group, {}).get(term.level, (0.0, self.spreads[term.group]))
@@ -140,21 +144,23 @@ class Effects(Record):
         means, variances = self._summed(case)
         if case.temperature is None:
             variances[LEVEL] += _TEMPERATURE_VARIANCE * self.of(Term("temperature", "greedy"))[0] ** 2
-        if case.kind == MIXED:  # which may be any one kind too
-            each = np.array([self._summed(case._replace(kind=kind))[:, LEVEL] for kind in _KINDS])
-            variances[LEVEL] += each[:, 0].var() + each[:, 1].mean() - self._summed(case)[1, LEVEL]
+        if case.kind == MIXED and not case.benchmark:  # which may be any one kind too
+            each = np.array([self._summed(case._replace(kind=kind))[:, LEVEL] for kind in self.mix])
+            squares = (each[:, 0] - means[LEVEL]) ** 2 + each[:, 1]
+            variances[LEVEL] += squares @ list(self.mix.values()) - self._summed(case)[1, LEVEL]
         if case.octaves:
             variances[LEVEL] += (_OCTAVE_DOUBT * case.octaves * self.of(Term("context", ""))[0]) ** 2
         is_published = next(one.level for one in terms(case) if one.group == "head") in self.levels["head"]
         if case.is_finetune and is_published:  # assumed: a draft for another model is a little worse
             lost, is_published = self.spreads["head"], False
             means[LEVEL], variances[LEVEL] = means[LEVEL] - lost, variances[LEVEL] + 2 * lost**2
-        return LogOdds(means @ shapes(), np.sqrt(self.noise**2 + variances @ shapes() ** 2), is_published)
+        deviations = self.widening * np.sqrt(self.noise**2 + variances @ shapes() ** 2)
+        return LogOdds(means @ shapes(), deviations, is_published)
 
     def _summed(self, case: Case) -> np.ndarray:
         """[means and variances, shapes]"""
         sums = np.zeros((2, 3))
-        for term in terms(case):
+        for term in terms(case, _EVEN_MIX if case.benchmark else self.mix):
             mean, deviation = self.of(term)
             sums[:, term.shape] += term.value * mean, (term.value * deviation) ** 2
         return sums

@@ -1,5 +1,6 @@
 """Every predicted speedup that has a measured or a published one beside it, in one plot."""
 
+import json
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from ...data import SHIPPED
 from ..paper.published import PublishedPair, Reproduction, load_paper, reproduce
 from ..validation.accuracy import timed_cells
 from ..validation.report import ValidationReport
@@ -16,13 +18,15 @@ from .library import Entry, Library
 from .published_runs import PublishedRuns
 from .tables import Row
 
-_ON_GPUS, _OF_THE_PAPER = "published, on GPUs", "the SpecBranch paper's, on GPUs"
+_AS_ASKED = "published, asked as you ask"
+_ON_GPUS, _OF_THE_PAPER = "published, given the acceptance", "the SpecBranch paper's, on GPUs"
 _DOUBTFUL = "published, baseline in doubt"
 _ON_CPUS, _OWN_ON_GPUS, _SCRIPTED = "measured, on CPUs", "measured, on GPUs", "measured, with random weights"
 SCRIPTED_ON_GPUS = "measured, on GPUs, scripted acceptance"
 _MARKS: dict[str, dict[str, Any]] = {
-    _ON_GPUS: {"color": "#5F8FC9", "symbol": "circle", "size": 6, "opacity": 0.6},
-    _DOUBTFUL: {"color": "#5F8FC9", "symbol": "square-open", "size": 5},
+    _AS_ASKED: {"color": "#3B6FB6", "symbol": "circle", "size": 6, "opacity": 0.6},
+    _ON_GPUS: {"color": "#9CC3E6", "symbol": "circle", "size": 4, "opacity": 0.8},
+    _DOUBTFUL: {"color": "#9CC3E6", "symbol": "square-open", "size": 5},
     _OF_THE_PAPER: {"color": "#CC79A7", "symbol": "square", "size": 6},
     _ON_CPUS: {"color": "#E69F00", "symbol": "diamond", "size": 7},
     _OWN_ON_GPUS: {"color": "#009E73", "symbol": "star", "size": 9},
@@ -32,12 +36,17 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def points_of(library: Library) -> list[SpeedupPoint]:
-    """Each has its kind as its series, and links to the library's labels of its pair and its case."""
+    """Each has its kind as its series. The library's link to the labels of their pair and their case."""
     points = [
         SpeedupPoint(kind, predicted, real, [pair, what], _MARKS[kind], (pair, case))
         for pair, cases in library.pairs.items()
         for case, entry in cases.items()
         for kind, what, predicted, real in _speedups(entry)
+    ]
+    asked = json.loads((SHIPPED / "published" / "as_asked.json").read_bytes())["runs"]
+    points += [
+        SpeedupPoint(_AS_ASKED, one["predicted"], one["published"], one["about"], _MARKS[_AS_ASKED])
+        for one in asked
     ]
     return sorted(points, key=lambda one: list(_MARKS).index(one.series))
 

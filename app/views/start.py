@@ -156,7 +156,9 @@ def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Pag
 def _show_trust(pairs_page: st.Page) -> None:
     display.section("How far to trust it")
     points = _points(library_version())
-    st.caption("Each dot is a speedup that was predicted, and also run for real. Click one for its pair.")
+    st.caption(
+        "Each dot is a speedup that was predicted, and also run for real. Point at one for its set-up."
+    )
     clicked = st.plotly_chart(
         trust.trust_figure(points),
         key="_trust",
@@ -164,14 +166,15 @@ def _show_trust(pairs_page: st.Page) -> None:
         selection_mode="points",
         config={"displayModeBar": False},
     )
-    if found := next((one["customdata"] for one in clicked.selection.points if "customdata" in one), None):
+    if found := next((one["customdata"] for one in clicked.selection.points if one.get("customdata")), None):
         # Switching at once would add two steps to the browser's history, and spoil Back.
         address = {"pair": found[0], "case": found[1]}
         st.page_link(pairs_page, label=plain(f"Open {found[0]}"), icon=_ARROW, query_params=address)
     display.table(trust.trust_table(points))
     st.caption(
-        "Your answer is made as the predictions in the first row were, except that those knew how many "
-        "guesses the target accepted. A baseline is in doubt where the source reports more gain than "
+        "Your answer is made as the first row's were: from the kind of traffic, the temperature and the "
+        "lengths, with nothing else from that publisher. The second row's also knew how many guesses the "
+        "target accepted, as yours will once it has a server's log. A baseline is in doubt where the source reports more gain than "
         "speculation can give. The paper's figures are predicted from its own figures for a rival method."
     )
     if any(one.series == trust.SCRIPTED_ON_GPUS for one in points):

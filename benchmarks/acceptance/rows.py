@@ -36,7 +36,6 @@ DFLASH_HEADS = {
 _SAMPLE_DRAFTS = ("LK losses", "DeepSpec", "AngelSlim")
 _ASSUMED_ANSWER = 1000  # tokens, beside a stated prompt
 _FLAG = re.compile(r"\[([a-z-]+)\]")
-_ASSUMED_DEPTH = 8
 _PEARL_GAMMA = 4  # it gives one α for all depths
 
 
@@ -46,9 +45,8 @@ def read_acceptances(data: Path) -> pd.DataFrame:
     rows["flag"] = flags_of(rows)
     # A head that is asked for more than its block falls apart, which no command of ours asks of it.
     is_past_block = rows["draft"].str.contains("block7|speculator.dspark", na=False) & (rows["k"] > 7)
-    # Trees, and chains of unknown length, still tell how drafters and tasks compare within a publisher.
-    rows["flag"] = rows["flag"].mask(rows["k"].isna() & (rows["flag"] == ""), "no-k")
-    rows = rows[~is_past_block].fillna({"k": _ASSUMED_DEPTH}).reset_index(drop=True)
+    is_chain = rows["k"].notna() & (rows["flag"] != "tree")
+    rows = rows[is_chain & ~is_past_block].reset_index(drop=True)
     return rows.assign(k=rows["k"].astype(int), case=[_case(row) for _, row in rows.iterrows()])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.acceptance.rows import DFLASH_HEADS, PUBLISHERS, drafters_of, flags_of
+from benchmarks.gpu_costs.runs import assumed_tokens
 from specbranch.analysis.evidence.tasks import kind_of
 from specbranch.analysis.scenario.catalogs import architecture_at_hand, load_gpus
 from specbranch.sim.costs.model_catalog import catalogued_name
@@ -31,14 +32,16 @@ def read_speedups(data: Path, runs: pd.DataFrame) -> pd.DataFrame:
     """Those whose model, GPU, load and draft length can be told to `predict`. `runs` is from `read_runs`."""
     rows = pd.read_csv(data / "speculation" / "speedups.csv")
     rows = rows.assign(drafter=drafters_of(rows), flag=flags_of(rows), set="speculation")
-    rows = pd.concat([rows, _of_gpu_runs(runs)], ignore_index=True)
+    rows = pd.concat([rows, _of_gpu_runs(runs), _by_batch(data)], ignore_index=True)
     is_askable = (
         rows[["concurrency", "k", "speedup"]].notna().all(axis=1)
         & rows["target"].map(catalogued_name).notna()
         & rows["gpu"].isin(list(load_gpus(HARDWARE)))
         & ~(rows["tree_topk"] > 1)
     )
-    return rows[is_askable].reset_index(drop=True)
+    rows = rows[is_askable].reset_index(drop=True)
+    assumed = pd.DataFrame(map(assumed_tokens, rows["task"]), columns=["input_tokens", "output_tokens"])
+    return rows.fillna(assumed)
 
 
 def question_of(row: pd.Series) -> dict[str, Any]:
@@ -56,17 +59,27 @@ def question_of(row: pd.Series) -> dict[str, Any]:
 
 
 def _of_gpu_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    rows = runs[runs["set"].isin(list(SETS)) & (runs["k"] > 0)]
-    has_lengths = rows["set"] == "drafters_by_batch"  # the others' are assumed, so a user would give none
-    return rows[["set", "target", "gpu", "tp", "engine", "quantization", "k", "tree_topk"]].assign(
-        **rows[["speedup", "acceptance_length"]],
+    rows = runs[runs["set"].isin(["eagle3", "dflash"]) & (runs["k"] > 0)]
+    return _renamed(rows).assign(
+        draft=rows["draft"].mask(rows["set"] == "dflash", rows["target"].map(DFLASH_HEADS)),
+        flag=np.where(rows["is_impossible"], "impossible", ""),
+    )
+
+
+def _by_batch(data: Path) -> pd.DataFrame:
+    """The fit of the costs has only those whose acceptance is known."""
+    rows = pd.read_csv(data / "gpu_runs" / "drafters_by_batch.csv")
+    rows = rows.assign(set="drafters_by_batch", acceptance_length=rows["acceptance_length_replayed"])
+    # Its trees of one branch repeat its chains in another engine, which the file does not name.
+    return _renamed(rows[rows["tree_topk"].isna()]).assign(flag="")
+
+
+def _renamed(rows: pd.DataFrame) -> pd.DataFrame:
+    same = ["set", "target", "gpu", "tp", "engine", "quantization", "k", "tree_topk", "speedup"]
+    return rows.filter([*same, "acceptance_length", "input_tokens", "output_tokens"]).assign(
         publisher=rows["set"].map(SETS),
         drafter=rows["method"].replace({"draft_model": "model"}),
-        draft=rows["draft"].mask(rows["set"] == "dflash", rows["target"].map(DFLASH_HEADS)),
         task=rows["dataset"],
         task_kind=rows["dataset"].map(kind_of),
         concurrency=rows["max_concurrency"],
-        input_tokens=rows["input_tokens"].where(has_lengths),
-        output_tokens=rows["output_tokens"].where(has_lengths),
-        flag=np.where(rows["is_impossible"], "impossible", ""),
     )

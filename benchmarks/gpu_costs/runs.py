@@ -47,6 +47,10 @@ def read_runs(folder: Path) -> pd.DataFrame:
     return rows
 
 
+def assumed_tokens(task: str) -> tuple[int, int]:
+    return _TASK_TOKENS.get(task, _USUAL_TOKENS)
+
+
 def model_of(name: str) -> str:
     """One name for all the checkpoints of a shape, so that none is left in when its twin is left out."""
     config = catalogued_config(name)

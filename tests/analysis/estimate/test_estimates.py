@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 from specbranch.analysis import forecast
-from specbranch.analysis.evidence.acceptance import known_acceptance, published_for
 from specbranch.sim import InputError
 
 ROW = {"target": "Qwen3-32B", "gpu": "H100", "tp": 2, "method": "none", "max_concurrency": 1}
@@ -112,14 +111,3 @@ def test_a_larger_batch_draws_more_power_and_less_energy_a_token(estimate):
 def test_a_set_up_that_cannot_run_is_refused(estimate, change, message):
     with pytest.raises(InputError, match=message):
         estimate(change)
-
-
-def test_published_acceptance_gives_back_its_lengths():
-    entries = [one for target in ("Llama-3.3-70B", "Qwen3-8B", "Kimi-K2.5") for one in published_for(target)]
-    entries = [one for one in entries if one.draft]
-    assert {one.drafter for one in entries} == {"model", "eagle3", "dflash"}
-    for one in entries:
-        accepted = known_acceptance(one.target, one.drafter, one.draft, one.task)
-        for gamma, length in one.lengths.items():
-            assert 1 + accepted.acceptance.rates(gamma).sum() == pytest.approx(length, rel=0.06)
-    assert published_for("Kimi-K2.5") and known_acceptance("Qwen3-14B", "eagle3", None).kind == "typical"

@@ -155,7 +155,7 @@ def test_a_file_cut_anywhere_is_resumed_and_a_last_line_of_the_users_is_kept(tmp
         assert path.read_bytes() == edited
 
 
-@pytest.mark.parametrize("changed", ["analysis/prediction/rounds.py", "data/published/acceptance.json"])
+@pytest.mark.parametrize("changed", ["analysis/prediction/rounds.py", "data/catalog/acceptance.json"])
 def test_a_sweep_is_not_resumed_after_a_change_outside_the_simulator(tmp_path, monkeypatch, changed):
     root, copy = Path(grid.__file__).parents[2], tmp_path / "copy"
     for folder in ("analysis", "data/catalog", "data/published"):

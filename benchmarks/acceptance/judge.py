@@ -1,0 +1,92 @@
+"""The errors of answers that are asked as a user asks, with each figure's publisher left out of the fits.
+
+    python -m benchmarks.acceptance.judge DATA
+
+It prints them, and writes benchmarks/as_asked.json and the app's points in data/published/as_asked.json.
+"""
+
+import json
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.acceptance import errors
+from benchmarks.acceptance.fit import HeldOut, as_told
+from benchmarks.acceptance.rows import read_acceptances
+from benchmarks.acceptance.speedups import HARDWARE, SETS, question_of, read_speedups
+from benchmarks.gpu_costs.fit import Fitter
+from benchmarks.gpu_costs.runs import read_runs
+from benchmarks.manual import as_asked
+from benchmarks.manual.tables import markdown
+from specbranch.analysis.estimate.sources import Sources
+from specbranch.analysis.evidence.acceptance import modelled
+from specbranch.analysis.evidence.acceptance_model import AcceptanceModel
+from specbranch.analysis.evidence.tasks import MIXED
+from specbranch.analysis.prediction.on_gpus import GpuPredictor
+from specbranch.analysis.prediction.options import PredictOptions
+from specbranch.data import SHIPPED
+from specbranch.sim import Choices, InputError
+from specbranch.sim.costs.constants import Fit, shipped_fit
+
+
+def judged_acceptances(rows: pd.DataFrame, held_out: HeldOut) -> pd.DataFrame:
+    models = {one: held_out.without(one) for one in rows["publisher"].unique()}
+    found = []
+    for _, row in rows.iterrows():
+        told = as_told(row["case"])
+        for basis, case in (("told", told), ("untold", told._replace(kind=MIXED, temperature=None))):
+            estimate = modelled(case, models[row["publisher"]])
+            low, high = estimate.range_at(row["k"])
+            ours = {"ours": estimate.acceptance.tokens_per_round(row["k"]), "low": low, "high": high}
+            found.append({**row, "basis": basis, "published": row["acceptance_length"], **ours})
+    return pd.DataFrame(found)
+
+
+def judged_speedups(rows: pd.DataFrame, model: AcceptanceModel, fit: Fit) -> pd.DataFrame:
+    """By the code behind `predict`, for each run's drafter and draft length."""
+    sources, found = Sources(fit=fit, acceptance_model=model, hardware=HARDWARE), []
+    for _, row in rows.iterrows():
+        bases = {"told": {"task": row["task_kind"], "temperature": row["temperature"]}, "untold": {}}
+        if pd.notna(row["acceptance_length"]):
+            bases["given"] = {"acceptance_length": row["acceptance_length"]}
+        for basis, told in bases.items():
+            asked = question_of(row) | {name: value for name, value in told.items() if pd.notna(value)}
+            answer = _answer(asked, round(row["k"]), sources)
+            found.append({**row, "basis": basis, "published": row["speedup"], **answer})
+    return pd.DataFrame(found)
+
+
+def _answer(asked: dict[str, Any], gamma: int, sources: Sources) -> dict[str, Any]:
+    try:
+        predictor = GpuPredictor(PredictOptions.split(asked)[0].with_length_as_alpha(gamma), sources, gamma)
+        if not (placements := predictor.placements("sps", predictor.drafts[0])):
+            raise InputError(predictor.misfits[0])
+        result = predictor.result("sps", placements[0], Choices(gamma=gamma))
+    except InputError as error:
+        print(f"Refused: {asked}: {error}", file=sys.stderr)
+        return {"answer": "refused"}
+    ends = {"low": result.speedup_low, "high": result.speedup_high}
+    return {"ours": result.speedup, **ends, "answer": result.answer}
+
+
+def main(data: Path) -> None:
+    acceptances, runs = read_acceptances(data), read_runs(data / "gpu_runs")
+    held_out, fitter = HeldOut.of(acceptances), Fitter(runs)
+    fits = {publisher: fitter.fit(runs["set"] != name) for name, publisher in SETS.items()}
+    with ProcessPoolExecutor() as pool:
+        jobs = [
+            pool.submit(judged_speedups, rows, held_out.without(name), fits.get(name, shipped_fit()))
+            for name, rows in read_speedups(data, runs).groupby("publisher")
+        ]
+        speedups = pd.concat([one.result() for one in jobs], ignore_index=True)
+    summary = errors.summary(judged_acceptances(acceptances, held_out), speedups)
+    (Path(__file__).parents[1] / "as_asked.json").write_text(json.dumps(summary, indent=1) + "\n")
+    (SHIPPED / "published" / "as_asked.json").write_text(errors.points_for_the_app(speedups))
+    print(markdown(as_asked.error_table()), "Flagged:", markdown(as_asked.error_table("flagged")), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
