@@ -17,6 +17,7 @@ from specbranch.sim.costs.models import families
 
 # Sizing takes these only from the config itself.
 _NEVER_DEFAULTED = {
+    "block_size",
     "model_type",
     "num_nextn_predict_layers",
     "num_mtp_layers",

@@ -62,7 +62,7 @@ class Plan(Record):
     feasible: bool
     speculation_evaluated: bool
     # What kept speculation from being tried, or all but look-up.
-    untried: Literal["no_method", "no_draft", "no_room", "only_look_up"] | None = None
+    untried: Literal["no_method", "no_room", "only_look_up"] | None = None
     target: str
     objective: Objective
     load: float

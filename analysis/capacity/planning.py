@@ -92,7 +92,7 @@ class Planner(Problem):
         drafters = [one.drafter for one in self.space.drafts]
         if any(family[0].settings.method != "ar" for family in self.families):
             return "only_look_up" if drafters == [LOOK_UP] and not self.question.drafter else None
-        return "no_method" if self.space.methods == ["ar"] else "no_room" if drafters else "no_draft"
+        return "no_room" if drafters else "no_method"
 
     def _choice(self, trial: Trial) -> Choice:
         if (key := (trial.option, trial.replicas)) not in self._choices:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...sim.costs.constants import ENGINE_NAMES
-from ...sim.costs.model_catalog import loads_in, short_name
+from ...sim.costs.model_catalog import heads_of, loads_in, short_name
 from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import LOOK_UPS, Drafter
 from ...sim.support.errors import InputError
@@ -178,6 +178,8 @@ class DraftFinder(NamedTuple):
         return next(own, self.alphas.get("*"))
 
     def _drafter(self, draft: str) -> Drafter:
+        if draft == self.target and (own := [one for one in _HEADS if draft in heads_of(draft, one)]):
+            return own[0]  # it ships within the target's checkpoint
         found = drafter_of(self._method(draft), draft)
         heads = [one for one in self.drafters if one in (*_HEADS, MTP)]
         # A head's name may not tell what it is.

@@ -74,7 +74,7 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
         )
 
     if server.async_scheduling and not scenario.server.async_scheduling:
-        text = "Async scheduling stays off with n-gram look-up in vLLM, and in our own engine."
+        text = "Our own engine has no async scheduling."
         notes.append(warning("no_async_scheduling", text))
 
     accepted, caveats = acceptance_of(scenario, sources, calibration, key, notes)

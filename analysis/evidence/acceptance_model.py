@@ -79,22 +79,21 @@ def terms(case: Case, mix: Mapping[str, float] = _EVEN_MIX) -> list[Term]:
         Term("family", family),
         Term("head", head),
         *(Term("kind", kind, share) for kind, share in kinds.items()),
-        Term("benchmark", traffic if case.benchmark else ""),
         Term("temperature", "sampled" if case.samples_drafts else "greedy", heat),
         Term("after the first", drafter, shape=AFTER_FIRST),
         Term("depth", drafter, shape=DEEPER),
         Term("by flaw", case.flaw, float(bool(case.flaw))),
         Term("by publisher", publisher),
-        Term("by publisher and traffic", f"{publisher} {traffic}"),
         Term("by series", f"{publisher} {head} {traffic}"),
         Term("by series and temperature", f"{publisher} {head}", heat),
         Term("by series and depth", f"{publisher} {head}", shape=DEEPER),
     ]
-    if drafter == "ngram":
+    if drafter == "ngram":  # it has too few figures to tell more effects apart
         found.append(Term("pool", "", float(case.drafter == "suffix")))  # of earlier answers
         return [one for one in found if one.value]
     found += [
         Term("drafter", drafter),
+        Term("benchmark", case.benchmark or ""),
         Term("target", target),
         Term("family and drafter", f"{family} {drafter}"),
         Term("maker", f"{maker or head} {drafter}"),
@@ -104,6 +103,7 @@ def terms(case: Case, mix: Mapping[str, float] = _EVEN_MIX) -> list[Term]:
         Term("head and depth", head, shape=DEEPER),
         Term("draft size", "", log2(case.draft_billions or 1)),
         Term("context", "", case.octaves),
+        Term("by publisher and traffic", f"{publisher} {traffic}"),
         Term("by publisher and head", f"{publisher} {head}"),
     ]
     return [one for one in found if one.value]

@@ -6,7 +6,6 @@ from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import LOOK_UPS
 from ...sim.support.numbers import counted
-from ..evidence.tasks import MIXED
 from ..prediction.answer import Answer, GpuPrediction, GpuResult, judged_of
 from ..prediction.ranking import BREAK_EVEN
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
@@ -103,7 +102,8 @@ def _basis(prediction: GpuPrediction) -> str:
     leader, traffic = prediction.leader, ""
     if leader and leader.acceptance_kind in ("published", "typical"):
         heat = "0 to 1" if prediction.temperature is None else f"{prediction.temperature:g}"
-        traffic = f", for --task {prediction.task or MIXED} and --temperature {heat}"
+        kind = prediction.task or "any"
+        traffic = f", for {kind} traffic (--task) at temperature {heat} (--temperature)"
     return f"{basis} Acceptance: {prediction.acceptance_source}{traffic}."
 
 

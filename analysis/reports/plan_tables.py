@@ -12,7 +12,7 @@ from ...sim.support.notes import Note, warning
 from ...sim.support.numbers import rounded
 from ..capacity.answer import CurvePoint, Plan
 from ..capacity.choice import Choice
-from ..scenario.drafters import draft_label
+from ..scenario.drafters import brief_label, draft_label
 from ..scenario.simulation import UNLIMITED_CACHE
 from .figures import GREY, METHOD_COLOURS, blank_figure
 from .gpu_verdict import chance_in_words
@@ -68,12 +68,17 @@ def choices_of(plan: Plan) -> dict[str, Choice]:
     return dict(sorted(found.items(), key=lambda named: (named[0] not in first, named[1].price_per_hour)))
 
 
-def summary_table(plan: Plan) -> list[Row]:
-    """The few figures that decide, narrow enough for a terminal."""
-    choices = list(choices_of(plan).values())
+def summary_table(plan: Plan, all_methods: bool = True) -> list[Row]:
+    """The few figures that decide, narrow enough for a terminal. It may keep to what the engine runs."""
+    choices = [
+        one for one in choices_of(plan).values() if all_methods or one.deployable or one == plan.leader
+    ]
+    # Two heads of one maker need their whole names.
+    drafts = {(one.draft, one.drafter) for one in choices if one.draft}
+    is_brief = len({brief_label(*one) for one in drafts}) == len(drafts)
     return [
         {
-            "decoding": decoding(one) if one.deployable else f"{decoding(one)}; only in specbranch",
+            "decoding": decoding(one, is_brief) + ("" if one.deployable else "; only in specbranch"),
             "GPUs": gpus,
             "$ an hour": f"{one.price_per_hour:,.2f}",
         }

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...sim.costs.model_catalog import short_name
 from ...sim.methods.lookup import plain_name
+from ...sim.methods.sps import Sps
 from ...sim.serving import Objective
 from ...sim.support.numbers import counted, rounded
 from ..capacity.answer import BreakEven, Plan, Shortfall
@@ -12,7 +13,7 @@ from ..capacity.choice import Choice
 from ..capacity.day import Day
 from ..estimate.outlook import LIKELY
 from ..options import OWN_ENGINE
-from ..scenario.drafters import draft_label
+from ..scenario.drafters import brief_label, draft_label
 from ..scenario.engines import unvalidated_caveat
 from .gpu_verdict import chance_in_words
 
@@ -25,7 +26,6 @@ COST_SOURCES = {
 }
 _UNTRIED = {
     "no_method": "no other method was asked for",
-    "no_draft": "no draft is known for this target",
     "no_room": "no draft can run beside the target on these GPUs with these methods",
 }
 
@@ -53,16 +53,20 @@ def hardware(choice: Choice) -> str:
     return f"{choice.gpus:,} × {choice.gpu} ({counted(choice.replicas, 'replica')} of {choice.tp}{own})"
 
 
-def decoding(choice: Choice) -> str:
+def decoding(choice: Choice, is_brief: bool = False) -> str:
     if choice.method == "ar":
         return "no speculation"
-    draft = f" with {draft_label(choice.draft)}" if choice.draft else ""
+    label = choice.draft and (
+        brief_label(choice.draft, choice.drafter) if is_brief else draft_label(choice.draft)
+    )
     settings = choice.settings.replace("γ=", "draft length ")
     if choice.on_miss == "redraft":
         settings += ", redrafting"
     if choice.gamma_by_batch:
         settings = f"draft length by load, up to {choice.gamma}"
-    return f"{plain_name(choice.method)}{draft} ({settings})"
+    if is_brief and choice.method == Sps.name:
+        return f"{label} ({settings})"
+    return f"{plain_name(choice.method)}{f' with {label}' if label else ''} ({settings})"
 
 
 def availability(choice: Choice) -> str:

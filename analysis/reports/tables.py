@@ -11,7 +11,7 @@ from ...sim.serving.deployment import OnMiss
 from ...sim.support.numbers import rounded
 from ..prediction.answer import GpuPrediction, Prediction
 from ..prediction.ranking import RankedMethod
-from ..scenario.drafters import draft_label
+from ..scenario.drafters import brief_label, draft_label
 from ..spreadsheet import as_text
 from ..validation.measurement import SCRIPTED, Measurement
 from ..validation.report import ValidationReport
@@ -114,7 +114,7 @@ def leading_placements(prediction: GpuPrediction, all_methods: bool = False) -> 
     return [
         {
             **({} if all_deployable else {"method": one.plain_name}),
-            "draft": draft_label(one.draft) if one.draft else ABSENT,
+            "draft": brief_label(one.draft, one.drafter) if one.draft else ABSENT,
             "length": str(one.gamma or ABSENT),
             "speedup (90% interval)": with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
             **({"per GPU": f"{one.speedup_per_device:.2f}×"} if has_more_gpus else {}),

@@ -3,6 +3,6 @@
 - `scenario`: a server, its speculation and its workload
 - `rows`: the scenario of a benchmark's row, or of a server's log
 - `catalogs`, `drafters`: GPUs and models by name; the kinds of draft
-- `engines`: what each serving engine can run, and its defaults
+- `engines`, `batch_limits`: what each serving engine can run, and its defaults; its limit on a batch
 - `simulation`: a complete scenario as the simulator's inputs, and its load test
 """

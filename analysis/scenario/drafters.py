@@ -22,6 +22,7 @@ DRAFTER_NAMES: dict[Drafter, str] = {
 }
 DFLY = "dfly"  # a method of the engines. Its head is a DFlash head with a correction
 _BLOCK_LAYERS = 5
+_BRIEF, _HUB_NAME = 26, re.compile(r"\w[\w-]*/[\w.-]+")
 # By a server's method, a config's kind of head, or a part of a name. Of several parts, the first here counts.
 _HEADS: dict[str, Drafter] = {
     "dspark": "dspark",
@@ -36,6 +37,14 @@ _BLOCK_IN_NAME = re.compile(r"(?<![a-z0-9])b(?:lock[-_]?)?([1-9]\d?)(?![a-z0-9])
 
 def draft_label(draft: str) -> str:
     return next((label for name, label in DRAFTER_NAMES.items() if name == draft), short_name(draft))
+
+
+def brief_label(draft: str, drafter: Drafter | None) -> str:
+    """For a table's cell. A head's name repeats its target's, so a long one gives way to its maker's."""
+    label, maker = draft_label(draft), draft.rpartition("/")[0]
+    if len(label) <= _BRIEF or drafter in (None, "model") or not _HUB_NAME.fullmatch(draft):
+        return label
+    return f"{DRAFTER_NAMES[drafter or 'model'].partition(' ')[2]} by {maker}"
 
 
 def drafter_of(method: str | None, draft: str | None) -> Drafter:

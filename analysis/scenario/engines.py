@@ -3,7 +3,7 @@
 from ...data import has_gpu_runs
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.models.architecture import Architecture
-from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, LOOK_UPS
+from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
 from ...sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
 from ...sim.support.errors import InputError
 from ..readers.statistics import LOOK_UP, MTP, SUFFIX
@@ -34,8 +34,6 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     if not workload.is_benchmark:
         _require_expert_layout(server)
         batch = with_headroom(requests_in_flight(workload), batch)
-    # In older versions of vLLM, look-up ran on the host and waited for each step's tokens.
-    waits = workload.is_benchmark and scenario.speculation.drafter in LOOK_UPS
     given = frozenset(name for name in ServerConfig.model_fields if was_given(server, name))
     scenario = scenario._replace(
         server=DefaultedServer.model_construct(None, **dict(server) | {"given": given})
@@ -50,7 +48,7 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
         memory_utilization=DEFAULT_MEMORY_UTILIZATION,
         max_batch=batch,
         max_step_tokens=tokens,
-        async_scheduling=not (waits and server.fitted_engine == "vllm"),
+        async_scheduling=True,
     )
 
 
@@ -84,9 +82,8 @@ def context_of_draft(scenario: Scenario) -> int | None:
 def pads_look_ups(scenario: Scenario) -> bool:
     """Whether look-up has γ tokens verified in every round, also where it found no match."""
     server = scenario.server
-    if scenario.workload.is_benchmark:  # only the versions of vLLM that pad allow async scheduling with it
-        return server.runs_in == "vllm" and bool(server.async_scheduling)
-    return server.runs_in in ("vllm", "sglang")
+    # The older versions of vLLM do not pad, and are known by their having async scheduling off with look-up.
+    return server.runs_in == "sglang" or (server.runs_in == "vllm" and bool(server.async_scheduling))
 
 
 def splits(model: Architecture | None, tp: int) -> bool:

@@ -86,9 +86,10 @@ def show_plan(plan: Plan, as_json: bool, details: bool) -> None:
     if plan.day:
         print_rows(day_tables.cost_table(plan))
         print_wrapped(day_tables.replicas_sentence(plan.day))
-    elif rows := plan_tables.summary_table(plan):
+    elif rows := plan_tables.summary_table(plan, details or bool(plan.question.method)):
         print_rows(rows[:_LEADING_ROWS])
-    for role, command in plan_tables.commands(plan).items():
+    commands = list(plan_tables.commands(plan).items())
+    for role, command in commands if details or plan.day else commands[:1]:
         print(f"To start a replica ({role}):\n  {command}")
     print_wrapped(*plan_tables.without_command(plan))
     if details:

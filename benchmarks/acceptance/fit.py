@@ -56,12 +56,12 @@ def fit_model(rows: pd.DataFrame) -> AcceptanceModel:
 class HeldOut(NamedTuple):
     whole: AcceptanceModel
     models: dict[str, AcceptanceModel]  # by the publisher that each has not seen
-    scores: pd.DataFrame  # how many deviations each unflagged figure is from that model's median
+    scores: pd.DataFrame  # how many deviations each figure without a flaw is from that model's median
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "HeldOut":
         models = {one: fit_model(rows[rows["publisher"] != one]) for one in rows["publisher"].unique()}
-        plain = rows[rows["flag"] == ""]
+        plain = rows[[not case.flaw for case in rows["case"]]]
         scores = [
             np.interp(length, modelled(as_told(case), models[case.publisher]).tokens_at(k, _SCORES), _SCORES)
             for case, k, length in zip(plain["case"], plain["k"], plain["acceptance_length"], strict=True)

@@ -66,7 +66,9 @@ def _case(row: pd.Series) -> Case:
         given["draft"] = f"{row['publisher']}/{given['draft']}"
     context = given["input_tokens"] + _ASSUMED_ANSWER / 2 if "input_tokens" in given else 0
     case = case_of(row["target"], row["drafter"], given.get("draft"), None, given.get("temperature"), context)
-    flaw = "repetitive" if "very repetitive" in given.get("note", "") else row["flag"]
+    # Its source chose text that can be copied, which says nothing of other traffic of its kind.
+    is_copied = "very repetitive" in given.get("note", "") or row["task"] == "wiki extract"
+    flaw = "repetitive" if is_copied else row["flag"]
     return case._replace(
         kind=row["task_kind"],
         benchmark=benchmark_of(row["task"]) or row["task"],

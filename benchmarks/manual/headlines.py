@@ -1,6 +1,6 @@
 """The README's figures, and the tables that they come from."""
 
-from benchmarks.manual import gpu_costs, speed, under_load
+from benchmarks.manual import as_asked, gpu_costs, speed, under_load
 from benchmarks.manual.tables import measured
 from specbranch.analysis import ValidationReport, predict
 from specbranch.analysis.reports.plain_answer import plain_answer
@@ -105,8 +105,12 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
             f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast, each with its best settings"
         ),
     }
-    first_row, *others = ({"what": what, "figure": figure} for what, figure in figures.items())
-    return [first_row, *on_gpus, *others]
+    first_row, *others = _rows(figures)
+    return [*_rows(as_asked.headline()), first_row, *on_gpus, *others]
+
+
+def _rows(figures: dict[str, str]) -> list[Row]:
+    return [{"what": what, "figure": figure} for what, figure in figures.items()]
 
 
 def trace_plans() -> str:

@@ -106,12 +106,13 @@ def benchmark_of(words):
 
 
 BENCHMARKS = [words for words in SHELL if words[0] not in ("specbranch", "pip", "make", "source")]
+REPLACED = {"benchmarks/gpu_costs/acceptance.py": "benchmarks/acceptance/fit.py"}  # as CHANGELOG.md says
 
 
 @pytest.mark.parametrize("name", sorted(set(map(benchmark_of, BENCHMARKS))))
 def test_a_benchmark_still_loads(name, monkeypatch):
     """Running one takes up to hours, needs data or programs from elsewhere, and rewrites shipped files."""
-    path = ROOT / name
+    path = ROOT / REPLACED.get(name, name)
     if path.suffix == ".sh":
         assert manual.output_of("bash", "-n", path) == ""
     else:

@@ -74,7 +74,7 @@ def setup_of(settings: Mapping[str, Any], notes: list[Note]) -> ServerSetup:
             text = f"The server's {field} {name} is no precision that specbranch knows."
             notes.append(warning("unknown_precision", f"{text} The model's config decides."))
     if spread := other_parallelism(settings, notes):
-        fields |= {"other_parallelism": spread} | dict.fromkeys(CACHE_SIZES)
+        fields |= {"other_parallelism": spread} | dict.fromkeys((*CACHE_SIZES, "max_model_len"))
     return ServerSetup.checked(**fields)
 
 

@@ -11,6 +11,7 @@ from tests.analysis.capacity.test_vllm import flag
 
 ONE = SMALL | {"gamma": 3, "rate": 2}
 LARGE = ONE | {"target": "DeepSeek-R1", "gpu": "H200", "tp": 8}
+UNPUBLISHED = LARGE | {"target": "DeepSeek-V3"}
 
 
 def drafters(found):
@@ -21,7 +22,7 @@ def drafters(found):
     ("question", "tried"),
     [
         (ONE | {"target": "Llama-3.3-70B", "tp": 4}, {"model", "eagle3", "ngram"}),
-        (ONE | {"target": "Qwen3-8B"}, {"model", "dflash", "ngram"}),
+        (ONE | {"target": "Qwen3-8B"}, {"model", "eagle3", "dflash", "dspark", "ngram"}),
         (LARGE, {"mtp", "ngram"}),
         (ONE | {"drafter": "eagle3,NGRAM"}, {"eagle3", "ngram"}),
     ],
@@ -31,14 +32,14 @@ def test_a_plan_tries_what_the_target_has_or_what_is_asked_for(question, tried):
 
 
 def test_a_typical_acceptance_is_named_with_the_one_that_breaks_even():
-    found = plan(**LARGE, drafter="mtp")
+    found = plan(**UNPUBLISHED, drafter="mtp")
     assert found.best.speculative_config == {"method": "mtp", "num_speculative_tokens": 3}
-    assert "only typical" in found.verdict and any("typical range" in note for note in found.notes)
+    assert "only typical" in found.verdict and "typical_acceptance" in {note.code for note in found.notes}
     length = found.break_even.tokens_per_round
 
     def gain(tokens):
         alpha = next(a / 100 for a in range(100) if sum((a / 100) ** n for n in range(4)) >= tokens)
-        given = plan(**LARGE, drafter="mtp", alpha=alpha)
+        given = plan(**UNPUBLISHED, drafter="mtp", alpha=alpha)
         latencies = {one.method: one.metrics.e2e_ms.mean for one in (given.best, *given.runners_up)}
         return latencies["ar"] / latencies["sps"]
 
@@ -52,7 +53,7 @@ def test_a_task_chooses_among_published_acceptance():
         ).best.metrics.tokens_per_round
 
     assert length("mtbench") < length("humaneval")
-    with pytest.raises(InputError, match=r"Choose from .*gsm8k"):
+    with pytest.raises(InputError, match=r"kind of traffic from .*chat.*gsm8k"):
         length("poetry")
 
 
@@ -66,7 +67,7 @@ def test_prefix_caching_saves_gpus():
 def test_the_command_has_the_precision_and_the_expert_parallelism():
     full = plan(**ONE | {"method": "ar"}).best
     best = plan(**ONE | {"method": "ar"}, quantization="FP8", kv_dtype="fp8").best
-    assert (flag(best, "quantization"), flag(best, "kv-cache-dtype")) == ("fp8", "fp8")
+    assert (shlex.split(best.command)[2], flag(best, "kv-cache-dtype")) == ("Qwen/Qwen3-32B-FP8", "fp8")
     assert best.weight_gib < 0.55 * full.weight_gib and best.kv_cache_tokens > 4 * full.kv_cache_tokens
     assert "--enable-expert-parallel" in plan(**LARGE | {"method": "ar"}, ep=8).best.command
     found = plan(**ONE | {"method": "ar"}, quantization="int4")

@@ -15,10 +15,14 @@ def one_speculative_run(folder):
     return written(folder, f"{HEADER}\n{RUNS[2]}\n", "run.csv")
 
 
-def test_with_no_draft_to_try_speculation_is_not_evaluated():
-    looked_up = plan(**SMALL | {"target": "llama-68m"}).verdict
-    assert "other drafters were not evaluated" in looked_up and "Do not" not in looked_up
+def test_a_target_without_a_known_draft_is_planned_with_a_typical_head():
     found = plan(**SMALL | {"target": "llama-68m"}, alpha=0.8)
+    assert found.speculation_evaluated and found.break_even.deployment.drafter == "eagle3"
+    assert "head_assumed" in {one.code for one in found.notes}
+
+
+def test_with_no_method_to_try_speculation_is_not_evaluated():
+    found = plan(**SMALL | {"method": "ar"})
     assert not found.speculation_evaluated
     assert found.verdict.startswith("Speculation was not evaluated") and "Do not" not in found.verdict
 

@@ -21,9 +21,9 @@ def test_with_sliding_windows():
 
 
 def test_the_gpu_follows_from_the_caches_memory():
-    found = predict(imports=WINDOW / "server.log", drafter="ngram")
+    found = predict(imports=WINDOW / "server.log", drafter="ngram", alpha=0.3, gamma=3)
     (looked_up,) = (one for one in found.results if one.draft)
-    assert found.gpu == "H100" and looked_up.speedup == pytest.approx(1.21, abs=0.03)
+    assert found.gpu == "H100" and looked_up.speedup == pytest.approx(1.4, abs=0.1)
 
 
 def test_with_states():

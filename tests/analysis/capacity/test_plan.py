@@ -46,6 +46,7 @@ def test_a_poor_draft_is_not_recommended():
 
 def test_the_break_even_load_is_where_the_latencies_cross():
     loose = SMALL | {"gamma": 4, "ttft_ms": None, "tpot_ms": 10_000, "max_gpus": 1, "rate": None}
+    loose |= {"drafter": "model", "alpha": 0.7}
     load = plan(**loose, max_concurrency=4).break_even.load
 
     def gain(factor):
@@ -107,7 +108,7 @@ def test_a_profile_gives_costs_and_says_that_it_saw_no_batch():
 def test_any_config_can_be_planned(tmp_path):
     config = {"n_embd": 1600, "n_layer": 48, "n_head": 25, "vocab_size": 50257, "model_type": "gpt2"}
     found = plan(**SMALL | {"target": str(written(tmp_path, json.dumps(config), "config.json"))})
-    assert found.best.weight_gib == pytest.approx(2.9, abs=0.05) and "No draft is known" in found.notes[0]
+    assert found.best.weight_gib == pytest.approx(2.9, abs=0.05) and found.notes[0].code == "head_assumed"
 
 
 def test_a_saved_scenario_keeps_its_files_and_replaces_no_other(tmp_path):

@@ -92,7 +92,7 @@ def test_the_result_feeds_predict_and_plan(tiny, tmp_path):
     lengths = {"input_tokens": None, "output_tokens": None}
     planned = plan(**SMALL | lengths | {"gamma": 3, "tpot_ms": 20}, drafter="ngram", imports=out)
     assert (
-        planned.best.acceptance_source == "measured, on your logged answers"
+        planned.best.acceptance_source.startswith("measured, on your logged answers")
         and planned.mean_output_tokens == 24
     )
     assert planned.best.metrics.tokens_per_round == pytest.approx(

@@ -45,13 +45,14 @@ def test_each_method_is_estimated_on_shared_gpus_and_with_one_more():
 def test_the_verdict_leads_with_what_can_be_deployed_and_says_what_it_rests_on():
     found = large()
     assert found.recommended == "sps"
-    assert "in vLLM: plain speculation" in found.verdict
-    for words in ("estimate from public runs", "90% interval", "only typical", "breaks even at", "per GPU"):
-        assert words in found.verdict
+    assert found.verdict.startswith("Yes, speculation pays in vLLM. With Llama-3.2-1B drafting")
+    assert "90% interval" in found.verdict and "It pays above" in found.verdict
+    assert "from public runs" in found.basis and "typical of a draft model" in found.basis
+    assert found.outside_engine.startswith("Outside vLLM")
     poor = predict(0.02, **LARGE, method="sps")
     assert poor.recommended == "ar"
     assert "does not pay" in poor.verdict
-    assert "typical" not in poor.verdict
+    assert "typical" not in poor.basis
     assert "vLLM does not run that" in predict(**LARGE, method="pearl").verdict
 
 
@@ -126,7 +127,7 @@ def test_imported_runs_calibrate_the_costs(tmp_path):
     )
     found = predict(**SMALL, drafter="eagle3", imports=path)
     assert found.results[0].mean_tpot_ms == pytest.approx(20, rel=0.15)
-    assert "from the imported runs" in found.verdict
+    assert "from the imported runs" in found.basis
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_imported_runs_calibrate_the_costs(tmp_path):
         (LARGE | {"draft": "Qwen3-0.6B"}, "vocabulary"),
         (LARGE | {"tp": 1}, "do not fit"),
         (SMALL | {"tp": 3}, "cannot run at tp = 3"),
-        (SMALL | {"draft": "Llama-3.1-70B", "shared_device": True}, "larger --tp"),
+        (SMALL | {"draft": "Llama-3.1-70B", "shared_device": True, "tp": 1}, "larger --tp"),
         (SMALL | {"ep": 2}, "no experts"),
         (SMALL | {"engine": "tgi"}, "no engine"),
         (SMALL | {"concurrency": 0}, "concurrency should be"),

@@ -163,7 +163,7 @@ def test_runs_on_random_text_give_costs_only(tmp_path):
     planned, *_ = (one for one in (found.best, *found.runners_up) if one.draft)
     assert (planned.cost_source, planned.validated) == ("calibration", False)
     for one in (planned, predict(**asked, gpu="H100").results[-1]):
-        assert one.acceptance_source.startswith(("published", "α = 0.7, assumed"))
+        assert one.acceptance_source.startswith("fitted to published figures")
 
 
 @pytest.mark.parametrize("config", [{"theme": "dark"}, {"model_type": "chat"}, [1], "{"], ids=str)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from specbranch.analysis import predict, read
+from specbranch.analysis.evidence.acceptance import case_of, modelled
 from specbranch.analysis.evidence.own_acceptance import of_logs
 from specbranch.analysis.readers.evidence import Evidence
 from specbranch.analysis.readers.reading import summary_of
@@ -115,8 +116,10 @@ def test_look_ups_rounds_without_a_match_follow_from_the_tokens_that_were_writte
     first, second = (f"Engine 000: Avg generation throughput: {rate} tokens/s\n" for rate in (40.0, 15.3))
     path = written(tmp_path, LOOK_UP_START + first + MATCHES + second)
     assert read(path).tokens_per_round == pytest.approx(553 / 432)
-    accepted = of_logs(Evidence.read(path), LLAMA, "ngram", "ngram")
-    assert accepted.acceptance.tokens_per_round(3) == pytest.approx(1.28, abs=0.005)
+    accepted = of_logs(Evidence.read(path), LLAMA, "ngram", "ngram", modelled(case_of(LLAMA, "ngram")))
+    assert accepted.acceptance.tokens_per_round(3) == pytest.approx(
+        1.28, abs=0.03
+    )  # the prior keeps a little
 
 
 def test_a_look_up_log_that_lacks_those_tokens_says_what_it_counts(tmp_path):
@@ -133,7 +136,9 @@ def test_a_look_up_result_has_the_tokens_too(tmp_path):
 
 def test_sglangs_look_up_counts_every_round(tmp_path):
     path = written(tmp_path, (SAVED / "sglang-block.txt").read_text().replace("DFLASH", "NGRAM"))
-    accepted = of_logs(Evidence.read(path), "Qwen/Qwen3-4B", "ngram", "ngram")
+    accepted = of_logs(
+        Evidence.read(path), "Qwen/Qwen3-4B", "ngram", "ngram", modelled(case_of(LLAMA, "ngram"))
+    )
     assert accepted.acceptance.tokens_per_round(7) == pytest.approx(1.9, abs=0.005)
 
 
