@@ -178,10 +178,6 @@ def refusal(read: Callable[[list[str]], None], command: str) -> str | None:
         with mock.patch.dict(os.environ, variables):
             read(words[start + 1 :])
     except (Exception, SystemExit) as error:
-        if os.environ.get("TRACE"):
-            import traceback
-
-            traceback.print_exc(limit=-4)
         return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
     return None
 
@@ -199,7 +195,6 @@ def main() -> int:
     read = vllm_reader() if engine == "vllm" else sglang_reader()
     logging.disable(logging.WARNING)
     cases = [(command_of(one) or "", configs_of(one)) for one in launches(engine)]
-    cases = cases[slice(*map(int, os.environ.get("CASES", "0:99").split(":")))]
     refused = 0
     for command, configs in cases:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

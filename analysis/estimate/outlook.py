@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...sim.costs.placement import LOOK_UPS
 from ...sim.serving.mean_step import SerialReplica
 from ...sim.serving.traffic import Lengths, normal_quantiles
 from ..evidence.acceptance import NINETY
-from ..evidence.intervals import Basis, time_factors
+from ..evidence.intervals import SpeedupDoubts, shipped_speedup_doubts, time_factors
 from .resolved import Resolved
 
 LIKELY = 0.9  # the chance of a gain from which the answer is "Yes"
@@ -21,12 +22,12 @@ class Outlook(NamedTuple):
     chance_it_pays: float  # that it is faster for each GPU than no speculation
 
 
-def outlook(resolved: Resolved, plain: Resolved, batch: float, speedup: float | None = None) -> Outlook:
-    """With `batch` requests on a replica. `speedup` is as simulated for `resolved`, or else a mean step's."""
-    if speedup is None:
-        speedup = _answer_seconds(plain, batch, 1.0) / _answer_seconds(resolved, batch, _tokens(resolved))
+def outlook(
+    resolved: Resolved, plain: Resolved, batch: float, speedup: float, doubts: SpeedupDoubts | None = None
+) -> Outlook:
+    """With `batch` requests on a replica. `speedup` is as simulated for `resolved`."""
     tokens, times = _by_acceptance(resolved, batch)
-    faster, slower = np.log(time_factors(_basis(resolved)))
+    faster, slower = np.log(_cost_factors(resolved, doubts or shipped_speedup_doubts()))
     by_costs = np.exp(np.where(_SCORES < 0, -faster, slower) * _SCORES / NINETY)
     speedups = speedup / np.outer(times, by_costs)
     if resolved.scenario.speculation.is_serial:  # whose round takes no less time than a plain step
@@ -64,5 +65,8 @@ def _answer_seconds(resolved: Resolved, batch: float, tokens_per_round: float) -
     return replica.answer_seconds(batch, resolved.gamma, tokens_per_round)
 
 
-def _basis(resolved: Resolved) -> Basis:
-    return resolved.costs.basis if resolved.costs.source == "calibration" else "speedup"
+def _cost_factors(resolved: Resolved, doubts: SpeedupDoubts) -> tuple[float, float]:
+    if resolved.costs.source == "calibration":
+        return time_factors(resolved.costs.basis)
+    factor = doubts.look_up if resolved.scenario.speculation.drafter in LOOK_UPS else doubts.trained
+    return 1 / factor, factor

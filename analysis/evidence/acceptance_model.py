@@ -141,21 +141,22 @@ class Effects(Record):
         return self.levels.get(term.group, {}).get(term.level, (0.0, self.spreads[term.group]))
 
     def log_odds(self, case: Case) -> LogOdds:
-        means, variances = self._summed(case)
+        means, summed = self._summed(case)
+        variances = self.widening**2 * summed
+        variances[LEVEL] += (self.widening * self.noise) ** 2
         if case.temperature is None:
             variances[LEVEL] += _TEMPERATURE_VARIANCE * self.of(Term("temperature", "greedy"))[0] ** 2
         if case.kind == MIXED and not case.benchmark:  # which may be any one kind too
             each = np.array([self._summed(case._replace(kind=kind))[:, LEVEL] for kind in self.mix])
-            squares = (each[:, 0] - means[LEVEL]) ** 2 + each[:, 1]
-            variances[LEVEL] += squares @ list(self.mix.values()) - self._summed(case)[1, LEVEL]
+            squares = (each[:, 0] - means[LEVEL]) ** 2 + self.widening**2 * (each[:, 1] - summed[LEVEL])
+            variances[LEVEL] += squares @ list(self.mix.values())
         if case.octaves:
             variances[LEVEL] += (_OCTAVE_DOUBT * case.octaves * self.of(Term("context", ""))[0]) ** 2
         is_published = next(one.level for one in terms(case) if one.group == "head") in self.levels["head"]
         if case.is_finetune and is_published:  # assumed: a draft for another model is a little worse
             lost, is_published = self.spreads["head"], False
             means[LEVEL], variances[LEVEL] = means[LEVEL] - lost, variances[LEVEL] + 2 * lost**2
-        deviations = self.widening * np.sqrt(self.noise**2 + variances @ shapes() ** 2)
-        return LogOdds(means @ shapes(), deviations, is_published)
+        return LogOdds(means @ shapes(), np.sqrt(variances @ shapes() ** 2), is_published)
 
     def _summed(self, case: Case) -> np.ndarray:
         """[means and variances, shapes]"""

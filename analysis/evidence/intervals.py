@@ -8,8 +8,8 @@ from ...data import SHIPPED
 from ...sim.support.validated import Record
 
 # What an estimate rests on: public runs of this model, or only of others; those, with a draft's costs on top;
-# one or two runs of this very set-up, or more. In a "speedup", what two estimates miss together cancels.
-Basis = Literal["known model", "new model", "speculation", "one run", "three runs", "speedup"]
+# one or two runs of this very set-up, or more.
+Basis = Literal["known model", "new model", "speculation", "one run", "three runs"]
 
 
 class _Intervals(Record):
@@ -21,6 +21,18 @@ def time_factors(basis: Basis, acceptance_factors: tuple[float, float] = (1.0, 1
     low, high = _shipped().factors[basis]
     fewer, more = acceptance_factors
     return exp(-hypot(log(low), log(more))), exp(hypot(log(high), log(fewer)))
+
+
+class SpeedupDoubts(Record):
+    """The factor within which 9 in 10 speedups lie, given the acceptance. What both runs miss cancels."""
+
+    trained: float
+    look_up: float  # the engines implement it in very different ways
+
+
+@cache
+def shipped_speedup_doubts() -> SpeedupDoubts:
+    return SpeedupDoubts.model_validate_json((SHIPPED / "catalog" / "speedup_doubts.json").read_bytes())
 
 
 @cache

@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from specbranch.analysis.evidence.intervals import SpeedupDoubts
 from specbranch.analysis.scenario.drafters import DRAFTER_NAMES
 from specbranch.sim.costs.model_catalog import short_name
 
@@ -14,6 +16,14 @@ LARGE_GAIN = 1.5
 def summary(acceptances: pd.DataFrame, speedups: pd.DataFrame) -> dict[str, Any]:
     """Each frame has a row for each figure and basis, with "ours", "low" and "high" beside "published"."""
     return {"tokens a round": _groups(acceptances), "speedup": _groups(speedups)}
+
+
+def doubts(given: pd.DataFrame) -> SpeedupDoubts:
+    """From the speedups that were told the acceptance."""
+    rows = given[given["flag"] == ""]
+    misses = np.log(rows["ours"] / rows["published"]).abs()
+    parts = rows["drafter"].eq("ngram").map({True: "look_up", False: "trained"})
+    return SpeedupDoubts(**np.exp(misses.groupby(parts).quantile(0.9)).round(3))
 
 
 def points_for_the_app(speedups: pd.DataFrame) -> str:

@@ -2,14 +2,17 @@
 
     python -m benchmarks.acceptance.judge DATA
 
-It prints them, and writes benchmarks/as_asked.json and the app's points in data/published/as_asked.json.
+It prints them, and writes benchmarks/as_asked.json, the app's points in data/published/as_asked.json, and the
+doubt about a speedup's costs in data/catalog/speedup_doubts.json.
 """
 
 import json
 import sys
+from collections.abc import Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -21,9 +24,11 @@ from benchmarks.gpu_costs.fit import Fitter
 from benchmarks.gpu_costs.runs import read_runs
 from benchmarks.manual import as_asked
 from benchmarks.manual.tables import markdown
+from specbranch.analysis.estimate.outlook import outlook
 from specbranch.analysis.estimate.sources import Sources
 from specbranch.analysis.evidence.acceptance import modelled
 from specbranch.analysis.evidence.acceptance_model import AcceptanceModel
+from specbranch.analysis.evidence.intervals import SpeedupDoubts
 from specbranch.analysis.evidence.tasks import MIXED
 from specbranch.analysis.prediction.on_gpus import GpuPredictor
 from specbranch.analysis.prediction.options import PredictOptions
@@ -45,43 +50,63 @@ def judged_acceptances(rows: pd.DataFrame, held_out: HeldOut) -> pd.DataFrame:
     return pd.DataFrame(found)
 
 
-def judged_speedups(rows: pd.DataFrame, model: AcceptanceModel, fit: Fit) -> pd.DataFrame:
-    """By the code behind `predict`, for each run's drafter and draft length."""
-    sources, found = Sources(fit=fit, acceptance_model=model, hardware=HARDWARE), []
-    for _, row in rows.iterrows():
-        bases = {"told": {"task": row["task_kind"], "temperature": row["temperature"]}, "untold": {}}
-        if pd.notna(row["acceptance_length"]):
-            bases["given"] = {"acceptance_length": row["acceptance_length"]}
-        for basis, told in bases.items():
-            asked = question_of(row) | {name: value for name, value in told.items() if pd.notna(value)}
-            answer = _answer(asked, round(row["k"]), sources)
-            found.append({**row, "basis": basis, "published": row["speedup"], **answer})
-    return pd.DataFrame(found)
+class Fold(NamedTuple):
+    """One publisher's speedups, and the fits that have not seen them."""
+
+    rows: pd.DataFrame
+    model: AcceptanceModel
+    fit: Fit
+    doubts: SpeedupDoubts = SpeedupDoubts(trained=1.0, look_up=1.0)
+
+    def judged(self, bases: Collection[str]) -> pd.DataFrame:
+        sources, found = Sources(fit=self.fit, acceptance_model=self.model, hardware=HARDWARE), []
+        for _, row in self.rows.iterrows():
+            known = {"told": {"task": row["task_kind"], "temperature": row["temperature"]}, "untold": {}}
+            if pd.notna(row["acceptance_length"]):
+                known["given"] = {"acceptance_length": row["acceptance_length"]}
+            for basis in (one for one in bases if one in known):
+                asked = question_of(row) | {name: one for name, one in known[basis].items() if pd.notna(one)}
+                answer = self._answer(asked, round(row["k"]), sources)
+                found.append({**row, "basis": basis, "published": row["speedup"], **answer})
+        return pd.DataFrame(found)
+
+    def _answer(self, asked: dict[str, Any], gamma: int, sources: Sources) -> dict[str, Any]:
+        """By the code behind `predict`, for the run's drafter and draft length."""
+        try:
+            predictor = GpuPredictor(
+                PredictOptions.split(asked)[0].with_length_as_alpha(gamma), sources, gamma
+            )
+            if not (placements := predictor.placements("sps", predictor.drafts[0])):
+                raise InputError(predictor.misfits[0])
+            result = predictor.result("sps", placements[0], Choices(gamma=gamma))
+        except InputError as error:
+            print(f"Refused: {asked}: {error}", file=sys.stderr)
+            return {"answer": "refused"}
+        compared = predictor.chosen[result], predictor.ar.resolved
+        low, high, _, chance = outlook(*compared, predictor.concurrency, result.speedup, self.doubts)
+        answer = result.model_copy(update={"speedup_high": high, "chance_it_pays": chance}).answer
+        return {"ours": result.speedup, "low": low, "high": high, "answer": answer}
 
 
-def _answer(asked: dict[str, Any], gamma: int, sources: Sources) -> dict[str, Any]:
-    try:
-        predictor = GpuPredictor(PredictOptions.split(asked)[0].with_length_as_alpha(gamma), sources, gamma)
-        if not (placements := predictor.placements("sps", predictor.drafts[0])):
-            raise InputError(predictor.misfits[0])
-        result = predictor.result("sps", placements[0], Choices(gamma=gamma))
-    except InputError as error:
-        print(f"Refused: {asked}: {error}", file=sys.stderr)
-        return {"answer": "refused"}
-    ends = {"low": result.speedup_low, "high": result.speedup_high}
-    return {"ours": result.speedup, **ends, "answer": result.answer}
+def _judged(folds: Iterable[Fold], *bases: str) -> pd.DataFrame:
+    with ProcessPoolExecutor() as pool:
+        return pd.concat(pool.map(partial(Fold.judged, bases=bases), folds), ignore_index=True)
 
 
 def main(data: Path) -> None:
     acceptances, runs = read_acceptances(data), read_runs(data / "gpu_runs")
     held_out, fitter = HeldOut.of(acceptances), Fitter(runs)
     fits = {publisher: fitter.fit(runs["set"] != name) for name, publisher in SETS.items()}
-    with ProcessPoolExecutor() as pool:
-        jobs = [
-            pool.submit(judged_speedups, rows, held_out.without(name), fits.get(name, shipped_fit()))
-            for name, rows in read_speedups(data, runs).groupby("publisher")
-        ]
-        speedups = pd.concat([one.result() for one in jobs], ignore_index=True)
+    folds = {
+        name: Fold(rows, held_out.without(name), fits.get(name, shipped_fit()))
+        for name, rows in read_speedups(data, runs).groupby("publisher")
+    }
+    given = _judged(folds.values(), "given")
+    (SHIPPED / "catalog" / "speedup_doubts.json").write_text(errors.doubts(given).model_dump_json() + "\n")
+    doubting = (
+        fold._replace(doubts=errors.doubts(given[given["publisher"] != name])) for name, fold in folds.items()
+    )
+    speedups = _judged(doubting, "told", "untold", "given")
     summary = errors.summary(judged_acceptances(acceptances, held_out), speedups)
     (Path(__file__).parents[1] / "as_asked.json").write_text(json.dumps(summary, indent=1) + "\n")
     (SHIPPED / "published" / "as_asked.json").write_text(errors.points_for_the_app(speedups))

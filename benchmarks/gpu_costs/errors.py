@@ -91,11 +91,11 @@ def intervals(found: pd.DataFrame) -> tuple[dict[str, list[float]], dict[str, di
         low, high = np.exp(np.hypot(*(np.log(ends(part, without)) for part in ("new model", "speedup"))))
         return np.array([min(own[0], 1 / low), max(own[1], high)])
 
-    coverage = {}
-    for basis, ratios in by_basis.items():
+    coverage, shipped = {}, {basis: by_basis[basis] for basis in groups}
+    for basis, ratios in shipped.items():
         held = sum(own.between(*ends(basis, fold)).sum() for fold, own in ratios.groupby(found["fold"]))
         coverage[basis] = {"runs": len(ratios), "held": round(held / len(ratios), 3)}
-    return {basis: ends(basis).round(3).tolist() for basis in by_basis}, coverage
+    return {basis: ends(basis).round(3).tolist() for basis in shipped}, coverage
 
 
 def beside_peer(found: pd.DataFrame, peer: dict[str, Any]) -> dict[str, Any]:

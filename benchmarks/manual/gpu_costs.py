@@ -28,7 +28,6 @@ _BASES = {
     "known model": "no runs of yours, for a model in the public runs",
     "new model": "no runs of yours, for another model",
     "speculation": "no runs of yours, with a drafter or another kind of GPU",
-    "speedup": "the same, for a speedup",
     "one run": "one or two runs of yours",
     "three runs": "three or more",
 }
