@@ -1,11 +1,8 @@
 """Give our printed commands to an engine's own parser and configuration, without a GPU or the network.
 
-    python -m benchmarks.launch_check vllm
-    python -m benchmarks.launch_check sglang
-
-Run it in an environment of its own, as docs/commands.md describes. The engine reads each model from a folder
-that has only a config: the catalog's, or for a head that the catalog only names, one made from its target's.
-So this checks flags, their values and their combinations, and not weights, kernels or memory.
+launch_check.sh runs this in an environment of its own. The engine reads each model from a folder that has
+only a config: the catalog's, or for a head that the catalog only names, one made from its target's. So this
+checks flags, their values and their combinations, and not weights, kernels or memory.
 """
 
 import argparse
@@ -28,7 +25,6 @@ from specbranch.analysis.launch.checkpoints import draft_located, target_located
 from specbranch.analysis.launch.flags import Launch
 from specbranch.analysis.launch.starting import command_of
 from specbranch.analysis.readers.evidence import Evidence
-from specbranch.analysis.scenario.engines import engine_runs
 from specbranch.analysis.scenario.scenario import Scenario, settings_for
 from specbranch.sim.costs.model_catalog import catalogued_config, unquantized_name
 from specbranch.sim.serving import DraftLengths
@@ -71,7 +67,6 @@ _CASES: list[Config] = [
     {"target": "Qwen2.5-7B-Instruct", "quantization": "fp8"},
 ]
 _HEADS = {"eagle3": "LlamaForCausalLMEagle3", "eagle": "LlamaForCausalLM", "dspark": "Qwen3DSparkModel"}
-_GPU_MIB = 143_771  # of an H200
 
 
 def launches(engine: str) -> Iterator[Launch]:
@@ -80,7 +75,7 @@ def launches(engine: str) -> Iterator[Launch]:
     for case in _CASES:
         drafting = {"settings": settings_for("sps", 3), "alpha": 0.7} if "drafter" in case else {}
         resolved = resolve(usual.changed(**case | drafting), Sources(Evidence.read([])))
-        if engine_runs(resolved.scenario):
+        if resolved.deployable:
             yield Launch.of(resolved)
 
 
@@ -90,7 +85,7 @@ def configs_of(launch: Launch) -> dict[str, Config]:
     name, (draft, _) = target_located(launch)[0], draft_located(speculation)
     target = catalogued_config(name) or {
         **(catalogued_config(unquantized_name(name) or server.target or "") or {}),
-        "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"},
+        "quantization_config": {"quant_method": "fp8"},
     }
     configs = {name: _complete(target)}
     if draft:
@@ -116,6 +111,8 @@ def _complete(config: Config) -> Config:
     if "text_config" in config:
         classes = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     named = {"architectures": [classes.get(config["model_type"])], "dtype": "bfloat16"}
+    if quantization := config.get("quantization_config"):
+        config = config | {"quantization_config": {"activation_scheme": "dynamic"} | quantization}
     return named | {name: value for name, value in config.items() if name != "assumed"}
 
 
@@ -149,8 +146,16 @@ def vllm_reader() -> Callable[[list[str]], None]:
 
 def sglang_reader() -> Callable[[list[str]], None]:
     """Up to the resolved and checked `ServerArgs`, and the configs that its workers make of both models."""
+    import torch
+    from sglang.srt.arg_groups import mamba_hook
     from sglang.srt.configs.model_config import ModelConfig
+    from sglang.srt.layers import quantization
     from sglang.srt.server_args import prepare_server_args
+
+    # What it would find on an H200.
+    torch.cuda.get_device_capability = lambda *_: (9, 0)
+    mamba_hook._platform_supports_mamba_cache_extra_buffer = lambda: True
+    quantization.QUANTIZATION_METHODS["mxfp4"] = quantization.Mxfp4Config
 
     def read(words: list[str]) -> None:
         arguments = prepare_server_args([*words, "--device", "cuda"])
@@ -182,6 +187,14 @@ def refusal(read: Callable[[list[str]], None], command: str) -> str | None:
     return None
 
 
+def _refusal_among(read: Callable[[list[str]], None], command: str, configs: dict[str, Config]) -> str | None:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name, config in configs.items():
+            Path(name).mkdir(parents=True)
+            Path(name, "config.json").write_text(json.dumps(config))
+        return refusal(read, command)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine", choices=["vllm", "sglang"])
@@ -197,13 +210,13 @@ def main() -> int:
     cases = [(command_of(one) or "", configs_of(one)) for one in launches(engine)]
     refused = 0
     for command, configs in cases:
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            for name, config in configs.items():
-                Path(name).mkdir(parents=True)
-                Path(name, "config.json").write_text(json.dumps(config))
-            problem = refusal(read, command)
+        problem = _refusal_among(read, command, configs)
         refused += bool(problem)
         print(f"REFUSED  {command}\n         {problem}" if problem else f"accepted {command}", flush=True)
+    # A reader that accepts anything would prove nothing.
+    wrong = cases[0][0].replace("--max-num-seqs", "--max-num-seq-s").replace("--tp-size 1", "--tp-size one")
+    if not _refusal_among(read, wrong, cases[0][1]):
+        raise SystemExit(f"{engine} accepted {wrong}")
     print(f"{engine} {version(engine)} accepted {len(cases) - refused} of {len(cases)} commands.")
     return bool(refused)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from benchmarks.every_model import ANSWERED, FAULTS, REDIRECTED
 from benchmarks.manual.tables import measured
+from specbranch.analysis.evidence.intervals import shipped_speedup_doubts
 from specbranch.analysis.reports.tables import ABSENT, Row
 from specbranch.analysis.scenario.drafters import DRAFTER_NAMES
 
@@ -69,6 +71,27 @@ def table_by(column: str) -> list[Row]:
         }
         for name in names
     ]
+
+
+def speedup_doubts() -> str:
+    doubts = shipped_speedup_doubts()
+    return (
+        "In a speedup, two errors partly cancel. Given the acceptance, it is within a factor of "
+        f"{doubts.trained:.2f} in 9 of 10 runs of a publisher that was left out, and within "
+        f"{doubts.look_up:.2f} for look-up. Its interval adds the doubt about acceptance to that."
+    )
+
+
+def every_model() -> str:
+    found = measured("every_model")
+    faults = sum(found[name] for name in FAULTS)
+    return (
+        f"`python -m benchmarks.every_model` asks about all {found['models']} catalogued models on all "
+        f"{found['gpus']} GPUs, with and without `--alpha`. Of those {found['questions']:,} questions, "
+        f"{found[ANSWERED]:,} get an answer with a command, and {found[REDIRECTED]} are told which GPUs "
+        f"would hold the model. {faults or 'None'} end in a crash, a dead end, a speedup above the tokens a "
+        "round, or a placeholder that is not pointed out."
+    )
 
 
 def headline() -> dict[str, str]:

@@ -69,7 +69,8 @@ def gains(reports: list[ValidationReport]) -> str:
 
 def opening() -> str:
     """The first page's answer to the README's question."""
-    said = plain_answer(predict(target="Llama-3.3-70B-Instruct", gpu="H100", concurrency=8, method="ar,sps"))
+    asked = {"target": "Llama-3.3-70B-Instruct", "gpu": "H100", "concurrency": 8, "task": "chat"}
+    said = plain_answer(predict(**asked, method="ar,sps"))
     return f"> **{said.headline}** {said.gain} {said.how}\n>\n> {said.basis}"
 
 
