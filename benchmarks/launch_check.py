@@ -7,6 +7,7 @@ checks flags, their values and their combinations, and not weights, kernels or m
 
 import argparse
 import contextlib
+import io
 import json
 import logging
 import os
@@ -215,8 +216,9 @@ def main() -> int:
         print(f"REFUSED  {command}\n         {problem}" if problem else f"accepted {command}", flush=True)
     # A reader that accepts anything would prove nothing.
     wrong = cases[0][0].replace("--max-num-seqs", "--max-num-seq-s").replace("--tp-size 1", "--tp-size one")
-    if not _refusal_among(read, wrong, cases[0][1]):
-        raise SystemExit(f"{engine} accepted {wrong}")
+    with contextlib.redirect_stderr(io.StringIO()):
+        if not _refusal_among(read, wrong, cases[0][1]):
+            raise SystemExit(f"{engine} accepted {wrong}")
     print(f"{engine} {version(engine)} accepted {len(cases) - refused} of {len(cases)} commands.")
     return bool(refused)
 

@@ -21,7 +21,7 @@ from .server import agreed
 from .sources import Sources
 
 _HEADS: tuple[Drafter, ...] = ("eagle3", "dflash", "dspark", "eagle")
-_TYPICAL_HEAD: Drafter = "eagle3"
+TYPICAL_HEAD: Drafter = "eagle3"
 
 
 class DraftFinder(NamedTuple):
@@ -125,17 +125,17 @@ class DraftFinder(NamedTuple):
         if "eagle3" in heads and "eagle" in heads:
             heads.remove("eagle")  # which it succeeds
         has_mtp = self._has_mtp_layer or known_head(self.target, "mtp", self._engine)
-        return [*sibling, *([MTP] if has_mtp else []), *heads] or [_TYPICAL_HEAD]
+        return [*sibling, *([MTP] if has_mtp else []), *heads] or [TYPICAL_HEAD]
 
     def _all(self) -> list[str]:
         """With look-up, and a typical head where vLLM would refuse all else."""
         own = self._own()
         if self._engine == OWN_ENGINE:  # it runs no heads, so none is assumed
-            is_assumed = own == [_TYPICAL_HEAD] and not known_head(self.target, _TYPICAL_HEAD, self._engine)
+            is_assumed = own == [TYPICAL_HEAD] and not known_head(self.target, TYPICAL_HEAD, self._engine)
             return [LOOK_UP] if is_assumed else [*own, LOOK_UP]
         sibling, model = catalogs.architecture_at_hand(known_sibling(self.target, self._engine)), self._model
         is_refused = own == ["model"] and sibling and model and sibling.vocab_size != model.vocab_size
-        return [*own, *([_TYPICAL_HEAD] if is_refused else []), LOOK_UP]
+        return [*own, *([TYPICAL_HEAD] if is_refused else []), LOOK_UP]
 
     def _named(self, name: str) -> str:
         """A kind of drafter becomes the catalog's draft of that kind, if there is one."""

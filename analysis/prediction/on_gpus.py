@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ...sim.costs.model_catalog import short_name
+from ...sim.costs.placement import Drafter
 from ...sim.methods.settings import Choices
 from ...sim.methods.sps import Sps
 from ...sim.methods.table import BUILT_IN
@@ -14,7 +15,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning, with_remedies
 from ..estimate.candidates import own_gpus
 from ..estimate.checks import DoesNotFitError
-from ..estimate.drafts import DraftFinder
+from ..estimate.drafts import TYPICAL_HEAD, DraftFinder
 from ..estimate.evaluation import Estimate, evaluate, latency_ratio
 from ..estimate.outlook import expected_time, outlook
 from ..estimate.resolved import Resolved
@@ -53,12 +54,21 @@ class GpuPredictor:
             replays_trace=False,
         )
         self._notes = set_up_notes(asked, sources)
-        self.drafts = self._drafts(full_name(options.target or "", self._notes), [gamma] if gamma else [])
+        target, gammas = full_name(options.target or "", self._notes), [gamma] if gamma else []
+        self.drafts = self._drafts(target, options.drafter, gammas)
         self._asked, changes = baseline(asked, self.drafts, sources)
         self._notes += changes
         self.ar = self._evaluated(resolve(self._asked, sources))
         self.server, self.workload = self.ar.resolved.scenario.server, self.ar.resolved.scenario.workload
         self._placed = cache(self._resolve)
+        # An α stands for one draft. If we chose one that the engine cannot run, a head is tried too.
+        is_our_choice = options.alpha is not None and not (
+            options.draft or options.drafter or sources.files.setups
+        )
+        if is_our_choice and not any(one.deployable for one in self.placements(Sps.name, self.drafts[0])):
+            self.drafts += [
+                one for one in self._drafts(target, [TYPICAL_HEAD], gammas) if one not in self.drafts
+            ]
 
     @property
     def notes(self) -> list[Note]:
@@ -71,9 +81,9 @@ class GpuPredictor:
     def _with_common(self, notes: list[Note]) -> list[Note]:
         return with_remedies([*self.sources.notes, *self._notes, *notes], {"input_tokens": "prompt_tokens"})
 
-    def _drafts(self, target: str, gammas: Sequence[int]) -> list[Speculation]:
+    def _drafts(self, target: str, drafters: Sequence[Drafter], gammas: Sequence[int]) -> list[Speculation]:
         """Those that were asked for, or else what the target has."""
-        name, drafters, alpha = self.options.draft, self.options.drafter, self.options.alpha
+        name, alpha = self.options.draft, self.options.alpha
         alphas = {} if alpha is None else {"*": alpha}
         found = DraftFinder(
             target,
