@@ -111,7 +111,7 @@ class BatchOptions(Record):
     max_batch: int | None = option(
         "The most requests that a replica runs at once.",
         label="Requests in a batch, at most",
-        unset="as in your files, or vLLM's",
+        unset="as in your files, or by the load",
         ge=1,
         le=65_536,
     )

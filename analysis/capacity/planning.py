@@ -15,6 +15,7 @@ from ..estimate.candidates import gammas_for
 from ..estimate.fitting import what_would_hold
 from ..estimate.resolved import Resolved
 from ..readers.statistics import LOOK_UP
+from ..scenario.engines import with_widest_batch
 from ..scenario.scenario import settings_for
 from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
 from .by_load import ByLoad, by_load, can_vary, with_best_lengths
@@ -210,7 +211,11 @@ class Planner(Problem):
 
     def _break_even(self, speculating: Trial) -> BreakEven:
         choice, plain = self._choice(speculating), self.plain_for(speculating.option)
-        factor = self.search.break_even(speculating, plain, choice.gpus // choice.tp)
+        ours, plain = (
+            replace(one, scenario=with_widest_batch(one.scenario, one.gpu))
+            for one in (speculating.option, plain)
+        )
+        factor = self.search.break_even(speculating._replace(option=ours), plain, choice.gpus // choice.tp)
         load, length = factor and factor * self.load.level, choice.break_even_length or 1.0
         return BreakEven(load=load, deployment=choice, tokens_per_round=length)
 

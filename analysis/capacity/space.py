@@ -22,6 +22,7 @@ from ..estimate.sources import Sources
 from ..evidence.tasks import require_task
 from ..readers.evidence import Evidence
 from ..readers.names import same_model
+from ..readers.statistics import LOOK_UP
 from ..scenario import catalogs
 from ..scenario.engines import GPU_COUNTS, own_engine_serves, splits
 from ..scenario.scenario import Scenario, Speculation, scenario_of, settings_for
@@ -105,7 +106,10 @@ class SearchSpace:
         usable = (gamma for gamma in gammas if gamma < first.deployment.max_step_tokens)
         options = [first.changed(settings=settings_for(method, gamma)) for gamma in usable]
         # `ar` is what all else is compared with. Our own engine has no other to fall back on.
-        only_deployable = (self.question.vllm_only or first.scenario.server.is_own) and method != "ar"
+        is_ours = first.scenario.speculation.drafter in ("model", LOOK_UP)  # it runs no heads
+        only_deployable = (
+            self.question.vllm_only or first.scenario.server.is_own or not is_ours
+        ) and method != "ar"
         return [option for option in options if not only_deployable or option.deployable]
 
     def _resolve(self, gpu: str | None, tp: int | None, speculation: Speculation) -> Resolved | None:

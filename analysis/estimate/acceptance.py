@@ -10,13 +10,14 @@ from ..evidence.acceptance import QUOTED_GAMMA, AcceptanceEstimate, case_of, mod
 from ..evidence.acceptance_model import Case
 from ..evidence.calibration import Calibration
 from ..evidence.own_acceptance import of_answers, of_logs
+from ..evidence.tasks import kind_of
 from ..readers.observed import Observed
 from ..readers.statistics import is_random_text
 from ..scenario.drafters import DRAFTER_NAMES
 from ..scenario.scenario import Scenario, Speculation, Workload
 from .sources import Sources
 
-_NOTICEABLE_OCTAVES = 0.25
+_NOTICEABLE_OCTAVES, _HOTTEST_PUBLISHED = 0.25, 1.0
 
 
 def acceptance_of(
@@ -37,6 +38,9 @@ def acceptance_of(
     accepted, caveats = _best(target, draft, prompts, case, sources, calibration, key)
     if accepted.is_modelled:
         notes += _notes(accepted, target, case)
+        if not (kind_of(workload.task) or is_random_text(workload.task)):  # a table's dataset has any name
+            text = f"{workload.task} is no known kind of traffic, so its acceptance is that of a mix."
+            notes.append(warning("unknown_task", text))
     elif not sources.profile:  # whose traces are by task
         notes += _unused(workload, accepted.kind)
     return accepted, caveats
@@ -95,6 +99,9 @@ def _notes(accepted: AcceptanceEstimate, target: str, case: Case) -> list[Note]:
     else:
         text = f"The acceptance of {pair} is fitted to published figures. {figures}"
         notes = [remark("published_acceptance", text, "imports", "alpha")]
+    if (case.temperature or 0) > _HOTTEST_PUBLISHED:
+        text = f"No acceptance is published for a temperature above {_HOTTEST_PUBLISHED:g}, so it is a guess."
+        notes.append(warning("past_published_temperature", text, "imports", "alpha"))
     if case.octaves >= _NOTICEABLE_OCTAVES:
         text = (
             f"These requests are longer than {DRAFTER_NAMES[case.drafter]} is usually trained on, so it is "

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...sim.costs.constants import ENGINE_NAMES
-from ...sim.costs.model_catalog import heads_of, loads_in, short_name
+from ...sim.costs.model_catalog import heads_of, loads_in, short_name, trained_for
 from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import LOOK_UPS, Drafter
 from ...sim.support.errors import InputError
@@ -60,9 +59,10 @@ class DraftFinder(NamedTuple):
         engine = serving_engine(self._engine)
         has_run = any(one.draft == name and one.engine == engine for _, one in files.setups)
         # The engines have DFly only for a head that ships within its target.
-        if not has_run and (is_a_dfly or not loads_in(name, engine)):
-            text = f"{ENGINE_NAMES[engine]} does not load {short_name(name)} as it is published."
-            self.notes.append(warning("head_format", text, "draft"))
+        is_foreign = not has_run and (is_a_dfly or not loads_in(name, engine))
+        if name in self.drafts and not has_run:
+            self._check_meant_for(name)
+        is_missing = name == MTP and self._model and not (has_run or logged or self._has_mtp_layer)
         return Speculation(
             settings=settings_for("sps", 1),
             drafter=drafter,
@@ -70,8 +70,23 @@ class DraftFinder(NamedTuple):
             draft_gpus=0,
             longest_draft=longest_draft(drafter, name, max(logged, default=None)),
             server_method=DFLY if is_a_dfly else None,
+            is_loadable=not is_foreign,
+            is_assumed=bool(is_missing),
             alpha=self._alpha(name),
         )
+
+    def _check_meant_for(self, head: str) -> None:
+        """A head reads its own target's states, so it serves only a model of that shape."""
+        if not ((meant_for := trained_for(head)) and (lender := lender_of(self.target, head))):
+            return
+        ours, theirs = self._model, catalogs.architecture_at_hand(meant_for)
+        if ours and theirs and (ours.hidden_size, ours.layers) != (theirs.hidden_size, theirs.layers):
+            raise InputError(
+                f"{short_name(head)} is a head for {short_name(lender)}, and cannot draft for "
+                f"{short_name(self.target)}. Leave out --draft, to get this target's own."
+            )
+        text = f"{short_name(head)} was trained for {short_name(lender)}, so it may accept less here."
+        self.notes.append(warning("drafts_borrowed", text))
 
     def _names(self) -> list[str]:
         profile, observed = self.sources.profile, self.sources.files.acceptance(self.target)

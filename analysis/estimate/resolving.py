@@ -14,7 +14,8 @@ from ...sim.support.notes import Note, remark, warning
 from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
 from ..scenario.catalogs import find_gpu, full_name
-from ..scenario.engines import with_defaults
+from ..scenario.drafters import draft_label
+from ..scenario.engines import obstacle, with_defaults
 from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
@@ -76,6 +77,10 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     if server.async_scheduling and not scenario.server.async_scheduling:
         text = "Our own engine has no async scheduling."
         notes.append(warning("no_async_scheduling", text))
+
+    if speculation.drafter and not scenario.server.is_own and (cause := obstacle(scenario)):
+        text = f"{scenario.server.engine_label} cannot use {draft_label(speculation.draft or '')}: {cause}."
+        notes.append(warning("engine_refuses", text))
 
     accepted, caveats = acceptance_of(scenario, sources, calibration, key, notes)
     costs = costs._replace(caveats=(*costs.caveats, *caveats))

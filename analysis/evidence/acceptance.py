@@ -134,4 +134,4 @@ def of_alpha(alpha: float, serial_gamma: int | None) -> AcceptanceEstimate:
         found = PositionAcceptance.of_rates([geometric(alpha, serial_gamma)])
     else:
         found = PositionAcceptance.of_alpha(alpha)
-    return AcceptanceEstimate(found, f"α = {alpha:g}, as given", "given")
+    return AcceptanceEstimate(found, f"α = {alpha:.3g}, as given", "given")

@@ -153,7 +153,9 @@ class Effects(Record):
         if case.octaves:
             variances[LEVEL] += (_OCTAVE_DOUBT * case.octaves * self.of(Term("context", ""))[0]) ** 2
         is_published = next(one.level for one in terms(case) if one.group == "head") in self.levels["head"]
-        if case.is_finetune and is_published:  # assumed: a draft for another model is a little worse
+        if case.is_finetune and (
+            case.draft or case.drafter == "mtp"
+        ):  # assumed: a draft for another model is a little worse
             lost, is_published = self.spreads["head"], False
             means[LEVEL], variances[LEVEL] = means[LEVEL] - lost, variances[LEVEL] + 2 * lost**2
         return LogOdds(means @ shapes(), np.sqrt(variances @ shapes() ** 2), is_published)

@@ -30,7 +30,7 @@ def target_located(launch: Launch) -> tuple[str, str | None]:
 def draft_located(speculation: Speculation) -> tuple[str | None, str | None]:
     """Nothing for look-up, or for the target's own MTP layer."""
     drafter, draft = speculation.drafter, speculation.draft or speculation.drafter
-    if not draft or draft == MTP or drafter in LOOK_UPS:
+    if not draft or (draft == MTP and not speculation.is_assumed) or drafter in LOOK_UPS:
         return None, None
     if draft in DRAFTER_NAMES:
         return _UNKNOWN_DRAFT if drafter == "model" else _UNKNOWN_HEAD, None

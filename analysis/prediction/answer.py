@@ -122,6 +122,7 @@ class GpuPrediction(Prediction):
     cost_source: CostSource
     acceptance_source: str | None  # of the leader's draft
     command: str | None = None  # that starts a server as recommended, if the engine runs that
+    trial_command: str | None = None  # with the leader's draft, where that is worth a test but not advised
     caveats: list[Note] = Field(default_factory=list)  # the notes that bear on the leader
     outside_engine: str = ""  # a sentence on a better method that the engine lacks
 

@@ -51,6 +51,9 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
     assumed = (BUILT_IN[name].plain_name for name in methods if BUILT_IN[name].replays_passes)
     launch = Launch.of(predictor.chosen[recommended])
     to_start = command_notes(launch)
+    # Where the answer is open, the way to settle it needs a server with the draft.
+    trial = Launch.of(predictor.chosen[leader]) if leader.answer == "probably not" else None
+    to_start += command_notes(trial) if trial else []
     passes = [remark("passes_assumed", _ASSUMED_PASSES.format(name)) for name in assumed]
     return GpuPrediction(
         **server.model_dump(include={"target", "gpu", "tp"}),
@@ -71,6 +74,7 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         caveats=predictor.notes_on(leader) + to_start + ([] if leader.is_advised else predictor.misfits),
         notes=predictor.notes + to_start + passes,
         command=command_of(launch),
+        trial_command=trial and command_of(trial),
     )
 
 

@@ -69,6 +69,7 @@ class GpuPredictor:
             self.drafts += [
                 one for one in self._drafts(target, [TYPICAL_HEAD], gammas) if one not in self.drafts
             ]
+        self._notes += sources.files.unused([(target, None), *((target, one.draft) for one in self.drafts)])
 
     @property
     def notes(self) -> list[Note]:
@@ -76,7 +77,10 @@ class GpuPredictor:
 
     def notes_on(self, result: GpuResult) -> list[Note]:
         """Without those that are only about other drafts and methods."""
-        return self._with_common([*self._notes_on[self.ar.resolved], *self._notes_on[self.chosen[result]]])
+        own = [*self._notes_on[self.ar.resolved], *self._notes_on[self.chosen[result]]]
+        # A draft that the engine refuses is in no table, and would go missing without a word.
+        refused = (one for one in chain(*self._notes_on.values()) if one.code == "engine_refuses")
+        return self._with_common([*own, *refused])
 
     def _with_common(self, notes: list[Note]) -> list[Note]:
         return with_remedies([*self.sources.notes, *self._notes, *notes], {"input_tokens": "prompt_tokens"})
@@ -234,10 +238,12 @@ class GpuPredictor:
         ):
             what = "no speculation" if resolved.settings.method == "ar" else "speculation"
             text = (
-                f"With {what}, the KV cache or the batch limit does not always hold {self.concurrency:,} "
-                "requests, so some wait."
+                f"With {what}, the KV cache does not always hold {self.concurrency:,} requests, so some wait."
             )
-            is_batch = resolved.deployment.max_batch < self.concurrency
+            if is_batch := (limit := resolved.deployment.max_batch) < self.concurrency:
+                text = (
+                    f"The batch limit of {limit:,} is below the {self.concurrency:,} requests, so some wait."
+                )
             remedy = "max_batch" if is_batch else "kv_cache_tokens" if self.options.kv_cache_tokens else "tp"
             notes.append(warning("requests_wait", text, remedy))
         if self.concurrency > 1 and not resolved.scenario.speculation.is_serial:

@@ -101,7 +101,8 @@ class PredictOptions(ServingOptions):
                 raise InputError(f"{flag_of(name)} describes how a model is served. Add --target.")
             if self.pair is None and (self.task or self.sampling or self.prompt_tokens):
                 raise InputError(
-                    "--task, --prompt-tokens and the sampling options choose a pair's traces. Add --pair."
+                    "--task, --prompt-tokens and the sampling options describe a model's traffic. "
+                    "Add --target or --pair."
                 )
             return
         for name, reason in _NOT_WITH_A_TARGET.items():

@@ -88,7 +88,8 @@ def server_of(result: Collection[str]) -> str:
 def runs_in_table(table: Table, with_results: bool = True) -> list[BenchmarkRun]:
     """Without results, those that the table holds are not even read. Warnings go to the table's notes."""
     reals = [*_REALS, *RESULTS, "acceptance_length"] if with_results else _REALS
-    as_options = {column: name for name, column in COLUMNS.items() if column not in table.names}
+    renamed = COLUMNS | {"task": "dataset"}
+    as_options = {column: name for name, column in renamed.items() if column not in table.names}
     columns: dict[str, Any] = {name: table.cells(as_options.get(name, name)) for name in _TEXTS}
     columns |= {
         name: table.numbers(as_options.get(name, name), whole=True) for name in _COUNTS + _COUNTS_OF_REQUESTS

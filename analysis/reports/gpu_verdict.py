@@ -1,10 +1,12 @@
 """The answer for a target and a GPU, in words. It is about what the user's serving engine can run."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import LOOK_UPS
+from ...sim.support.notes import Note
 from ...sim.support.numbers import counted
 from ..prediction.answer import Answer, GpuPrediction, GpuResult, judged_of
 from ..prediction.ranking import BREAK_EVEN
@@ -58,9 +60,12 @@ def conditions(prediction: GpuPrediction) -> list[str]:
 
 
 def lacks_head(prediction: GpuPrediction) -> bool:
-    leader = prediction.leader
-    is_unnamed = leader and leader.draft in DRAFTER_NAMES and leader.drafter not in LOOK_UPS
-    return bool(is_unnamed and any(one.code == "head_assumed" for one in prediction.notes))
+    return bool((leader := prediction.leader) and is_assumed_head(leader.draft, prediction.notes))
+
+
+def is_assumed_head(draft: str | None, notes: Iterable[Note]) -> bool:
+    is_unnamed = draft in DRAFTER_NAMES and draft not in LOOK_UPS
+    return is_unnamed and any(one.code == "head_assumed" for one in notes)
 
 
 def tried_only_look_up(prediction: GpuPrediction) -> bool:
@@ -115,8 +120,10 @@ class _GpuVerdict(NamedTuple):
         is_partial = tried_only_look_up(self.prediction)
         opening = _OPENINGS[leader.answer].format(
             "look-up" if is_partial else "speculation",
-            f" in {self.engine}" if leader.deployable else " on equal hardware",
+            f" in {self.engine}" if leader.deployable else " in principle",
         )
+        if leader.is_advised and leader.deployable and lacks_head(self.prediction):
+            opening += ", once you have a head"
         if leader.answer == "no":
             opening += ". Other drafters were not evaluated" if is_partial else ", so leave it off"
         best = "The best," if leader.answer in ("no", "probably not") else "With"
@@ -159,7 +166,8 @@ def _break_even(leader: GpuResult) -> str:
     if not (needed := reachable_break_even(leader)):
         return "No acceptance would break even at this draft length."
     low, high = (f"{one:.1f}" for one in (leader.tokens_per_round_low, leader.tokens_per_round_high))
-    return f"It pays above {needed:.1f} tokens a round; expect {low if low == high else f'{low} to {high}'}."
+    expected = f"{leader.tokens_per_round:.2f}" if low == high else f"{low} to {high}"
+    return f"It pays above {needed:.2f} tokens a round (one pass of the target); expect {expected}."
 
 
 def _way_to_find_out(leader: GpuResult) -> str:
@@ -167,4 +175,4 @@ def _way_to_find_out(leader: GpuResult) -> str:
         return ""
     if hangs_on_acceptance(leader):
         return "Your traffic decides: serve 50 real requests with this draft, and --import the server's log."
-    return "Your server's overheads decide: `specbranch suggest` writes the few runs that would tell."
+    return "Your server's overheads decide: benchmark it with this draft and without, and --import both."

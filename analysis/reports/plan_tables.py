@@ -125,9 +125,9 @@ def commands(plan: Plan) -> dict[str, str]:
 def caveats(plan: Plan) -> list[Note]:
     """Where the deployments that the verdict compares rest on more than was measured."""
     leading = plan.leader
-    # The verdict itself says that a plan is an estimate.
+    told = ("public_costs", "typical_acceptance")  # by the verdict, and by a note
     reasons, plain = (
-        [reason for reason in one.extrapolations if reason.code != "public_costs"] if one else []
+        [reason for reason in one.extrapolations if reason.code not in told] if one else []
         for one in (leading, plan.without_speculation)
     )
     named = {

@@ -15,7 +15,7 @@ from ..estimate.outlook import LIKELY
 from ..options import OWN_ENGINE
 from ..scenario.drafters import brief_label, draft_label
 from ..scenario.engines import unvalidated_caveat
-from .gpu_verdict import chance_in_words
+from .gpu_verdict import chance_in_words, is_assumed_head
 
 LATENCY_NAMES = {"ttft": "time to first token", "tpot": "time per token", "e2e": "end-to-end latency"}
 COST_SOURCES = {
@@ -26,7 +26,7 @@ COST_SOURCES = {
 }
 _UNTRIED = {
     "no_method": "no other method was asked for",
-    "no_room": "no draft can run beside the target on these GPUs with these methods",
+    "no_room": "no draft can run beside the target on these GPUs, in this engine, with these methods",
 }
 
 
@@ -139,7 +139,8 @@ def _advice(first: Choice, plan: Plan) -> str:
         saving = "which is the price without speculation too, but leaves more to spare"
     offer = f"{decoding(first)} meets the objective on {_offer(first)}, {saving}."
     if not _is_unsure(first):
-        return f"Speculate: {offer}"
+        once = ", once you have a head" if is_assumed_head(first.draft, plan.notes) else ""
+        return f"Speculate{once}: {offer}"
     fallback = f" Without it, plan for {hardware(plain)}." if plain and plain.gpus != first.gpus else ""
     return f"Speculation may pay, but test it first: {offer} {_doubt(first)}{fallback}"
 
@@ -169,11 +170,7 @@ def _counted_on(choice: Choice) -> str:
     cautious, likely = choice.tokens_per_round_cautious, choice.tokens_per_round_likely
     if not (cautious and likely and cautious < likely):
         return ""
-    is_typical = any(one.code == "typical_acceptance" for one in choice.extrapolations)
-    typical = ", which is only typical of such drafters" if is_typical else ""
-    return (
-        f"It is sized for a cautious {cautious:.2f} tokens a round, where {likely:.2f} are likely{typical}."
-    )
+    return f"It is sized for a cautious {cautious:.2f} tokens a round, where {likely:.2f} are likely."
 
 
 def _grounds(choice: Choice, plan: Plan, subject: str) -> list[str]:

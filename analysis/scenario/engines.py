@@ -52,23 +52,40 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     )
 
 
+def with_widest_batch(scenario: Scenario, gpu: Gpu | None) -> Scenario:
+    """For asking about any load, where the batch limit has followed one."""
+    if was_given(scenario.server, "max_batch"):
+        return scenario
+    return scenario.changed(max_batch=_batch_limits(scenario.server, gpu)[0])
+
+
 def engine_runs(scenario: Scenario) -> bool:
     """Whether the engine that was asked for has this speculation, for these requests."""
-    server, speculation, workload, _ = scenario
+    server, speculation, *_ = scenario
     if server.is_own:
         return own_engine_serves(scenario)
-    if not speculation.is_serial or speculation.draft_gpus:
-        return False
+    return speculation.is_serial and not speculation.draft_gpus and not obstacle(scenario)
+
+
+def obstacle(scenario: Scenario) -> str | None:
+    """What keeps a serving engine from plain speculation with this draft."""
+    server, speculation, workload, _ = scenario
+    if not speculation.is_loadable:
+        return "it is published in another engine's format"
     if server.runs_in != "vllm":
-        return speculation.drafter != SUFFIX
+        return "it has no such method" if speculation.drafter == SUFFIX else None
     if workload.is_benchmark:
-        return True
+        return None
     if speculation.draft == MTP and (target := architecture_at_hand(server.target)):
         # Past its last MTP layer, vLLM goes through all of them again.
-        return speculation.gamma <= target.mtp_layers or speculation.gamma % max(target.mtp_layers, 1) == 0
+        layers = max(target.mtp_layers, 1)
+        is_uneven = speculation.gamma > layers and speculation.gamma % layers
+        return f"past {layers} tokens, the draft length must be a multiple of {layers}" if is_uneven else None
     limit = context_of_draft(scenario)
     needed = server.max_model_len or (workload.input_tokens or 0) + (workload.output_tokens or 0)
-    return limit is None or needed <= limit
+    if limit and needed > limit:
+        return f"it would cut the context to the draft's {limit:,} tokens, and {needed:,.0f} are needed"
+    return None
 
 
 def context_of_draft(scenario: Scenario) -> int | None:

@@ -60,6 +60,8 @@ class Speculation(Record):
     draft_layers: int | None = None  # of a block head that is derived from the target
     longest_draft: int | None = None  # that a block head was trained for
     server_method: str | None = None  # the engines' name for the drafter, where it is another: "dfly"
+    is_loadable: bool = True  # False for a head in another engine's format
+    is_assumed: bool = False  # an MTP layer that the target's checkpoint lacks
     on_miss: OnMiss = "skip"
     gamma_by_batch: DraftLengths | None = None
     tree_topk: int | None = None

@@ -7,6 +7,7 @@ from ...analysis.jobs.checking import Losslessness
 from ...analysis.prediction.answer import GpuPrediction, Prediction
 from ...analysis.reports import tables, under_load
 from ...analysis.reports.accuracy import answer_of
+from ...analysis.reports.gpu_verdict import engine_name
 from ...analysis.sweeps.sweeping import Swept
 from ...analysis.validation.profiling import ProfileResult
 from ...analysis.validation.report import ValidationReport
@@ -33,6 +34,10 @@ def show_prediction(
             print_rows(rows)
         if prediction.command:
             print(f"To start the server:\n  {prediction.command}")
+        elif prediction.leader and prediction.leader.deployable:
+            print(f"specbranch writes no start command for {engine_name(prediction)}.")
+        if prediction.trial_command:
+            print(f"To try the draft:\n  {prediction.trial_command}")
         if details:
             print_rows(tables.placement_table(prediction), "\nEvery method and placement")
             print_wrapped(tables.placement_caption(prediction), prediction.outside_engine)

@@ -144,9 +144,11 @@ def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Pag
         query_params={name: str(value) for name, value in asked.items() if value is not None},
     )
     display.explain(" ".join(parts.values()))
-    if prediction.command:
-        st.caption("To start the server:")
-        st.code(prediction.command, language="bash", wrap_lines=True)
+    commands = {"To start the server:": prediction.command, "To try the draft:": prediction.trial_command}
+    for caption, command in commands.items():
+        if command:
+            st.caption(caption)
+            st.code(command, language="bash", wrap_lines=True)
     display.repeat_with(command_line("predict", options))
     with st.expander("Every draft that was tried, and the notes"):
         display.table(tables.leading_placements(prediction), "drafts")

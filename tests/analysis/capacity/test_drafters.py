@@ -34,7 +34,7 @@ def test_a_plan_tries_what_the_target_has_or_what_is_asked_for(question, tried):
 def test_a_typical_acceptance_is_named_with_the_one_that_breaks_even():
     found = plan(**UNPUBLISHED, drafter="mtp")
     assert found.best.speculative_config == {"method": "mtp", "num_speculative_tokens": 3}
-    assert "only typical" in found.verdict and "typical_acceptance" in {note.code for note in found.notes}
+    assert "a cautious" in found.verdict and "typical_acceptance" in {note.code for note in found.notes}
     length = found.break_even.tokens_per_round
 
     def gain(tokens):

@@ -40,7 +40,9 @@ def fine_tune(folder, original, name="mine", **changes):
 def test_every_target_has_more_than_look_up_and_each_draft_fits_it(engine):
     for target in TARGETS:
         drafts, codes = found(target, engine=engine)
-        assert len(drafts) > 1 and "ngram" in drafts and "head_format" not in codes, target
+        assert len(drafts) > 1 and "ngram" in drafts and all(one.is_loadable for one in drafts.values()), (
+            target
+        )
         assert ("head_assumed" in codes) == any(one.draft == "eagle3" for one in drafts.values()), target
         for drafter, one in drafts.items():
             assert drafter_of(None, one.draft) == drafter or one.draft == target
@@ -86,7 +88,7 @@ def test_a_head_suits_the_engine():
     assert in_sglang.keys() == {"mtp", "dflash", "ngram"}
     assert in_sglang["mtp"].draft == "google/gemma-4-31B-it-assistant"
     head = "RedHatAI/Qwen3-32B-speculator.eagle3"
-    assert loads_in(head, "vllm") and "head_format" in found("Qwen3-32B", [head], engine="sglang")[1]
+    assert loads_in(head, "vllm") and not found("Qwen3-32B", [head], engine="sglang")[0]["eagle3"].is_loadable
 
 
 def test_a_fine_tune_borrows_its_originals_drafts(tmp_path):
@@ -157,7 +159,7 @@ def test_a_logged_dfly_head_keeps_its_method(tmp_path):
     log = written(tmp_path, DSPARK_LOG.replace("'dspark'", "'dfly'").replace("-DSpark", ""))
     drafts, codes = found("Qwen3-8B", files=log)
     assert drafts["dflash"].server_method == "dfly" and not codes
-    assert "head_format" in found("Qwen3-8B", ["AngelSlim/Qwen3-8B-DFly-Block8"])[1]
+    assert not found("Qwen3-8B", ["AngelSlim/Qwen3-8B-DFly-Block8"])[0]["dflash"].is_loadable
 
 
 def test_a_logged_assistant_keeps_its_checkpoint(monkeypatch):

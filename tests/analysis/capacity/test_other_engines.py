@@ -23,7 +23,7 @@ def speculating(found):
     [
         ("model", "STANDALONE", True),
         ("eagle3", "EAGLE3", True),
-        ("mtp", "NEXTN", False),
+        ("mtp", "NEXTN", True),  # a placeholder, since this target has no such layer
         ("dflash", "DFLASH", True),
         ("ngram", "NGRAM", False),
     ],

@@ -46,7 +46,7 @@ def test_a_poor_draft_is_not_recommended():
 
 def test_the_break_even_load_is_where_the_latencies_cross():
     loose = SMALL | {"gamma": 4, "ttft_ms": None, "tpot_ms": 10_000, "max_gpus": 1, "rate": None}
-    loose |= {"drafter": "model", "alpha": 0.7}
+    loose |= {"drafter": "model"}
     load = plan(**loose, max_concurrency=4).break_even.load
 
     def gain(factor):

@@ -27,8 +27,8 @@ def test_an_estimate_lies_within_its_interval_which_widens_with_what_is_unknown(
         assert (found[f"{name}_low"] < found[name]).all() and (found[name] < found[f"{name}_high"]).all()
     known, new, given, assumed = found["mean_tpot_ms_high"] / found["mean_tpot_ms_low"]
     assert known < new and given < assumed
-    assert "acceptance is assumed" in found["why_extrapolated"][3]
-    assert any("typical range" in note for note in found.attrs["notes"])
+    assert "typical of an EAGLE-3 head" in found["why_extrapolated"][3]
+    assert "typical_acceptance" in {note.code for note in found.attrs["notes"]}
 
 
 def test_fewer_bits_are_read_sooner_and_compute_sooner_only_where_the_gpu_can(estimate):

@@ -148,7 +148,15 @@ def test_a_logs_cache_holds_only_at_its_share_of_the_memory(tmp_path):
 
 
 def test_an_option_that_cannot_apply_gets_a_warning():
-    own = plan(**ONE_GPU, engine="specbranch", async_scheduling=True, max_concurrency=1, tpot_ms=1000)
+    own = plan(
+        target="Qwen3-8B",
+        gpu="H100",
+        method="ar",
+        engine="specbranch",
+        async_scheduling=True,
+        max_concurrency=1,
+        tpot_ms=1000,
+    )
     assert "no_async_scheduling" in codes(own)
     assert "cache_too_large" in codes(predict(**ONE_GPU, kv_cache_tokens=200_000))
 

@@ -95,7 +95,7 @@ def test_the_result_feeds_predict_and_plan(tiny, tmp_path):
         planned.best.acceptance_source.startswith("measured, on your logged answers")
         and planned.mean_output_tokens == 24
     )
-    assert planned.best.metrics.tokens_per_round == pytest.approx(
+    assert planned.best.tokens_per_round_likely == pytest.approx(
         found.drafts[0].nearest(3).tokens_per_round, rel=0.1
     )
     assert planned.best.speculative_config["prompt_lookup_min"] == 2

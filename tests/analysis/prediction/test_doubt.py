@@ -3,8 +3,10 @@
 import pytest
 
 from benchmarks import every_model
-from specbranch.analysis import plan, predict, sweep
+from specbranch.analysis import forecast, plan, predict, sweep
 from specbranch.analysis.estimate.outlook import LIKELY
+from specbranch.sim import InputError
+from tests.samples import FAULTS, written
 
 QWEN = {"target": "Qwen3-8B", "gpu": "H100", "method": "ar,sps"}
 BUSY = {"target": "Qwen3-32B", "gpu": "H100", "tp": 2, "method": "sps", "drafter": "eagle3", "gamma": 3}
@@ -86,3 +88,50 @@ def test_the_check_of_every_model_notices_a_fault():
     changes = [{"command": None}, {"placements": too_fast}, {"command": "vllm serve NAME_OF_THE_HEAD"}]
     outcomes = [every_model.outcome_of_answer(sound.model_copy(update=one))[0] for one in changes]
     assert outcomes == list(every_model.FAULTS[1:])
+
+
+def test_a_draft_that_is_not_advised_comes_with_a_command_to_try_it():
+    found = predict(**QWEN, drafter="model", task="chat", concurrency=64)
+    assert found.leader.answer == "probably not"
+    assert "--speculative-config" in found.trial_command and "--speculative-config" not in found.command
+
+
+def test_a_head_for_another_target_is_refused():
+    with pytest.raises(InputError, match="is a head for Qwen3-4B"):
+        predict(**QWEN, draft="z-lab/Qwen3-4B-DFlash-b16")
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        (
+            {"target": "Qwen3-32B", "draft": "RedHatAI/Qwen3-32B-speculator.eagle3", "engine": "sglang"},
+            "format",
+        ),
+        ({"drafter": "suffix", "engine": "sglang"}, "no such method"),
+        ({"target": "Llama-2-70b-hf", "drafter": "model", "max_model_len": 4096}, "draft's 2,048 tokens"),
+    ],
+)
+def test_what_the_engine_cannot_start_gets_a_reason_and_no_command(asked, cause):
+    found = predict(**QWEN | asked)
+    assert "--speculative" not in (found.command or "") and any(cause in one for one in found.caveats)
+
+
+def test_a_missing_mtp_layer_is_a_placeholder():
+    found = predict(**QWEN, drafter="mtp")
+    assert "once you have a head" in found.verdict and "NAME_OF_THE_HEAD" in found.command
+
+
+def test_a_log_of_another_model_is_not_dropped_without_a_word():
+    found = predict(**QWEN | {"target": "Qwen3-32B"}, imports=FAULTS / "dspark/server.log")
+    assert "other_target" in {one.code for one in found.caveats}
+
+
+def test_a_row_names_its_traffic_as_the_flag_does(tmp_path):
+    def row(column, value):
+        text = f"target,gpu,method,k,max_concurrency,{column}\nQwen3-8B,H100,eagle3,3,1,{value}"
+        return forecast(None, written(tmp_path, text))
+
+    chat, typo = row("task", "chat"), row("task", "chatt")
+    assert chat.tokens_per_round[0] == row("dataset", "chat").tokens_per_round[0] < typo.tokens_per_round[0]
+    assert "unknown_task" in {one.code for one in typo.attrs["notes"]}

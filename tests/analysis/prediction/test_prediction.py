@@ -78,7 +78,7 @@ def test_a_latency_ratio_below_one_gets_a_warning():
         ({"executor": "fast"}, "no executor 'fast'"),
         ({"tokens": 10**12}, "tokens"),
         ({"method": "eagle"}, "no method 'eagle'"),
-        ({"task": "gsm8k"}, "Add --pair"),
+        ({"task": "gsm8k"}, "or --pair"),
         ({"pair": PAIR, "task": "poetry"}, "It has: mixed, gsm8k"),
     ],
 )

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.manual.tables import measured
 from specbranch.analysis.reports import stepped, trust
 from specbranch.analysis.reports.glossary import terms_in
 from specbranch.analysis.reports.library import load_library
@@ -49,11 +50,13 @@ def test_the_plot_has_every_case_and_each_point_leads_to_its_own(reports):
     counts, loaded = Counter(one.series for one in points), [row for one in reports for row in one.under_load]
     doubtful = sum(run.is_doubtful for run in all_runs())
     assert counts["published, baseline in doubt"] == doubtful > 0
-    assert counts["published, on GPUs"] == len(all_runs()) - doubtful
+    assert counts["published, given the acceptance"] == len(all_runs()) - doubtful
     assert counts["measured, on CPUs"] == len(timed_cells(reports)) + sum(
         one.method != "ar" for one in loaded
     )
-    assert {one.link for one in points} == {
+    assert points[0].series == "published, asked as you ask" == trust.trust_table(points)[0]["speedups"]
+    assert counts[points[0].series] == measured("as_asked")["speedup"]["unflagged"]["told"]["figures"]
+    assert {one.link for one in points if one.series != points[0].series} == {
         (pair, case) for pair in library.pairs for case in library.pairs[pair] if "profile only" not in case
     }
 

@@ -114,7 +114,7 @@ def test_the_first_pages_plot_has_them_as_a_kind_of_their_own(toy):
     reports = [one for one in library.reports if one.measurement.setup.hardware in (FIRST, SECOND)]
     loaded = [one for report in reports for one in report.under_load if one.method != "ar"]
     points = trust.points_of(library)
-    kinds = Counter(one.series for one in points if one.link[0].endswith("(our GPU runs)"))
+    kinds = Counter(one.series for one in points if one.link and one.link[0].endswith("(our GPU runs)"))
     assert kinds == {trust.SCRIPTED_ON_GPUS: len(timed_cells(reports)) + len(loaded)}
     app = page("start")
     assert trust.SCRIPTED_ON_GPUS in series(app)[0] and "own engine on GPUs" in text_of(app)
@@ -160,7 +160,7 @@ def test_the_manual_follows_and_the_cpus_figures_stay(toy):
     rows = after["headlines"].splitlines()
     cpu_figures = [row.split(" | ")[-1] for row in before["headlines"].splitlines() if SCRIPTED not in row]
     assert [row.split(" | ")[-1] for row in rows if SCRIPTED not in row] == cpu_figures
-    assert FIRST in rows[3] and errors_of(timed_cells(first.reports), "forecast_speedup").in_words in rows[3]
+    assert FIRST in rows[5] and errors_of(timed_cells(first.reports), "forecast_speedup").in_words in rows[5]
     assert all(SCRIPTED in row and THIRD not in row for row in rows if "Toy" in row)
     assert all(name in after["claims"] for name in (FIRST, TWO_GPUS, THIRD))
 

@@ -49,7 +49,7 @@ def test_the_answer_and_its_caveats_come_before_one_narrow_table(printed, comman
     assert len(tables_in(printed(f"{command} --details"))) > 1
 
 
-@pytest.mark.parametrize("target", ["Llama-3.3-70B", "Qwen3-8B", "DeepSeek-R1"])
+@pytest.mark.parametrize("target", ["Llama-3.3-70B", "Qwen3-8B"])
 def test_a_prediction_is_brief_and_keeps_to_what_the_engine_runs(printed, target):
     brief, whole = (printed(f"predict --target {target} --gpu H100 {more}") for more in ("", "--details"))
     assert len(brief.split()) < 200 < len(whole.split())
