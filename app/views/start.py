@@ -144,23 +144,22 @@ def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Pag
         query_params={name: str(value) for name, value in asked.items() if value is not None},
     )
     display.explain(" ".join(parts.values()))
+    display.notes(prediction.caveats)
     commands = {"To start the server:": prediction.command, "To try the draft:": prediction.trial_command}
     for caption, command in commands.items():
         if command:
             st.caption(caption)
             st.code(command, language="bash", wrap_lines=True)
     display.repeat_with(command_line("predict", options))
-    with st.expander("Every draft that was tried, and the notes"):
+    with st.expander("Every draft that was tried, and more notes"):
         display.table(tables.leading_placements(prediction), "drafts")
-        display.notes(prediction.notes)
+        display.notes([one for one in prediction.notes if one not in prediction.caveats])
 
 
 def _show_trust(pairs_page: st.Page) -> None:
     display.section("How far to trust it")
     points = _points(library_version())
-    st.caption(
-        "Each dot is a speedup that was predicted, and also run for real. Point at one for its set-up."
-    )
+    st.caption("Each dot is a speedup that was predicted, and also run for real. Point at one for more.")
     clicked = st.plotly_chart(
         trust.trust_figure(points),
         key="_trust",
