@@ -71,7 +71,7 @@ def test_a_dot_leads_to_its_pair(app):
     app.open("?concurrency=3")
     points = next(trace for trace in app.charts()[0] if trace["name"] == "published, given the acceptance")
     at = points["x"].index(max(points["x"]))
-    box = app.page.locator(".scatterlayer .trace").nth(1).locator(".point").nth(at).bounding_box()
+    box = app.page.locator(".scatterlayer .trace").nth(2).locator(".point").nth(at).bounding_box()
     middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     app.page.mouse.move(*middle)
     expect(app.page.locator(".hovertext")).to_be_visible()
