@@ -34,7 +34,8 @@ def main() -> None:
     seconds = {}
     program = Path(sys.executable).with_name("specbranch")
     with served_app(program, Path.cwd()) as (address, _), sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+        page = playwright.chromium.launch(executable_path=browser).new_page()
         page.goto(address)
         page.get_by_text("Each box is a token").wait_for(timeout=600_000)
         for label, value in CHANGES:
