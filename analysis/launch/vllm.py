@@ -23,7 +23,8 @@ def speculative_config(resolved: Resolved) -> dict[str, Any] | None:
     if not speculation.drafter:
         return None
     (model, revision), lengths = draft_located(speculation), speculation.gamma_by_batch
-    fields: dict[str, Any] = {"method": method_of(speculation.drafter), "model": model, "revision": revision}
+    method = speculation.server_method or method_of(speculation.drafter)
+    fields: dict[str, Any] = {"method": method, "model": model, "revision": revision}
     if speculation.drafter == LOOK_UP:  # it would match exactly five tokens, and so find much less
         fields |= {"prompt_lookup_min": SHORTEST_MATCH, "prompt_lookup_max": LONGEST_MATCH}
     fields["num_speculative_tokens"] = speculation.gamma

@@ -159,6 +159,7 @@ def test_a_logged_dfly_head_keeps_its_method(tmp_path):
     log = written(tmp_path, DSPARK_LOG.replace("'dspark'", "'dfly'").replace("-DSpark", ""))
     drafts, codes = found("Qwen3-8B", files=log)
     assert drafts["dflash"].server_method == "dfly" and not codes
+    assert '"method": "dfly"' in predict(imports=log, gpu="H100", method="sps").command
     assert not found("Qwen3-8B", ["AngelSlim/Qwen3-8B-DFly-Block8"])[0]["dflash"].is_loadable
 
 
