@@ -23,7 +23,9 @@ COLUMNS = {
 }
 _ENGINES = {name: name for name in (*ENGINE_NAMES, OWN_ENGINE)} | {"trt": "trtllm", "tensorrtllm": "trtllm"}
 _PRECISIONS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16")
-_PRECISIONS |= dict.fromkeys(("fp8e4m3", "fp8e5m2"), "fp8") | dict.fromkeys(("nvfp4", "mxfp4"), "fp4")
+_PRECISIONS |= dict.fromkeys(("fp8e4m3", "fp8e5m2", "mxfp8"), "fp8") | dict.fromkeys(
+    ("nvfp4", "mxfp4"), "fp4"
+)
 _PRECISIONS |= dict.fromkeys(("awq", "gptq", "w4a16"), "int4")
 _Precision = Literal["bf16", "fp8", "fp4", "int4"]
 

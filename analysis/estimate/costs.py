@@ -1,25 +1,27 @@
 """A server's costs and memory, from the best source that there is, with how far that source reaches."""
 
 from collections.abc import Sequence
-from math import ceil, inf, log2
+from math import ceil, inf
 from typing import Any, Literal, NamedTuple
 
 from ...sim.costs.constants import Platform, shipped_fit
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.model_catalog import catalogued_config
+from ...sim.costs.overhead import shipped_overhead
 from ...sim.costs.profiled_steps import profiled_costs
 from ...sim.profiles.profile import PairProfile
 from ...sim.serving import StepCosts
 from ...sim.support.notes import Note, warning
 from ..evidence.calibration import Calibration
 from ..evidence.intervals import Basis
-from ..evidence.logged_cache import estimated_cache, implied_gib, measured_cache, usable_gib
+from ..evidence.logged_cache import implied_gib, measured_cache
 from ..evidence.priors import roofline_costs
 from ..readers.statistics import BenchmarkRun, ServerSetup
+from ..scenario.catalogs import shipped_gpus
 from ..scenario.engines import untimed_caveat
+from ..scenario.memory import estimated_cache, usable_gib
 from ..scenario.scenario import Scenario, Workload
 from ..scenario.simulation import KvCache, Results, requests_of
-from .fitting import NODE_GPUS
 
 # "scaled" is the roofline, corrected as another set-up that was measured corrects it.
 CostSource = Literal["roofline", "calibration", "scaled", "profile"]
@@ -27,8 +29,6 @@ CostSource = Literal["roofline", "calibration", "scaled", "profile"]
 _CONTEXT_REACH = 2.0
 # A log names no GPU. One whose cache implies under this share of a GPU's memory is from a smaller GPU.
 _SAME_MEMORY = 0.88
-# Assumed for InfiniBand, with a card for each GPU: what an all-reduce takes longer, and its share of NVLink.
-_NETWORK_SECONDS, _NETWORK_SHARE = 25e-6, 0.5
 
 
 class Reach(NamedTuple):
@@ -63,7 +63,7 @@ class CostEstimate(NamedTuple):
     cache: KvCache = KvCache()
     reach: Reach = Reach()
     caveats: tuple[Note, ...] = ()  # that hold at any load
-    basis: Basis = "speculation"  # of its interval. This one is the widest
+    bases: tuple[Basis, ...] = ("speculation",)  # of its interval
 
 
 def by_roofline(
@@ -73,7 +73,7 @@ def by_roofline(
     server, usable, alike = scenario.server, usable_gib(scenario, platform.gpu), []
     for log in logs:
         gib = implied_gib(log, server.target)
-        if gib is None or _SAME_MEMORY * usable <= gib <= usable:
+        if gib is None or _SAME_MEMORY * usable <= gib <= usable + shipped_overhead().doubt_gib:
             alike.append(log)
         elif not server.kv_cache_tokens:
             text = (
@@ -83,34 +83,44 @@ def by_roofline(
             notes.append(warning("other_memory", text, "memory_utilization", "kv_cache_tokens"))
     cache = measured_cache(scenario, alike) or estimated_cache(scenario, usable)
     caveats = [warning("public_costs", "costs are fitted to public runs, and no run of yours backs them")]
-    basis: Basis = "speculation"
-    if not platform.is_fitted:
-        caveats.append(warning("unfitted_gpu", "no public run is on this kind of GPU"))
+    gpu_bases, gpu_caveats = _of_gpu(platform.gpu)
+    caveats += gpu_caveats
     if server.runs_in != server.engine:
         text = f"no public run has the engine {server.engine}, so vLLM stands in"
         caveats.append(warning("unfitted_engine", text))
-    has_nodes = (server.tp or 1) > max(NODE_GPUS, platform.gpu.max_tp)
-    if has_nodes:
-        platform = _across_nodes(platform, server.tp or 1)
-        text = (
-            "the replica spans nodes, whose network is assumed to be InfiniBand and was fitted to no run, "
-            "and its command needs the engine's flags for several nodes"
+    link = platform.gpu.link(server.tp or 1).kind if (server.tp or 1) > 1 else "direct"
+    if link == "pcie":
+        text = "its GPUs talk over PCIe, whose speed differs several times over between hosts"
+        caveats.append(warning("pcie", text))
+    if (server.tp or 1) > platform.gpu.in_a_node:
+        network = (
+            "whose network is assumed to be InfiniBand and was fitted to no run, "
+            if link == "network"
+            else ""
         )
+        text = f"the replica spans nodes, {network}and its command needs the engine's flags for several nodes"
         caveats.append(warning("several_nodes", text))
     if server.is_own:
         caveats.append(warning("unfitted_engine", untimed_caveat()))
-    elif platform.is_fitted and not (scenario.speculation.drafter or has_nodes):
-        config = catalogued_config(server.target or "")
-        is_known = config and config in map(catalogued_config, shipped_fit().models)
-        basis = "known model" if is_known else "new model"
-    return CostEstimate("roofline", roofline_costs(scenario, platform), cache, Reach(), tuple(caveats), basis)
+    config = catalogued_config(server.target or "")
+    basis: Basis = (
+        "known model" if config and config in map(catalogued_config, shipped_fit().models) else "new model"
+    )
+    if server.is_own or scenario.speculation.drafter or link != "direct":
+        basis = "speculation"
+    step = roofline_costs(scenario, platform)
+    return CostEstimate("roofline", step, cache, Reach(), tuple(caveats), (basis, *gpu_bases))
 
 
-def _across_nodes(platform: Platform, tp: int) -> Platform:
-    constants = platform.constants
-    each_doubling = constants.all_reduce_seconds + _NETWORK_SECONDS / log2(tp)
-    slower = constants._replace(all_reduce_seconds=each_doubling, link=_NETWORK_SHARE * constants.link)
-    return platform._replace(constants=slower)
+def _of_gpu(gpu: Gpu) -> tuple[list[Basis], list[Note]]:
+    """What widens the interval on a GPU that few public runs are of, or none."""
+    if gpu.is_amd:
+        text = "public runs on AMD's GPUs are few, had AITER's kernels, and have moved by 20% in a month"
+        return ["amd", "other gpu"], [warning("unfitted_gpu", text)]
+    if any(gpu.is_as_fast_as(shipped_gpus()[name]) for name in shipped_fit().gpus):
+        return [], []
+    text = f"few public runs, or none, are on this GPU, so it takes the constants of the {gpu.kin} generation"
+    return ["other gpu"], [warning("unfitted_gpu", text)]
 
 
 def by_profile(scenario: Scenario, profile: PairProfile, gpu: Gpu | None) -> CostEstimate:
@@ -160,7 +170,7 @@ def by_calibration(
     )
     basis: Basis = "speculation" if texts else "one run" if len(runs) < 3 else "three runs"
     step = calibration.costs(scenario, key)
-    return CostEstimate("scaled" if texts else "calibration", step, cache, reach, tuple(caveats), basis)
+    return CostEstimate("scaled" if texts else "calibration", step, cache, reach, tuple(caveats), (basis,))
 
 
 def batch_of(workload: Workload, results: BenchmarkRun | Results) -> int:

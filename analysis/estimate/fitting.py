@@ -8,8 +8,8 @@ from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.models.quantization import Quantization
 from ...sim.costs.placement import held_slots
 from ...sim.serving.admission import BLOCK_TOKENS
-from ..evidence.logged_cache import estimated_cache, usable_gib
 from ..scenario.engines import GPU_COUNTS, splits
+from ..scenario.memory import estimated_cache, usable_gib
 from ..scenario.scenario import Scenario
 
 LEAST_CACHE = 4096  # tokens, with fewer of which nobody would serve

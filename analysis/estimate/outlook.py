@@ -27,7 +27,7 @@ def outlook(
 ) -> Outlook:
     """With `batch` requests on a replica. `speedup` is as simulated for `resolved`."""
     tokens, times = _by_acceptance(resolved, batch)
-    faster, slower = np.log(_cost_factors(resolved, doubts or shipped_speedup_doubts()))
+    faster, slower = np.log(_cost_factors(resolved, batch, doubts or shipped_speedup_doubts()))
     by_costs = np.exp(np.where(_SCORES < 0, -faster, slower) * _SCORES / NINETY)
     speedups = speedup / np.outer(times, by_costs)
     if resolved.scenario.speculation.is_serial:  # whose round takes no less time than a plain step
@@ -65,8 +65,20 @@ def _answer_seconds(resolved: Resolved, batch: float, tokens_per_round: float) -
     return replica.answer_seconds(batch, resolved.gamma, tokens_per_round)
 
 
-def _cost_factors(resolved: Resolved, doubts: SpeedupDoubts) -> tuple[float, float]:
+def round_seconds(resolved: Resolved, batch: float) -> float:
+    """With its share of the prefills."""
+    tokens = _tokens(resolved)
+    return (
+        _answer_seconds(resolved, batch, tokens)
+        * tokens
+        / max(tokens, resolved.scenario.workload.output_tokens or 1)
+    )
+
+
+def _cost_factors(resolved: Resolved, batch: float, doubts: SpeedupDoubts) -> tuple[float, float]:
     if resolved.costs.source == "calibration":
-        return time_factors(resolved.costs.basis)
-    factor = doubts.look_up if resolved.scenario.speculation.drafter in LOOK_UPS else doubts.trained
-    return 1 / factor, factor
+        return time_factors(resolved.costs.bases)
+    kinds = [doubts.look_up if resolved.scenario.speculation.drafter in LOOK_UPS else doubts.trained]
+    kinds += [doubts.amd] if "amd" in resolved.costs.bases else []
+    lows, highs = zip(*(one.time_factors(round_seconds(resolved, batch)) for one in kinds), strict=True)
+    return min(lows), max(highs)

@@ -116,7 +116,7 @@ class Resolved:
     @property
     def time_factors(self) -> tuple[float, float]:
         """The ends of a 90% interval ÷ a time."""
-        return time_factors(self.costs.basis, self.doubt)
+        return time_factors(self.costs.bases, self.doubt)
 
     def caveats_at(self, batch: int, step_tokens: int = 0) -> list[Note]:
         """Where it goes beyond its evidence."""

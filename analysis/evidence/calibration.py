@@ -27,6 +27,7 @@ from ..readers.names import same_model
 from ..readers.statistics import BenchmarkRun, is_random_text
 from ..scenario.catalogs import load_gpus
 from ..scenario.engines import with_defaults
+from ..scenario.memory import estimated_cache, usable_gib
 from ..scenario.rows import scenario_of_run
 from ..scenario.scenario import Scenario, Speculation, Workload
 from ..scenario.simulation import (
@@ -42,7 +43,7 @@ from ..scenario.simulation import (
 )
 from .acceptance import geometric
 from .cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, GUESS_DEVIATION, ROOFLINE_DEVIATION, scaled
-from .logged_cache import cache_tokens, estimated_cache, usable_gib
+from .logged_cache import cache_tokens
 from .noisy_fit import best_point, loss
 from .priors import costs_at_hand, cpu_costs, roofline_costs
 

@@ -6,12 +6,12 @@ from ...sim.serving import PassCost, StepCosts
 
 # Which factor scales each term of a pass.
 _TERMS = {
-    "weights": ("weights", "fixed"),
+    "weights": ("weights", "fixed", "launch"),
     "experts": ("experts",),
-    "per_token": ("per_token", "per_moved", "per_pair", "per_window_pair"),
+    "per_token": ("per_token", "per_routed", "per_moved", "per_pair", "per_window_pair"),
     "per_cached": ("per_cached", "per_windowed", "per_state"),
     "per_output": ("per_request",),
-    "ramp": ("ramp",),
+    "ramp": ("ramp", "link_ramp"),
     "eager": ("eager",),
 }
 # The deviations of the factors' logarithms. `unit` scales all terms: of the roofline, or else of a guess.

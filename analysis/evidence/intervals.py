@@ -1,5 +1,6 @@
 """90% intervals, from how far estimates missed the public runs that they had not seen."""
 
+from collections.abc import Iterable
 from functools import cache
 from math import exp, hypot, log
 from typing import Literal
@@ -8,26 +9,39 @@ from ...data import SHIPPED
 from ...sim.support.validated import Record
 
 # What an estimate rests on: public runs of this model, or only of others; those, with a draft's costs on top;
-# one or two runs of this very set-up, or more.
-Basis = Literal["known model", "new model", "speculation", "one run", "three runs"]
+# the few on AMD's GPUs, or those on other GPUs than this; one or two runs of this very set-up, or more.
+Basis = Literal["known model", "new model", "speculation", "amd", "other gpu", "one run", "three runs"]
 
 
 class _Intervals(Record):
     factors: dict[Basis, tuple[float, float]]  # the 5th and 95th percentile of measured ÷ estimated TPOT
 
 
-def time_factors(basis: Basis, acceptance_factors: tuple[float, float] = (1.0, 1.0)) -> tuple[float, float]:
-    """What a time may be multiplied by. Doubt about the tokens a round is independent of that about costs."""
-    low, high = _shipped().factors[basis]
+def time_factors(
+    bases: Iterable[Basis], acceptance_factors: tuple[float, float] = (1.0, 1.0)
+) -> tuple[float, float]:
+    """What a time may be multiplied by, at the widest of these. Doubt about the tokens a round adds to it."""
+    lows, highs = zip(*(_shipped().factors[basis] for basis in bases), strict=True)
+    low, high = min(lows), max(highs)
     fewer, more = acceptance_factors
     return exp(-hypot(log(low), log(more))), exp(hypot(log(high), log(fewer)))
 
 
-class SpeedupDoubts(Record):
-    """The factor within which 9 in 10 speedups lie, given the acceptance. What both runs miss cancels."""
+class SpeedupDoubt(Record):
+    """Where 9 in 10 speedups lie, given the acceptance. What both runs miss cancels."""
 
-    trained: float
-    look_up: float  # the engines implement it in very different ways
+    factor: float
+    # Slow hosts and engines without overlap add about the same time to a round, however quick the GPU's is.
+    host_seconds: float
+
+    def time_factors(self, round_seconds: float) -> tuple[float, float]:
+        return 1 / self.factor, self.factor + self.host_seconds / round_seconds
+
+
+class SpeedupDoubts(Record):
+    trained: SpeedupDoubt
+    look_up: SpeedupDoubt  # the engines implement it in very different ways
+    amd: SpeedupDoubt
 
 
 @cache

@@ -7,18 +7,16 @@ that of one of its pools.
 
 from collections.abc import Iterable, Sequence
 
-from ...sim.costs.gpus import Gpu
 from ...sim.costs.model_catalog import short_name
-from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, Placement, memory, memory_for, tokens_in
+from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, Placement, cache_gib, tokens_in, weights_gib
 from ...sim.support.notes import Note, warning
 from ..readers.names import same_model
 from ..readers.statistics import ServerSetup
+from ..scenario.engines import memory_share
+from ..scenario.memory import estimated_cache, overhead_gib
 from ..scenario.rows import scenario_of_setup
 from ..scenario.scenario import Scenario
 from ..scenario.simulation import KvCache
-
-# What a server takes for activations and graphs is known to about this much, on each GPU.
-_MEMORY_DOUBT_GIB = 1.0
 
 
 def cache_tokens(setup: ServerSetup, target: str | None, tp: int | None = None) -> int | None:
@@ -35,7 +33,7 @@ def cache_tokens(setup: ServerSetup, target: str | None, tp: int | None = None) 
 
 
 def implied_gib(setup: ServerSetup, target: str | None) -> float | None:
-    """How much of each GPU the server had, by its weights and its cache."""
+    """How much of each GPU the server had, by its weights, its cache and the likely overhead."""
     served = _served(setup, target)
     speculation = served.speculation
     is_whole = (
@@ -43,31 +41,20 @@ def implied_gib(setup: ServerSetup, target: str | None) -> float | None:
     )
     if not (is_whole and (tokens := cache_tokens(setup, target)) and served.is_at_hand):
         return None
-    return memory_for(served.placement, tokens)
-
-
-def usable_gib(scenario: Scenario, gpu: Gpu | None) -> float:
-    """Without a GPU, it is too little for any cache, whose shape alone is then known."""
-    return (scenario.server.memory_utilization or DEFAULT_MEMORY_UTILIZATION) * gpu.memory_gib if gpu else 1.0
-
-
-def estimated_cache(scenario: Scenario, gib: float) -> KvCache:
-    placement = scenario.placement
-    likely, least = (memory(placement, one) for one in (gib, gib - _MEMORY_DOUBT_GIB))
-    return KvCache(likely.kv_cache_tokens, least.kv_cache_tokens, *likely[1:])
+    return weights_gib(served.placement) + cache_gib(served.placement, tokens) + overhead_gib(served)
 
 
 def measured_cache(scenario: Scenario, setups: Sequence[ServerSetup]) -> KvCache | None:
     """That of this very server. Or else another's tells how much of a GPU's memory a server really has."""
     server, speculation = scenario.server, scenario.speculation
     share = server.memory_utilization
-    setups = [one for one in setups if (one.memory_utilization or DEFAULT_MEMORY_UTILIZATION) == share]
+    setups = [one for one in setups if share in _shares(one)]
     for one in setups:
         same_draft = same_model(one.draft, speculation.draft) and one.has_drafter == bool(speculation.drafter)
         theirs = one.tp or server.tp, getattr(one, "draft_gpus", None) or 0, one.quantization, one.kv_dtype
         ours = server.tp, speculation.draft_gpus, server.quantization, server.kv_dtype
         if same_draft and theirs == ours and (tokens := cache_tokens(one, server.target, server.tp)):
-            sizes = estimated_cache(scenario, 1.0) if scenario.is_at_hand else KvCache()
+            sizes = estimated_cache(scenario, 0.0) if scenario.is_at_hand else KvCache()
             return sizes._replace(tokens=tokens, sure_tokens=tokens)
     gib = next(filter(None, (implied_gib(one, server.target) for one in setups)), None)
     return estimated_cache(scenario, gib) if gib and scenario.is_at_hand else None
@@ -89,6 +76,12 @@ def unused_caches(setups: Iterable[ServerSetup], target: str) -> list[Note]:
 def _served(setup: ServerSetup, target: str | None, tp: int | None = None) -> Scenario:
     """`target` has the config, which a server's own name for it may not lead to."""
     return scenario_of_setup(setup).changed(target=target).filled(tp=tp or setup.ep)
+
+
+def _shares(setup: ServerSetup) -> tuple[float, ...]:
+    """A server that was given none stands for a question that gives none."""
+    given = setup.memory_utilization
+    return (given,) if given else (DEFAULT_MEMORY_UTILIZATION, memory_share(scenario_of_setup(setup).server))
 
 
 def _is_hybrid(placement: Placement) -> bool:

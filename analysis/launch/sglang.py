@@ -3,13 +3,14 @@
 import json
 from typing import Any
 
-from ...sim.costs.placement import ACTIVATION_GIB, BLOCK_HEADS, Drafter, held_slots, memory
+from ...sim.costs.placement import BLOCK_HEADS, Drafter, held_slots, memory
 from ...sim.serving import DraftLengths
 from ...sim.support.notes import Note, warning
 from ..readers.statistics import LOOK_UP, MTP
 from ..scenario.batch_limits import requests_in_flight, requests_with_states
 from ..scenario.catalogs import architecture_at_hand
 from ..scenario.engines import context_of_draft
+from ..scenario.memory import overhead_gib
 from ..scenario.scenario import Speculation
 from .checkpoints import converts_to_fp8, draft_located, other_cache_type, target_located, trusts_remote_code
 from .flags import Launch, flag_words
@@ -96,12 +97,14 @@ def _static_share(launch: Launch) -> float | None:
     """Only if a share is given, or if SGLang's own would leave too little cache for the answer."""
     server, gpu = launch.resolved.scenario.server, launch.resolved.gpu
     share = launch.given("memory_utilization")
-    if not gpu:
+    if not (gpu and launch.placement):
         return share
     if not (share or _own_share_falls_short(launch, gpu.memory_gib)):
         return None
-    # Our share of the memory includes the activations, as vLLM's does, and SGLang's does not.
-    return round((server.memory_utilization or 0) - ACTIVATION_GIB / gpu.memory_gib, 3)
+    # Our share of the memory includes the overhead, as vLLM's does, and SGLang's does not.
+    return round(
+        (server.memory_utilization or 0) - overhead_gib(launch.resolved.scenario) / gpu.memory_gib, 3
+    )
 
 
 def _own_share_falls_short(launch: Launch, gpu_gib: float) -> bool:
@@ -111,7 +114,7 @@ def _own_share_falls_short(launch: Launch, gpu_gib: float) -> bool:
     free = _FREE_GIB + _FREE_GIB_A_TOKEN * (scenario.server.max_step_tokens or 0)
     static = gpu_gib - max(free, _LEAST_FREE_GIB if gpu_gib > _LARGE_GPU_GIB else 0)
     static *= _SHARE_WITH_ENCODER if placement.target.encoder_parameters else 1
-    slots = memory(placement, static + ACTIVATION_GIB).kv_cache_tokens
+    slots = memory(placement, static).kv_cache_tokens
     if slots >= _NEAR_ENOUGH * cache.tokens:
         return False
     requests = min(requests_in_flight(scenario.workload), launch.resolved.deployment.max_batch)

@@ -5,7 +5,7 @@ from math import ceil
 from typing import Any
 
 from ...sim.acceptance.ngram import LONGEST_MATCH, SHORTEST_MATCH
-from ...sim.costs.placement import Drafter, memory_for
+from ...sim.costs.placement import Drafter, cache_gib
 from ...sim.support.notes import Note, warning
 from ..estimate.resolved import Resolved
 from ..readers.statistics import LOOK_UP
@@ -85,4 +85,4 @@ def _cache_bytes(launch: Launch) -> int | None:
     """Of one GPU."""
     if not ((tokens := launch.given_cache_tokens) and (placement := launch.placement)):
         return None
-    return ceil(round((memory_for(placement, tokens) - memory_for(placement, 0)) * 2**30, 2))
+    return ceil(round(cache_gib(placement, tokens) * 2**30, 2))

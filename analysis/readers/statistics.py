@@ -53,6 +53,7 @@ class ServerSetup(PrefixOptions, ServerOptions):
     target: str | None = None
     tp: int | None = Field(default=None, ge=1, le=1024)
     gpu: str | None = None
+    engine_version: str | None = None
     method: str | None = None  # the server's name for it, or ours
     draft: str | None = None
     kv_cache_gib: float | None = Field(default=None, gt=0, le=2**20)  # of one GPU

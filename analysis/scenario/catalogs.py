@@ -36,11 +36,16 @@ _SHAPE = (
 _downloaded: dict[str, dict[str, Any]] = {}
 
 
+@cache
+def shipped_gpus() -> Mapping[str, Gpu]:
+    return {name: Gpu(**fields) for name, fields in read_toml(SHIPPED / "catalog" / "gpus.toml").items()}
+
+
 def load_gpus(
     changes: Mapping[str, Mapping[str, Any]] | None = None, notes: list[Note] | None = None
 ) -> dict[str, Gpu]:
     """The shipped GPUs, then the user's gpus.toml, then `changes`. Each may add GPUs or change fields."""
-    fields = read_toml(SHIPPED / "catalog" / "gpus.toml")
+    fields = {name: gpu.model_dump(exclude_unset=True) for name, gpu in shipped_gpus().items()}
     own = home() / "gpus.toml"
     for layer in (read_toml(own, notes) if own.exists() else {}, changes or {}):
         require_once(layer, gpu_key)
@@ -70,8 +75,15 @@ def gpu_name(given: str, gpus: Mapping[str, Gpu]) -> str:
     """The catalog's spelling of a name."""
     name = find_gpu(given, gpus)
     if name is None:
-        raise InputError(f"There is no GPU {given!r}. Choose from {', '.join(gpus)}, or describe your own.")
+        raise InputError(f"There is no GPU {given!r}. {gpu_choices(gpus)}")
     return name
+
+
+def gpu_choices(gpus: Mapping[str, Gpu]) -> str:
+    return (
+        f"Choose from {', '.join(gpus)}. Or describe your own in {home() / 'gpus.toml'}, as a table [NAME] with "
+        "memory_gib, bandwidth_gb_s, tflops, watts and price."
+    )
 
 
 def find_gpu(given: str, gpus: Mapping[str, Gpu]) -> str | None:

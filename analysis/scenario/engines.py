@@ -12,6 +12,7 @@ from .catalogs import architecture_at_hand
 from .scenario import Scenario, ServerConfig
 
 GPU_COUNTS = (1, 2, 4, 8, 16)
+_SHARE_FROM_VLLM_0_20 = 0.92
 
 
 class DefaultedServer(ServerConfig):
@@ -30,7 +31,7 @@ def was_given(server: ServerConfig, option: str) -> bool:
 def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     """Its engine's, for what the server leaves open. Except in a benchmark, the batch follows the load."""
     server, workload = scenario.server, scenario.workload
-    batch, tokens = _batch_limits(server, gpu)
+    batch, tokens = batch_limits(server, gpu)
     if not workload.is_benchmark:
         _require_expert_layout(server)
         batch = with_headroom(requests_in_flight(workload), batch)
@@ -45,18 +46,24 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
         tp=1,
         ep=1,
         draft_gpus=0,
-        memory_utilization=DEFAULT_MEMORY_UTILIZATION,
+        memory_utilization=memory_share(server),
         max_batch=batch,
         max_step_tokens=tokens,
-        async_scheduling=True,
+        async_scheduling=not server.is_vllm_before(0, 14),
     )
+
+
+def memory_share(server: ServerConfig) -> float:
+    """Of each GPU. vLLM's default rose in 0.20. Today's takes more still, so a question is on the safe side."""
+    has_risen = server.vllm_release and not server.is_vllm_before(0, 20)
+    return server.memory_utilization or (_SHARE_FROM_VLLM_0_20 if has_risen else DEFAULT_MEMORY_UTILIZATION)
 
 
 def with_widest_batch(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     """For asking about any load, where the batch limit has followed one."""
     if was_given(scenario.server, "max_batch"):
         return scenario
-    return scenario.changed(max_batch=_batch_limits(scenario.server, gpu)[0])
+    return scenario.changed(max_batch=batch_limits(scenario.server, gpu)[0])
 
 
 def engine_runs(scenario: Scenario) -> bool:
@@ -135,7 +142,7 @@ def _require_expert_layout(server: ServerConfig) -> None:
         )
 
 
-def _batch_limits(server: ServerConfig, gpu: Gpu | None) -> tuple[int, int]:
+def batch_limits(server: ServerConfig, gpu: Gpu | None) -> tuple[int, int]:
     """The requests in a batch, and the tokens in a step."""
     if server.is_own:
         batch, tokens = DEFAULT_BATCH, DEFAULT_STEP_TOKENS

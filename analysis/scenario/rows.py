@@ -17,7 +17,10 @@ _AS_THEY_ARE = ("draft_layers", "gamma_by_batch", "tree_topk", "verified_tokens"
 
 
 def scenario_of_setup(setup: ServerSetup) -> Scenario:
-    values = {name: getattr(setup, COLUMNS.get(name, name)) for name in ("target", "gpu", "tp", *COLUMNS)}
+    values = {
+        name: getattr(setup, COLUMNS.get(name, name))
+        for name in ("target", "gpu", "tp", "engine_version", *COLUMNS)
+    }
     if setup.has_drafter:
         drafter = drafter_of(setup.method, setup.draft)
         values |= {"drafter": drafter, "draft": setup.draft or (None if drafter == "model" else drafter)}

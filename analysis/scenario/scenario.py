@@ -1,5 +1,6 @@
 """A server, its speculation and its workload. What is None is left to `resolve`."""
 
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple, Self, get_args
 
@@ -25,6 +26,7 @@ class ServerConfig(BatchOptions, ServerOptions):
     target: str | None = None
     gpu: str | None = None  # None is whatever the measurements ran on
     tp: int | None = None
+    engine_version: str | None = None  # of a server that ran. None is today's
     kv_cache_gib: float | None = None  # of one GPU, in place of the tokens
     router: Router = "least-loaded"
     price_per_gpu_hour: float | None = None
@@ -41,6 +43,15 @@ class ServerConfig(BatchOptions, ServerOptions):
     @property
     def runs_in(self) -> str:
         return OWN_ENGINE if self.is_own else self.fitted_engine
+
+    @property
+    def vllm_release(self) -> tuple[int, int] | None:
+        """None for a nightly build, or one that calls itself 0.1.dev."""
+        found = re.match(r"v?(\d+)\.(\d+)(?!\d|\.dev)", self.engine_version or "")
+        return (int(found[1]), int(found[2])) if found and self.engine in (None, "vllm") else None
+
+    def is_vllm_before(self, *release: int) -> bool:
+        return bool(self.vllm_release and self.vllm_release < release)
 
     @property
     def engine_label(self) -> str:

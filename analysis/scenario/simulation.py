@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import ceil, exp, hypot, log1p
+from math import ceil, exp, hypot, inf, log1p
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +89,7 @@ def deployment_of(
         on_miss=speculation.on_miss,
         gamma_by_batch=speculation.gamma_by_batch,
         lazy_draft=server.is_own,
+        prefills_first=server.runs_in == "sglang",
         **watts,
     )
 
@@ -172,8 +173,8 @@ def results_of(workload: Workload, services: Sequence[Service]) -> Results:
 
 
 def _throughput(workload: Workload, service: Service) -> float:
-    """Users who never pause leave no stragglers, as the end of a run over a dataset does."""
+    """Users who never pause leave no stragglers, as a single burst or the end of a run over a dataset does."""
     tokens = service.requests["output_tokens"]
-    if workload.max_concurrency and not (workload.rate or workload.has_totals):
-        return min(workload.max_concurrency, len(tokens)) * tokens.mean() / service.mean_ms("e2e") * 1000
+    if len(tokens) > (workload.max_concurrency or inf) and not (workload.rate or workload.has_totals):
+        return (workload.max_concurrency or 0) * tokens.mean() / service.mean_ms("e2e") * 1000
     return tokens.sum() / service.duration_s

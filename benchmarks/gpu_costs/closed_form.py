@@ -1,6 +1,7 @@
-"""The serving simulator's mean TPOT and TTFT under a closed loop, in closed form and for many runs at once.
+"""The serving simulator's results in closed form, for many runs at once.
 
-The fit needs thousands of evaluations of thousands of runs. Errors are measured with the simulator itself.
+The fit needs thousands of evaluations of thousands of runs. Each run is simulated once, with the constants
+where the fit starts, and the closed form keeps its ratio to that. Errors are measured with the simulator itself.
 """
 
 from collections.abc import Sequence
@@ -10,19 +11,15 @@ import numpy as np
 import pandas as pd
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from benchmarks.gpu_costs.runs import run_of
-from specbranch.analysis.readers.statistics import Observed
-from specbranch.analysis.scenario.catalogs import load_gpus
-from specbranch.analysis.scenario.engines import with_defaults
-from specbranch.analysis.scenario.rows import scenario_of_run
-from specbranch.analysis.scenario.simulation import match_share
+from benchmarks.gpu_costs.estimates import estimate_of
+from specbranch.analysis.estimate.evaluation import Estimate
+from specbranch.analysis.estimate.sources import Sources
 from specbranch.sim.costs import roofline
-from specbranch.sim.costs.constants import Constants
-from specbranch.sim.costs.placement import DEFAULT_MEMORY_UTILIZATION, held_slots, memory
+from specbranch.sim.costs.constants import Constants, Fit
+from specbranch.sim.costs.demand import Demand
+from specbranch.sim.costs.placement import LOOK_UPS, held_slots
 from specbranch.sim.costs.power import busy_shares
-from specbranch.sim.costs.roofline import Demand, Matrices
 from specbranch.sim.costs.steps import PassCost, StepCosts
-from specbranch.sim.serving import PositionAcceptance
 from specbranch.sim.serving.mean_step import MeanBatch, MeanRound, step_seconds
 from specbranch.sim.serving.step_work import StepWork, empty_work
 from specbranch.sim.support.jit import compiled
@@ -35,32 +32,42 @@ class Loads(NamedTuple):
     """An array for each field, with an entry for each run."""
 
     batch: Any
-    is_queued: Any  # the cache holds fewer requests than were sent
+    is_queued: Any  # the server holds fewer requests than were sent
+    is_open: Any  # they came at a rate. Its batch is then the measured one, by Little's law
     input_tokens: Any
     output_tokens: Any
     step_tokens: Any
     gamma: Any
     gained: Any  # tokens a round
-    width: Any
+    verified_share: Any
     draft_width: Any
     at_once: Any
     looks_up: Any
     is_async: Any
+    prefills_first: Any
 
 
 class Runs(NamedTuple):
     target: Demand
     draft: Demand
     loads: Loads
+    ratios: Any = 1.0  # of the simulator's `times` to the closed form's
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> Self:
-        gpus = load_gpus()
-        targets, drafts, loads = zip(*(_described(row, gpus) for _, row in rows.iterrows()), strict=True)
-        return cls(_stacked(targets), _stacked(drafts), Loads(*np.array(loads, float).T))
+    def of(cls, rows: pd.DataFrame, start: Fit) -> tuple[Self, pd.Index]:
+        """With the index of those that the product does not refuse."""
+        sources, found = Sources(fit=start), {}
+        for index, row in rows.iterrows():
+            if estimate := estimate_of(row, sources):
+                throughput, tpot, _, ttft, _ = estimate.results
+                found[index] = *_described(row, estimate, start), (tpot / 1000, ttft / 1000, 1 / throughput)
+        *parts, simulated = (np.array(part, float).T for part in zip(*found.values(), strict=True))
+        runs = cls(Demand(*parts[0]), Demand(*parts[1]), Loads(*parts[2]))
+        ratios = np.where(runs.loads.is_open, 1.0, simulated / runs.times(Constants()))
+        return runs._replace(ratios=ratios), pd.Index(found)
 
-    def times(self, constants: Constants) -> tuple[np.ndarray, np.ndarray]:
-        """Mean TPOT and TTFT, in seconds."""
+    def times(self, constants: Constants) -> np.ndarray:
+        """[3, runs]: mean TPOT, mean TTFT and 1 ÷ throughput, in seconds."""
         loads = self.loads
         batch, costs, work = loads.batch, self._costs(constants), empty_work(max(1, int(loads.gamma.max())))
 
@@ -77,15 +84,16 @@ class Runs(NamedTuple):
             1 - np.exp(-np.maximum(arrivals, 1e-9)), np.minimum(arrivals * chunks * (chunks > 1), 1)
         )
         share = np.maximum(share, np.minimum(prefill / loads.step_tokens, 1))
-        decoding = step(0 * batch, batch)
-        mixed = step(np.minimum(prefill / share, loads.step_tokens), batch)
+        decoding, mixes = step(0 * batch, batch), 1 - loads.prefills_first
+        added = step(np.minimum(prefill / share, loads.step_tokens), mixes * batch) - mixes * decoding
         # In the first wave a request sees half of the others' prompts, and in the last the batch runs dry.
-        seen = 1 - 1 / _REQUESTS_PER_PLACE
-        tpot = (decoding + seen * share * (mixed - decoding)) / loads.gained
-        own = chunks * step(loads.input_tokens / chunks, batch - 1)
+        seen = 1 - (1 - loads.is_open) / _REQUESTS_PER_PLACE
+        tpot = (decoding + seen * share * added) / loads.gained
+        own = chunks * step(loads.input_tokens / chunks, mixes * (batch - 1))
         full = np.minimum(loads.step_tokens, batch * loads.input_tokens)
-        burst = batch * loads.input_tokens / 2 / full * step(full, 0 * batch)
-        return tpot, constants.front_end_seconds + 1.5 * decoding + own + burst / _REQUESTS_PER_PLACE
+        burst = (1 - seen) * (batch - 1) * loads.input_tokens / 2 / full * step(full, 0 * batch)
+        ttft = constants.front_end_seconds + (0.5 + loads.is_async) * decoding * (batch > 1) + own + burst
+        return self.ratios * np.array([tpot, ttft, (ttft / loads.output_tokens + tpot) / batch])
 
     def busy_shares(self, constants: Constants, seconds: np.ndarray) -> np.ndarray:
         """[runs, 2]: of steps that take so long."""
@@ -103,7 +111,7 @@ class Runs(NamedTuple):
         def table(costs: StepCosts) -> np.ndarray:
             target, draft, *others = costs._replace(
                 drafts_at_once=loads.at_once,
-                verified_share=(loads.width - 1) / loads.gamma.clip(1),
+                verified_share=loads.verified_share,
                 draft_width=loads.draft_width,
             )
             return _table([*target, *draft, *others], count)
@@ -113,39 +121,32 @@ class Runs(NamedTuple):
         return np.where(loads.gamma == 0, table(plain), np.where(loads.looks_up, looked_up, drafted))
 
 
-def _described(row: pd.Series, gpus: dict[str, Any]) -> tuple[Demand, Demand, Loads]:
-    run, gpu = run_of(row), gpus[row["gpu"]]
-    scenario = with_defaults(scenario_of_run(run), gpu)
-    server, drafter, placement = scenario.server, scenario.speculation.drafter, scenario.placement
-    room = memory(placement, DEFAULT_MEMORY_UTILIZATION * gpu.memory_gib)
-    context = row["input_tokens"] + row["output_tokens"] / 2
-    fitting = max(1.0, room.kv_cache_tokens / held_slots(room.shape, context))
-    batch = min(row["max_concurrency"], server.max_batch, fitting)
-    gained, width = row["acceptance_length"] if run.k else 1.0, run.verified_tokens or run.k + 1.0
-    if drafter == "ngram":
-        rates = Observed.of(run.k, gained, 1.0, (), None).rates
-        width = 1 + run.k * match_share(PositionAcceptance.of_rates([rates]))
+def _described(row: pd.Series, estimate: Estimate, start: Fit) -> tuple[Demand, Demand, Loads]:
+    resolved = estimate.resolved
+    (server, speculation, workload, _), deployment = resolved.scenario, resolved.deployment
+    fitting = deployment.kv_cache_tokens / held_slots(deployment.cache_shape, workload.mean_context)
+    wanted = row["max_concurrency"]
+    if workload.rate:  # a request also meets itself
+        wanted = 1 + row["output_throughput"] * row["mean_tpot_ms"] / 1000
+    batch = max(1.0, min(wanted, deployment.max_batch, fitting))
     loads = Loads(
         batch,
-        batch < row["max_concurrency"],
-        row["input_tokens"],
-        row["output_tokens"],
-        server.max_step_tokens,
-        run.k,
-        gained,
-        width if run.k else 1.0,
-        run.tree_topk or 1,
-        drafter in ("dflash", "ngram"),
-        drafter == "ngram",
-        server.async_scheduling,
+        batch < wanted,
+        bool(workload.rate),
+        workload.input_tokens,
+        workload.output_tokens,
+        deployment.max_step_tokens,
+        resolved.gamma,
+        row["acceptance_length"] if resolved.gamma else 1.0,
+        deployment.costs.verified_share,
+        deployment.costs.draft_width,
+        deployment.costs.drafts_at_once,
+        speculation.drafter in LOOK_UPS,
+        deployment.async_scheduling,
+        deployment.prefills_first,
     )
-    target, draft = roofline.demands(placement, gpu)
+    target, draft = roofline.demands(resolved.scenario.placement, start.platform(resolved.gpu))
     return target, draft or target, loads
-
-
-def _stacked(demands: Any) -> Demand:
-    columns = [np.array(column, float).T for column in zip(*demands, strict=True)]
-    return Demand(*(Matrices(*column) if column.ndim > 1 else column for column in columns))
 
 
 def _table(fields: Sequence[Any], count: int) -> np.ndarray:

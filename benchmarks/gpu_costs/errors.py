@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmarks.gpu_costs.runs import AMD_POST
 from specbranch.analysis.readers.statistics import Observed
 from specbranch.sim.methods.table import BUILT_IN
 
 _ENDS = (0.05, 0.95)
+_RECENT_DAYS = 60
 SOURCES = {
     "pearl": "nano-PEARL: github.com/smart-lty/nano-PEARL, cacb75d",
     "ssd": "a third party's replication of Speculative Speculative Decoding, arXiv 2603.03251",
@@ -23,6 +25,12 @@ def misses(rows: pd.DataFrame, name: str) -> pd.Series:
     """Relative. A refused row counts as an error of 100%."""
     rows = rows[rows[name].notna()]
     return (rows[f"our_{name}"] / rows[name] - 1).abs().fillna(1.0)
+
+
+def slowness(rows: pd.DataFrame) -> pd.Series:
+    """The measured time ÷ ours: by TPOT, or else by throughput."""
+    by_throughput = rows["our_output_throughput"] / rows["output_throughput"]
+    return (rows["mean_tpot_ms"] / rows["our_mean_tpot_ms"]).fillna(by_throughput)
 
 
 def ssd_misses(rows: pd.DataFrame) -> pd.Series:
@@ -43,11 +51,9 @@ def all_misses(found: pd.DataFrame) -> dict[str, pd.Series]:
 
     heads = of("eagle3", "dflash", "drafters_by_batch")
     lines = {f"tpot {basis}": misses(own, "mean_tpot_ms") for basis, own in main.groupby("basis")}
-    versions = main["engine_version"].fillna("").groupby(main["setup"]).transform("nunique")
-    for basis in ("1", "3"):
-        lines[f"tpot {basis} version"] = misses(
-            main[(main["basis"] == basis) & (versions == 1)], "mean_tpot_ms"
-        )
+    published = found[(found["basis"] == "publisher") & ~found["is_impossible"].astype(bool)]
+    is_amd_post, amd = published["publisher"] == AMD_POST, of("layouts")
+    is_recent = amd["day"] >= amd.groupby("setup")["day"].transform("max") - _RECENT_DAYS
     return lines | {
         "ttft": misses(of("no_speculation"), "mean_ttft_ms"),
         "pearl": misses(of("pearl"), "speedup"),
@@ -55,34 +61,40 @@ def all_misses(found: pd.DataFrame) -> dict[str, pd.Series]:
         "drafters": misses(heads, "speedup"),
         "possible drafters": misses(heads[~heads["is_impossible"].astype(bool)], "speedup"),
         **{method: misses(own, "speedup") for method, own in heads[heads["k"] > 0].groupby("method")},
+        "published": misses(published[~is_amd_post], "speedup"),
+        "published amd": misses(published[is_amd_post], "speedup"),
+        "amd": misses(amd, "mean_tpot_ms"),
+        "recent amd": misses(amd[is_recent], "mean_tpot_ms"),
+        "other gpus": (1 / slowness(found[found["basis"] == "gpu"]) - 1).abs().fillna(1.0),
         "mtp": misses(of("mtp").query("k > 0"), "mean_tpot_ms"),
         "joules": misses(of("energy"), "joules_per_token"),
     }
 
 
 def sizes(found: pd.DataFrame) -> dict[str, dict[str, float]]:
-    return {line: _size(one) for line, one in all_misses(found).items()}
+    return {line: size_of(one) for line, one in all_misses(found).items()}
 
 
 def intervals(found: pd.DataFrame) -> tuple[dict[str, list[float]], dict[str, dict[str, float]]]:
     """The factors by basis, and how often they hold a run when they come from the other folds alone."""
     is_main = found["set"] == "no_speculation"
-    slower = found["mean_tpot_ms"] / found["our_mean_tpot_ms"]
-    slower = slower.where(is_main, found["our_output_throughput"] / found["output_throughput"])
+    slower = slowness(found)
     has_acceptance = found["alpha"].notna() | found["acceptance_length"].notna()
     groups = {
         "known model": is_main & (found["basis"] == "setup"),
         "new model": is_main & (found["basis"] == "model"),
+        "amd": (found["set"] == "layouts") & (found["basis"] == "model"),
+        "other gpu": found["basis"] == "gpu",
         "one run": found["basis"] == "1",
         "three runs": found["basis"] == "3",
         "speculation": (found["k"] > 0) & has_acceptance,
     }
     by_basis = {basis: slower[chosen].dropna() for basis, chosen in groups.items()}
     by_basis["speedup"] = (found["our_speedup"] / found["speedup"])[
-        ~found["is_impossible"].astype(bool)
+        ~found["is_impossible"].astype(bool) & (found["basis"] == "setup")
     ].dropna()
 
-    def ends(basis: str, without: int | None = None) -> np.ndarray:
+    def ends(basis: str, without: int | str | None = None) -> np.ndarray:
         ratios = by_basis[basis]
         own = ratios[found["fold"][ratios.index] != without].quantile(_ENDS).to_numpy()
         if basis != "speculation":
@@ -107,9 +119,9 @@ def beside_peer(found: pd.DataFrame, peer: dict[str, Any]) -> dict[str, Any]:
         rows = main[main["line"].map(theirs).notna()]
         by_setup, by_model = (rows[rows["basis"] == basis] for basis in ("setup", "model"))
         compared[name] = {
-            "peer": _size(misses(by_setup.assign(**{f"our_{name}": by_setup["line"].map(theirs)}), name)),
-            "setup": _size(misses(by_setup, name)),
-            "model": _size(misses(by_model, name)),
+            "peer": size_of(misses(by_setup.assign(**{f"our_{name}": by_setup["line"].map(theirs)}), name)),
+            "setup": size_of(misses(by_setup, name)),
+            "model": size_of(misses(by_model, name)),
         }
     return compared
 
@@ -143,6 +155,6 @@ def _speedup(row: pd.Series) -> dict[str, Any]:
     }
 
 
-def _size(misses: pd.Series) -> dict[str, float]:
+def size_of(misses: pd.Series) -> dict[str, float]:
     found = {"median": misses.median(), "90th percentile": misses.quantile(0.9), "mean": misses.mean()}
     return {"runs": len(misses)} | {name: round(float(value), 4) for name, value in found.items()}

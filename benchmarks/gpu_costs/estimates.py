@@ -1,5 +1,6 @@
 """The product's estimates of public runs, by the code behind `forecast`."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from benchmarks.gpu_costs.runs import run_of
 from specbranch.analysis.estimate.benchmark_rows import resolve_row
-from specbranch.analysis.estimate.evaluation import evaluate, latency_ratio
+from specbranch.analysis.estimate.evaluation import Estimate, evaluate, latency_ratio
 from specbranch.analysis.estimate.sources import Sources
 from specbranch.analysis.readers.evidence import Evidence
 from specbranch.analysis.readers.statistics import BenchmarkRun
@@ -17,17 +18,23 @@ from specbranch.sim.costs.constants import Fit, shipped_fit
 _LOAD = ["max_concurrency", "input_tokens", "output_tokens"]
 
 
+def estimate_of(row: pd.Series, sources: Sources) -> Estimate | None:
+    """None where the product refuses the row."""
+    length = None if np.isnan(row["acceptance_length"]) else row["acceptance_length"]
+    try:
+        return evaluate(resolve_row(run_of(row), sources, length=length))
+    except InputError as error:
+        print(f"{row['set']} row {row['line']} is refused: {error}", file=sys.stderr)
+        return None
+
+
 def estimated(
     rows: pd.DataFrame, fit: Fit | None = None, measured: Sequence[BenchmarkRun] = ()
 ) -> pd.DataFrame:
     """`rows`, with columns that start with "our_". They are empty where the product refuses a row."""
     sources, found = Sources(Evidence(runs=list(measured)), fit=fit or shipped_fit()), {}
     for index, row in rows.iterrows():
-        length = None if np.isnan(row["acceptance_length"]) else row["acceptance_length"]
-        try:
-            estimate = evaluate(resolve_row(run_of(row), sources, length=length))
-        except InputError as error:
-            print(f"{row['set']} row {row['line']} is refused: {error}")
+        if not (estimate := estimate_of(row, sources)):
             continue
         found[index] = estimate.results._asdict() | {
             "joules_per_token": estimate.joules_per_token,

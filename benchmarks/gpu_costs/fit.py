@@ -1,51 +1,49 @@
-"""Fit the roofline's constants and the GPUs' power to the public runs. It writes data/catalog/gpu_costs.json.
+"""Fit the engines' constants and the GPUs' power to the public runs. It writes data/catalog/gpu_costs.json.
 
-    python -m benchmarks.gpu_costs.fit FOLDER
+    python -m benchmarks.gpu_costs.fit DATA
 
-FOLDER holds the runs, as docs/appendix.md lists them. Each constant has a common value, and a shift for each
-engine, each generation of GPUs and each pair of those. Priors keep a shift small where the runs say little.
+DATA holds the runs, as docs/appendix.md lists them. Each constant has a common value, and a shift for each
+engine, each generation of GPUs and each pair of those. Priors keep a shift small where the runs say little, and
+keep the factors on the kernels' times near 1.
 """
 
 import json
 import sys
 from itertools import product
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.optimize import least_squares
 from scipy.special import expit, logit
 
 from benchmarks.gpu_costs.closed_form import Runs
-from benchmarks.gpu_costs.runs import read_runs
+from benchmarks.gpu_costs.runs import AMD_POST, read_runs
 from specbranch.analysis.scenario.catalogs import load_gpus
 from specbranch.data import SHIPPED
 from specbranch.sim.costs.constants import ENGINE_NAMES, Constants, Fit, Power
+from specbranch.sim.costs.gpus import AMD, Generation
 
-GENERATIONS = ("hopper", "blackwell")
-_PLATFORMS = list(product(ENGINE_NAMES, GENERATIONS))
-# [platforms, shifts], each scaled by its prior's deviation: common, by engine, by generation, by both.
-_COMMON, _ENGINE, _GENERATION, _BOTH = 0.55, 0.3, 0.15, 0.22
-_SHIFTS = np.array(
-    [
-        [
-            _COMMON,
-            *(_ENGINE * (engine == one) for one in ENGINE_NAMES),
-            *(_GENERATION * (generation == one) for one in GENERATIONS),
-            *(_BOTH * ((engine, generation) == one) for one in _PLATFORMS),
-        ]
-        for engine, generation in _PLATFORMS
-    ]
-)
-# These cannot pass 1.
-_IS_SHARE = np.array([name.endswith(("bandwidth", "flops", "link", "spread")) for name in Constants._fields])
+_PLATFORMS = list(product(ENGINE_NAMES, get_args(Generation)))
+# The priors' deviations of a constant's logarithm: common, by engine, by generation, by both, and on AMD.
+_OF_KERNELS = (0.12, 0.05, 0.04, 0.05, 0.4)
+_OF_FLOORS = (0.25, 0.1, 0.07, 0.1, 0.5)
+_OF_OVERHEADS = (0.4, 0.25, 0.15, 0.35, 0.5)
+_OF_ROUTING = (0.6, 0.05, 0.02, 0.02, 0.02)
+_AMD_WIDER = 2.0
+_IS_SHARE = np.array(Constants._fields) == "expert_spread"  # it cannot pass 1
 _START = np.where(_IS_SHARE, logit(np.minimum(Constants(), 0.99)), np.log(Constants()))
-# A miss of the first size costs as much as a shift of one deviation. Past the second, it counts linearly.
-_MISS, _OUTLIER = 0.15, 0.04
+# A miss of the first size costs as much as a shift of one deviation. Past the second it counts linearly, and
+# past the third ever less: such a run had a setting that its row does not tell.
+_MISS, _OUTLIER, _ODD = 0.15, 0.04, 0.3
 _SPEEDUP_WEIGHT = 2.0  # what two runs miss together cancels in their ratio
-_TTFT_WEIGHT, _SHORT_QUEUE = 0.1, 16
-# The energy runs' prompts are not known, and many of them wait for their host.
-_WEIGHTS = {"energy": 0.3}
+_TTFT_WEIGHT, _TTFT_SPREAD = 0.3, 3.0  # it misses by so many times as much
+# By file, origin or publisher, where less is known: the prompts, the load, or how a vLLM of 2024 was run.
+_WEIGHTS = {"energy": 0.5, "llm_inference_bench": 0.2, AMD_POST: 0.2}
+_HALF_LIFE_DAYS = 90  # of a run on AMD, whose software changes fast
 _SETUP = 0.05  # the deviation of a set-up's own factor
 _STEPS, _STEPS_PER_SLOPE, _SLOPE_STEP = 12, 3, 1e-4
 
@@ -55,70 +53,67 @@ class Fitter:
 
     def __init__(self, rows: pd.DataFrame) -> None:
         is_serial = ~rows["set"].isin(["pearl", "ssd"])
-        self.rows = rows = rows[is_serial & ((rows["k"] == 0) | rows["acceptance_length"].notna())]
-        self.runs, gpus = Runs.of(rows), load_gpus()
-        platforms = zip(rows["engine"], (gpus[name].generation for name in rows["gpu"]), strict=True)
-        self.platform = np.array([_PLATFORMS.index(one) for one in platforms])
-        self.rated = np.array([gpus[name].watts for name in rows["gpu"]]) * rows["tp"]
+        usable = rows[is_serial & ((rows["k"] == 0) | rows["acceptance_length"].notna())]
+        start = _fit(np.tile(_START[:, None], len(_PLATFORMS)), {"hopper": Power()}, usable[:0])
+        self.runs, answered = Runs.of(usable, start)
+        self.rows = rows = usable.loc[answered]
+        gpus = rows["gpu"].map(load_gpus())
+        engines = rows["engine"].where(rows["engine"].isin(ENGINE_NAMES), "vllm")
+        self.platform = np.array(
+            [_PLATFORMS.index((one, gpu.kin)) for one, gpu in zip(engines, gpus, strict=True)]
+        )
+        self.rated = np.array([gpu.watts for gpu in gpus]) * rows["tp"]
         plain = {one: place for place, one in enumerate(rows["pairing"].where(rows["k"] == 0))}
         self.baseline = np.array([plain.get(one, 0) for one in rows["pairing"]])
 
     def fit(self, kept: pd.Series) -> Fit:
         """`kept` tells for each row whether the fit may see it."""
         rows, kept = self.rows, kept[self.rows.index].to_numpy()
-        measured = np.log([rows["mean_tpot_ms"] / 1000, rows["mean_ttft_ms"] / 1000, rows["speedup"]])
-        has_short_queue = (rows["max_concurrency"] <= _SHORT_QUEUE) & (self.runs.loads.is_queued == 0)
-        weights = np.array(
-            [
-                rows["set"].map(_WEIGHTS).fillna(1),
-                _TTFT_WEIGHT * has_short_queue,
-                np.full(len(rows), _SPEEDUP_WEIGHT),
-            ]
-        )
+        measured, weights = self._measured()
         used = np.isfinite(measured) & kept & (weights > 0) & ~rows["is_impossible"].to_numpy()
-        shifts = _SHIFTS[np.broadcast_to(self.platform, used.shape)[used]]
+        results, runs = np.nonzero(used)
+        spreads = np.where(results == 1, _TTFT_SPREAD, 1.0)
 
         def misses(values: np.ndarray) -> np.ndarray:
-            tpot, ttft = self.runs.times(_constants(values[:, self.platform]))
-            whole = ttft + tpot * self.runs.loads.output_tokens
-            return (np.log([tpot, ttft, whole[self.baseline] / whole]) - measured)[used]
+            times = self.runs.times(_constants(values[:, self.platform]))
+            return (np.log([*times, times[2, self.baseline] / times[2]]) - measured)[used]
 
-        # Runs of one set-up miss together. Each set-up gets a factor of its own, which is then dropped.
-        setups = pd.get_dummies(rows["setup"] + rows["set"]).to_numpy(float) * _SETUP
-        offsets = np.vstack([setups, 0 * setups, 0 * setups])[used.ravel()]
-        offsets = offsets[:, offsets.any(axis=0)]
+        # Runs of one set-up miss together. Each gets a factor of its own for each result, which is then dropped.
+        groups = pd.factorize((rows["setup"] + rows["set"]).to_numpy()[runs] + results.astype(str))[0]
+        offsets, places = _one_hot(groups, groups.max() + 1), _one_hot(self.platform[runs], len(_PLATFORMS))
+        priors = block_diag(*map(_precision, Constants._fields), np.eye(offsets.shape[1]) / _SETUP**2)
 
-        # Gauss–Newton, with weights that make the loss grow only linearly with a large miss.
-        point, own = np.zeros((len(_START), _SHIFTS.shape[1])), np.zeros(offsets.shape[1])
+        # Gauss–Newton, with weights that follow from the misses so far.
+        point, size = np.zeros(len(priors)), len(_START) * len(_PLATFORMS)
         for number in range(_STEPS):
-            values = _START[:, None] + point @ _SHIFTS.T
+            values = _START[:, None] + point[:size].reshape(len(_START), -1)
             here = misses(values)
             if number % _STEPS_PER_SLOPE == 0:
                 moved = (misses(values + move[:, None]) for move in _SLOPE_STEP * np.eye(len(_START)))
-                slopes = np.hstack(
-                    [*(((one - here) / _SLOPE_STEP)[:, None] * shifts for one in moved), offsets]
-                )
-            here += offsets @ own
-            weighed = slopes.T * (weights[used] / _MISS**2 / np.hypot(1, here / _OUTLIER))
-            step = np.linalg.solve(
-                weighed @ slopes + np.eye(len(weighed)), weighed @ here + np.append(point, own)
-            )
-            step *= 0.7 / max(1.0, np.abs(step).max())
-            point, own = point - step[: point.size].reshape(point.shape), own - step[point.size :]
-        values = _START[:, None] + point @ _SHIFTS.T
-        constants: dict[str, dict[str, Constants]] = {engine: {} for engine in ENGINE_NAMES}
-        for (engine, generation), column in zip(_PLATFORMS, values.T, strict=True):
-            constants[engine][generation] = Constants(
-                *(float(f"{one[0]:.4g}") for one in _constants(column[:, None]))
-            )
-        main = rows[kept & (rows["set"] == "no_speculation")]
-        power = self._power(_constants(values[:, self.platform]), kept)
-        return Fit(constants=constants, power=power, models=sorted(set(main["target"])))
+                parts = [places * ((one - here) / _SLOPE_STEP)[:, None] for one in moved]
+                slopes = sparse.hstack([*parts, offsets], format="csr")
+            here += offsets @ point[size:]
+            trust = 1 / np.hypot(1, here / _OUTLIER) / (1 + (here / spreads / _ODD) ** 2)
+            weighed = (slopes.T * (weights[used] * trust / _MISS**2)).tocsr()
+            step = np.linalg.solve((weighed @ slopes).toarray() + priors, weighed @ here + priors @ point)
+            point -= step * 0.7 / max(1.0, 2 * np.abs(step).max())
+        values = _START[:, None] + point[:size].reshape(len(_START), -1)
+        return _fit(values, self._power(_constants(values[:, self.platform]), kept), rows[kept])
+
+    def _measured(self) -> tuple[np.ndarray, np.ndarray]:
+        """[4, runs]: the logarithms of `Runs.times` and of the speedup, and their weights."""
+        rows, loads = self.rows, self.runs.loads
+        tpot, ttft = rows["mean_tpot_ms"] / 1000, rows["mean_ttft_ms"] / 1000
+        measured = np.log([tpot, ttft, (1 / rows["output_throughput"]).where(tpot.isna()), rows["speedup"]])
+        age = (rows.groupby("setup")["day"].transform("max") - rows["day"]).fillna(0)
+        trust = rows[["set", "origin", "publisher"]].map(lambda name: _WEIGHTS.get(name, 1.0)).min(axis=1)
+        shares = np.broadcast_arrays(1.0, _TTFT_WEIGHT * (1 - loads.is_queued), 1.0, _SPEEDUP_WEIGHT)
+        return measured, np.array(shares) * (trust * 0.5 ** (age / _HALF_LIFE_DAYS)).to_numpy()
 
     def _power(self, constants: Constants, kept: np.ndarray) -> dict[str, Power]:
         shares = self.runs.busy_shares(constants, self.rows["mean_tpot_ms"].to_numpy() / 1000)
         drawn, found = (self.rows["watts"] / self.rated).to_numpy(), {}
-        for generation in GENERATIONS:
+        for generation in ("hopper", "blackwell"):
             own = kept & np.isfinite(drawn) & [_PLATFORMS[one][1] == generation for one in self.platform]
 
             def misses(power: np.ndarray, own: np.ndarray = own) -> np.ndarray:
@@ -129,8 +124,37 @@ class Fitter:
         return found
 
 
+def _one_hot(columns: np.ndarray, count: int) -> sparse.csr_array:
+    return sparse.eye_array(count, format="csr")[columns]
+
+
+def _precision(constant: str) -> np.ndarray:
+    """[platforms, platforms]: of its prior."""
+    deviations = _OF_OVERHEADS if constant.endswith(("seconds", "trips")) else _OF_KERNELS
+    deviations = _OF_FLOORS if constant.endswith("floors") else deviations
+    deviations = _OF_ROUTING if constant in ("expert_skew", "expert_spread", "imbalance") else deviations
+    engines, generations = np.array(_PLATFORMS).T
+    is_amd = np.isin(generations, AMD)
+    alike = (1, engines[:, None] == engines, generations[:, None] == generations)
+    alike += (np.eye(len(engines)), np.outer(is_amd, is_amd))
+    # AMD's kernels were not timed, so its generations and engines differ more too.
+    wider = np.where(is_amd, _AMD_WIDER, 1.0)
+    parts = [one**2 * same for one, same in zip(deviations, alike, strict=True)]
+    return np.linalg.inv(parts[0] + parts[1] + (parts[2] + parts[3]) * np.outer(wider, wider) + parts[4])
+
+
 def _constants(values: np.ndarray) -> Constants:
     return Constants(*np.where(_IS_SHARE[:, None], expit(values), np.exp(values)))
+
+
+def _fit(values: np.ndarray, power: dict[str, Power], seen: pd.DataFrame) -> Fit:
+    constants: dict[str, dict[str, Constants]] = {engine: {} for engine in ENGINE_NAMES}
+    for (engine, generation), column in zip(_PLATFORMS, np.array(_constants(values)).T, strict=True):
+        constants[engine][generation] = Constants(*(float(f"{one:.4g}") for one in column))
+    main = seen[seen["set"] == "no_speculation"]
+    return Fit(
+        constants=constants, power=power, models=sorted(set(main["target"])), gpus=sorted(set(main["gpu"]))
+    )
 
 
 def write(fit: Fit) -> None:
@@ -141,6 +165,7 @@ def write(fit: Fit) -> None:
         },
         "power": {generation: one._asdict() for generation, one in fit.power.items()},
         "models": fit.models,
+        "gpus": fit.gpus,
     }
     (SHIPPED / "catalog" / "gpu_costs.json").write_text(json.dumps(fields, indent=1) + "\n")
 

@@ -1,14 +1,14 @@
 """The errors of estimates on public runs that their constants have not seen. It prints them, and writes
 benchmarks/gpu_accuracy.json, the intervals in data/catalog and the speedups in data/published.
 
-    python -m benchmarks.gpu_costs.judge FOLDER
+    python -m benchmarks.gpu_costs.judge DATA
 """
 
 import json
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,42 +30,48 @@ _FEWEST_RUNS = 6  # of a set-up that is calibrated
 
 
 def folds(rows: pd.DataFrame, by: str) -> pd.Series:
-    """Dealt out in turn, from the one with the most runs without speculation down."""
-    counts = (
-        rows["set"].eq("no_speculation").groupby(rows[by]).sum().sort_values(ascending=False, kind="stable")
-    )
-    return rows[by].map(dict(zip(counts.index, np.arange(len(counts)) % _FOLDS[by], strict=True)))
+    """A GPU or a publisher is a fold. The others are dealt out in turn, from the one with the most runs down."""
+    if by not in _FOLDS:
+        return rows[by]
+    counts = rows["set"].isin(["no_speculation", "layouts"]).groupby(rows[by]).sum()
+    order = counts.sort_values(ascending=False, kind="stable").index
+    return rows[by].map(dict(zip(order, np.arange(len(order)) % _FOLDS[by], strict=True)))
 
 
-@cache
-def _prepared(folder: Path) -> tuple[pd.DataFrame, Fitter]:
-    rows = read_runs(folder)
-    return rows, Fitter(rows)
+def is_judged(rows: pd.DataFrame, by: str) -> pd.Series:
+    sets = {"model": ["no_speculation", "layouts"], "gpu": ["small_gpus"], "publisher": ["speedups"]}
+    return rows["set"].isin(sets[by]) if by in sets else ~rows["set"].isin(["small_gpus", "speedups"])
 
 
-def left_out(folder: Path, by: str, fold: int) -> pd.DataFrame:
-    """`basis` tells what each estimate had: other set-ups, other models, or that many runs of its own."""
-    rows, fitter = _prepared(folder)
+def left_out(rows: pd.DataFrame, fitter: Fitter, by: str, fold: int | str) -> pd.DataFrame:
+    """`basis` tells what each estimate lacked, or else how many runs of its own it had."""
     is_out = folds(rows, by) == fold
-    fit, is_main = fitter.fit(~is_out), rows["set"] == "no_speculation"
+    fit, judged = fitter.fit(~is_out), rows[is_out & is_judged(rows, by)]
 
     def parts() -> Iterator[pd.DataFrame]:
-        yield estimated(rows[is_out & (is_main | (by == "setup"))], fit).assign(basis=by)
-        for _, own in rows[is_out & is_main & (by == "setup")].groupby("setup"):
+        yield estimated(judged, fit).assign(basis=by)
+        main = judged[(judged["set"] == "no_speculation") & (by == "setup")]
+        for _, own in main.groupby(["setup", "engine_version"], dropna=False):
             for count in _CALIBRATING_RUNS if len(own) >= _FEWEST_RUNS else ():
                 yield calibrated(own, count, fit).assign(basis=str(count))
 
     return pd.concat(parts()).assign(fold=fold)
 
 
+def held_out(rows: pd.DataFrame) -> pd.DataFrame:
+    kinds = ("setup", "model", "gpu", "publisher")
+    jobs = [(by, fold) for by in kinds for fold in folds(rows, by)[is_judged(rows, by)].unique()]
+    with ProcessPoolExecutor() as pool:
+        found = pool.map(partial(left_out, rows, Fitter(rows)), *zip(*jobs, strict=True))
+        return pd.concat(found, ignore_index=True)
+
+
 def _write(path: Path, fields: Any) -> None:
     path.write_text(json.dumps(fields, indent=1) + "\n")
 
 
-def main(folder: Path) -> None:
-    jobs = [(by, fold) for by, count in _FOLDS.items() for fold in range(count)]
-    with ProcessPoolExecutor() as pool:
-        found = pd.concat(pool.map(partial(left_out, folder), *zip(*jobs, strict=True)), ignore_index=True)
+def main(data: Path) -> None:
+    found = held_out(read_runs(data))
     factors, coverage = errors.intervals(found)
     _write(SHIPPED / "catalog" / "intervals.json", {"factors": factors})
     (SHIPPED / "published" / "gpu_speedups.json").write_text(errors.speedups_for_the_app(found))

@@ -7,10 +7,11 @@ from specbranch.analysis.reports.tables import Row
 _LINES = {
     "tpot setup": "mean TPOT, set-up held out",
     "tpot model": "mean TPOT, whole model held out",
-    "tpot 1": "mean TPOT, calibrated on one run of the set-up",
-    "tpot 3": "mean TPOT, calibrated on three runs",
-    "tpot 1 version": "one run, all from one engine version",
-    "tpot 3 version": "three runs, all from one engine version",
+    "tpot 1": "mean TPOT, calibrated on one run of the set-up and engine version",
+    "tpot 3": "the same, on three runs",
+    "amd": "mean TPOT on AMD, set-up held out",
+    "recent amd": "the same, in each set-up's last 60 days",
+    "other gpus": "mean TPOT or throughput on nine other GPUs, whole GPU held out",
     "ttft": "mean TTFT",
     "pearl": "PEARL's speedup",
     "ssd": "relative speed of Speculative Speculative Decoding",
@@ -19,6 +20,8 @@ _LINES = {
     "eagle3": "EAGLE-3 alone",
     "dflash": "DFlash alone",
     "ngram": "n-gram alone",
+    "published": "speedup in other publishers' runs, given the acceptance length, publisher held out",
+    "published amd": "the same on AMD, at an assumed load",
     "mtp": "mean TPOT with MTP, at an assumed acceptance",
     "joules": "joules per token",
 }
@@ -27,7 +30,9 @@ _LINES = {
 _BASES = {
     "known model": "no runs of yours, for a model in the public runs",
     "new model": "no runs of yours, for another model",
-    "speculation": "no runs of yours, with a drafter or another kind of GPU",
+    "speculation": "no runs of yours, with a drafter",
+    "other gpu": "no runs of yours, on a GPU other than H100, H200, B200 and B300",
+    "amd": "no runs of yours, on AMD",
     "one run": "one or two runs of yours",
     "three runs": "three or more",
 }
@@ -51,7 +56,7 @@ def interval_table() -> list[Row]:
     return [
         {
             "an estimate with": what,
-            "interval": "{:.2f}× to {:.2f}×".format(*time_factors(basis)),
+            "interval": "{:.2f}× to {:.2f}×".format(*time_factors([basis])),
             "held-out runs": f"{coverage[basis]['runs']:,}",
             "inside the interval": f"{coverage[basis]['held']:.0%}",
         }

@@ -9,7 +9,6 @@ LOOK_UPS: tuple[Drafter, ...] = ("ngram", "suffix")  # they copy text, and have 
 BLOCK_HEADS: tuple[Drafter, ...] = ("dflash", "dspark")  # they draft a whole block in one pass
 TYPICAL_BLOCK_DRAFTS: dict[Drafter | None, int] = {"dflash": 15, "dspark": 7}  # the tokens that they draft
 DEFAULT_MEMORY_UTILIZATION = 0.9
-ACTIVATION_GIB = 2
 _LEAST_SLOT_BYTES = 256  # gives a unit to the cache of a model that has nothing but states
 
 
@@ -45,12 +44,12 @@ def held_slots(shape: CacheShape, tokens: float, shared: float = 0.0) -> float:
     return (tokens - shared) * shape.each_token + min(tokens, shape.window) * shape.in_window + shape.state
 
 
-def memory(placement: Placement, usable_gib: float) -> Memory:
-    """What is left for the cache, where the server may use so much of each GPU."""
+def memory(placement: Placement, free_gib: float) -> Memory:
+    """What is left for the cache, where each GPU has so much for it and the weights."""
 
     def tokens(gpus: int, *models: Architecture) -> int:
         weights = _loaded_bytes(placement, *models) / gpus
-        return max(0, int(((usable_gib - ACTIVATION_GIB) * 2**30 - weights) / _slot_bytes(gpus, *models)))
+        return max(0, int((free_gib * 2**30 - weights) / _slot_bytes(gpus, *models)))
 
     target, tp, draft, draft_gpus, *_ = placement
     weight_gib = _loaded_bytes(placement, *filter(None, (target, draft))) / 2**30
@@ -64,17 +63,24 @@ def memory(placement: Placement, usable_gib: float) -> Memory:
     return Memory(in_both, in_both / max(1, in_draft), weight_gib, _shape(tp, target))
 
 
-def memory_for(placement: Placement, kv_cache_tokens: int) -> float:
-    """The GiB of each GPU that give this cache, where any draft shares the target's GPUs."""
-    models, tp = [model for model in (placement.target, placement.draft) if model], placement.tp
-    used = _loaded_bytes(placement, *models) / tp + kv_cache_tokens * _slot_bytes(tp, *models)
-    return used / 2**30 + ACTIVATION_GIB
+def weights_gib(placement: Placement) -> float:
+    """On each of the target's GPUs."""
+    return _loaded_bytes(placement, *_together(placement)) / placement.tp / 2**30
 
 
-def tokens_in(placement: Placement, cache_gib: float) -> int:
+def cache_gib(placement: Placement, slots: float) -> float:
+    """On each of the target's GPUs."""
+    return slots * _slot_bytes(placement.tp, *_together(placement)) / 2**30
+
+
+def tokens_in(placement: Placement, gib: float) -> int:
     """The slots in so much of each of the target's GPUs."""
-    drafts = [placement.draft] if placement.draft and not placement.draft_gpus else []
-    return int(cache_gib * 2**30 / _slot_bytes(placement.tp, placement.target, *drafts))
+    return int(gib / cache_gib(placement, 1))
+
+
+def _together(placement: Placement) -> list[Architecture]:
+    """The models on the target's GPUs."""
+    return [placement.target, *([placement.draft] if placement.draft and not placement.draft_gpus else [])]
 
 
 def _loaded_bytes(placement: Placement, *models: Architecture) -> float:

@@ -6,9 +6,7 @@ from typing import NamedTuple
 from ..support.errors import InputError
 from .padding import WIDEST, padded_width
 
-# Servers replay a prefill of up to this many tokens from a CUDA graph. A longer one is launched by Python.
-_GRAPH_TOKENS = 512
-_EAGER_KNEE = 4.0
+_HOST_KNEE = 4.0
 
 
 class PassCost(NamedTuple):
@@ -22,7 +20,7 @@ class PassCost(NamedTuple):
     per_pair: float = 0.0  # a token attending to one other, where a request has several in the pass
     experts: float = 0.0  # reading all of a mixture's experts
     expert_share: float = 0.0  # of them, that one token uses
-    # The kernels and all-reduces for a few tokens are quicker than those for many. A pass loses this much as
+    # The kernels for a few tokens are quicker than those for many. A pass loses this much as
     # it grows past about `ramp_tokens`.
     ramp: float = 0.0
     ramp_tokens: float = 1.0
@@ -36,8 +34,19 @@ class PassCost(NamedTuple):
     expert_skew: float = 0.0  # the variance of the experts' popularity ÷ its squared mean
     # Neighbouring tokens choose similar experts, so n of one request wake as many as n to this power would.
     expert_spread: float = 1.0
-    eager: float = 0.0  # launching a prefill that is too long for a graph
+    eager: float = 0.0  # for the host to launch a pass that is too wide for a CUDA graph
     padded: float = 0.0  # 1 for our engine's CUDA graphs, whose rows of padding cost arithmetic too
+    graph_tokens: float = 512.0  # the widest that has one
+    launch: float = 0.0  # for the host to launch such a pass
+    # The experts' kernel has its own bounds: `experts` for reading, and this for a token's arithmetic.
+    per_routed: float = 0.0
+    expert_knee: float = 2.0
+    # With expert parallelism, all wait for the GPU that wakes the most. This is its surplus, as a share of
+    # its experts, ÷ the deviation of one expert's waking.
+    imbalance: float = 0.0
+    # As `ramp`, for all-reduces. A pass of `link_ramp_tokens` has lost half of it.
+    link_ramp: float = 0.0
+    link_ramp_tokens: float = 1.0
 
 
 class StepCosts(NamedTuple):
@@ -59,6 +68,7 @@ class StepCosts(NamedTuple):
     prefills_beside: bool = False
     # Prefills wait for arithmetic, and not for the memory that both share. This much of `contention` is left.
     prefill_contention: float = 1.0
+    verified_pairs: float = 1.0  # what attending costs a verified token, ÷ what it costs a prompt's
 
 
 def in_floats(costs: StepCosts) -> StepCosts:
@@ -70,7 +80,7 @@ def in_floats(costs: StepCosts) -> StepCosts:
         if name != "draft"
     }
     are_in_range = all(0 <= value < math.inf for value in (*target, *draft, *others.values()))
-    if not are_in_range or min(target.weights, target.knee, draft.knee) <= 0:
+    if not are_in_range or min(target.weights, target.knee, draft.knee, target.expert_knee) <= 0:
         raise InputError("Costs should be finite and not negative, and a target's pass should take time.")
     return StepCosts(target, draft, **others)
 
@@ -81,27 +91,32 @@ def pass_time(
     """`tokens` are those of `requests`, after `cached` others in all. `prefilled` of them are prompts'."""
     if tokens == 0:
         return 0.0
-    weights, rows = weights_time(cost, tokens, requests, prefilled), tokens
+    weights, rows = cost.weights, tokens
     if cost.padded:
         weights, rows = weights * math.ceil(tokens / WIDEST), padded_width(tokens)
     seconds = _slower(weights, rows * cost.per_token, cost.knee)
+    if cost.experts:
+        reading = experts_time(cost, tokens, requests, prefilled)
+        seconds += _slower(reading, tokens * cost.per_routed, cost.expert_knee)
     if cost.ramp:
         seconds += cost.ramp * (1 - math.exp((1 - tokens) / cost.ramp_tokens))
+    if cost.link_ramp:
+        seconds += cost.link_ramp * tokens / (tokens + cost.link_ramp_tokens)
     seconds += cost.fixed + tokens * cost.per_moved + requests * cost.per_request
     seconds += cache_time(cost, cached, requests)
+    seconds += max(0.0, tokens - prefilled - requests) * cost.per_state / 2  # kept, to roll back to
     seconds += pairs * cost.per_pair + min(pairs, tokens * cost.window) * cost.per_window_pair
-    return _slower(seconds, cost.eager, _EAGER_KNEE) if prefilled > _GRAPH_TOKENS else seconds
+    return _slower(seconds, cost.eager if tokens > cost.graph_tokens else cost.launch, _HOST_KNEE)
 
 
-def weights_time(cost: PassCost, tokens: float, requests: float, prefilled: float) -> float:
-    if not cost.experts:
-        return cost.weights
+def experts_time(cost: PassCost, tokens: float, requests: float, prefilled: float) -> float:
+    """Reading those that the tokens wake."""
     choosers = prefilled + requests * ((tokens - prefilled) / requests) ** cost.expert_spread
     asleep = (1 - cost.expert_share) ** choosers
     if cost.expert_skew and cost.expert_share < 1:  # popularity has a gamma distribution
         first = (1 - cost.expert_share) ** -cost.expert_skew - 1
         asleep = (1 + first * choosers) ** (-1 / cost.expert_skew)
-    return cost.weights + cost.experts * (1 - asleep)
+    return cost.experts * min(1.0, 1 - asleep + cost.imbalance * math.sqrt(asleep * (1 - asleep)))
 
 
 def cache_time(cost: PassCost, cached: float, requests: float) -> float:

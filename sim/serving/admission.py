@@ -73,7 +73,11 @@ def takes_place(
             number = replica["first_waiting"]
             if number == NOBODY or place == len(batch) or replica["preemptions"] > preemptions or not admits:
                 return False
-            if replica["slots"] + _slots_for(room, requests[number], budget) > room.kv_slots:
+            # Its whole prompt must fit, or it would be preempted before its first token, again and again.
+            if (
+                replica["slots"] + _slots_for(room, requests[number], requests[number]["unread"])
+                > room.kv_slots
+            ):
                 return False
             replica["first_waiting"], batch[place] = requests[number]["behind"], number
             replica["running"] += 1

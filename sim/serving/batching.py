@@ -2,6 +2,8 @@
 
 An event is a request being sent or a replica ending a step. `admission` decides who runs in a step.
 
+SGLang's scheduler differs in one way: while any prompt can be read, the other requests wait.
+
 Answers of many thousand tokens would take too long round by round. With a `stride`, the requests of a step
 that only decodes are held: each repeats its round for that many steps, and is brought up to date after them.
 Requests that arrive meanwhile still join at the next step, so the time to a first token stays exact.
@@ -47,7 +49,7 @@ REPLICA = np.dtype(
     + [(name, np.int64) for name in ("in_a_row", "step_slots")]
     # The oldest `held` requests have repeated their round `repeats` times of `hold_steps`.
     + [(name, np.int64) for name in ("held", "repeats", "hold_steps", "held_slots")]
-    + [("stepping", np.bool_)],
+    + [("stepping", np.bool_), ("only_prefills", np.bool_)],
     align=True,
 )
 
@@ -65,6 +67,7 @@ class SchedulerConfig(NamedTuple):
     stride: int
     gammas: Any  # [batch size], or empty if γ is fixed
     lazy_draft: bool
+    prefills_first: bool
 
 
 class Deadlines(NamedTuple):
@@ -136,10 +139,14 @@ def _start_step(
     config: SchedulerConfig, state: State, draws: Draws, index: int, now: float, seen_until: float
 ) -> None:
     replica, batch, work = state.replicas[index], state.batches[index], state.work
-    preemptions, place, only_decodes, ready = replica["preemptions"], replica["held"], True, True
-    if place:
+    preemptions, only_decodes, ready = replica["preemptions"], True, True
+    replica["only_prefills"] = config.prefills_first and _plan_prefills(
+        config, state, draws, index, seen_until
+    )
+    place = replica["running"] if replica["only_prefills"] else replica["held"]
+    if replica["held"] and not replica["only_prefills"]:
         restore_work(work, state.held_work[index])
-    while True:
+    while not replica["only_prefills"]:
         waiting, tokens = replica["first_waiting"], int(tokens_in(work))
         if place == replica["running"] and waiting != NOBODY and place < len(batch):
             ready = state.requests[waiting]["sent"] + config.costs.front_end <= seen_until
@@ -148,6 +155,7 @@ def _start_step(
         only_decodes &= state.requests[batch[place]]["unread"] == 0
         _plan(config, state, draws, replica, batch[place])
         place += 1
+    only_decodes &= not replica["only_prefills"]
 
     replica["stepping"], replica["last_batch"] = place > 0, place
     if not place:
@@ -169,6 +177,23 @@ def _start_step(
     duration, replica["target_seconds"], replica["draft_seconds"] = take_times(work, config.costs)
     replica["step_start"], replica["step_seconds"] = now, duration
     state.wake_at[index] = now + replica["in_a_row"] * duration
+
+
+def _plan_prefills(
+    config: SchedulerConfig, state: State, draws: Draws, index: int, seen_until: float
+) -> bool:
+    """Fill a step with prompts alone, if any can be read. Only the youngest request can be amid one."""
+    replica, batch, requests = state.replicas[index], state.batches[index], state.requests
+    place, preemptions = replica["running"], replica["preemptions"]
+    if place and requests[batch[place - 1]]["unread"]:
+        place -= 1
+    while True:
+        waiting, tokens = replica["first_waiting"], int(tokens_in(state.work))
+        ready = waiting != NOBODY and requests[waiting]["sent"] + config.costs.front_end <= seen_until
+        if not takes_place(config.room, replica, batch, requests, place, tokens, preemptions, ready):
+            return tokens > 0
+        _plan(config, state, draws, replica, batch[place])
+        place += 1
 
 
 def _hold(config: SchedulerConfig, state: State, index: int, now: float) -> None:
@@ -273,7 +298,7 @@ def _end_step(config: SchedulerConfig, state: State, index: int, now: float, dea
 def _count_steps(replica: Any) -> None:
     count = replica["in_a_row"]
     replica["steps"] += count
-    replica["repeats"] += count
+    replica["repeats"] += 0 if replica["only_prefills"] else count
     replica["busy"] += count * replica["step_seconds"]
     replica["target_busy"] += count * replica["target_seconds"]
     replica["draft_busy"] += count * replica["draft_seconds"]

@@ -46,6 +46,7 @@ class Deployment(Record):
     gamma_by_batch: DraftLengths | None = None  # the settings then have its longest γ
     # While it is off, vLLM's draft still reads every token. Ours rests, and reads them once it is on again.
     lazy_draft: bool = False
+    prefills_first: bool = False  # as in SGLang, a step that reads prompts decodes nothing
 
     @model_validator(mode="after")
     def _suits_its_lengths(self) -> Self:

@@ -253,6 +253,7 @@ def _play(
         ),
         max_concurrency=traffic.max_concurrency or len(traffic),
         round_robin=deployment.router == "round-robin",
+        prefills_first=deployment.prefills_first,
         schedules_ahead=deployment.async_scheduling,
         overshoots_below=(traffic.output_limit or UNLIMITED) if deployment.async_scheduling else 0,
         # A held step is repeated, and a draft catches up only once.

@@ -55,7 +55,7 @@ def restore_work(work: StepWork, kept: Any) -> None:
 
 def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: float, count: float) -> None:
     width = 1 + plan.trunk * costs.verified_share + plan.side_tokens
-    _add(work.target, count, width, context, (width - 1) * context)
+    _add(work.target, count, width, context, (width - 1) * context * costs.verified_pairs)
     work.target[OUTPUTS] += count * width
     if plan.alone_steps and costs.drafts_at_once:
         _add(work.alone[1], count, 1 + plan.alone_steps, context, 0.0)

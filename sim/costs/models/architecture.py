@@ -40,7 +40,9 @@ class Architecture(Record):
     blocks: PositiveInt
     latent_layers: NonNegativeInt = 0  # with latent or sparse attention
     state_layers: NonNegativeInt = 0  # with linear attention, a state space or a convolution
+    shared_norms: NonNegativeInt = 0  # of queries or keys, over all heads, whichever GPU has them
     expert_layers: NonNegativeInt = 0
+    shared_expert_layers: NonNegativeInt = 0  # of those, with an expert that every token uses
     experts: NonNegativeInt = 0  # routed, in one layer
     expert_width: NonNegativeInt = 0
     mtp_layers: NonNegativeInt = 0  # that ship with it. They count in none of the other fields
@@ -55,6 +57,7 @@ class Architecture(Record):
     expert_precision: Precision = "bf16"
     dense_bytes: PositiveFloat = 2.0  # of a parameter, with its share of the scales
     expert_bytes: PositiveFloat = 2.0
+    scales_blocks: bool = True  # in FP8. A scale for a whole matrix or row has other kernels
 
     # What a request holds: values for each of its tokens, more for each of the last `window`, and a state.
     kv_values: NonNegativeFloat
@@ -109,12 +112,17 @@ class Architecture(Record):
         return layers + 2 * (self._table_parameters + self.encoder_parameters)
 
     def loaded_bytes(self, shards: int = 1) -> float:
-        """On all GPUs together, where each expert is cut into `shards`. MXFP4 experts are padded."""
+        """On all GPUs together, where each expert is cut into `shards`."""
+        return (
+            self.stored_bytes + (self.expert_padding(shards) - 1) * self.expert_parameters * self.expert_bytes
+        )
+
+    def expert_padding(self, shards: int) -> float:
+        """The factor by which MXFP4 experts grow as they are loaded."""
         if not self.expert_width or self.expert_bytes != MXFP4_BITS / 8:
-            return self.stored_bytes
+            return 1.0
         sides = ((self.hidden_size, _INPUT_TILE), (self.expert_width / shards, _WIDTH_TILE))
-        growth = prod(ceil(side / tile) * tile / side for side, tile in sides)
-        return self.stored_bytes + (growth - 1) * self.expert_parameters * self.expert_bytes
+        return prod(ceil(side / tile) * tile / side for side, tile in sides)
 
     def value_bytes_per_gpu(self, tp: int) -> float:
         """Of one cached value. With more GPUs than KV heads, the heads are copied."""

@@ -21,9 +21,11 @@ def mtp_head(target: Architecture) -> Architecture:
     changes = layer.model_dump() | {
         "layers": 1,
         "blocks": 2,
+        "shared_norms": target.shared_norms // target.layers,
         "state_layers": 0,
         "state_bytes": 0.0,
         "expert_layers": min(1, target.expert_layers),
+        "shared_expert_layers": min(1, target.shared_expert_layers),
         "mtp_layers": 0,
         "dense_parameters": layer.dense_parameters + 2 * target.hidden_size**2,
         "expert_parameters": target.expert_parameters / max(1, target.expert_layers),

@@ -36,6 +36,7 @@ _NAMED = {
     "int8": Format("int8", 8),
     "w8a": Format("int8", 8),
 }
+_BLOCK_FAMILIES = ("qwen3", "deepseek", "glm_moe_dsa", "kimi", "minimax")
 _IGNORE_LISTS = (
     "ignore",
     "ignored_layers",
@@ -57,8 +58,8 @@ def with_precision(
     changes: dict[str, Any] = {"kv_dtype": kv_dtype or model.kv_dtype}
     if quantization not in (None, model.precision):
         chosen = _CHOSEN[str(quantization)]
-        # In a mixture the experts are nearly all the bytes, and 4-bit checkpoints spare the rest.
-        dense = _BF16 if model.expert_parameters and chosen.bits < 8 else chosen
+        # In a mixture the experts are nearly all the bytes, and FP4 checkpoints spare the rest.
+        dense = _BF16 if model.expert_parameters and chosen.precision == "fp4" else chosen
         changes |= {"dense_precision": dense.precision, "dense_bytes": dense.bits / 8}
         if model.expert_parameters:
             changes |= {"expert_precision": chosen.precision, "expert_bytes": chosen.bits / 8}
@@ -82,7 +83,8 @@ def stated_precision(fields: Fields, layers: Sequence[Sequence[Block]]) -> dict[
                 experts[scheme.of_experts(index, block.experts_module)] += block.expert_parameters
     if scheme.quantizes and set(dense + experts) == {_BF16}:
         raise InputError("its quantization_config applies to none of the modules that are known here")
-    return _summary("dense", dense) | _summary("expert", experts) | {"kv_dtype": _cache_type(config)}
+    others = {"kv_dtype": _cache_type(config), "scales_blocks": _scales_blocks(config, fields.family)}
+    return _summary("dense", dense) | _summary("expert", experts) | others
 
 
 class _Scheme:
@@ -183,6 +185,18 @@ def _cache_type(config: Mapping[str, Any]) -> CacheType:
     if scheme.get("num_bits") == 8 if isinstance(scheme, Mapping) else str(scheme).upper() in ("FP8", "INT8"):
         return "fp8"
     raise InputError(f"its cache is quantized as {scheme!r:.60}, and only 8 or 16 bits are covered")
+
+
+def _scales_blocks(config: Mapping[str, Any], family: str) -> bool:
+    """In FP8: as its config says, or else as its maker's own checkpoints are."""
+    if not config:
+        return family.startswith(_BLOCK_FAMILIES)
+    groups = (
+        section("config_groups", one)
+        for one in section("config_groups", config.get("config_groups")).values()
+    )
+    in_groups = any(section("weights", group.get("weights")).get("block_structure") for group in groups)
+    return bool(config.get("weight_block_size")) or in_groups
 
 
 def _summary(part: str, parameters: Counter[Format]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from .quantization import stated_precision
 from .states import state_block
 
 _MAIN_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size")
+_NORM_ALL_HEADS = ("minimax_m2", "olmo2", "olmo3")  # of their queries, and of their keys
 _SUGGESTIVE = {
     "experts": re.compile(r"expert|(^|_)moe(_|$)"),
     "state layers": re.compile(
@@ -56,7 +57,11 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
         "blocks": len(blocks),
         "latent_layers": sum(block.latent for block in blocks),
         "state_layers": sum(kind.state for kind in kinds),
+        "shared_norms": 2 * len(kinds) if fields.family in _NORM_ALL_HEADS else 0,
         "expert_layers": with_experts,
+        "shared_expert_layers": sum(
+            bool(one.expert_parameters and any(one.matrices.values())) for one in blocks
+        ),
         "experts": fields.size("num_experts") if with_experts else 0,
         "expert_width": expert_width(fields) if with_experts else 0,
         "mtp_layers": 0 if head else _mtp_layers(fields),
