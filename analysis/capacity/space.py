@@ -154,7 +154,8 @@ class SearchSpace:
             measured = [name and catalogs.gpu_name(name, known)]
         if self.usual.server.is_own and not (asked or measured):
             measured = [None]
-        searched = asked or measured or [*known]
+        usual = [name for name, gpu in known.items() if gpu.searched or name in self.prices]
+        searched = asked or measured or [*usual]
         if set(searched) - set(known) and "*" not in self.prices:
             text = f"The measured device is assumed to cost {UNNAMED_PRICE:g} an hour."
             self.notes.append(warning("price_assumed", text, "gpu", "price"))

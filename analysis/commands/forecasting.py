@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...sim.costs.placement import cache_gib, weights_gib
 from ...sim.support.errors import InputError
 from ...sim.support.files import SEAL_FIELD
 from ...sim.support.notes import Note, warning, with_remedies
@@ -21,7 +22,7 @@ from ..readers.statistics import BenchmarkRun
 from ..readers.table import Table, find_table
 from ..readers.text import read_text
 from ..scenario.catalogs import gpu_name
-from ..scenario.simulation import Results
+from ..scenario.simulation import UNLIMITED_CACHE, Results
 from ..spreadsheet import as_text, from_text
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 MAX_CONFIGS = 100_000
 _ADDED: tuple[str, ...] = (*Results._fields, "extrapolated", "source", "why_extrapolated")
 _ADDED += ("output_throughput_low", "output_throughput_high", "mean_tpot_ms_low", "mean_tpot_ms_high")
-_ADDED += ("joules_per_token", "tokens_per_round", SEAL_FIELD)
+_ADDED += ("joules_per_token", "tokens_per_round", "weights_gib", "cache_gib", "error", SEAL_FIELD)
 _COLUMNS = dict.fromkeys(BenchmarkRun.model_fields.keys() - {"gpu"})  # which have no flag here
 
 
@@ -51,6 +52,7 @@ def forecast(
     `measured` and `imports` are any files that `read` reads, and `gamma` is as for `read`. A trace among them
     serves the rows that give no token counts. `gpu` names the GPU of the rows that name none. A target
     without measured runs is estimated from its shape, with constants that are fitted to public runs.
+    A row that cannot be forecast gets an `error`, which is raised only if no row can.
     Without `overwrite`, `out` replaces only an earlier forecast that has no edits.
     """
     import pandas as pd  # slow to import
@@ -68,7 +70,7 @@ def forecast(
         table.rows = [list(map(from_text, cells)) for cells in table.rows]
     runs = runs_in_table(table, with_results=False)
     notes += table.notes
-    sources, rows = Sources(Evidence.read(inputs, gamma)), []
+    sources, rows, refusals = Sources(Evidence.read(inputs, gamma)), [], []
     gpu, lengths = gpu and gpu_name(gpu, sources.gpus), _stated_lengths(table, sources.files, notes)
     for index, run in enumerate(runs):
         progress("Forecasting", index, len(runs))
@@ -77,7 +79,13 @@ def forecast(
             rows.append(_added_cells(resolved, sources))
             notes += [one for one in resolved.notes if one not in notes]
         except InputError as error:
-            raise InputError(f"{table.place(index)}: {error}") from None
+            refusals.append(f"{table.place(index)}: {error}")
+            rows.append([*[None] * _ADDED.index("error"), as_text(str(error))])
+    if refusals and len(refusals) == len(runs):
+        raise InputError(refusals[0])
+    if refusals:
+        text = f"{len(refusals):,} of {len(runs):,} rows have no forecast, and the column error says why."
+        notes.append(warning("rows_refused", text).quoting(refusals[0]))
     progress("Forecasting", len(runs), len(runs))
     content = sealed("forecast", _as_csv(table, runs, rows).encode())
     if output:
@@ -139,4 +147,16 @@ def _added_cells(resolved: Resolved, sources: Sources) -> list[object]:
         *(round(value, 3) for value in (throughput / high, throughput / low, tpot * low, tpot * high)),
         joules and float(f"{joules:.4g}"),
         tokens,
+        *_memory_cells(resolved),
+        None,
     ]
+
+
+def _memory_cells(resolved: Resolved) -> tuple[float | None, float | None]:
+    """The weights and the cache on each of the target's GPUs, if a config tells their size."""
+    cache = resolved.costs.cache
+    if cache.weight_gib is None:
+        return None, None
+    placement = resolved.scenario.placement
+    size = None if cache.tokens == UNLIMITED_CACHE else round(cache_gib(placement, cache.tokens), 2)
+    return round(weights_gib(placement), 2), size

@@ -72,7 +72,7 @@ def by_roofline(
     """The caches in `logs` correct the estimate of memory, unless they must be of another GPU."""
     server, usable, alike = scenario.server, usable_gib(scenario, platform.gpu), []
     for log in logs:
-        gib = implied_gib(log, server.target)
+        gib = implied_gib(log, server)
         if gib is None or _SAME_MEMORY * usable <= gib <= usable + shipped_overhead().doubt_gib:
             alike.append(log)
         elif not server.kv_cache_tokens:
@@ -115,7 +115,7 @@ def by_roofline(
 def _of_gpu(gpu: Gpu) -> tuple[list[Basis], list[Note]]:
     """What widens the interval on a GPU that few public runs are of, or none."""
     if gpu.is_amd:
-        text = "public runs on AMD's GPUs are few, had AITER's kernels, and have moved by 20% in a month"
+        text = "public runs on AMD's GPUs are few, and have moved by 20% in a month"
         return ["amd", "other gpu"], [warning("unfitted_gpu", text)]
     if any(gpu.is_as_fast_as(shipped_gpus()[name]) for name in shipped_fit().gpus):
         return [], []
@@ -149,6 +149,9 @@ def by_calibration(
     for name, wanted in set_up(scenario).items():
         if wanted not in (values := [one[name] for one in measured]):
             texts.append(f"the runs had {name} = {'as in the config' if values[0] is None else values[0]}")
+    versions = {run.engine_version for run in runs}
+    if None not in versions and scenario.server.engine_version not in (None, *versions):
+        texts.append(f"the runs had engine_version = {runs[0].engine_version}")
     texts += sorted({f"the runs had {run.other_parallelism}" for run in runs if run.other_parallelism})
     caveats = [warning("not_measured", text) for text in texts]
     dataset = scenario.workload.task if scenario.workload.is_benchmark else None

@@ -1,6 +1,7 @@
 """The GPUs and the precisions that would hold a scenario's models and its requests."""
 
 from collections.abc import Iterable, Mapping
+from math import ceil
 from typing import NamedTuple
 
 from ...sim.costs.gpus import Gpu
@@ -13,9 +14,8 @@ from ..scenario.memory import estimated_cache, usable_gib
 from ..scenario.scenario import Scenario
 
 LEAST_CACHE = 4096  # tokens, with fewer of which nobody would serve
-NODE_GPUS = 8
+_NODE_GPUS = 8
 _SPARE_SLOTS = 4 * BLOCK_TOKENS  # for a draft's tokens, and for what rounding to blocks takes
-_PCIE_GB_S = 128
 _MANY_NODES = (32, 64, 128)
 _NAMED_GPUS = 3
 
@@ -27,8 +27,8 @@ def counts_in_a_node(gpu: Gpu, model: Architecture | None, ep: int | None) -> li
 
 def counts_on_two_nodes(gpu: Gpu, model: Architecture | None, ep: int | None) -> list[int]:
     """Only servers with a switch between their GPUs have a network that can carry tensor parallelism."""
-    has_network = gpu.max_tp == NODE_GPUS and gpu.link_gb_s > _PCIE_GB_S
-    return _even([2 * NODE_GPUS], model, ep) if has_network else []
+    has_network = gpu.max_tp == _NODE_GPUS and not gpu.has_pcie_only
+    return _even([2 * _NODE_GPUS], model, ep) if has_network else []
 
 
 def _even(counts: Iterable[int], model: Architecture | None, ep: int | None) -> list[int]:
@@ -40,11 +40,11 @@ class _Holder(NamedTuple):
     tp: int
     precision: Quantization | None  # None is the one that was asked for
     price: float
-    has_nodes: bool
+    nodes: int
 
     def __str__(self) -> str:
         precision = f" with --quantization {self.precision}" if self.precision else ""
-        nodes = f" in {self.tp // NODE_GPUS} nodes" if self.has_nodes else ""
+        nodes = f" in {self.nodes} nodes" if self.nodes > 1 else ""
         return f"{self.tp} × {self.gpu}{nodes}{precision}"
 
 
@@ -63,9 +63,9 @@ def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) 
         gpu, model = gpus[name], placement.target
         counts = [*counts_in_a_node(gpu, model, ep), *counts_on_two_nodes(gpu, model, ep)]
         changed = scenario.changed(quantization=precision or scenario.server.quantization)
-        for tp in counts + (_even(more, model, ep) if gpu.max_tp >= NODE_GPUS else []):
+        for tp in counts + (_even(more, model, ep) if gpu.max_tp >= _NODE_GPUS else []):
             if all(splits(one, tp) for one in drafts) and _holds(changed.changed(tp=tp), gpu, tokens):
-                return _Holder(name, tp, precision, tp * gpu.price, tp > gpu.max_tp)
+                return _Holder(name, tp, precision, tp * gpu.price, ceil(tp / gpu.in_a_node))
         return None
 
     def precisions(name: str) -> list[Quantization | None]:
@@ -80,10 +80,11 @@ def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) 
     here: dict[int, _Holder] = {}  # fewer bits are named only where they save GPUs
     for found in filter(None, (fewest(own, one) for one in precisions(own)) if own and own in gpus else ()):
         here.setdefault(found.tp, found)
-    others = list(filter(None, (best_on(name) for name in gpus if name != own)))
+    usual = [name for name, gpu in gpus.items() if gpu.searched or name == own]
+    others = list(filter(None, (best_on(name) for name in usual if name != own)))
     if not (here or others):
-        others = list(filter(None, (best_on(name, _MANY_NODES) for name in gpus)))
-    others.sort(key=lambda one: (bool(one.precision), one.has_nodes, one.tp, one.price))
+        others = list(filter(None, (best_on(name, _MANY_NODES) for name in usual)))
+    others.sort(key=lambda one: (bool(one.precision), one.nodes > 1, one.tp, one.price))
     if not (named := [*here.values(), *others[:_NAMED_GPUS]]):
         return "No GPUs of the catalog would hold it. Shorten the requests, or add a GPU of your own."
     *first, last = map(str, named)

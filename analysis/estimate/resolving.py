@@ -13,9 +13,9 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, remark, warning
 from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
-from ..scenario.catalogs import find_gpu, full_name
+from ..scenario.catalogs import find_gpu, full_name, gpu_choices
 from ..scenario.drafters import draft_label
-from ..scenario.engines import obstacle, with_defaults
+from ..scenario.engines import obstacle, runs_on, with_defaults
 from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
@@ -71,7 +71,7 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     else:
         raise InputError(
             f"No measured run has the target {target or '(none named)'} on this GPU. Measure it, "
-            f"or for an estimate name the target and one of the GPUs {', '.join(sources.gpus)}."
+            f"or for an estimate name the target and a GPU. {gpu_choices(sources.gpus)}"
         )
 
     if server.async_scheduling and not scenario.server.async_scheduling:
@@ -174,6 +174,8 @@ def _by_public_runs(
 ) -> tuple[Scenario, CostEstimate]:
     """On the GPUs that are given, or else the fewest that hold it and its requests."""
     server, speculation, is_row = scenario.server, scenario.speculation, scenario.workload.is_benchmark
+    if not runs_on(server, gpu):
+        raise DoesNotFitError(f"{server.engine_label} does not run on the {server.gpu}. Choose another --engine.")
     if speculation.drafter and not speculation.draft:
         raise InputError(
             "Name the row's draft, or give a drafter such as mtp, eagle3 or ngram as its method."

@@ -12,7 +12,7 @@ from ..options import COLUMNS, BatchOptions, ServerOptions
 from ..readers.names import same_model
 from ..readers.statistics import ServerSetup
 from ..scenario.catalogs import find_gpu
-from ..scenario.scenario import Scenario
+from ..scenario.scenario import Scenario, ServerConfig
 from .known_drafts import known_head
 from .sources import Sources
 
@@ -21,7 +21,7 @@ _MEMORY_DOUBT = 1.03
 # A cache's size holds only for the same models on the same GPUs, so `costs` decides on it.
 _INHERITED = [
     name
-    for name in ("tp", *ServerOptions.model_fields, *BatchOptions.model_fields)
+    for name in ("tp", "engine_version", *ServerOptions.model_fields, *BatchOptions.model_fields)
     if name != "kv_cache_tokens"
 ]
 
@@ -82,9 +82,9 @@ def gpu_in_files(target: str, sources: Sources, notes: list[Note]) -> str:
     if named := find_gpu(agreed(setups, "gpu") or "", gpus):
         return named
     name, reason = _USUAL_GPU, ""
-    if used := max(filter(None, (implied_gib(one, target) for one in setups)), default=None):
+    if used := max(filter(None, (implied_gib(one, ServerConfig(target=target)) for one in setups)), default=None):
         least = used / (_MEMORY_DOUBT * DEFAULT_MEMORY_UTILIZATION)
-        roomy = [one for one, gpu in gpus.items() if gpu.memory_gib >= least]
+        roomy = [one for one, gpu in gpus.items() if gpu.searched and gpu.memory_gib >= least]
         name = min(roomy or [name], key=lambda one: (round(gpus[one].memory_gib), one != _USUAL_GPU))
         reason = f", and {short_name(target)} and its cache take {used:.0f} GiB of each"
     notes.append(warning("gpu_assumed", f"The files name no GPU{reason}, so the {name} is assumed.", "gpu"))

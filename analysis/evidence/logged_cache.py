@@ -15,7 +15,7 @@ from ..readers.statistics import ServerSetup
 from ..scenario.engines import memory_share
 from ..scenario.memory import estimated_cache, overhead_gib
 from ..scenario.rows import scenario_of_setup
-from ..scenario.scenario import Scenario
+from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import KvCache
 
 
@@ -32,9 +32,13 @@ def cache_tokens(setup: ServerSetup, target: str | None, tp: int | None = None) 
     return tokens_in(placement, setup.kv_cache_gib or 0) or None
 
 
-def implied_gib(setup: ServerSetup, target: str | None) -> float | None:
-    """How much of each GPU the server had, by its weights, its cache and the likely overhead."""
-    served = _served(setup, target)
+def implied_gib(setup: ServerSetup, server: ServerConfig) -> float | None:
+    """How much of each GPU the server had, by its weights, its cache and the likely overhead.
+
+    A batch limit that its file leaves out is taken to be the `server`'s, so that it moves no memory.
+    """
+    target = server.target
+    served = _served(setup, target).filled(max_batch=server.max_batch)
     speculation = served.speculation
     is_whole = (
         setup.tp and bool(speculation.drafter) == bool(speculation.draft) and not speculation.draft_gpus
@@ -56,7 +60,7 @@ def measured_cache(scenario: Scenario, setups: Sequence[ServerSetup]) -> KvCache
         if same_draft and theirs == ours and (tokens := cache_tokens(one, server.target, server.tp)):
             sizes = estimated_cache(scenario, 0.0) if scenario.is_at_hand else KvCache()
             return sizes._replace(tokens=tokens, sure_tokens=tokens)
-    gib = next(filter(None, (implied_gib(one, server.target) for one in setups)), None)
+    gib = next(filter(None, (implied_gib(one, server) for one in setups)), None)
     return estimated_cache(scenario, gib) if gib and scenario.is_at_hand else None
 
 

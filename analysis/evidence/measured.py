@@ -50,7 +50,7 @@ class Calibrations:
         self.groups: dict[_Setup, list[BenchmarkRun]] = defaultdict(list)
         for run in evidence.runs:
             self.groups[_Setup.of(run)].append(run)
-        self.fitted: dict[_Setup, Calibration] = {}
+        self.fitted: dict[tuple[_Setup, str | None], Calibration] = {}
         self._evidence, self._gpus, self._fit, self._progress = evidence, gpus, fit, progress
 
     def nearest(self, setup: ServerConfig) -> Calibration | None:
@@ -71,11 +71,14 @@ class Calibrations:
             return not key.model, *others, abs(key.tp - (wanted.tp or 1)) if key.tp else 0, key
 
         key = min(keys, key=distance)
-        if key not in self.fitted:
+        # Versions differ by more than a calibration's error, so runs of the wanted one replace all others.
+        alike = [run for run in self.groups[key] if setup.engine_version in {run.engine_version} - {None}]
+        version = setup.engine_version if 0 < len(alike) < len(self.groups[key]) else None
+        if (key, version) not in self.fitted:
             spec = self._gpus.get(find_gpu(key.gpu or wanted.gpu, self._gpus) or "")
-            runs = [run.model_copy(update={"target": run.target or setup.target}) for run in self.groups[key]]
-            self.fitted[key] = calibrate(runs, self._evidence, self._fit, spec, self._progress)
-        return self.fitted[key]
+            runs = [run.model_copy(update={"target": run.target or setup.target}) for run in alike or self.groups[key]]
+            self.fitted[key, version] = calibrate(runs, self._evidence, self._fit, spec, self._progress)
+        return self.fitted[key, version]
 
     def notes(self) -> list[Note]:
         """Reasons to doubt the fits that have been made."""

@@ -11,6 +11,7 @@ from .checkpoints import checkpoint_notes
 from .flags import Launch
 
 _COMMANDS = {"vllm": vllm.command, "sglang": sglang.command, OWN_ENGINE: own_engine.command}
+_ENVIRONMENTS = {"vllm": vllm.environment, "sglang": sglang.environment}
 _NOTES = {"vllm": vllm.notes, "sglang": sglang.notes}
 
 
@@ -30,7 +31,8 @@ def words_of(launch: Launch) -> list[str]:
 
 def environment_of(launch: Launch) -> list[str]:
     """The variables that the command needs, as NAME=VALUE."""
-    return sglang.environment(launch) if launch.resolved.scenario.server.runs_in == "sglang" else []
+    variables = _ENVIRONMENTS.get(launch.resolved.scenario.server.runs_in)
+    return variables(launch) if variables else []
 
 
 def command_of(launch: Launch) -> str | None:

@@ -63,6 +63,11 @@ def command(launch: Launch) -> list[str]:
     return ["vllm", "serve", model, *flag_words(flags), *words]
 
 
+def environment(launch: Launch) -> list[str]:
+    """The public runs on AMD had its own kernels, which vLLM leaves off."""
+    return ["VLLM_ROCM_USE_AITER=1"] if launch.resolved.gpu and launch.resolved.gpu.is_amd else []
+
+
 def notes(launch: Launch) -> list[Note]:
     resolved, found = launch.resolved, []
     limit, asked = context_of_draft(resolved.scenario), resolved.scenario.server.max_model_len

@@ -22,7 +22,7 @@ from .table import Table
 from .text import errors_at
 
 RESULTS = ("output_throughput", "mean_tpot_ms", "p99_tpot_ms", "mean_ttft_ms", "p99_ttft_ms")
-_TEXTS = ("target", "gpu", "method", "draft", "dataset", "async_sched", "gamma_by_batch")
+_TEXTS = ("target", "gpu", "engine_version", "method", "draft", "dataset", "async_sched", "gamma_by_batch")
 _COUNTS = ("tp", "k", "kv_cache_tokens", "max_num_seqs", "max_num_batched_tokens", "max_concurrency")
 _COUNTS_OF_REQUESTS = ("requests", "total_input_tokens", "total_output_tokens")
 _REALS = ("alpha", "request_rate", "burstiness", "kv_cache_gib")

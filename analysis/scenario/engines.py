@@ -12,6 +12,7 @@ from .catalogs import architecture_at_hand
 from .scenario import Scenario, ServerConfig
 
 GPU_COUNTS = (1, 2, 4, 8, 16)
+LIMITS_WITHOUT_GPU = (256, 8192)  # requests in a batch, and tokens in a step
 _SHARE_FROM_VLLM_0_20 = 0.92
 
 
@@ -31,7 +32,7 @@ def was_given(server: ServerConfig, option: str) -> bool:
 def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     """Its engine's, for what the server leaves open. Except in a benchmark, the batch follows the load."""
     server, workload = scenario.server, scenario.workload
-    batch, tokens = batch_limits(server, gpu)
+    batch, tokens = _batch_limits(server, gpu)
     if not workload.is_benchmark:
         _require_expert_layout(server)
         batch = with_headroom(requests_in_flight(workload), batch)
@@ -54,7 +55,7 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
 
 
 def memory_share(server: ServerConfig) -> float:
-    """Of each GPU. vLLM's default rose in 0.20. Today's takes more still, so a question is on the safe side."""
+    """Of each GPU. vLLM's default rose in 0.20, and again since, so without a version this is safe."""
     has_risen = server.vllm_release and not server.is_vllm_before(0, 20)
     return server.memory_utilization or (_SHARE_FROM_VLLM_0_20 if has_risen else DEFAULT_MEMORY_UTILIZATION)
 
@@ -63,7 +64,7 @@ def with_widest_batch(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     """For asking about any load, where the batch limit has followed one."""
     if was_given(scenario.server, "max_batch"):
         return scenario
-    return scenario.changed(max_batch=batch_limits(scenario.server, gpu)[0])
+    return scenario.changed(max_batch=_batch_limits(scenario.server, gpu)[0])
 
 
 def engine_runs(scenario: Scenario) -> bool:
@@ -110,6 +111,10 @@ def pads_look_ups(scenario: Scenario) -> bool:
     return server.runs_in == "sglang" or (server.runs_in == "vllm" and bool(server.async_scheduling))
 
 
+def runs_on(server: ServerConfig, gpu: Gpu) -> bool:
+    return not (gpu.is_amd and server.engine == "trtllm")
+
+
 def splits(model: Architecture | None, tp: int) -> bool:
     """Whether each GPU gets whole heads. With more GPUs than KV heads, those are copied."""
     return model is None or (model.heads % tp == 0 and max(tp, model.kv_heads) % min(tp, model.kv_heads) == 0)
@@ -142,12 +147,12 @@ def _require_expert_layout(server: ServerConfig) -> None:
         )
 
 
-def batch_limits(server: ServerConfig, gpu: Gpu | None) -> tuple[int, int]:
+def _batch_limits(server: ServerConfig, gpu: Gpu | None) -> tuple[int, int]:
     """The requests in a batch, and the tokens in a step."""
     if server.is_own:
         batch, tokens = DEFAULT_BATCH, DEFAULT_STEP_TOKENS
     elif gpu is None:
-        batch, tokens = 256, 8192
+        batch, tokens = LIMITS_WITHOUT_GPU
     elif gpu.memory_gib >= 160:
         batch, tokens = 1024, 16_384
     elif gpu.memory_gib >= 70 and gpu.generation != "ampere":

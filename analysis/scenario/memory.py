@@ -3,7 +3,7 @@
 from ...sim.costs.gpus import Gpu
 from ...sim.costs.overhead import Limits, shipped_overhead
 from ...sim.costs.placement import memory
-from .engines import batch_limits, memory_share
+from .engines import LIMITS_WITHOUT_GPU, memory_share
 from .scenario import Scenario
 from .simulation import KvCache
 
@@ -15,8 +15,8 @@ def usable_gib(scenario: Scenario, gpu: Gpu | None) -> float:
 
 def limits_of(scenario: Scenario) -> Limits:
     server = scenario.server
-    batch, tokens = batch_limits(server, None)
-    return Limits(server.max_batch or batch, tokens, server.vllm_release)
+    batch, tokens = LIMITS_WITHOUT_GPU
+    return Limits(server.max_batch or batch, server.max_step_tokens or tokens, server.vllm_release)
 
 
 def overhead_gib(scenario: Scenario) -> float:

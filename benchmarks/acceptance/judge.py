@@ -19,12 +19,12 @@ import pandas as pd
 from benchmarks.acceptance import errors
 from benchmarks.acceptance.fit import HeldOut, as_told
 from benchmarks.acceptance.rows import read_acceptances
-from benchmarks.acceptance.speedups import HARDWARE, SETS, question_of, read_speedups
+from benchmarks.acceptance.speedups import question_of, read_speedups
 from benchmarks.gpu_costs.fit import Fitter
 from benchmarks.gpu_costs.runs import read_runs
 from benchmarks.manual import as_asked
 from benchmarks.manual.tables import markdown
-from specbranch.analysis.estimate.outlook import outlook
+from specbranch.analysis.estimate.outlook import outlook, round_seconds
 from specbranch.analysis.estimate.sources import Sources
 from specbranch.analysis.evidence.acceptance import modelled
 from specbranch.analysis.evidence.acceptance_model import AcceptanceModel
@@ -34,7 +34,7 @@ from specbranch.analysis.prediction.on_gpus import GpuPredictor
 from specbranch.analysis.prediction.options import PredictOptions
 from specbranch.data import SHIPPED
 from specbranch.sim import Choices, InputError
-from specbranch.sim.costs.constants import Fit, shipped_fit
+from specbranch.sim.costs.constants import Fit
 
 
 def judged_acceptances(rows: pd.DataFrame, held_out: HeldOut) -> pd.DataFrame:
@@ -56,10 +56,10 @@ class Fold(NamedTuple):
     rows: pd.DataFrame
     model: AcceptanceModel
     fit: Fit
-    doubts: SpeedupDoubts = SpeedupDoubts(trained=1.0, look_up=1.0)
+    doubts: SpeedupDoubts | None = None
 
     def judged(self, bases: Collection[str]) -> pd.DataFrame:
-        sources, found = Sources(fit=self.fit, acceptance_model=self.model, hardware=HARDWARE), []
+        sources, found = Sources(fit=self.fit, acceptance_model=self.model), []
         for _, row in self.rows.iterrows():
             known = {"told": {"task": row["task_kind"], "temperature": row["temperature"]}, "untold": {}}
             if pd.notna(row["acceptance_length"]):
@@ -84,8 +84,9 @@ class Fold(NamedTuple):
             return {"answer": "refused"}
         compared = predictor.chosen[result], predictor.ar.resolved
         low, high, _, chance = outlook(*compared, predictor.concurrency, result.speedup, self.doubts)
+        seconds = round_seconds(compared[0], predictor.concurrency)
         answer = result.model_copy(update={"speedup_high": high, "chance_it_pays": chance}).answer
-        return {"ours": result.speedup, "low": low, "high": high, "answer": answer}
+        return {"ours": result.speedup, "low": low, "high": high, "answer": answer, "round_seconds": seconds}
 
 
 def _judged(folds: Iterable[Fold], *bases: str) -> pd.DataFrame:
@@ -94,11 +95,10 @@ def _judged(folds: Iterable[Fold], *bases: str) -> pd.DataFrame:
 
 
 def main(data: Path) -> None:
-    acceptances, runs = read_acceptances(data), read_runs(data / "gpu_runs")
+    acceptances, runs = read_acceptances(data), read_runs(data)
     held_out, fitter = HeldOut.of(acceptances), Fitter(runs)
-    fits = {publisher: fitter.fit(runs["set"] != name) for name, publisher in SETS.items()}
     folds = {
-        name: Fold(rows, held_out.without(name), fits.get(name, shipped_fit()))
+        name: Fold(rows, held_out.without(name), fitter.fit(runs["publisher"] != name))
         for name, rows in read_speedups(data, runs).groupby("publisher")
     }
     given = _judged(folds.values(), "given")

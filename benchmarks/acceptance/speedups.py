@@ -6,26 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.acceptance.rows import DFLASH_HEADS, PUBLISHERS, drafters_of, flags_of
-from benchmarks.gpu_costs.runs import assumed_tokens
+from benchmarks.acceptance.rows import DFLASH_HEADS, drafters_of, flags_of
+from benchmarks.gpu_costs.runs import PUBLISHERS, assumed_tokens
 from specbranch.analysis.evidence.tasks import kind_of
 from specbranch.analysis.scenario.catalogs import architecture_at_hand, load_gpus
 from specbranch.sim.costs.model_catalog import catalogued_name
 
-# Published: NVIDIA's data sheets, as others quote them. The prices play no part.
-_HOPPER = {"generation": "hopper", "link_gb_s": 900, "price": 1.0}
-HARDWARE = {
-    "H20": _HOPPER
-    | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 148, "fp8_tflops": 296, "watts": 400},
-    "GH200": _HOPPER
-    | {"memory_gib": 95, "bandwidth_gb_s": 4000, "tflops": 989, "fp8_tflops": 1979, "watts": 700},
-}
-# The files of gpu_runs that have speedups of a serving engine. The costs are fitted to them too.
-SETS = {
-    "eagle3": PUBLISHERS["specbundle"],
-    "dflash": PUBLISHERS["dflash_table3"],
-    "drafters_by_batch": PUBLISHERS["specdecode_bench_replayed"],
-}
 
 
 def read_speedups(data: Path, runs: pd.DataFrame) -> pd.DataFrame:
@@ -36,7 +22,7 @@ def read_speedups(data: Path, runs: pd.DataFrame) -> pd.DataFrame:
     is_askable = (
         rows[["concurrency", "k", "speedup"]].notna().all(axis=1)
         & rows["target"].map(catalogued_name).notna()
-        & rows["gpu"].isin(list(load_gpus(HARDWARE)))
+        & rows["gpu"].isin(list(load_gpus()))
         & ~(rows["tree_topk"] > 1)
     )
     rows = rows[is_askable].reset_index(drop=True)
@@ -77,7 +63,7 @@ def _by_batch(data: Path) -> pd.DataFrame:
 def _renamed(rows: pd.DataFrame) -> pd.DataFrame:
     same = ["set", "target", "gpu", "tp", "engine", "quantization", "k", "tree_topk", "speedup"]
     return rows.filter([*same, "acceptance_length", "input_tokens", "output_tokens"]).assign(
-        publisher=rows["set"].map(SETS),
+        publisher=rows["set"].map(PUBLISHERS),
         drafter=rows["method"].replace({"draft_model": "model"}),
         task=rows["dataset"],
         task_kind=rows["dataset"].map(kind_of),

@@ -31,6 +31,7 @@ class Gpu(Record):
     max_tp: int = Field(default=8, ge=1, le=1024)  # the GPUs that its link joins
     node_gpus: int | None = Field(default=None, ge=1, le=1024)
     generation: Annotated[Generation | None, BeforeValidator(lambda name: name and str(name).lower())] = None
+    searched: bool = True  # by a plan that names no GPU
     # Where it has no such arithmetic, these weights are widened to 16 bits.
     fp8_tflops: PositiveFloat | None = None
     fp4_tflops: PositiveFloat | None = None

@@ -23,6 +23,7 @@ _SETTINGS = {
         r"'model_tag': '([^']+)'",
         r"non-default args: \{(?:[^{}\n]|\{[^{}\n]*\})*?'model': '([^']+)'",
     ),
+    "engine_version": (r"LLM engine \(v(\d[\w.+-]{0,60})\)",),
     "tag": (r"'model_tag': '([^']+)'",),
     "tp": (r"tensor_parallel_size(?<!_tensor_parallel_size)(?:': |=)(\d+)",),
     "method": (r"SpeculativeConfig\(method='([^']+)'", _ARGUMENT + r"'method': '([^']+)'"),
