@@ -144,7 +144,7 @@ def parts() -> dict[str, str]:
         "as asked flagged": markdown(as_asked.error_table("flagged")),
         "as asked by drafter": markdown(as_asked.table_by("drafter")),
         "as asked by publisher": markdown(as_asked.table_by("publisher")),
-        "speedup doubts": as_asked.speedup_doubts(),
+        "speedup doubts": markdown(as_asked.speedup_doubts()),
         "every model": as_asked.every_model(),
         "gpu errors": markdown(gpu_costs.error_table()),
         "gpu intervals": markdown(gpu_costs.interval_table()),

@@ -112,7 +112,9 @@ class Question(Stored, TrafficOptions, ServingOptions):
         "The draft's GPUs: shared or own."
     )
     tp: Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], *_List] = _searched("Tensor parallelism.")
-    gpu: Annotated[tuple[str, ...], *_List] = _searched("GPUs of the catalog. By default those that most clouds rent, and your own.")
+    gpu: Annotated[tuple[str, ...], *_List] = _searched(
+        "GPUs of the catalog. By default those that most clouds rent, and your own."
+    )
     max_gpus: int = option("GPUs in all, at most.", 256, ge=1, le=MAX_GPUS)
     vllm_only: bool = option("Search only what vLLM can run.", False)
 

@@ -116,7 +116,7 @@ def _of_gpu(gpu: Gpu) -> tuple[list[Basis], list[Note]]:
     """What widens the interval on a GPU that few public runs are of, or none."""
     if gpu.is_amd:
         text = "public runs on AMD's GPUs are few, and have moved by 20% in a month"
-        return ["amd", "other gpu"], [warning("unfitted_gpu", text)]
+        return ["amd"], [warning("unfitted_gpu", text)]
     if any(gpu.is_as_fast_as(shipped_gpus()[name]) for name in shipped_fit().gpus):
         return [], []
     text = f"few public runs, or none, are on this GPU, so it takes the constants of the {gpu.kin} generation"

@@ -78,7 +78,8 @@ def round_seconds(resolved: Resolved, batch: float) -> float:
 def _cost_factors(resolved: Resolved, batch: float, doubts: SpeedupDoubts) -> tuple[float, float]:
     if resolved.costs.source == "calibration":
         return time_factors(resolved.costs.bases)
-    kinds = [doubts.look_up if resolved.scenario.speculation.drafter in LOOK_UPS else doubts.trained]
+    kinds = [doubts.mixture if resolved.costs.step.target.experts else doubts.dense]
+    kinds += [doubts.look_up] if resolved.scenario.speculation.drafter in LOOK_UPS else []
     kinds += [doubts.amd] if "amd" in resolved.costs.bases else []
     lows, highs = zip(*(one.time_factors(round_seconds(resolved, batch)) for one in kinds), strict=True)
     return min(lows), max(highs)

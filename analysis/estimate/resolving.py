@@ -175,7 +175,9 @@ def _by_public_runs(
     """On the GPUs that are given, or else the fewest that hold it and its requests."""
     server, speculation, is_row = scenario.server, scenario.speculation, scenario.workload.is_benchmark
     if not runs_on(server, gpu):
-        raise DoesNotFitError(f"{server.engine_label} does not run on the {server.gpu}. Choose another --engine.")
+        raise DoesNotFitError(
+            f"{server.engine_label} does not run on the {server.gpu}. Choose another --engine."
+        )
     if speculation.drafter and not speculation.draft:
         raise InputError(
             "Name the row's draft, or give a drafter such as mtp, eagle3 or ngram as its method."

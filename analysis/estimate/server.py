@@ -82,7 +82,9 @@ def gpu_in_files(target: str, sources: Sources, notes: list[Note]) -> str:
     if named := find_gpu(agreed(setups, "gpu") or "", gpus):
         return named
     name, reason = _USUAL_GPU, ""
-    if used := max(filter(None, (implied_gib(one, ServerConfig(target=target)) for one in setups)), default=None):
+    if used := max(
+        filter(None, (implied_gib(one, ServerConfig(target=target)) for one in setups)), default=None
+    ):
         least = used / (_MEMORY_DOUBT * DEFAULT_MEMORY_UTILIZATION)
         roomy = [one for one, gpu in gpus.items() if gpu.searched and gpu.memory_gib >= least]
         name = min(roomy or [name], key=lambda one: (round(gpus[one].memory_gib), one != _USUAL_GPU))

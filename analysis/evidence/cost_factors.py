@@ -6,9 +6,9 @@ from ...sim.serving import PassCost, StepCosts
 
 # Which factor scales each term of a pass.
 _TERMS = {
-    "weights": ("weights", "fixed", "launch"),
+    "weights": ("weights", "fixed"),
     "experts": ("experts",),
-    "per_token": ("per_token", "per_routed", "per_moved", "per_pair", "per_window_pair"),
+    "per_token": ("per_token", "per_routed", "per_moved", "per_prefilled", "per_pair", "per_window_pair"),
     "per_cached": ("per_cached", "per_windowed", "per_state"),
     "per_output": ("per_request",),
     "ramp": ("ramp", "link_ramp"),

@@ -35,11 +35,12 @@ class SpeedupDoubt(Record):
     host_seconds: float
 
     def time_factors(self, round_seconds: float) -> tuple[float, float]:
-        return 1 / self.factor, self.factor + self.host_seconds / round_seconds
+        return 1 / self.factor, 1 + hypot(self.factor - 1, self.host_seconds / round_seconds)
 
 
 class SpeedupDoubts(Record):
-    trained: SpeedupDoubt
+    dense: SpeedupDoubt
+    mixture: SpeedupDoubt  # of experts, whose rounds are quick and launch many kernels
     look_up: SpeedupDoubt  # the engines implement it in very different ways
     amd: SpeedupDoubt
 

@@ -76,7 +76,10 @@ class Calibrations:
         version = setup.engine_version if 0 < len(alike) < len(self.groups[key]) else None
         if (key, version) not in self.fitted:
             spec = self._gpus.get(find_gpu(key.gpu or wanted.gpu, self._gpus) or "")
-            runs = [run.model_copy(update={"target": run.target or setup.target}) for run in alike or self.groups[key]]
+            runs = [
+                run.model_copy(update={"target": run.target or setup.target})
+                for run in alike or self.groups[key]
+            ]
             self.fitted[key, version] = calibrate(runs, self._evidence, self._fit, spec, self._progress)
         return self.fitted[key, version]
 

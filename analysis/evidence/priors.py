@@ -60,7 +60,7 @@ def cpu_costs(scenario: Scenario) -> StepCosts:
 
 
 def _as_own(costs: StepCosts) -> StepCosts:
-    return costs._replace(draft=costs.draft._replace(launch=0.0), draft_rereads=False, prefills_beside=True)
+    return costs._replace(draft_rereads=False, prefills_beside=True)
 
 
 def _size(model: str | None, otherwise: float) -> float:

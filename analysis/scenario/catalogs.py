@@ -81,8 +81,8 @@ def gpu_name(given: str, gpus: Mapping[str, Gpu]) -> str:
 
 def gpu_choices(gpus: Mapping[str, Gpu]) -> str:
     return (
-        f"Choose from {', '.join(gpus)}. Or describe your own in {home() / 'gpus.toml'}, as a table [NAME] with "
-        "memory_gib, bandwidth_gb_s, tflops, watts and price."
+        f"Choose from {', '.join(gpus)}. Or describe your own in {home() / 'gpus.toml'}, as a table "
+        "[NAME] with memory_gib, bandwidth_gb_s, tflops, watts and price."
     )
 
 

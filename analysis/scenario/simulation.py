@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import ceil, exp, hypot, inf, log1p
+from math import ceil, exp, hypot, log1p
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -173,8 +173,9 @@ def results_of(workload: Workload, services: Sequence[Service]) -> Results:
 
 
 def _throughput(workload: Workload, service: Service) -> float:
-    """Users who never pause leave no stragglers, as a single burst or the end of a run over a dataset does."""
-    tokens = service.requests["output_tokens"]
-    if len(tokens) > (workload.max_concurrency or inf) and not (workload.rate or workload.has_totals):
-        return (workload.max_concurrency or 0) * tokens.mean() / service.mean_ms("e2e") * 1000
+    """Users who never pause leave no stragglers, as the end of a run over a dataset does."""
+    tokens, users = service.requests["output_tokens"], workload.max_concurrency or 0
+    is_one_burst = len(tokens) <= users and workload.length_spread != 0  # whose longest answer ends it
+    if users and not (workload.rate or workload.has_totals or is_one_burst):
+        return min(users, len(tokens)) * tokens.mean() / service.mean_ms("e2e") * 1000
     return tokens.sum() / service.duration_s

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from specbranch.analysis.evidence.intervals import SpeedupDoubts
+from specbranch.analysis.evidence.intervals import SpeedupDoubt, SpeedupDoubts
 from specbranch.analysis.scenario.drafters import DRAFTER_NAMES
 from specbranch.sim.costs.model_catalog import short_name
 
@@ -18,12 +18,19 @@ def summary(acceptances: pd.DataFrame, speedups: pd.DataFrame) -> dict[str, Any]
     return {"tokens a round": _groups(acceptances), "speedup": _groups(speedups)}
 
 
-def doubts(given: pd.DataFrame) -> SpeedupDoubts:
+def doubts(given: pd.DataFrame, on_amd: pd.DataFrame) -> SpeedupDoubts:
     """From the speedups that were told the acceptance."""
     rows = given[given["flag"] == ""]
-    misses = np.log(rows["ours"] / rows["published"]).abs()
-    parts = rows["drafter"].eq("ngram").map({True: "look_up", False: "trained"})
-    return SpeedupDoubts(**np.exp(misses.groupby(parts).quantile(0.9)).round(3))
+    kinds = np.select([rows["drafter"] == "ngram", rows["is_mixture"] == 1], ["look_up", "mixture"], "dense")
+    return SpeedupDoubts(**{kind: _doubt(own) for kind, own in rows.groupby(kinds)}, amd=_doubt(on_amd))
+
+
+def _doubt(rows: pd.DataFrame) -> SpeedupDoubt:
+    """The host's time shows only where rounds are quick. One such run in twenty took more."""
+    slowness, seconds = rows["ours"] / rows["published"], rows["round_seconds"]
+    extra = ((slowness - 1) * seconds)[seconds <= seconds.median()]
+    factor = np.exp(np.log(slowness).abs().quantile(0.9))
+    return SpeedupDoubt(factor=round(factor, 3), host_seconds=round(max(0.0, extra.quantile(0.95)), 4))
 
 
 def points_for_the_app(speedups: pd.DataFrame) -> str:

@@ -21,7 +21,7 @@ from benchmarks.acceptance.fit import HeldOut, as_told
 from benchmarks.acceptance.rows import read_acceptances
 from benchmarks.acceptance.speedups import question_of, read_speedups
 from benchmarks.gpu_costs.fit import Fitter
-from benchmarks.gpu_costs.runs import read_runs
+from benchmarks.gpu_costs.runs import AMD_POST, read_runs
 from benchmarks.manual import as_asked
 from benchmarks.manual.tables import markdown
 from specbranch.analysis.estimate.outlook import outlook, round_seconds
@@ -84,9 +84,12 @@ class Fold(NamedTuple):
             return {"answer": "refused"}
         compared = predictor.chosen[result], predictor.ar.resolved
         low, high, _, chance = outlook(*compared, predictor.concurrency, result.speedup, self.doubts)
-        seconds = round_seconds(compared[0], predictor.concurrency)
+        about = {
+            "round_seconds": round_seconds(compared[0], predictor.concurrency),
+            "is_mixture": compared[0].costs.step.target.experts > 0,
+        }
         answer = result.model_copy(update={"speedup_high": high, "chance_it_pays": chance}).answer
-        return {"ours": result.speedup, "low": low, "high": high, "answer": answer, "round_seconds": seconds}
+        return {"ours": result.speedup, "low": low, "high": high, "answer": answer, **about}
 
 
 def _judged(folds: Iterable[Fold], *bases: str) -> pd.DataFrame:
@@ -102,9 +105,13 @@ def main(data: Path) -> None:
         for name, rows in read_speedups(data, runs).groupby("publisher")
     }
     given = _judged(folds.values(), "given")
-    (SHIPPED / "catalog" / "speedup_doubts.json").write_text(errors.doubts(given).model_dump_json() + "\n")
+    # That publisher states no load, so it gives the doubt on AMD, and no error.
+    on_amd, _ = given[given["publisher"] == AMD_POST], folds.pop(AMD_POST)
+    doubts = errors.doubts(given, on_amd)
+    (SHIPPED / "catalog" / "speedup_doubts.json").write_text(doubts.model_dump_json() + "\n")
     doubting = (
-        fold._replace(doubts=errors.doubts(given[given["publisher"] != name])) for name, fold in folds.items()
+        fold._replace(doubts=errors.doubts(given[given["publisher"] != name], on_amd))
+        for name, fold in folds.items()
     )
     speedups = _judged(doubting, "told", "untold", "given")
     summary = errors.summary(judged_acceptances(acceptances, held_out), speedups)

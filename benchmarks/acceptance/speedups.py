@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.acceptance.rows import DFLASH_HEADS, drafters_of, flags_of
-from benchmarks.gpu_costs.runs import PUBLISHERS, assumed_tokens
+from benchmarks.gpu_costs.runs import AMD_POST, AMD_POST_USERS, PUBLISHERS, assumed_tokens
 from specbranch.analysis.evidence.tasks import kind_of
 from specbranch.analysis.scenario.catalogs import architecture_at_hand, load_gpus
 from specbranch.sim.costs.model_catalog import catalogued_name
-
 
 
 def read_speedups(data: Path, runs: pd.DataFrame) -> pd.DataFrame:
     """Those whose model, GPU, load and draft length can be told to `predict`. `runs` is from `read_runs`."""
     rows = pd.read_csv(data / "speculation" / "speedups.csv")
     rows = rows.assign(drafter=drafters_of(rows), flag=flags_of(rows), set="speculation")
+    rows.loc[rows["publisher"] == AMD_POST, ["concurrency", "flag"]] = AMD_POST_USERS, "assumed-load"
     rows = pd.concat([rows, _of_gpu_runs(runs), _by_batch(data)], ignore_index=True)
     is_askable = (
         rows[["concurrency", "k", "speedup"]].notna().all(axis=1)

@@ -1,7 +1,7 @@
 """The serving simulator's results in closed form, for many runs at once.
 
 The fit needs thousands of evaluations of thousands of runs. Each run is simulated once, with the constants
-where the fit starts, and the closed form keeps its ratio to that. Errors are measured with the simulator itself.
+where the fit starts, and the closed form keeps its ratio to that. Errors are measured by simulation.
 """
 
 from collections.abc import Sequence
@@ -145,7 +145,9 @@ def _described(row: pd.Series, estimate: Estimate, start: Fit) -> tuple[Demand, 
         deployment.async_scheduling,
         deployment.prefills_first,
     )
-    target, draft = roofline.demands(resolved.scenario.placement, start.platform(resolved.gpu))
+    target, draft = roofline.demands(
+        resolved.scenario.placement, start.platform(resolved.gpu, server.fitted_engine)
+    )
     return target, draft or target, loads
 
 

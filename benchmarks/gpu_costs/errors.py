@@ -12,6 +12,7 @@ from specbranch.sim.methods.table import BUILT_IN
 
 _ENDS = (0.05, 0.95)
 _RECENT_DAYS = 60
+_CLUSTERS = {"new model": "model", "other gpu": "gpu"}
 SOURCES = {
     "pearl": "nano-PEARL: github.com/smart-lty/nano-PEARL, cacb75d",
     "ssd": "a third party's replication of Speculative Speculative Decoding, arXiv 2603.03251",
@@ -96,12 +97,19 @@ def intervals(found: pd.DataFrame) -> tuple[dict[str, list[float]], dict[str, di
 
     def ends(basis: str, without: int | str | None = None) -> np.ndarray:
         ratios = by_basis[basis]
-        own = ratios[found["fold"][ratios.index] != without].quantile(_ENDS).to_numpy()
-        if basis != "speculation":
-            return own
-        # Its runs come from few sources. It is never narrower than a new model's and a speedup's together.
-        low, high = np.exp(np.hypot(*(np.log(ends(part, without)) for part in ("new model", "speedup"))))
-        return np.array([min(own[0], 1 / low), max(own[1], high)])
+        ratios = ratios[found["fold"][ratios.index] != without]
+        own = ratios.quantile(_ENDS).to_numpy()
+        if basis in _CLUSTERS:  # a new one strays further from a few than they do from each other
+            count = found[_CLUSTERS[basis]][ratios.index].nunique()
+            own = ratios.median() * (own / ratios.median()) ** np.sqrt((count + 1) / (count - 1))
+        if basis == "speculation":
+            # Its runs have few sources, so it is at least a new model's and a speedup's together.
+            low, high = np.exp(np.hypot(*(np.log(ends(part, without)) for part in ("new model", "speedup"))))
+            return np.array([min(own[0], 1 / low), max(own[1], high)])
+        if basis == "amd":  # which are of three models
+            low, high = ends("other gpu")
+            return np.array([min(own[0], low), max(own[1], high)])
+        return own
 
     coverage, shipped = {}, {basis: by_basis[basis] for basis in groups}
     for basis, ratios in shipped.items():

@@ -3,8 +3,8 @@
     python -m benchmarks.gpu_costs.fit DATA
 
 DATA holds the runs, as docs/appendix.md lists them. Each constant has a common value, and a shift for each
-engine, each generation of GPUs and each pair of those. Priors keep a shift small where the runs say little, and
-keep the factors on the kernels' times near 1.
+engine, each generation of GPUs and each pair of those. Priors keep a shift small where the runs say little,
+and keep the factors on the kernels' times near 1.
 """
 
 import json
@@ -30,9 +30,13 @@ from specbranch.sim.costs.gpus import AMD, Generation
 _PLATFORMS = list(product(ENGINE_NAMES, get_args(Generation)))
 # The priors' deviations of a constant's logarithm: common, by engine, by generation, by both, and on AMD.
 _OF_KERNELS = (0.12, 0.05, 0.04, 0.05, 0.4)
-_OF_FLOORS = (0.25, 0.1, 0.07, 0.1, 0.5)
-_OF_OVERHEADS = (0.4, 0.25, 0.15, 0.35, 0.5)
-_OF_ROUTING = (0.6, 0.05, 0.02, 0.02, 0.02)
+# By the ending of its name, for those that are no factor on a kernel's reading or arithmetic.
+_DEVIATIONS = {
+    ("floors", "activation_trips"): (0.25, 0.1, 0.07, 0.1, 0.5),
+    ("front_end_seconds",): (0.6, 0.6, 0.3, 0.5, 0.5),
+    ("seconds", "prompt_trips"): (0.4, 0.25, 0.15, 0.35, 0.5),
+    ("skew", "spread", "imbalance"): (0.6, 0.05, 0.02, 0.02, 0.02),
+}
 _AMD_WIDER = 2.0
 _IS_SHARE = np.array(Constants._fields) == "expert_spread"  # it cannot pass 1
 _START = np.where(_IS_SHARE, logit(np.minimum(Constants(), 0.99)), np.log(Constants()))
@@ -44,7 +48,7 @@ _TTFT_WEIGHT, _TTFT_SPREAD = 0.3, 3.0  # it misses by so many times as much
 # By file, origin or publisher, where less is known: the prompts, the load, or how a vLLM of 2024 was run.
 _WEIGHTS = {"energy": 0.5, "llm_inference_bench": 0.2, AMD_POST: 0.2}
 _HALF_LIFE_DAYS = 90  # of a run on AMD, whose software changes fast
-_SETUP = 0.05  # the deviation of a set-up's own factor
+_SETUP = 0.04  # the deviation of a set-up's own factor
 _STEPS, _STEPS_PER_SLOPE, _SLOPE_STEP = 12, 3, 1e-4
 
 
@@ -78,7 +82,7 @@ class Fitter:
             times = self.runs.times(_constants(values[:, self.platform]))
             return (np.log([*times, times[2, self.baseline] / times[2]]) - measured)[used]
 
-        # Runs of one set-up miss together. Each gets a factor of its own for each result, which is then dropped.
+        # Runs of one set-up miss together. Each gets its own factor on each result, which is then dropped.
         groups = pd.factorize((rows["setup"] + rows["set"]).to_numpy()[runs] + results.astype(str))[0]
         offsets, places = _one_hot(groups, groups.max() + 1), _one_hot(self.platform[runs], len(_PLATFORMS))
         priors = block_diag(*map(_precision, Constants._fields), np.eye(offsets.shape[1]) / _SETUP**2)
@@ -130,9 +134,9 @@ def _one_hot(columns: np.ndarray, count: int) -> sparse.csr_array:
 
 def _precision(constant: str) -> np.ndarray:
     """[platforms, platforms]: of its prior."""
-    deviations = _OF_OVERHEADS if constant.endswith(("seconds", "trips")) else _OF_KERNELS
-    deviations = _OF_FLOORS if constant.endswith("floors") else deviations
-    deviations = _OF_ROUTING if constant in ("expert_skew", "expert_spread", "imbalance") else deviations
+    deviations = next(
+        (one for endings, one in _DEVIATIONS.items() if constant.endswith(endings)), _OF_KERNELS
+    )
     engines, generations = np.array(_PLATFORMS).T
     is_amd = np.isin(generations, AMD)
     alike = (1, engines[:, None] == engines, generations[:, None] == generations)

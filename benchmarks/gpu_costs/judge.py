@@ -30,7 +30,7 @@ _FEWEST_RUNS = 6  # of a set-up that is calibrated
 
 
 def folds(rows: pd.DataFrame, by: str) -> pd.Series:
-    """A GPU or a publisher is a fold. The others are dealt out in turn, from the one with the most runs down."""
+    """A GPU or a publisher is a fold. The others are dealt out in turn, the one with most runs first."""
     if by not in _FOLDS:
         return rows[by]
     counts = rows["set"].isin(["no_speculation", "layouts"]).groupby(rows[by]).sum()

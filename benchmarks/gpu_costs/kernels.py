@@ -1,4 +1,4 @@
-"""Fit a smooth function to each kind of timed kernel. It writes data/catalog/kernels.json, and prints its errors.
+"""Fit a smooth function to each kind of timed kernel. It writes data/catalog/kernels.json.
 
     python -m benchmarks.gpu_costs.kernels DATA
 

@@ -34,9 +34,10 @@ _OTHER_GIB = {"R9700": 31.9, "RTX-5000-Ada": 32}
 _INFERRED = ("gpu", "gpu_gib", "engine_version", "tp", "pp", "memory_utilization", "max_model_len")
 _INFERRED += ("max_num_seqs", "max_num_batched_tokens")
 _JANUARY_2026 = "0.14.0"  # the release of the month in which one publisher's development build was made
-_QUANTILE = 0.75
+_QUANTILE = 0.7
 _MISS_GIB, _SMOOTH_GIB = 0.5, 0.2  # a usual miss, and one below which its cost is smooth
-_TERM_GIB = 3.0  # the prior's deviation of a term at its largest, so that no single log decides it
+# The prior of a term at its largest, so that no single log decides it, and one that no log has is not free.
+_TERM_GIB, _TERM_DEVIATION = 1.0, 3.0
 _TOO_LARGE_GIB = 2
 
 
@@ -83,18 +84,21 @@ def _ours(row: pd.Series, gpus: dict[str, Gpu]) -> dict[str, Any]:
 def fitted(rows: pd.DataFrame) -> np.ndarray:
     """A quantile regression, since too large a cache does more harm than too small a one.
 
-    The overhead includes what loading adds to our weights. A publisher's rows are much alike, so together they
-    count as the root of their number.
+    The overhead includes what loading adds to our weights. A publisher's rows are much alike, so together
+    they count as the root of their number.
     """
     rows = rows.dropna(subset=["cache_gib", "weights_gib"])  # a part of a log may hide other weights
     overhead, found = rows["usable"] - rows["our_weights"] - rows["cache_gib"], _terms(rows)
     weights = rows.groupby("publisher")["usable"].transform("size") ** -0.5
-    largest = found.max(axis=0)
+    largest = np.where(found.any(axis=0), found.max(axis=0), 1.0)
 
     def loss(factors: np.ndarray) -> float:
         misses = overhead.to_numpy() - found @ factors
         costs = (np.hypot(_SMOOTH_GIB, misses) + (2 * _QUANTILE - 1) * misses) / 2
-        return weights.to_numpy() @ costs / _MISS_GIB + np.sum((factors * largest / _TERM_GIB) ** 2) / 2
+        return (
+            weights.to_numpy() @ costs / _MISS_GIB
+            + np.sum(((factors * largest - _TERM_GIB) / _TERM_DEVIATION) ** 2) / 2
+        )
 
     return minimize(loss, np.zeros(len(largest)), bounds=Bounds(0, np.inf), tol=1e-12).x
 

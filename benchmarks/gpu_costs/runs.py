@@ -29,7 +29,7 @@ _SSD_PROMPT = 150
 _UNDATED = "2025-10-15"  # InferenceMAX's runs are from that month
 _VLLM_OF_2024 = "0.5.0"
 # It states no load. Its rates without speculation are those of about this many users.
-AMD_POST, _AMD_POST_USERS = "AMD MI300X post", 32
+AMD_POST, AMD_POST_USERS = "AMD MI300X post", 32
 # The publishers of the files that have speedups of a serving engine, and no such column.
 PUBLISHERS = {"eagle3": "SpecBundle", "dflash": "DFlash paper", "drafters_by_batch": "SpecDecode-Bench"}
 # Models that have a catalogued one's shape.
@@ -145,7 +145,7 @@ def _small_gpus(rows: pd.DataFrame) -> pd.DataFrame:
 def _speedups(rows: pd.DataFrame) -> pd.DataFrame:
     """Chains in a serving engine, whose acceptance, GPU and load are known."""
     rows = rows.assign(
-        max_concurrency=rows["concurrency"].mask(rows["publisher"] == AMD_POST, _AMD_POST_USERS),
+        max_concurrency=rows["concurrency"].mask(rows["publisher"] == AMD_POST, AMD_POST_USERS),
         method=drafters_of(rows).replace({"model": "draft_model"}),
         target=rows["target"].map(catalogued_shape),
         draft=rows["draft"].map(catalogued_name, na_action="ignore"),

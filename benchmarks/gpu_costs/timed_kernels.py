@@ -79,7 +79,7 @@ def attention(folder: Path) -> pd.DataFrame:
 
 
 def latent(folder: Path) -> pd.DataFrame:
-    """The fastest engine's, because for an FP8 cache some were timed with a fallback that is ten times slower."""
+    """The fastest engine's, as some were timed with a fallback for FP8 that is ten times slower."""
     shape = ["phase", "kv_dtype", "heads", "batch", "context"]
     rows = _read(folder / "mla.parquet", shape, [("scope", "==", "kernel"), ("heads", ">=", 8)])
     rows = rows.sort_values("seconds").drop_duplicates(["gpu", *shape])
@@ -137,7 +137,7 @@ def _read(path: Path, shape: list[str], filters: list[tuple[str, str, object]] |
 
 
 def _attending(rows: pd.DataFrame, values: Any, head_flops: Any) -> pd.DataFrame:
-    """With so many `values` for a cached token. `queries` is decoding's arithmetic, and `pairs` a prompt's."""
+    """`values` are a cached token's. `queries` is decoding's arithmetic, and `pairs` a prompt's."""
     is_fp8, decodes = rows["kv_dtype"] == "fp8", rows["phase"] == "decode"
     tokens = rows["batch"] * rows["context"].astype(float)
     pair = tokens * rows["heads"] * head_flops / rows["bf16"]

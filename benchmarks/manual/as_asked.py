@@ -73,13 +73,16 @@ def table_by(column: str) -> list[Row]:
     ]
 
 
-def speedup_doubts() -> str:
-    doubts = shipped_speedup_doubts()
-    return (
-        "In a speedup, two errors partly cancel. Given the acceptance, it is within a factor of "
-        f"{doubts.trained:.2f} in 9 of 10 runs of a publisher that was left out, and within "
-        f"{doubts.look_up:.2f} for look-up. Its interval adds the doubt about acceptance to that."
-    )
+def speedup_doubts() -> list[Row]:
+    names = {"dense": "a dense model", "mixture": "a mixture of experts", "look_up": "look-up", "amd": "AMD"}
+    return [
+        {
+            "a speedup with": names[kind],
+            "factor": f"{one.factor:.2f}×",
+            "host's time a round": f"{1000 * one.host_seconds:.1f} ms",
+        }
+        for kind, one in shipped_speedup_doubts()
+    ]
 
 
 def every_model() -> str:

@@ -36,7 +36,8 @@ class Constants(NamedTuple):
     sparse_layer_seconds: float = 40e-6  # more, for choosing the tokens to attend to
     ramp_seconds: float = 3e-6  # more for a block once the batch is past a few tokens
     output_seconds: float = 5e-6  # for each request
-    activation_trips: float = 10.0  # of a token's hidden state to memory, in a block
+    activation_trips: float = 8.0  # of a token's hidden state to memory, in a block
+    prompt_trips: float = 5.0  # more for a prompt's token
     # The host's, in seconds.
     eager_block_seconds: float = 2e-4  # for Python to launch a block without a graph
     eager_layer_seconds: float = 3e-4  # more for a layer with experts, a state or latent attention
@@ -50,8 +51,6 @@ class Constants(NamedTuple):
     expert_spread: float = 0.8
     round_seconds: float = 5e-4
     draft_step_seconds: float = 1e-4
-    # For the host to launch a block of a draft, whose attention has no graph in the published runs.
-    draft_block_seconds: float = 6e-5
     verified_seconds: float = 3e-6  # more for each position that is tested
     look_up_seconds: float = 15e-6  # for each request
 
@@ -70,12 +69,9 @@ class Fit(Record):
     models: list[str]  # whose runs it mostly rests on
     gpus: list[str]  # and on which
 
-    def platform(self, gpu: Gpu, engine: ServingEngine | None = None) -> "Platform":
-        generation = gpu.kin
-        power = self.power.get(generation, self.power["hopper"])  # few generations have public watts
-        return Platform(
-            gpu, shipped_kernels().of(generation), self.constants[engine or "vllm"][generation], power
-        )
+    def platform(self, gpu: Gpu, engine: ServingEngine = "vllm") -> "Platform":
+        power = self.power.get(gpu.kin, self.power["hopper"])  # few generations have public watts
+        return Platform(gpu, shipped_kernels().of(gpu.kin), engine, self.constants[engine][gpu.kin], power)
 
 
 class Platform(NamedTuple):
@@ -83,6 +79,7 @@ class Platform(NamedTuple):
 
     gpu: Gpu
     kernels: Kernels
+    engine: ServingEngine
     constants: Constants
     power: Power
 

@@ -3,6 +3,7 @@
 from math import log, log2, sqrt
 from typing import NamedTuple
 
+from .constants import Platform
 from .gpus import Gpu
 from .kernels import Arithmetic, Kernels, sent_bytes
 from .models.architecture import MXFP4_BITS, Architecture, Precision
@@ -10,7 +11,7 @@ from .placement import TYPICAL_BLOCK_DRAFTS
 
 _USUAL_VOCABULARY = 150_000
 _LATENT_SIZE = 576  # of the head that the latent kernels were timed with
-# vLLM captures no CUDA graph for a wider pass.
+# vLLM captures no CUDA graph for a wider pass. The other engines limit only prompts so.
 _GRAPH_TOKENS, _BLACKWELL_GRAPH_TOKENS = 512, 1024
 
 
@@ -38,7 +39,7 @@ class Demand(NamedTuple):
     verified_pairs: float
     has_latents: float
     state: float
-    mixed: float  # what a token costs them, whatever its context
+    prefilled: float  # what a prompt's token costs them, whatever its context
     # All-reduces.
     sent: float
     link_ramp: float
@@ -56,10 +57,12 @@ class Demand(NamedTuple):
     state_layers: float
     vocabulary: float  # ÷ a usual one
     graph_tokens: float
+    graphs_decoding: float
 
 
-def demand_of(model: Architecture, gpu: Gpu, kernels: Kernels, tp: int, ep: int = 1) -> Demand:
-    shard = _Shard(model, gpu, kernels, tp, ep)
+def demand_of(model: Architecture, platform: Platform, tp: int, ep: int = 1) -> Demand:
+    gpu = platform.gpu
+    shard = _Shard(model, gpu, platform.kernels, tp, ep)
     dense, attention = shard.dense(), shard.attention()
     return Demand(
         **(dense | attention | {"floors": dense["floors"] + attention["floors"]}),
@@ -73,6 +76,7 @@ def demand_of(model: Architecture, gpu: Gpu, kernels: Kernels, tp: int, ep: int 
         state_layers=model.state_layers,
         vocabulary=model.head_parameters / model.hidden_size / _USUAL_VOCABULARY,
         graph_tokens=_BLACKWELL_GRAPH_TOKENS if gpu.kin == "blackwell" else _GRAPH_TOKENS,
+        graphs_decoding=platform.engine != "vllm",
     )
 
 
@@ -141,8 +145,8 @@ class _Shard(NamedTuple):
             "expert_knee": kernel.knee,
             "routed": kernel.routing(self.reading(choices * 2 * model.hidden_size), ep),
             "expert_share": model.expert_share,
-            # The largest of n normal draws lies about √(ln n) deviations above their mean.
-            "imbalance": sqrt(log(ep) * ep / max(1, model.experts)),
+            # The largest of n normal draws lies about √(2 ln n) deviations above their mean.
+            "imbalance": sqrt(2 * log(ep) * ep / max(1, model.experts)),
             "expert_floors": model.expert_layers * kernel.floor,
         }
 
@@ -168,7 +172,7 @@ class _Shard(NamedTuple):
             "verified_pairs": kernel.decoding(0.0, query) / pair if pair else 1.0,
             "has_latents": bool(is_latent),
             "state": 2 * one_state / state.bandwidth,  # read and written
-            "mixed": (pair + window_pair) * kernel.diagonal + one_state * state.prompt_trips,
+            "prefilled": (pair + window_pair) * kernel.diagonal + one_state * state.prompt_trips,
             "floors": (model.layers - model.state_layers) * kernel.floor + model.state_layers * state.floor,
         }
 

@@ -38,10 +38,8 @@ def layers_cost(demand: Demand, constants: Constants) -> PassCost:
         ramp_tokens=_RAMP_TOKENS,
         link_ramp=d.link_ramp * c.sending,
         link_ramp_tokens=d.link_ramp_tokens,
-        per_moved=d.activations * c.activation_trips
-        + d.routed * c.expert_computing
-        + d.mixed * c.computing
-        + d.sent * c.sending,
+        per_moved=d.activations * c.activation_trips + d.routed * c.expert_computing + d.sent * c.sending,
+        per_prefilled=d.activations * c.prompt_trips + d.prefilled * c.computing,
         per_cached=d.cached * cache_reading,
         per_pair=d.pair * c.computing,
         per_state=d.state * c.cache_reading,
@@ -49,6 +47,7 @@ def layers_cost(demand: Demand, constants: Constants) -> PassCost:
         per_windowed=d.windowed * cache_reading,
         per_window_pair=d.window_pair * c.computing,
         graph_tokens=d.graph_tokens,
+        graphs_decoding=d.graphs_decoding,
         eager=d.blocks * c.eager_block_seconds
         + (d.expert_layers + d.latent_layers + d.sparse_layers + d.state_layers) * c.eager_layer_seconds,
     )
@@ -77,7 +76,6 @@ def with_draft(costs: StepCosts, draft: Demand | None, constants: Constants) -> 
             fixed=cost.fixed + constants.draft_step_seconds,
             per_request=draft.head_computed * constants.computing
             + draft.vocabulary * constants.output_seconds,
-            launch=draft.blocks * constants.draft_block_seconds,
         )
     return costs._replace(
         draft=cost,
@@ -88,11 +86,12 @@ def with_draft(costs: StepCosts, draft: Demand | None, constants: Constants) -> 
 
 def demands(placement: Placement, platform: Platform) -> tuple[Demand, Demand | None]:
     """The target's and the draft's."""
-    (target, tp, draft, draft_gpus, _, ep), (gpu, kernels, *_) = placement, platform
+    target, tp, draft, draft_gpus, _, ep = placement
     return (
-        demand_of(target, gpu, kernels, tp, ep if target.experts else 1),
-        draft
-        and demand_of(draft, gpu, kernels, draft_gpus or tp, ep if draft.experts and not draft_gpus else 1),
+        demand_of(target, platform, tp, ep if target.experts else 1),
+        demand_of(draft, platform, draft_gpus or tp, ep if draft.experts and not draft_gpus else 1)
+        if draft
+        else None,
     )
 
 
@@ -101,11 +100,7 @@ def step_costs(placement: Placement, platform: Platform, is_async: bool = True) 
     costs = plain_costs(target, platform.constants, is_async)
     if draft is None and placement.drafter not in LOOK_UPS:
         return costs
-    # Only research engines give a draft its own GPUs, and they replay its whole step from one graph.
-    constants = (
-        platform.constants._replace(draft_block_seconds=0.0) if placement.draft_gpus else platform.constants
-    )
-    return with_draft(costs, draft, constants)._replace(
+    return with_draft(costs, draft, platform.constants)._replace(
         contention=0.0 if placement.draft_gpus else 1.0,
         drafts_at_once=placement.drafter in (*BLOCK_HEADS, *LOOK_UPS),
     )

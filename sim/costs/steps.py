@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..support.errors import InputError
 from .padding import WIDEST, padded_width
 
-_HOST_KNEE = 4.0
+_EAGER_KNEE = 4.0
 
 
 class PassCost(NamedTuple):
@@ -37,7 +37,8 @@ class PassCost(NamedTuple):
     eager: float = 0.0  # for the host to launch a pass that is too wide for a CUDA graph
     padded: float = 0.0  # 1 for our engine's CUDA graphs, whose rows of padding cost arithmetic too
     graph_tokens: float = 512.0  # the widest that has one
-    launch: float = 0.0  # for the host to launch such a pass
+    graphs_decoding: float = 1.0  # 1 if only prompts' tokens count for that, and 0 if all do
+    per_prefilled: float = 0.0  # more for a prompt's token
     # The experts' kernel has its own bounds: `experts` for reading, and this for a token's arithmetic.
     per_routed: float = 0.0
     expert_knee: float = 2.0
@@ -102,11 +103,14 @@ def pass_time(
         seconds += cost.ramp * (1 - math.exp((1 - tokens) / cost.ramp_tokens))
     if cost.link_ramp:
         seconds += cost.link_ramp * tokens / (tokens + cost.link_ramp_tokens)
-    seconds += cost.fixed + tokens * cost.per_moved + requests * cost.per_request
+    seconds += (
+        cost.fixed + tokens * cost.per_moved + prefilled * cost.per_prefilled + requests * cost.per_request
+    )
     seconds += cache_time(cost, cached, requests)
     seconds += max(0.0, tokens - prefilled - requests) * cost.per_state / 2  # kept, to roll back to
     seconds += pairs * cost.per_pair + min(pairs, tokens * cost.window) * cost.per_window_pair
-    return _slower(seconds, cost.eager if tokens > cost.graph_tokens else cost.launch, _HOST_KNEE)
+    is_eager = (prefilled if cost.graphs_decoding else tokens) > cost.graph_tokens
+    return _slower(seconds, cost.eager, _EAGER_KNEE) if is_eager else seconds
 
 
 def experts_time(cost: PassCost, tokens: float, requests: float, prefilled: float) -> float:
