@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...sim.costs.model_catalog import short_name
+from ...sim.costs.overhead import shipped_overhead
 from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
 from ...sim.support.notes import Note, remark, warning
 from ..evidence.calibration import Calibration
@@ -17,7 +18,6 @@ from .known_drafts import known_head
 from .sources import Sources
 
 _USUAL_GPU = "H100"
-_MEMORY_DOUBT = 1.03
 # A cache's size holds only for the same models on the same GPUs, so `costs` decides on it.
 _INHERITED = [
     name
@@ -85,7 +85,7 @@ def gpu_in_files(target: str, sources: Sources, notes: list[Note]) -> str:
     if used := max(
         filter(None, (implied_gib(one, ServerConfig(target=target)) for one in setups)), default=None
     ):
-        least = used / (_MEMORY_DOUBT * DEFAULT_MEMORY_UTILIZATION)
+        least = (used - shipped_overhead().doubt_gib) / DEFAULT_MEMORY_UTILIZATION
         roomy = [one for one, gpu in gpus.items() if gpu.searched and gpu.memory_gib >= least]
         name = min(roomy or [name], key=lambda one: (round(gpus[one].memory_gib), one != _USUAL_GPU))
         reason = f", and {short_name(target)} and its cache take {used:.0f} GiB of each"

@@ -4,5 +4,6 @@
 - `rows`: the scenario of a benchmark's row, or of a server's log
 - `catalogs`, `drafters`: GPUs and models by name; the kinds of draft
 - `engines`, `batch_limits`: what each serving engine can run, and its defaults; its limit on a batch
+- `memory`: how its server divides a GPU
 - `simulation`: a complete scenario as the simulator's inputs, and its load test
 """

@@ -13,7 +13,7 @@ from .scenario import Scenario, ServerConfig
 
 GPU_COUNTS = (1, 2, 4, 8, 16)
 LIMITS_WITHOUT_GPU = (256, 8192)  # requests in a batch, and tokens in a step
-_SHARE_FROM_VLLM_0_20 = 0.92
+_SHARE_BEFORE_VLLM_0_20 = 0.9
 
 
 class DefaultedServer(ServerConfig):
@@ -55,9 +55,15 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
 
 
 def memory_share(server: ServerConfig) -> float:
-    """Of each GPU. vLLM's default rose in 0.20, and again since, so without a version this is safe."""
-    has_risen = server.vllm_release and not server.is_vllm_before(0, 20)
-    return server.memory_utilization or (_SHARE_FROM_VLLM_0_20 if has_risen else DEFAULT_MEMORY_UTILIZATION)
+    """Of each GPU."""
+    usual = _SHARE_BEFORE_VLLM_0_20 if server.is_vllm_before(0, 20) else DEFAULT_MEMORY_UTILIZATION
+    return server.memory_utilization or usual
+
+
+def moved_to(scenario: Scenario, gpu: Gpu) -> Scenario:
+    """With that GPU's batch limits, where they were not given."""
+    limits = [name for name in ("max_batch", "max_step_tokens") if not was_given(scenario.server, name)]
+    return with_defaults(scenario.changed(**dict.fromkeys(limits)), gpu)
 
 
 def with_widest_batch(scenario: Scenario, gpu: Gpu | None) -> Scenario:

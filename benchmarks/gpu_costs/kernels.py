@@ -19,7 +19,7 @@ from scipy.optimize import least_squares
 from benchmarks.gpu_costs import timed_kernels
 from benchmarks.gpu_costs.errors import size_of
 from specbranch.data import SHIPPED
-from specbranch.sim.costs.kernels import AllReduce, Attention, Matrices, Recurrence
+from specbranch.sim.costs.kernels import AllReduce, AttentionKernel, Matrices, Recurrence
 
 _SAMPLED = 20_000  # rows of one fit, at most
 _FITTED_SHARE = 0.8
@@ -34,7 +34,7 @@ def _matrices(kernel: Matrices, rows: Any) -> np.ndarray:
     return kernel.floor + slower + kernel.routing(rows.trip, rows.ep)
 
 
-def _attention(kernel: Attention, rows: Any) -> np.ndarray:
+def _attention(kernel: AttentionKernel, rows: Any) -> np.ndarray:
     prompts = kernel.computing(rows.pairs + kernel.diagonal * rows.one_pair, rows.head_dim)
     return kernel.floor + kernel.decoding(rows.read, rows.queries) + prompts
 
@@ -51,8 +51,8 @@ def _all_reduce(kernel: AllReduce, rows: Any) -> np.ndarray:
 _FUNCTIONS: dict[str, tuple[Any, Callable[[Any, Any], np.ndarray]]] = {
     "dense": (Matrices(), _matrices),
     "experts": (Matrices(floor=2e-5), _matrices),
-    "attention": (Attention(), _attention),
-    "latent": (Attention(), _attention),
+    "attention": (AttentionKernel(), _attention),
+    "latent": (AttentionKernel(), _attention),
     "recurrence": (Recurrence(), _recurrence),
     "all_reduce": (AllReduce(), _all_reduce),
 }

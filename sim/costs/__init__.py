@@ -6,7 +6,8 @@
 - `rounds`: the time of each job in one request's round
 - `steps`: the time of a server's step for a batch
 - `timed_steps`, `profiled_steps`, `roofline`: that, from timed batches, a profile or a GPU's data sheet
-- `gpus`, `constants`, `power`: a data sheet; what public runs add to it; the watts of a step
-- `placement`: a replica's models, and the room that they leave for requests
+- `gpus`, `kernels`, `demand`: a data sheet; what timed kernels reach of it; their sum over a model's layers
+- `constants`, `power`: what public runs of whole servers add to that; the watts of a step
+- `placement`, `overhead`: a replica's models, and the room that they leave; the server's own memory
 - `models/`, `model_catalog`: a model's size from its config, and the shipped configs
 """

@@ -44,7 +44,7 @@ class Matrices(NamedTuple):
         return trip_seconds * (self.trips + self.local_trips / ep)
 
 
-class Attention(NamedTuple):
+class AttentionKernel(NamedTuple):
     floor: float = 1e-5
     bandwidth: float = 0.85
     decoding_flops: float = 0.5  # of the queries that share one read of the cache
@@ -84,8 +84,8 @@ class Kernels(Record):
 
     dense: dict[Arithmetic, Matrices]
     experts: dict[Arithmetic, Matrices]
-    attention: dict[CacheType, Attention]
-    latent: dict[CacheType, Attention]
+    attention: dict[CacheType, AttentionKernel]
+    latent: dict[CacheType, AttentionKernel]
     recurrence: Recurrence
     all_reduce: dict[Literal["direct", "pcie"], AllReduce]
 

@@ -17,11 +17,10 @@ class Overhead(NamedTuple):
     encoder: float  # for images or sound
     hidden_states: float  # GiB at a byte each, of a step's tokens
     routed_states: float  # and for each expert that a token goes to
-    draft_states: float  # more, with a draft that has weights
     logits: float  # GiB at a byte each, of the most sequences
     sorted_logits: float  # more, where sampling sorts them
-    draft_logits: float
-    block_head: float
+    draft_logits: float  # more, with a draft that has weights
+    block_head: float  # whose graphs vLLM overestimated, until its cache could grow into what is unused
 
 
 class Limits(NamedTuple):
@@ -54,11 +53,10 @@ def terms(placement: Placement, limits: Limits) -> Overhead:
         encoder=target.encoder_parameters > 0,
         hidden_states=states,
         routed_states=states * target.experts * target.expert_share,
-        draft_states=states * drafts,
         logits=logits,
         sorted_logits=logits * limits.is_before(0, 17),
         draft_logits=logits * drafts,
-        block_head=drafts and placement.drafter in BLOCK_HEADS,
+        block_head=drafts and placement.drafter in BLOCK_HEADS and limits.is_before(0, 36),
     )
 
 

@@ -8,7 +8,7 @@ Drafter = Literal["model", "mtp", "eagle3", "eagle", "dflash", "dspark", "ngram"
 LOOK_UPS: tuple[Drafter, ...] = ("ngram", "suffix")  # they copy text, and have no weights
 BLOCK_HEADS: tuple[Drafter, ...] = ("dflash", "dspark")  # they draft a whole block in one pass
 TYPICAL_BLOCK_DRAFTS: dict[Drafter | None, int] = {"dflash": 15, "dspark": 7}  # the tokens that they draft
-DEFAULT_MEMORY_UTILIZATION = 0.9
+DEFAULT_MEMORY_UTILIZATION = 0.92  # no vLLM since 0.20 takes less
 _LEAST_SLOT_BYTES = 256  # gives a unit to the cache of a model that has nothing but states
 
 

@@ -52,6 +52,32 @@ def test_a_long_prefill_goes_in_chunks_beside_the_decoding():
     assert service.metrics.peak_step_tokens == 11
 
 
+def test_where_prefills_come_first_the_decoding_waits_for_them():
+    service = served([(0, 1, 6), (0.5, 30, 1)], max_step_tokens=11, prefills_first=True)
+    assert times(service) == [(1, 9), (4, 4)]
+
+
+@pytest.mark.parametrize("cache", [10**6, 6000])
+def test_held_requests_wait_for_prefills_too(cache):
+    traffic = TrafficShape(max_concurrency=8, input_tokens=300, output_tokens=600).draw(80, 0)
+    costs = StepCosts(PassCost(1.0, per_moved=0.05))
+    deployment = Deployment(
+        settings=settings_for("ar", 0),
+        costs=costs,
+        kv_cache_tokens=cache,
+        max_step_tokens=64,
+        prefills_first=True,
+    )
+    exact, held = (serve(deployment, traffic, None, stride=stride).mean_ms("tpot") for stride in (1, 16))
+    mixed = serve(deployment.model_copy(update={"prefills_first": False}), traffic, None).mean_ms("tpot")
+    assert held == pytest.approx(exact, rel=0.01) and exact > 1.02 * mixed
+
+
+def test_a_prompt_waits_until_all_of_it_fits():
+    service = served([(0, 40, 20), (0.5, 60, 1)], max_step_tokens=16, kv_cache_tokens=96)
+    assert service.metrics.preemptions == 0 and times(service)[1][0] > times(service)[0][1]
+
+
 def test_the_wait_for_a_concurrency_cap_is_in_no_latency():
     service = served([(0, 4, 3)] * 3, cap=1)
     assert times(service) == [(1, 3), (4, 6), (7, 9)]

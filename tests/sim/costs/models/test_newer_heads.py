@@ -8,7 +8,7 @@ from specbranch.sim.costs.model_catalog import catalogued_config
 from specbranch.sim.costs.models import heads
 from specbranch.sim.costs.models.quantization import with_precision
 from specbranch.sim.costs.models.sizing import architecture_of
-from specbranch.sim.costs.placement import Placement, memory, memory_for
+from specbranch.sim.costs.placement import Placement, cache_gib, memory, weights_gib
 from tests.samples import FAULTS
 
 DSPARK = json.loads((FAULTS / "block-length/head/config.json").read_text())
@@ -74,7 +74,9 @@ def test_mxfp4_experts_are_padded_as_they_are_loaded(name, tp, least, most):
     placement = Placement(sized(name), tp)
     found = memory(placement, 72)
     assert least <= found.weight_gib / tp <= most
-    assert memory_for(placement, found.kv_cache_tokens) == pytest.approx(72, abs=0.001)
+    assert weights_gib(placement) + cache_gib(placement, found.kv_cache_tokens) == pytest.approx(
+        72, abs=0.001
+    )
 
 
 def test_whole_experts_are_padded_less_and_other_formats_not_at_all():

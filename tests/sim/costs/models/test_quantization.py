@@ -102,7 +102,7 @@ def test_unknown_quantization_is_refused(quantization, cause):
     ("name", "chosen", "dense_bits", "expert_bits"),
     [
         ("Qwen3-30B-A3B", "fp8", 8, 8),
-        ("Qwen3-30B-A3B", "int4", 16, 4.156),
+        ("Qwen3-30B-A3B", "int4", 4.156, 4.156),
         ("DeepSeek-R1", "fp4", 16, 4.5),
         ("DeepSeek-R1", "bf16", 16, 16),
         ("Llama-3.1-8B", "fp4", 4.5, 16),
