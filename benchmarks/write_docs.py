@@ -148,6 +148,8 @@ def parts() -> dict[str, str]:
         "every model": as_asked.every_model(),
         "gpu errors": markdown(gpu_costs.error_table()),
         "gpu intervals": markdown(gpu_costs.interval_table()),
+        "kernel errors": markdown(gpu_costs.kernel_table()),
+        "memory errors": markdown(gpu_costs.memory_table()),
         "gpu peer": markdown(gpu_costs.peer_table()),
         "model sizes": gpu_costs.model_sizes(),
         "plan robustness": headlines.plan_robustness(),

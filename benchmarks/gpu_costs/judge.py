@@ -19,7 +19,7 @@ from benchmarks.gpu_costs import errors
 from benchmarks.gpu_costs.estimates import calibrated, estimated
 from benchmarks.gpu_costs.fit import Fitter
 from benchmarks.gpu_costs.runs import read_runs
-from benchmarks.manual.gpu_costs import error_table
+from benchmarks.manual.gpu_costs import error_table, memory_table
 from benchmarks.manual.tables import markdown
 from specbranch.data import SHIPPED
 
@@ -80,6 +80,7 @@ def main(data: Path) -> None:
     _write(Path(__file__).parents[1] / "gpu_accuracy.json", summary)
     print(
         markdown(error_table()),
+        markdown(memory_table()),
         json.dumps({"coverage": coverage, "peer": summary["peer"]}, indent=1),
         sep="\n",
     )

@@ -28,7 +28,7 @@ _PULL = 0.05  # towards the start, which decides what the rows leave open
 _MOST = {"bandwidth": 1.0, "flops": 1.0, "link": 1.0, "crowding": 3.0}
 
 
-def _matrices(kernel: Matrices, rows: Any) -> np.ndarray:
+def matrices(kernel: Matrices, rows: Any) -> np.ndarray:
     times = kernel.reading(rows.read, rows.width), kernel.computing(rows.computed, rows.width)
     slower = np.exp(np.logaddexp(*(kernel.knee * np.log(times))) / kernel.knee)
     return kernel.floor + slower + kernel.routing(rows.trip, rows.ep)
@@ -49,8 +49,8 @@ def _all_reduce(kernel: AllReduce, rows: Any) -> np.ndarray:
 
 
 _FUNCTIONS: dict[str, tuple[Any, Callable[[Any, Any], np.ndarray]]] = {
-    "dense": (Matrices(), _matrices),
-    "experts": (Matrices(floor=2e-5), _matrices),
+    "dense": (Matrices(), matrices),
+    "experts": (Matrices(floor=2e-5), matrices),
     "attention": (AttentionKernel(), _attention),
     "latent": (AttentionKernel(), _attention),
     "recurrence": (Recurrence(), _recurrence),

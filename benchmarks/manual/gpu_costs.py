@@ -43,6 +43,29 @@ def error_table() -> list[Row]:
     return [{"error of": what} | _cells(errors[line]) for line, what in _LINES.items()]
 
 
+def kernel_table() -> list[Row]:
+    names = {
+        "dense": "dense matrices",
+        "latent": "latent attention",
+        "recurrence": "recurrent layers",
+        "all_reduce": "all-reduces",
+    }
+    return [
+        {"kernel": names.get(name, name)} | _cells(size, "calls")
+        for name, size in measured("kernel_accuracy").items()
+    ]
+
+
+def memory_table() -> list[Row]:
+    errors, names = measured("memory_accuracy"), {"catalogued": "in the catalog", "other": "other"}
+    return [
+        {"GPUs": name, "logs": f"{errors[key]['runs']:,}"}
+        | {size: f"{errors[key][size]:.1f} GiB" for size in ("median", "90th percentile")}
+        | {"over 2 GiB too large": f"{errors[key]['too large']:.1%}"}
+        for key, name in names.items()
+    ]
+
+
 def model_sizes() -> str:
     sizes = measured("model_sizes")
     return (
@@ -94,7 +117,7 @@ def headline() -> dict[str, str]:
     }
 
 
-def _cells(size: dict[str, float]) -> Row:
-    return {"runs": f"{size['runs']:,}"} | {
+def _cells(size: dict[str, float], counted: str = "runs") -> Row:
+    return {counted: f"{size['runs']:,}"} | {
         name: f"{size[name]:.1%}" for name in ("median", "90th percentile")
     }

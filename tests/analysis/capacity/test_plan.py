@@ -108,7 +108,10 @@ def test_a_profile_gives_costs_and_says_that_it_saw_no_batch():
 def test_any_config_can_be_planned(tmp_path):
     config = {"n_embd": 1600, "n_layer": 48, "n_head": 25, "vocab_size": 50257, "model_type": "gpt2"}
     found = plan(**SMALL | {"target": str(written(tmp_path, json.dumps(config), "config.json"))})
-    assert found.best.weight_gib == pytest.approx(2.9, abs=0.05) and found.notes[0].code == "head_assumed"
+    assert (
+        found.without_speculation.weight_gib == pytest.approx(2.9, abs=0.05)
+        and found.notes[0].code == "head_assumed"
+    )
 
 
 def test_a_saved_scenario_keeps_its_files_and_replaces_no_other(tmp_path):

@@ -62,7 +62,7 @@ def test_a_draft_without_room_gets_more_gpus_for_both():
 
 
 def test_a_draft_that_needs_all_the_memory_gets_no_more_than_the_target_alone():
-    _, notes, resolved = settled("Qwen3-32B", ["Qwen3-4B"], tp=1)
+    _, notes, resolved = settled("Qwen3-32B", ["Qwen3-4B"], tp=1, input_tokens=4000)
     alone, drafted = (one.scenario.server for one in resolved)
     assert alone.memory_utilization == drafted.memory_utilization == 0.98 and "changed_to_fit" in notes
     assert alone.kv_cache_tokens > drafted.kv_cache_tokens

@@ -123,7 +123,7 @@ def test_long_requests_get_enough_gpus_or_a_warning():
 
 
 def test_a_draft_that_takes_the_room_of_the_requests_is_not_evaluated():
-    found = predict(**ONE_GPU, prompt_tokens=5000, drafter="model,ngram")
+    found = predict(**ONE_GPU, prompt_tokens=7000, drafter="model,ngram")
     assert [one.drafter for one in found.placements] == ["ngram"] and "not_evaluated" in codes(found)
 
 

@@ -14,6 +14,7 @@ from specbranch.sim.costs.constants import Constants, shipped_fit
 
 # The median error that each line must stay within.
 BOUNDS = {"tpot setup": 0.13, "pearl": 0.08, "ssd": 0.15, "drafters": 0.1, "mtp": 0.45, "joules": 0.3}
+BOUNDS |= {"amd": 0.15, "other gpus": 0.2, "published": 0.1}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,8 @@ def rows():
 
 @pytest.fixture(scope="module")
 def found(rows):
-    return estimated(rows).assign(basis="setup")
+    bases = rows["set"].map({"small_gpus": "gpu", "speedups": "publisher"})
+    return estimated(rows).assign(basis=bases.fillna("setup"))
 
 
 @pytest.mark.parametrize(("line", "bound"), BOUNDS.items())
@@ -33,7 +35,7 @@ def test_published_runs_are_estimated_within_the_stated_errors(found, line, boun
 
 
 def test_wrong_constants_would_be_caught(rows):
-    slow = {name: Constants(weight_bandwidth=0.4, cache_bandwidth=0.4) for name in ("hopper", "blackwell")}
+    slow = {name: Constants(reading=2, cache_reading=2) for name in ("hopper", "blackwell")}
     fit = shipped_fit().model_copy(update={"constants": dict.fromkeys(shipped_fit().constants, slow)})
     main = rows[rows["set"] == "no_speculation"]
     assert errors.misses(estimated(main, fit), "mean_tpot_ms").median() > BOUNDS["tpot setup"]
@@ -47,18 +49,21 @@ def test_one_run_moves_the_estimates_of_its_set_up_towards_it(rows):
     assert after.median() < 0.5 * before.median()
 
 
-def test_the_fits_closed_form_agrees_with_the_simulator(rows, found):
+def test_the_fits_closed_form_follows_the_simulator_from_where_the_fit_starts(rows, found):
     fitter = Fitter(rows)
     platforms = [one for by_generation in shipped_fit().constants.values() for one in by_generation.values()]
-    seconds, _ = fitter.runs.times(Constants(*np.array(platforms)[fitter.platform].T))
-    gaps = (1000 * seconds / found["our_mean_tpot_ms"][fitter.rows.index] - 1).abs()
-    assert gaps.median() < 0.02
+    fitted = Constants(*np.array(platforms)[fitter.platform].T)
+    gaps, at_start = (
+        (1000 * fitter.runs.times(one)[0] / found["our_mean_tpot_ms"][fitter.rows.index] - 1).abs()
+        for one in (fitted, Constants())
+    )
+    assert gaps.median() < 0.01 < at_start.median()
 
 
 def test_a_fit_never_sees_the_runs_that_are_left_out(rows):
     kept = judge.folds(rows, "model") != 0
     poisoned = rows.copy()
-    poisoned.loc[~kept, ["mean_tpot_ms", "mean_ttft_ms", "speedup", "watts"]] *= 3
+    poisoned.loc[~kept, ["mean_tpot_ms", "mean_ttft_ms", "output_throughput", "speedup", "watts"]] *= 3
     assert Fitter(poisoned).fit(kept) == Fitter(rows).fit(kept)
     everything = pd.Series(True, rows.index)
     assert Fitter(poisoned).fit(everything) != Fitter(rows).fit(everything)
