@@ -31,7 +31,15 @@ if TYPE_CHECKING:
 MAX_CONFIGS = 100_000
 _ADDED: tuple[str, ...] = (*Results._fields, "extrapolated", "source", "why_extrapolated")
 _ADDED += ("output_throughput_low", "output_throughput_high", "mean_tpot_ms_low", "mean_tpot_ms_high")
-_ADDED += ("joules_per_token", "tokens_per_round", "weights_gib", "cache_gib", "error", SEAL_FIELD)
+_ADDED += (
+    "joules_per_token",
+    "tokens_per_round",
+    "simulated_tp",
+    "weights_gib",
+    "cache_gib",
+    "error",
+    SEAL_FIELD,
+)
 _COLUMNS = dict.fromkeys(BenchmarkRun.model_fields.keys() - {"gpu"})  # which have no flag here
 
 
@@ -147,6 +155,7 @@ def _added_cells(resolved: Resolved, sources: Sources) -> list[object]:
         *(round(value, 3) for value in (throughput / high, throughput / low, tpot * low, tpot * high)),
         joules and float(f"{joules:.4g}"),
         tokens,
+        resolved.scenario.server.tp,
         *_memory_cells(resolved),
         None,
     ]

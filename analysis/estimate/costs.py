@@ -81,7 +81,7 @@ def by_roofline(
                 "or much more, its cache is estimated instead."
             )
             notes.append(warning("other_memory", text, "memory_utilization", "kv_cache_tokens"))
-    cache = measured_cache(scenario, alike) or estimated_cache(scenario, usable)
+    cache = measured_cache(scenario, alike) or estimated_cache(scenario, platform.gpu)
     caveats = [warning("public_costs", "costs are fitted to public runs, and no run of yours backs them")]
     gpu_bases, gpu_caveats = _of_gpu(platform.gpu)
     caveats += gpu_caveats
@@ -115,18 +115,18 @@ def by_roofline(
 def _of_gpu(gpu: Gpu) -> tuple[list[Basis], list[Note]]:
     """What widens the interval on a GPU that few public runs are of, or none."""
     if gpu.is_amd:
-        text = "public runs on AMD's GPUs are few, and have moved by 20% in a month"
+        text = "public runs on AMD's GPUs are few, and its software's speed has changed by 20% within a month"
         return ["amd"], [warning("unfitted_gpu", text)]
     if any(gpu.is_as_fast_as(shipped_gpus()[name]) for name in shipped_fit().gpus):
         return [], []
-    text = f"few public runs, or none, are on this GPU, so it takes the constants of the {gpu.kin} generation"
+    text = "few public runs, or none, are on this GPU, so its costs are mostly those of similar ones"
     return ["other gpu"], [warning("unfitted_gpu", text)]
 
 
 def by_profile(scenario: Scenario, profile: PairProfile, gpu: Gpu | None) -> CostEstimate:
     table = profile.costs.target
     reach = Reach(batch=1, step_tokens=table.sizes[-1], context=table.contexts[-1])
-    cache = estimated_cache(scenario, usable_gib(scenario, gpu)) if gpu else KvCache()
+    cache = estimated_cache(scenario, gpu) if gpu else KvCache()
     return CostEstimate("profile", profiled_costs(profile.costs), cache, reach)
 
 
@@ -160,7 +160,7 @@ def by_calibration(
 
     if not (cache := measured_cache(scenario, [*alike, *sorted(runs, key=lambda run: run.k)])):
         is_known = gpu and scenario.is_at_hand
-        cache = estimated_cache(scenario, usable_gib(scenario, gpu)) if is_known else KvCache()
+        cache = estimated_cache(scenario, gpu) if is_known else KvCache()
     batches = [batch_of(calibration.scenario_of(run).workload, run) for run in alike or runs]
     gammas: list[float] = [calibration.scenario_of(run).speculation.gamma for run in alike] or [0, inf]
     reach = Reach(

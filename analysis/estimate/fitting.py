@@ -10,7 +10,7 @@ from ...sim.costs.models.quantization import Quantization
 from ...sim.costs.placement import held_slots
 from ...sim.serving.admission import BLOCK_TOKENS
 from ..scenario.engines import GPU_COUNTS, moved_to, splits
-from ..scenario.memory import estimated_cache, usable_gib
+from ..scenario.memory import estimated_cache
 from ..scenario.scenario import Scenario
 
 LEAST_CACHE = 4096  # tokens, with fewer of which nobody would serve
@@ -93,5 +93,5 @@ def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) 
 
 
 def _holds(scenario: Scenario, gpu: Gpu, tokens: float) -> bool:
-    cache = estimated_cache(moved_to(scenario, gpu), usable_gib(scenario, gpu))
+    cache = estimated_cache(moved_to(scenario, gpu), gpu)
     return cache.tokens >= LEAST_CACHE and cache.sure_tokens >= held_slots(cache.shape, tokens) + _SPARE_SLOTS

@@ -81,5 +81,9 @@ def _cost_factors(resolved: Resolved, batch: float, doubts: SpeedupDoubts) -> tu
     kinds = [doubts.mixture if resolved.costs.step.target.experts else doubts.dense]
     kinds += [doubts.look_up] if resolved.scenario.speculation.drafter in LOOK_UPS else []
     kinds += [doubts.amd] if "amd" in resolved.costs.bases else []
+    if "other gpu" in resolved.costs.bases:
+        # Few speedups were published on those. The doubt is assumed to grow as that about a time does.
+        other, usual = (np.ptp(np.log(time_factors([one]))) for one in ("other gpu", "new model"))
+        kinds = [one.model_copy(update={"factor": one.factor ** (other / usual)}) for one in kinds]
     lows, highs = zip(*(one.time_factors(round_seconds(resolved, batch)) for one in kinds), strict=True)
     return min(lows), max(highs)

@@ -15,11 +15,11 @@ from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
 from ..scenario.catalogs import find_gpu, full_name, gpu_choices
 from ..scenario.drafters import draft_label
-from ..scenario.engines import obstacle, runs_on, with_defaults
+from ..scenario.engines import gpu_obstacle, obstacle, with_defaults
 from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
-from .checks import DoesNotFitError, require_startable, require_suited
+from .checks import DoesNotFitError, require_even, require_startable, require_suited
 from .context import Context, longest_measured, mean_request
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
 from .fitting import LEAST_CACHE, counts_in_a_node, what_would_hold
@@ -68,10 +68,14 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     elif scenario.server.is_own and not scenario.workload.is_benchmark:  # good only for choosing what to time
         scenario = with_defaults(scenario, None)
         costs = CostEstimate("roofline", cpu_costs(scenario))
+    elif name and target:
+        raise InputError(
+            f"There is no GPU {name!r}, and no measured run of {target} is on it. {gpu_choices(sources.gpus)}"
+        )
     else:
         raise InputError(
             f"No measured run has the target {target or '(none named)'} on this GPU. Measure it, "
-            f"or for an estimate name the target and a GPU. {gpu_choices(sources.gpus)}"
+            f"or for an estimate name the target and one of the GPUs {', '.join(sources.gpus)}."
         )
 
     if server.async_scheduling and not scenario.server.async_scheduling:
@@ -174,10 +178,9 @@ def _by_public_runs(
 ) -> tuple[Scenario, CostEstimate]:
     """On the GPUs that are given, or else the fewest that hold it and its requests."""
     server, speculation, is_row = scenario.server, scenario.speculation, scenario.workload.is_benchmark
-    if not runs_on(server, gpu):
-        raise DoesNotFitError(
-            f"{server.engine_label} does not run on the {server.gpu}. Choose another --engine."
-        )
+    require_even(server.target or "", model, server.tp or 1)
+    if cause := gpu_obstacle(server, scenario.alone.changed(ep=1).placement.target, gpu):
+        raise DoesNotFitError(f"{cause}. Choose another --engine.")
     if speculation.drafter and not speculation.draft:
         raise InputError(
             "Name the row's draft, or give a drafter such as mtp, eagle3 or ngram as its method."

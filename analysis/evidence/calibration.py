@@ -27,7 +27,7 @@ from ..readers.names import same_model
 from ..readers.statistics import BenchmarkRun, is_random_text
 from ..scenario.catalogs import load_gpus
 from ..scenario.engines import with_defaults
-from ..scenario.memory import estimated_cache, usable_gib
+from ..scenario.memory import estimated_cache
 from ..scenario.rows import scenario_of_run
 from ..scenario.scenario import Scenario, Speculation, Workload
 from ..scenario.simulation import (
@@ -219,7 +219,7 @@ def _as_measured(run: BenchmarkRun, fit: Fit, gpu: Gpu | None) -> _Measured:
     scenario, cache = with_defaults(scenario_of_run(run), gpu), KvCache()
     tokens = cache_tokens(run, run.target)
     if scenario.is_at_hand:
-        cache = estimated_cache(scenario, usable_gib(scenario, gpu))
+        cache = estimated_cache(scenario, gpu)
         if gpu and run.tp and not run.other_parallelism:
             tokens = tokens or cache.tokens
     return _Measured(scenario, _prior(scenario, fit, gpu), cache._replace(tokens=tokens or UNLIMITED_CACHE))

@@ -45,7 +45,7 @@ def implied_gib(setup: ServerSetup, server: ServerConfig) -> float | None:
     )
     if not (is_whole and (tokens := cache_tokens(setup, target)) and served.is_at_hand):
         return None
-    return weights_gib(served.placement) + cache_gib(served.placement, tokens) + overhead_gib(served)
+    return weights_gib(served.placement) + cache_gib(served.placement, tokens) + overhead_gib(served, None)
 
 
 def measured_cache(scenario: Scenario, setups: Sequence[ServerSetup]) -> KvCache | None:
@@ -58,10 +58,10 @@ def measured_cache(scenario: Scenario, setups: Sequence[ServerSetup]) -> KvCache
         theirs = one.tp or server.tp, getattr(one, "draft_gpus", None) or 0, one.quantization, one.kv_dtype
         ours = server.tp, speculation.draft_gpus, server.quantization, server.kv_dtype
         if same_draft and theirs == ours and (tokens := cache_tokens(one, server.target, server.tp)):
-            sizes = estimated_cache(scenario, 0.0) if scenario.is_at_hand else KvCache()
+            sizes = estimated_cache(scenario, None) if scenario.is_at_hand else KvCache()
             return sizes._replace(tokens=tokens, sure_tokens=tokens)
     gib = next(filter(None, (implied_gib(one, server) for one in setups)), None)
-    return estimated_cache(scenario, gib) if gib and scenario.is_at_hand else None
+    return estimated_cache(scenario, None, gib) if gib and scenario.is_at_hand else None
 
 
 def unused_caches(setups: Iterable[ServerSetup], target: str) -> list[Note]:

@@ -103,7 +103,7 @@ def _static_share(launch: Launch) -> float | None:
         return None
     # Our share of the memory includes the overhead, as vLLM's does, and SGLang's does not.
     return round(
-        (server.memory_utilization or 0) - overhead_gib(launch.resolved.scenario) / gpu.memory_gib, 3
+        (server.memory_utilization or 0) - overhead_gib(launch.resolved.scenario, gpu) / gpu.memory_gib, 3
     )
 
 

@@ -177,7 +177,7 @@ def scenario_table(plans: Mapping[str, Plan]) -> list[Row]:
 
 
 def forecast_table(rows: "pd.DataFrame") -> list[Row]:
-    """The results of `forecast` that have intervals."""
+    """The results of `forecast` that have intervals. A row with an error has none."""
     shown = {"output_throughput": "output tokens/s, 90% interval", "mean_tpot_ms": _MEAN_TPOT}
     return [
         {"row": str(number)}
@@ -192,6 +192,7 @@ def forecast_table(rows: "pd.DataFrame") -> list[Row]:
         }
         | {"source": row["source"], "extrapolated": "yes" if row["extrapolated"] else "no"}
         for number, (_, row) in enumerate(rows.iterrows(), 1)
+        if not isinstance(row["error"], str)
     ]
 
 

@@ -21,6 +21,7 @@ from ...sim.support.validated import require_once
 from ..readers.model_configs import read_config
 from ..readers.structured import read_toml
 
+_NEEDED = "memory_gib, bandwidth_gb_s, tflops, watts and price"
 _NO_TARGET = "Give it as the draft, and as the target the model that it was trained for."
 # What fine-tuning and quantization leave as it is.
 _SHAPE = (
@@ -61,7 +62,10 @@ def load_gpus(
         try:
             gpus[name] = Gpu.checked(**given)
         except InputError as error:
-            raise InputError(f"The GPU {name} is not complete or not valid: {error}.") from None
+            raise InputError(
+                f"The GPU {name} is not complete or not valid: {error}. "
+                f"In gpus.toml or a scenario, a GPU needs {_NEEDED}."
+            ) from None
     return gpus
 
 
@@ -82,7 +86,7 @@ def gpu_name(given: str, gpus: Mapping[str, Gpu]) -> str:
 def gpu_choices(gpus: Mapping[str, Gpu]) -> str:
     return (
         f"Choose from {', '.join(gpus)}. Or describe your own in {home() / 'gpus.toml'}, as a table "
-        "[NAME] with memory_gib, bandwidth_gb_s, tflops, watts and price."
+        f"[NAME] with {_NEEDED}."
     )
 
 

@@ -117,8 +117,14 @@ def pads_look_ups(scenario: Scenario) -> bool:
     return server.runs_in == "sglang" or (server.runs_in == "vllm" and bool(server.async_scheduling))
 
 
-def runs_on(server: ServerConfig, gpu: Gpu) -> bool:
-    return not (gpu.is_amd and server.engine == "trtllm")
+def gpu_obstacle(server: ServerConfig, target: Architecture, gpu: Gpu) -> str | None:
+    """Why its engine cannot serve this target on this GPU."""
+    if server.engine != "trtllm":
+        return None
+    if gpu.is_amd:
+        return f"TensorRT-LLM does not run on the {server.gpu}"
+    needs_fp8 = "fp8" in (target.precision, target.kv_dtype) and not gpu.fp8_tflops
+    return f"TensorRT-LLM needs FP8 arithmetic for FP8, which the {server.gpu} lacks" if needs_fp8 else None
 
 
 def splits(model: Architecture | None, tp: int) -> bool:

@@ -13,19 +13,23 @@ def usable_gib(scenario: Scenario, gpu: Gpu | None) -> float:
     return memory_share(scenario.server) * gpu.memory_gib if gpu else 0.0
 
 
-def limits_of(scenario: Scenario) -> Limits:
-    server = scenario.server
-    batch, tokens = LIMITS_WITHOUT_GPU
-    return Limits(server.max_batch or batch, server.max_step_tokens or tokens, server.vllm_release)
+def limits_of(scenario: Scenario, gpu: Gpu | None) -> Limits:
+    server, (batch, tokens) = scenario.server, LIMITS_WITHOUT_GPU
+    has_pcie_only = bool(gpu and gpu.has_pcie_only)
+    return Limits(
+        server.max_batch or batch, server.max_step_tokens or tokens, has_pcie_only, server.vllm_release
+    )
 
 
-def overhead_gib(scenario: Scenario) -> float:
+def overhead_gib(scenario: Scenario, gpu: Gpu | None) -> float:
     """On each GPU. vLLM's stands in for that of other engines."""
-    return shipped_overhead().gib(scenario.placement, limits_of(scenario))
+    return shipped_overhead().gib(scenario.placement, limits_of(scenario, gpu))
 
 
-def estimated_cache(scenario: Scenario, gib: float) -> KvCache:
-    """Where the server may use so much of each GPU."""
-    placement, free = scenario.placement, gib - overhead_gib(scenario)
+def estimated_cache(scenario: Scenario, gpu: Gpu | None, gib: float | None = None) -> KvCache:
+    """`gib` of each GPU replaces the server's share."""
+    placement, free = scenario.placement, (gib or usable_gib(scenario, gpu)) - overhead_gib(scenario, gpu)
     likely, least = (memory(placement, one) for one in (free, free - shipped_overhead().doubt_gib))
-    return KvCache(likely.kv_cache_tokens, least.kv_cache_tokens, *likely[1:])
+    # That doubt comes from large overheads, and would leave a small GPU nothing.
+    sure = max(least.kv_cache_tokens, likely.kv_cache_tokens // 2)
+    return KvCache(likely.kv_cache_tokens, sure, *likely[1:])

@@ -64,7 +64,7 @@ def show_suggestion(found: Suggestion, as_json: bool) -> None:
 
 
 def show_forecast(rows: "pd.DataFrame", out: Path, as_json: bool) -> None:
-    extrapolated, sources = int(rows["extrapolated"].sum()), sorted(set(rows["source"]))
+    extrapolated, sources = int(rows["extrapolated"].sum()), sorted(set(rows["source"].dropna()))
     notes = rows.attrs["notes"]
     if as_json:
         summary = {"path": str(out), "rows": len(rows), "extrapolated_rows": extrapolated, "sources": sources}
@@ -72,7 +72,8 @@ def show_forecast(rows: "pd.DataFrame", out: Path, as_json: bool) -> None:
         return
     answer = f"{out} has {counted(len(rows), 'row')}, from {' and '.join(sources)}."
     print_answer(f"{answer} Extrapolated: {extrapolated:,}.", "", notes)
-    print_rows(plan_tables.forecast_table(rows.head(_FORECAST_ROWS)))
+    if shown := plan_tables.forecast_table(rows.head(_FORECAST_ROWS)):
+        print_rows(shown)
     if len(rows) > _FORECAST_ROWS:
         print(f"These are the first {_FORECAST_ROWS} rows.")
 

@@ -77,7 +77,7 @@ def _ours(row: pd.Series, gpus: dict[str, Gpu]) -> dict[str, Any]:
         "usable": usable,
         "our_weights": weights_gib(placement),
         "needed": cache_gib(placement, held_slots(memory(placement, 0).shape, longest)),
-        **terms(placement, limits_of(scenario))._asdict(),
+        **terms(placement, limits_of(scenario, gpu))._asdict(),
     }
 
 

@@ -13,7 +13,7 @@ class Overhead(NamedTuple):
 
     always: float
     graphs: float  # where memory is set aside for them
-    all_reduces: float  # with tensor parallelism, where their buffers count against the share
+    all_reduces: float  # their buffers, with tensor parallelism over a direct link
     encoder: float  # for images or sound
     hidden_states: float  # GiB at a byte each, of a step's tokens
     routed_states: float  # and for each expert that a token goes to
@@ -28,6 +28,7 @@ class Limits(NamedTuple):
 
     max_batch: int
     max_step_tokens: int
+    has_pcie_only: bool
     release: tuple[int, int] | None = None  # of vLLM. None is today's
 
     def is_before(self, *release: int) -> bool:
@@ -49,7 +50,7 @@ def terms(placement: Placement, limits: Limits) -> Overhead:
     return Overhead(
         always=1.0,
         graphs=not limits.is_before(0, 20),
-        all_reduces=placement.tp > 1 and not limits.is_before(0, 17),
+        all_reduces=placement.tp > 1 and not (limits.has_pcie_only or limits.is_before(0, 17)),
         encoder=target.encoder_parameters > 0,
         hidden_states=states,
         routed_states=states * target.experts * target.expert_share,

@@ -124,6 +124,19 @@ def test_a_row_that_cannot_be_forecast_leaves_the_others_answered(tmp_path):
         forecasts(tmp_path, too_large)
 
 
+def test_a_large_model_on_small_gpus_keeps_room_for_its_requests(tmp_path):
+    found = forecasts(
+        tmp_path, {"target": "Llama-3.3-70B", "quantization": "int4", "gpu": "RTX-3090", "tp": None}
+    )
+    assert found["simulated_tp"][0] == 2 and "cut to" not in found["why_extrapolated"][0]
+
+
+def test_a_speedup_is_less_sure_on_a_gpu_with_few_runs():
+    asked = {"target": "Qwen3-32B", "drafter": "eagle3", "gamma": 3}
+    known, other = (predict(0.5, gpu=gpu, **asked).leader for gpu in ("H200", "GH200"))
+    assert other.speedup_low / other.speedup < 0.97 * known.speedup_low / known.speedup
+
+
 def test_runs_of_a_rows_own_engine_version_calibrate_it(tmp_path):
     runs = [
         {"engine_version": version, "mean_tpot_ms": ms} for version, ms in (("0.21.0", 6.0), ("0.24.0", 4.5))
