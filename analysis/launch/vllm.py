@@ -64,7 +64,7 @@ def command(launch: Launch) -> list[str]:
 
 
 def environment(launch: Launch) -> list[str]:
-    """The public runs on AMD had its own kernels, which vLLM leaves off."""
+    """Benchmarks on AMD usually run its own kernels, which vLLM leaves off."""
     return ["VLLM_ROCM_USE_AITER=1"] if launch.resolved.gpu and launch.resolved.gpu.is_amd else []
 
 

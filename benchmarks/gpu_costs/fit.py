@@ -48,7 +48,7 @@ _TTFT_WEIGHT, _TTFT_SPREAD = 0.3, 3.0  # it misses by so many times as much
 # By file, origin or publisher, where less is known: the prompts, the load, or how a vLLM of 2024 was run.
 _WEIGHTS = {"energy": 0.5, "llm_inference_bench": 0.2, AMD_POST: 0.2}
 _HALF_LIFE_DAYS = 90  # of a run on AMD, whose software changes fast
-_SETUP = 0.04  # the deviation of a set-up's own factor
+_SETUP = 0.03  # the deviation of a set-up's own factor
 _STEPS, _STEPS_PER_SLOPE, _SLOPE_STEP = 12, 3, 1e-4
 
 

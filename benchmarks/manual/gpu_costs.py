@@ -11,7 +11,7 @@ _LINES = {
     "tpot 3": "the same, on three runs",
     "amd": "mean TPOT on AMD, set-up held out",
     "recent amd": "the same, in each set-up's last 60 days",
-    "other gpus": "mean TPOT or throughput on nine other GPUs, whole GPU held out",
+    "other gpus": "mean TPOT or throughput on other GPUs from NVIDIA, whole GPU held out",
     "ttft": "mean TTFT",
     "pearl": "PEARL's speedup",
     "ssd": "relative speed of Speculative Speculative Decoding",

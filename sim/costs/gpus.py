@@ -7,8 +7,9 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 from ..support.validated import Record
 from .models.architecture import Precision
 
-# Blackwell's desktop and workstation chips run other kernels than its data-center ones.
-Generation = Literal["ampere", "ada", "hopper", "blackwell", "blackwell-rtx", "cdna3", "cdna4"]
+# Blackwell's desktop and workstation chips run other kernels than its data-center ones. The GB10 runs
+# those too, but shares its memory with its host.
+Generation = Literal["ampere", "ada", "hopper", "blackwell", "blackwell-rtx", "gb10", "cdna3", "cdna4"]
 AMD: tuple[Generation, ...] = ("cdna3", "cdna4")
 PCIE_GB_S = 128.0  # of PCIe 5. A link that is no faster is taken to be PCIe
 _HBM_GB_S = 1500  # Ada has less, and Hopper more

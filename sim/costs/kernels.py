@@ -16,7 +16,7 @@ from .models.architecture import CacheType
 # What matrices are computed in. Weights whose arithmetic the GPU lacks are widened to 16 bits.
 Arithmetic = Literal["bf16", "fp8", "fp8_block", "fp4", "widened"]
 # The nearest kin of the generations on which no kernel was timed.
-_KIN: dict[Generation, Generation] = {"cdna3": "hopper", "cdna4": "blackwell"}
+_KIN: dict[Generation, Generation] = {"gb10": "blackwell-rtx", "cdna3": "hopper", "cdna4": "blackwell"}
 # Assumed for InfiniBand, with a card for each GPU: what an all-reduce takes longer, and its share of NVLink.
 _NETWORK_SECONDS, _NETWORK_SHARE = 25e-6, 0.5
 

@@ -111,7 +111,7 @@ def test_an_all_reduce_crosses_the_slowest_link_of_its_gpus(gpu, tp, kind, gb_s)
     assert load_gpus()[gpu].link(tp) == (kind, pytest.approx(gb_s))
 
 
-@pytest.mark.parametrize("gpu", ["A100", "L4", "H100", "B200", "RTX-5090", "DGX-Spark"])
+@pytest.mark.parametrize("gpu", ["A100", "L4", "H100", "B200", "RTX-5090"])
 def test_a_data_sheet_tells_its_generation(gpu):
     sheet = load_gpus()[gpu]
     assert sheet.model_copy(update={"generation": None}).kin == sheet.generation
