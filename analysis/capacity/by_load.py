@@ -17,6 +17,7 @@ from .search import side_by_side
 from .space import Family
 
 _BATCH_STEP = 1.12  # between the sizes that are compared, so that every one is up to 12
+_NEIGHBOURS, _VARYING_BATCH = 3, 12
 _CLEAR_GAIN = 1.004  # a smaller one is not worth another row, and another set of CUDA graphs
 _FEWEST_REQUESTS, _TURNOVERS = 400, 8
 
@@ -88,10 +89,17 @@ def with_best_lengths(family: Family, lengths: Lengths) -> Resolved | None:
 
 def _best_gammas(options: Mapping[int, Resolved], lengths: Lengths) -> dict[int, int]:
     replica, chosen, last = options[0].deployment, dict[int, int](), None
-    for batch in batch_sizes(replica.max_batch):
+    sizes = batch_sizes(replica.max_batch)
+    logs = {
+        gamma: np.log([answer_seconds(one, lengths, size, gamma) for size in sizes])
+        for gamma, one in options.items()
+    }
+    for at, batch in enumerate(sizes):
+        # A mean step jumps where it outgrows the CUDA graphs. Real steps vary, so sizes nearby count too.
+        reach = min(at, len(sizes) - 1 - at, _NEIGHBOURS if batch >= _VARYING_BATCH else 0)
         seconds = {
-            gamma: answer_seconds(option, lengths, batch, gamma) / (_CLEAR_GAIN if gamma == last else 1)
-            for gamma, option in options.items()
+            gamma: np.exp(own[at - reach : at + reach + 1].mean()) / (_CLEAR_GAIN if gamma == last else 1)
+            for gamma, own in logs.items()
             if batch * (gamma + 1) <= replica.max_step_tokens or not gamma
         }
         chosen[batch] = last = min(seconds, key=seconds.__getitem__)

@@ -38,6 +38,7 @@ def test_the_table_is_in_vllms_form_and_never_behind_a_fixed_length():
     rows = config["num_speculative_tokens_per_batch_size"]
     assert [first for first, _, _ in rows] == [1, *(last + 1 for _, last, _ in rows[:-1])]
     assert rows[-1][1] == found.deployment.max_batch and rows[0][2] > rows[-1][2]
+    assert [gamma for _, _, gamma in rows] == sorted((gamma for _, _, gamma in rows), reverse=True)
     assert config["num_speculative_tokens"] == max(gamma for _, _, gamma in rows)
     gains = [one.throughput / one.fixed_throughput for one in found.loads]
     assert min(gains) > 0.98 and max(gains) > 1.03

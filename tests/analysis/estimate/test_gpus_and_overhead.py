@@ -61,6 +61,8 @@ def test_amd_gets_its_own_kernels_and_no_engine_of_nvidias():
     assert predict(**asked).command.startswith("VLLM_ROCM_USE_AITER=1 vllm serve")
     with pytest.raises(InputError, match="does not run on the MI300X"):
         predict(**asked, engine="trtllm")
+    with pytest.raises(InputError, match="needs FP8 arithmetic"):
+        predict(**asked | {"gpu": "A100"}, engine="trtllm", quantization="fp8")
 
 
 def test_a_plan_searches_a_rare_gpu_once_it_has_a_price():

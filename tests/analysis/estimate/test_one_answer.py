@@ -19,7 +19,7 @@ SERVERS = [
     {"target": "Llama-3.3-70B-Instruct", "gpu": "H100", "tp": 4},
     {"target": "Qwen3-32B", "gpu": "H200", "tp": 1},
     {"target": "Qwen3-30B-A3B", "gpu": "H100", "tp": 2, "ep": 2},
-    {"target": "Llama-3.1-8B", "gpu": "A100", "tp": 1},
+    {"target": "Llama-3.1-8B", "gpu": "L40S", "tp": 1},
 ]
 DRAFTS = {"Llama": "meta-llama/Llama-3.2-1B", "Qwen3": "Qwen/Qwen3-0.6B"}
 OPTIONS = {
