@@ -13,7 +13,7 @@ from ...sim.support.notes import Note, warning
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_once
 from ..estimate.candidates import own_gpus, suits, useful_gammas
-from ..estimate.checks import DoesNotFitError, UnevenSplitError, require_even
+from ..estimate.checks import DoesNotFitError, UnevenSplitError, UnsupportedGpuError, require_even
 from ..estimate.drafts import DraftFinder
 from ..estimate.resolved import Resolved
 from ..estimate.resolving import UNNAMED_PRICE, resolve
@@ -84,6 +84,7 @@ class SearchSpace:
         )
         self.drafts = finder.found() if any(BUILT_IN[name].uses_draft for name in self.methods) else []
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
+        self._unsupported: set[str | None] = set()
         self._resolved = cache(self._resolve)
 
     def families(self) -> list[Family]:
@@ -125,6 +126,12 @@ class SearchSpace:
             found = resolve(scenario, self.sources)
         except UnevenSplitError as error:
             self.notes.append(warning("uneven_split", str(error)))
+            return None
+        except UnsupportedGpuError as error:
+            self._unsupported.add(gpu)
+            if self._unsupported >= set(self.gpus):
+                raise
+            self.notes.append(warning("unsupported_gpu", str(error)))
             return None
         except DoesNotFitError:
             return None

@@ -20,6 +20,10 @@ class UnevenSplitError(DoesNotFitError):
     """A model's heads do not split over the GPUs."""
 
 
+class UnsupportedGpuError(DoesNotFitError):
+    """The engine cannot serve a model on this kind of GPU."""
+
+
 def require_suited(speculation: Speculation) -> None:
     drafter = speculation.drafter
     if drafter and drafter != "model" and (speculation.draft_gpus or not speculation.is_serial):

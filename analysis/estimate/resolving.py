@@ -19,7 +19,7 @@ from ..scenario.engines import gpu_obstacle, obstacle, with_defaults
 from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
-from .checks import DoesNotFitError, require_even, require_startable, require_suited
+from .checks import DoesNotFitError, UnsupportedGpuError, require_even, require_startable, require_suited
 from .context import Context, longest_measured, mean_request
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
 from .fitting import LEAST_CACHE, counts_in_a_node, what_would_hold
@@ -180,7 +180,7 @@ def _by_public_runs(
     server, speculation, is_row = scenario.server, scenario.speculation, scenario.workload.is_benchmark
     require_even(server.target or "", model, server.tp or 1)
     if cause := gpu_obstacle(server, scenario.alone.changed(ep=1).placement.target, gpu):
-        raise DoesNotFitError(f"{cause}. Choose another --engine.")
+        raise UnsupportedGpuError(f"{cause}. Choose another --engine.")
     if speculation.drafter and not speculation.draft:
         raise InputError(
             "Name the row's draft, or give a drafter such as mtp, eagle3 or ngram as its method."

@@ -22,6 +22,13 @@ from ..readers.model_configs import read_config
 from ..readers.structured import read_toml
 
 _NEEDED = "memory_gib, bandwidth_gb_s, tflops, watts and price"
+# Data sheets also give MiB and TB/s, which are a thousand times off.
+_USUAL = {
+    "memory_gib": (1, 2000, "GiB"),
+    "bandwidth_gb_s": (30, 100_000, "GB/s"),
+    "link_gb_s": (4, 20_000, "GB/s"),
+    "tflops": (3, 30_000, "TFLOPS"),
+}
 _NO_TARGET = "Give it as the draft, and as the target the model that it was trained for."
 # What fine-tuning and quantization leave as it is.
 _SHAPE = (
@@ -66,7 +73,17 @@ def load_gpus(
                 f"The GPU {name} is not complete or not valid: {error}. "
                 f"In gpus.toml or a scenario, a GPU needs {_NEEDED}."
             ) from None
+        if notes is not None:
+            notes += _odd_units(name, gpus[name])
     return gpus
+
+
+def _odd_units(name: str, gpu: Gpu) -> list[Note]:
+    return [
+        warning("gpu_unit", f"The GPU {name} has {field} = {value:g}, unlike any other. Is that in {unit}?")
+        for field, (least, most, unit) in _USUAL.items()
+        if not least <= (value := getattr(gpu, field)) <= most
+    ]
 
 
 def catalog_version() -> int:

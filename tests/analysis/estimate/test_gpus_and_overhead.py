@@ -65,6 +65,24 @@ def test_amd_gets_its_own_kernels_and_no_engine_of_nvidias():
         predict(**asked | {"gpu": "A100"}, engine="trtllm", quantization="fp8")
 
 
+def test_a_plan_says_which_gpus_its_engine_cannot_use():
+    asked = {"target": "Qwen3-4B", "method": "ar", "rate": 1, "tpot_ms": 200, "engine": "trtllm"}
+    with pytest.raises(InputError, match="does not run on the MI355X"):
+        plan(**asked, gpu=["MI300X", "MI355X"])
+    found = plan(**asked, gpu=["MI300X", "H100"])
+    assert found.best.gpu == "H100" and any("does not run on the MI300X" in note for note in found.notes)
+
+
+def test_a_data_sheet_in_other_units_is_pointed_out(own_gpus):
+    def doubts():
+        notes = predict(0.7, target="Qwen3-4B", gpu="H100", drafter="eagle3", gamma=3).notes
+        return [note for note in notes if note.code == "gpu_unit"]
+
+    assert not doubts()
+    own_gpus.write_text("[H100]\nbandwidth_gb_s = 3.35\n")
+    assert doubts() == ["The GPU H100 has bandwidth_gb_s = 3.35, unlike any other. Is that in GB/s?"]
+
+
 def test_a_plan_searches_a_rare_gpu_once_it_has_a_price():
     asked = {"target": "Qwen3-4B", "method": "ar", "rate": 1, "tpot_ms": 200, "tp": 1}
     assert shipped_gpus()[plan(**asked).best.gpu].searched
