@@ -107,6 +107,29 @@ class ServerOptions(CostOptions):
     )
 
 
+class HostCacheOptions(Record):
+    cpu_cache_gib: float | None = option(
+        "The host memory in which a replica keeps the prefixes that its GPUs have no room for, in GiB.",
+        label="Prefix cache in host memory (GiB a replica)",
+        unset="none",
+        ge=0,
+        le=2**20,
+    )
+
+
+class LayoutOptions(Record):
+    """A fleet's shape, beyond `tp` and `ep`."""
+
+    # The ranks of a replica that each attend to their own requests, on `tp ÷ dp_attention` GPUs.
+    dp_attention: int | None = Field(default=None, ge=1, le=1024)
+    decode_replicas: int | None = Field(default=None, ge=1, le=4096)  # of a load test
+    prefill_replicas: int | None = Field(default=None, ge=0, le=4096)  # 0 has no separate pool
+    # Those of a prefill replica.
+    prefill_tp: int | None = Field(default=None, ge=1, le=1024)
+    prefill_ep: int | None = Field(default=None, ge=1, le=1024)
+    prefill_dp_attention: int | None = Field(default=None, ge=1, le=1024)
+
+
 class BatchOptions(Record):
     """Those that files name as in `COLUMNS`."""
 

@@ -10,18 +10,26 @@ from ...sim.costs.placement import Drafter, Placement
 from ...sim.methods.settings import Settings
 from ...sim.methods.table import BUILT_IN
 from ...sim.serving import DraftLengths
-from ...sim.serving.deployment import OnMiss, Router
+from ...sim.serving.deployment import OnMiss, Role, Router
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
-from ..options import OWN_ENGINE, BatchOptions, CostOptions, ServerOptions, TrafficOptions
+from ..options import (
+    OWN_ENGINE,
+    BatchOptions,
+    CostOptions,
+    HostCacheOptions,
+    LayoutOptions,
+    ServerOptions,
+    TrafficOptions,
+)
 from .catalogs import architecture_at_hand, load_target
 from .drafters import draft_architecture
 
 _stored_as = lru_cache(maxsize=256)(with_precision)
 
 
-class ServerConfig(BatchOptions, ServerOptions):
-    """One replica."""
+class ServerConfig(HostCacheOptions, LayoutOptions, BatchOptions, ServerOptions):
+    """One replica. With data-parallel attention, its batch limits and its cache are those of each rank."""
 
     target: str | None = None
     gpu: str | None = None  # None is whatever the measurements ran on
@@ -30,6 +38,11 @@ class ServerConfig(BatchOptions, ServerOptions):
     kv_cache_gib: float | None = None  # of one GPU, in place of the tokens
     router: Router = "least-loaded"
     price_per_gpu_hour: float | None = None
+    role: Role = "both"
+
+    @property
+    def ranks(self) -> int:
+        return self.dp_attention or 1
 
     @property
     def is_own(self) -> bool:

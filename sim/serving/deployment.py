@@ -16,7 +16,10 @@ from .draft_lengths import DraftLengths
 
 MAX_REPLICAS = 4096
 OnMiss = Literal["skip", "redraft"]
-Router = Literal["least-loaded", "round-robin"]
+Router = Literal["least-loaded", "round-robin", "prefix"]
+Role = Literal["both", "prefill", "decode"]  # what a replica does of a request
+# A step waits for its slowest rank, so prompts are held until every rank has one, or for this many steps.
+BALANCING_STEPS = 30
 
 
 class Deployment(Record):
