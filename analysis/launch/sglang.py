@@ -3,18 +3,24 @@
 import json
 from typing import Any
 
-from ...sim.costs.placement import BLOCK_HEADS, Drafter, held_slots, memory
+from ...sim.costs.model_catalog import catalogued_config
+from ...sim.costs.placement import BLOCK_HEADS, Drafter, cache_gib, held_slots, memory
 from ...sim.serving import DraftLengths
+from ...sim.serving.deployment import BALANCING_STEPS
 from ...sim.support.notes import Note, warning
 from ..readers.statistics import LOOK_UP, MTP
 from ..scenario.batch_limits import requests_in_flight, requests_with_states
 from ..scenario.catalogs import architecture_at_hand
 from ..scenario.engines import context_of_draft
 from ..scenario.memory import overhead_gib
-from ..scenario.scenario import Speculation
+from ..scenario.scenario import ServerConfig, Speculation
 from .checkpoints import converts_to_fp8, draft_located, other_cache_type, target_located, trusts_remote_code
 from .flags import Launch, flag_words
+from .network import HEAD_IP, NODE_RANK, replica_address
+from .shell import variable
 
+BOOTSTRAP_PORT = 8998  # of a prefill replica, at which decode replicas ask for its caches
+_HEAD_PORT = 5000
 _ALGORITHMS: dict[Drafter, str] = {
     "model": "STANDALONE",
     "mtp": "NEXTN",
@@ -42,6 +48,7 @@ def command(launch: Launch) -> list[str]:
         "revision": revision,
         "tp-size": server.tp,
         "ep-size": None if server.ep == 1 else server.ep,
+        "attn-dp-size": server.ranks if server.ranks > 1 else None,
         # Many of these heads are stored in float16, and would keep that beside the target's bfloat16.
         "dtype": "bfloat16" if speculation.drafter in _EAGLES else None,
         "quantization": "fp8" if converts else None,
@@ -49,11 +56,20 @@ def command(launch: Launch) -> list[str]:
         "mem-fraction-static": _static_share(launch),
         "max-total-tokens": launch.given_cache_tokens,
         "context-length": server.max_model_len,
-        "max-running-requests": launch.resolved.deployment.max_batch,  # speculation would otherwise set 48
-        "chunked-prefill-size": server.max_step_tokens,
+        # It divides these two among the ranks. Speculation would otherwise set the first to 48.
+        "max-running-requests": launch.resolved.deployment.max_batch * server.ranks,
+        "chunked-prefill-size": server.max_step_tokens and server.max_step_tokens * server.ranks,
+        "prefill-delayer-max-delay-passes": BALANCING_STEPS if _delays_prompts(launch) else None,
+        "load-balance-method": "total_requests" if _balances_requests(launch.server) else None,
+        "disaggregation-mode": None if server.role == "both" else server.role,
+        "disaggregation-bootstrap-port": BOOTSTRAP_PORT if server.role == "prefill" else None,
+        **_host_cache(launch),
     }
     switches = {
         "--speculative-adaptive": speculation.gamma_by_batch,
+        "--enable-prefill-delayer": _delays_prompts(launch),
+        "--enable-dp-lm-head": server.ranks > 1 and speculation.drafter in BLOCK_HEADS,  # they require it
+        "--enable-hierarchical-cache": launch.host_cache_gib,
         "--trust-remote-code": trusts_remote_code(scenario),
         "--disable-overlap-schedule": not server.async_scheduling,
         "--disable-radix-cache": launch.caches_prefixes is False,
@@ -73,12 +89,25 @@ def environment(launch: Launch) -> list[str]:
     return ["SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1"] if may_be_short else []
 
 
+def networked(launch: Launch) -> list[str]:
+    """The command, with the addresses of its router's side and of its other nodes."""
+    head = variable(HEAD_IP, after=f":{_HEAD_PORT}")
+    nodes = {"nnodes": launch.nodes, "node-rank": variable(NODE_RANK), "dist-init-addr": head}
+    return [*command(launch), *replica_address(launch.server), *flag_words(nodes if launch.nodes > 1 else {})]
+
+
 def notes(launch: Launch) -> list[Note]:
-    cache = launch.resolved.costs.cache
-    if requests_with_states(launch.resolved.scenario, cache.tokens, cache.shape) >= 1:
-        return []
-    text = "SGLang may not start: its pool of states seems too small for one request."
-    return [warning("few_states", text, "tp")]
+    cache, found = launch.resolved.costs.cache, []
+    if requests_with_states(launch.resolved.scenario, cache.tokens, cache.shape) < 1:
+        text = "SGLang may not start: its pool of states seems too small for one request."
+        found.append(warning("few_states", text, "tp"))
+    if launch.balances_prompts and not _delays_prompts(launch):
+        text = (
+            "The answer assumes that the ranks wait for each other's prompts, which SGLang does only with "
+            "async scheduling."
+        )
+        found.append(warning("prompts_not_held", text, "async_scheduling"))
+    return found
 
 
 def adapts(speculation: Speculation) -> bool:
@@ -93,13 +122,34 @@ def adaptive_config(lengths: DraftLengths) -> tuple[str, str]:
     return f"draft-lengths-{name}.json", json.dumps(slots)
 
 
+def _delays_prompts(launch: Launch) -> bool:
+    """Its delayer will not start without the overlap scheduler."""
+    return launch.balances_prompts and bool(launch.server.async_scheduling)
+
+
+def _balances_requests(server: ServerConfig) -> bool:
+    """Its ranks otherwise take turns. A prefill replica's default lets a decode replica tell the rank."""
+    return server.ranks > 1 and server.role != "prefill" and server.router != "round-robin"
+
+
+def _host_cache(launch: Launch) -> dict[str, float]:
+    """Of each GPU, in whole gigabytes. For DeepSeek-V4 it takes only a multiple of the GPU's cache."""
+    if not (gib := launch.host_cache_gib / (launch.server.tp or 1)):
+        return {}
+    config, placement = catalogued_config(launch.server.target or "") or {}, launch.placement
+    if placement and config.get("model_type") == "deepseek_v4":
+        return {"hicache-ratio": round(gib / cache_gib(placement, launch.resolved.costs.cache.tokens), 3)}
+    return {"hicache-size": max(int(gib * 2**30 / 1e9), 1)}
+
+
 def _static_share(launch: Launch) -> float | None:
     """Only if a share is given, or if SGLang's own would leave too little cache for the answer."""
     server, gpu = launch.resolved.scenario.server, launch.resolved.gpu
     share = launch.given("memory_utilization")
     if not (gpu and launch.placement):
         return share
-    if not (share or _own_share_falls_short(launch, gpu.memory_gib)):
+    # With ranks, its own share leaves room for all their steps on each GPU, which can be all of the memory.
+    if not (share or server.ranks > 1 or _own_share_falls_short(launch, gpu.memory_gib)):
         return None
     # Our share of the memory includes the overhead, as vLLM's does, and SGLang's does not.
     return round(

@@ -1,16 +1,19 @@
 """The command that starts a replica, in whichever engine serves it."""
 
-import shlex
-
 from ...sim.support.notes import Note, remark
 from ..options import OWN_ENGINE
 from ..scenario.engines import was_given
 from ..scenario.scenario import Scenario, ServerConfig
-from . import own_engine, sglang, vllm
+from . import own_engine, routers, sglang, vllm
 from .checkpoints import checkpoint_notes
 from .flags import Launch
+from .fleet_notes import fleet_notes
+from .network import is_routed
+from .shell import after_writing, line_of
 
 _COMMANDS = {"vllm": vllm.command, "sglang": sglang.command, OWN_ENGINE: own_engine.command}
+_NETWORKED = {"vllm": vllm.networked, "sglang": sglang.networked, OWN_ENGINE: own_engine.command}
+_ROUTERS = {"vllm": routers.vllm_command, "sglang": routers.sglang_command}
 _ENVIRONMENTS = {"vllm": vllm.environment, "sglang": sglang.environment}
 _NOTES = {"vllm": vllm.notes, "sglang": sglang.notes}
 
@@ -22,10 +25,13 @@ def has_command(server: ServerConfig) -> bool:
 def takes_lengths(scenario: Scenario) -> bool:
     """Whether its command can set a draft length by batch size."""
     server = scenario.server
+    if server.ranks > 1:  # which might choose different ones, so both engines turn them off
+        return False
     return has_command(server) and (server.runs_in != "sglang" or sglang.adapts(scenario.speculation))
 
 
 def words_of(launch: Launch) -> list[str]:
+    """Without addresses, so none of them is for a shell to expand."""
     return _COMMANDS[launch.resolved.scenario.server.runs_in](launch)
 
 
@@ -36,14 +42,21 @@ def environment_of(launch: Launch) -> list[str]:
 
 
 def command_of(launch: Launch) -> str | None:
+    """If a replica spans nodes, each of them runs it."""
     server, speculation, *_ = launch.resolved.scenario
     if not (has_command(server) and launch.resolved.deployable):
         return None
-    command = shlex.join([*environment_of(launch), *words_of(launch)])
+    command = line_of([*environment_of(launch), *_NETWORKED[server.runs_in](launch)])
     if speculation.gamma_by_batch and server.runs_in == "sglang":  # which reads them only from a file
-        name, text = sglang.adaptive_config(speculation.gamma_by_batch)
-        return f"echo {shlex.quote(text)} > {name} && {command}"
+        return after_writing(*sglang.adaptive_config(speculation.gamma_by_batch), command)
     return command
+
+
+def router_command(launch: Launch) -> str | None:
+    """Of what goes in front of the replicas. With separate pools, it comes with the decode pool."""
+    server = launch.server
+    is_needed = is_routed(server) and server.role != "prefill" and command_of(launch)
+    return _ROUTERS[server.runs_in](server) if is_needed and server.runs_in in _ROUTERS else None
 
 
 def command_notes(launch: Launch) -> list[Note]:
@@ -58,4 +71,4 @@ def command_notes(launch: Launch) -> list[Note]:
             "has room for no more requests' states or draft tokens."
         )
         notes.append(remark("batch_lowered", text))
-    return notes
+    return notes if server.is_own else notes + fleet_notes(launch)

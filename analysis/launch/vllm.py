@@ -6,12 +6,18 @@ from typing import Any
 
 from ...sim.acceptance.ngram import LONGEST_MATCH, SHORTEST_MATCH
 from ...sim.costs.placement import Drafter, cache_gib
+from ...sim.serving.deployment import Role
 from ...sim.support.notes import Note, warning
 from ..estimate.resolved import Resolved
 from ..readers.statistics import LOOK_UP
 from ..scenario.engines import context_of_draft
 from .checkpoints import converts_to_fp8, draft_located, other_cache_type, target_located, trusts_remote_code
 from .flags import Launch, flag_words
+from .network import HEAD_IP, NODE_IP, NODE_RANK, replica_address
+from .shell import Expanded, variable
+
+_KV_ROLES: dict[Role, str] = {"prefill": "kv_producer", "decode": "kv_consumer"}
+_SIDE_CHANNELS: dict[Role, int] = {"prefill": 5600, "decode": 6700}  # each rank adds its number to the port
 
 
 def method_of(drafter: Drafter) -> str:
@@ -41,7 +47,8 @@ def command(launch: Launch) -> list[str]:
     fitted = "auto" if resolved.longest_request < resolved.context_limit else None
     flags = {
         "revision": revision,
-        "tensor-parallel-size": server.tp,
+        "tensor-parallel-size": (server.tp or 1) // server.ranks,
+        "data-parallel-size": server.ranks if server.ranks > 1 else None,
         "quantization": "fp8_per_tensor" if converts_to_fp8(launch) else None,
         "kv-cache-dtype": "bfloat16" if cache_type == "bf16" else cache_type,
         "gpu-memory-utilization": launch.given("memory_utilization"),
@@ -50,10 +57,12 @@ def command(launch: Launch) -> list[str]:
         "max-num-seqs": resolved.deployment.max_batch,
         "max-num-batched-tokens": server.max_step_tokens,
         "speculative-config": config and json.dumps(config),
+        **_cache_transfers(launch),
     }
     switches = {
         "trust-remote-code": trusts_remote_code(resolved.scenario) or None,
         "enable-expert-parallel": None if server.ep == 1 else True,
+        "enable-prefill-hold": launch.balances_prompts or None,
         "enable-prefix-caching": launch.caches_prefixes,
         "async-scheduling": server.async_scheduling,
     }
@@ -66,6 +75,18 @@ def command(launch: Launch) -> list[str]:
 def environment(launch: Launch) -> list[str]:
     """Benchmarks on AMD usually run its own kernels, which vLLM leaves off."""
     return ["VLLM_ROCM_USE_AITER=1"] if launch.resolved.gpu and launch.resolved.gpu.is_amd else []
+
+
+def networked(launch: Launch) -> list[str]:
+    """The command, with the addresses of its router's side and of its other nodes."""
+    server, words = launch.server, [*command(launch), *replica_address(launch.server)]
+    if launch.nodes > 1:
+        nodes = {"nnodes": launch.nodes, "node-rank": variable(NODE_RANK), "master-addr": variable(HEAD_IP)}
+        words += [*flag_words(nodes), Expanded(f'$([ "${NODE_RANK}" = 0 ] || echo --headless)')]
+    if server.role == "both":
+        return words
+    port = f"VLLM_NIXL_SIDE_CHANNEL_PORT={_SIDE_CHANNELS[server.role]}"
+    return [variable(NODE_IP, before="VLLM_NIXL_SIDE_CHANNEL_HOST="), port, *words]
 
 
 def notes(launch: Launch) -> list[Note]:
@@ -84,6 +105,22 @@ def notes(launch: Launch) -> list[Note]:
         text = "The command leaves the cache's size to vLLM, which takes it in bytes: that needs the configs."
         found.append(warning("cache_not_pinned", text))
     return found
+
+
+def _cache_transfers(launch: Launch) -> dict[str, object]:
+    """To the other pool, and to host memory, of which each rank takes its own."""
+    role, gib = launch.server.role, launch.host_cache_gib / launch.server.ranks
+    if role == "both":
+        return {"kv-offloading-size": f"{gib:g}" if gib else None}
+    config = _connector("NixlConnector", _KV_ROLES[role])
+    if gib:  # the flag for it would replace the connector between the pools
+        host = _connector("OffloadingConnector", "kv_both", cpu_bytes_to_use=round(gib * 2**30))
+        config = _connector("MultiConnector", "kv_both", connectors=[config, host])
+    return {"kv-transfer-config": json.dumps(config)}
+
+
+def _connector(name: str, role: str, **extra: object) -> dict[str, object]:
+    return {"kv_connector": name, "kv_role": role} | ({"kv_connector_extra_config": extra} if extra else {})
 
 
 def _cache_bytes(launch: Launch) -> int | None:
