@@ -85,9 +85,12 @@ def missing_checkpoint(server: ServerConfig) -> list[Note]:
 
 def _ready_checkpoint(launch: Launch) -> str | None:
     server = launch.resolved.scenario.server
+    return _published_fp8(server) if _lacks_fp8(server) and not launch.keeps_name else None
+
+
+def _published_fp8(server: ServerConfig) -> str | None:
     target = server.target or ""
-    is_wanted = _lacks_fp8(server) and _is_catalogued(target) and not launch.keeps_name
-    return fp8_checkpoint(target) if is_wanted else None
+    return fp8_checkpoint(target) if _is_catalogued(target) else None
 
 
 def _is_catalogued(model: str) -> bool:
@@ -99,9 +102,10 @@ def _lacks_fp8(server: ServerConfig) -> bool:
 
 
 def _needs_checkpoint(server: ServerConfig) -> bool:
-    """vLLM makes only fp8 by itself, and only from 16 bits."""
+    """vLLM makes only fp8 by itself, and only from 16 bits. TensorRT-LLM converts nothing."""
     stored = _stored_as(server)
-    return bool(stored) and server.quantization not in (None, stored, "fp8" if stored == "bf16" else None)
+    gets_fp8 = stored == "bf16" and (server.runs_in != "trtllm" or _published_fp8(server))
+    return bool(stored) and server.quantization not in (None, stored, "fp8" if gets_fp8 else None)
 
 
 def _stored_as(server: ServerConfig) -> str | None:

@@ -3,9 +3,17 @@
 from ...sim.support.notes import Note, remark, warning
 from . import routers
 from .flags import Launch
-from .network import HEAD_IP, NODE_IP, NODE_RANK, POOLS, PORTS, ROUTER_PORT, is_routed
+from .network import HEAD_IP, HOSTFILE, NODE_IP, NODE_RANK, POOLS, PORTS, ROUTER_PORT, is_routed
 
 _TRANSFERS = {"vllm": "nixl", "sglang": "mooncake-transfer-engine"}
+_ON_EACH_NODE = (
+    f"Run its command on each, with {NODE_RANK} set to that node's number from 0, and {HEAD_IP} to the "
+    "address of node 0, which takes the requests."
+)
+_ONCE = (
+    f"Run its command on the first, in a folder that all share, with {HOSTFILE} set to an MPI host file that "
+    "lists them with a slot for each GPU."
+)
 _ALL_TO_ALL = {
     "vllm": "Install DeepEP, and add --all2all-backend deepep_low_latency, or deepep_high_throughput in a "
     "prefill replica.",
@@ -21,11 +29,8 @@ def _node_notes(launch: Launch) -> list[Note]:
     server, gpu = launch.server, launch.resolved.gpu
     if launch.nodes == 1 or not gpu:
         return []
-    text = (
-        f"A replica spans {launch.nodes} nodes. Run its command on each, with {NODE_RANK} set to that node's "
-        f"number from 0, and {HEAD_IP} to the address of node 0, which takes the requests."
-    )
-    notes = [warning("several_nodes", text)]
+    how = _ONCE if server.runs_in == "trtllm" else _ON_EACH_NODE
+    notes = [warning("several_nodes", f"A replica spans {launch.nodes} nodes. {how}")]
     crosses_network = gpu.link(server.tp or 1).kind == "network"
     if server.ranks > 1 and server.ep == server.tp and crosses_network and server.runs_in in _ALL_TO_ALL:
         text = (
@@ -56,6 +61,11 @@ def _router_notes(launch: Launch) -> list[Note]:
     notes = [warning("node_address", f"On each node, set {NODE_IP} to the address at which others reach it.")]
     if server.role == "prefill":  # the router comes with the decode pool
         return notes
+    if server.role == "both" and server.runs_in == "trtllm":
+        text = (
+            "TensorRT-LLM's router is only for separate pools. Route by prefix with another, such as Dynamo."
+        )
+        return [*notes, warning("no_router", text)]
     package = routers.PACKAGES.get(server.runs_in)
     pools = " and ".join(
         f"{POOLS[role]} to the HOST:{PORTS[role]} of each {'' if role == 'both' else f'{role} '}replica"

@@ -6,7 +6,7 @@ from .flags import flag_words
 from .shell import variable
 
 # Not HOST_IP, which the engines read themselves.
-NODE_IP, HEAD_IP, NODE_RANK = "NODE_IP", "HEAD_IP", "NODE_RANK"
+NODE_IP, HEAD_IP, NODE_RANK, HOSTFILE = "NODE_IP", "HEAD_IP", "NODE_RANK", "HOSTFILE"
 # Each holds HOST:PORT of every replica of its pool, with spaces between them.
 POOLS: dict[Role, str] = {"both": "REPLICAS", "prefill": "PREFILL_REPLICAS", "decode": "DECODE_REPLICAS"}
 # Far apart, because SGLang's ranks take several ports at a fixed distance from the server's.

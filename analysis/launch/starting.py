@@ -4,7 +4,7 @@ from ...sim.support.notes import Note, remark
 from ..options import OWN_ENGINE
 from ..scenario.engines import was_given
 from ..scenario.scenario import Scenario, ServerConfig
-from . import own_engine, routers, sglang, vllm
+from . import own_engine, routers, sglang, trtllm, vllm
 from .checkpoints import checkpoint_notes
 from .flags import Launch
 from .fleet_notes import fleet_notes
@@ -12,13 +12,19 @@ from .network import is_routed
 from .shell import after_writing, line_of
 
 _COMMANDS = {"vllm": vllm.command, "sglang": sglang.command, OWN_ENGINE: own_engine.command}
-_NETWORKED = {"vllm": vllm.networked, "sglang": sglang.networked, OWN_ENGINE: own_engine.command}
-_ROUTERS = {"vllm": routers.vllm_command, "sglang": routers.sglang_command}
+_NETWORKED = {
+    "vllm": vllm.networked,
+    "sglang": sglang.networked,
+    "trtllm": trtllm.networked,
+    OWN_ENGINE: own_engine.command,
+}
+_ROUTERS = {"vllm": routers.vllm_command, "sglang": routers.sglang_command, "trtllm": trtllm.router_command}
 _ENVIRONMENTS = {"vllm": vllm.environment, "sglang": sglang.environment}
-_NOTES = {"vllm": vllm.notes, "sglang": sglang.notes}
+_NOTES = {"vllm": vllm.notes, "sglang": sglang.notes, "trtllm": trtllm.notes}
 
 
 def has_command(server: ServerConfig) -> bool:
+    """Whether `words_of` alone starts it, as in a benchmark's script. TensorRT-LLM also needs a file."""
     return server.runs_in in _COMMANDS
 
 
@@ -42,14 +48,14 @@ def environment_of(launch: Launch) -> list[str]:
 
 
 def command_of(launch: Launch) -> str | None:
-    """If a replica spans nodes, each of them runs it."""
+    """For a shell. It first writes any file that the engine reads its options from."""
     server, speculation, *_ = launch.resolved.scenario
-    if not (has_command(server) and launch.resolved.deployable):
+    if not launch.resolved.deployable or (server.runs_in == "trtllm" and not trtllm.loads(speculation)):
         return None
     command = line_of([*environment_of(launch), *_NETWORKED[server.runs_in](launch)])
     if speculation.gamma_by_batch and server.runs_in == "sglang":  # which reads them only from a file
         return after_writing(*sglang.adaptive_config(speculation.gamma_by_batch), command)
-    return command
+    return after_writing(*trtllm.options_file(launch), command) if server.runs_in == "trtllm" else command
 
 
 def router_command(launch: Launch) -> str | None:

@@ -63,9 +63,10 @@ def test_sglang_gets_a_table_only_for_the_drafters_that_take_one():
     }
 
 
-def test_tensorrt_llm_gets_no_command():
+def test_tensorrt_llm_gets_a_command_but_no_lengths_by_load():
     found = plan(**SMALL, engine="trtllm")
-    assert (found.best.runs_in, found.best.command, found.by_load) == ("TensorRT-LLM", None, None)
+    assert (found.best.runs_in, found.by_load) == ("TensorRT-LLM", None)
+    assert "&& trtllm-serve " in found.best.command
 
 
 def test_our_own_engine_needs_a_timed_machine_or_a_gpu():

@@ -6,6 +6,7 @@ import subprocess
 from functools import cache
 
 import pytest
+import yaml
 
 from specbranch.analysis.estimate.resolving import resolve
 from specbranch.analysis.estimate.sources import Sources
@@ -23,11 +24,12 @@ ADDRESSES = {
     "NODE_IP": "this-node",
     "HEAD_IP": "head",
     "NODE_RANK": "0",
+    "HOSTFILE": "my hosts",
     "REPLICAS": "a:8200 b:8200",
     "PREFILL_REPLICAS": "a:8200 b:8200",
     "DECODE_REPLICAS": "c:8300",
 }
-PROGRAMS = ("vllm", "sglang", "vllm-router", "sglang-router")
+PROGRAMS = ("vllm", "sglang", "vllm-router", "sglang-router", "trtllm-serve", "mpirun")
 
 
 @cache
@@ -65,7 +67,7 @@ def started(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm"])
 def test_a_plain_replica_needs_no_addresses_and_no_router(engine):
     one = launch(engine)
     assert "$" not in command_of(one) and router_command(one) is None and not codes(one)
@@ -185,3 +187,40 @@ def test_layouts_that_an_engine_lacks():
 def test_ranks_take_no_draft_lengths_by_batch_size(engine):
     scenario = plain(engine).scenario
     assert takes_lengths(scenario.changed(role="decode")) and not takes_lengths(scenario.changed(**RANKS))
+
+
+def test_tensorrt_llm_reads_its_options_from_a_file(started, tmp_path):
+    one = launch("trtllm", **WIDE, kv_dtype="fp8", cpu_cache_gib=32)
+    words = started(command_of(one))
+    assert words[:7] == [
+        "mpirun",
+        "-n",
+        "16",
+        "--hostfile",
+        "my hosts",
+        "trtllm-llmapi-launch",
+        "trtllm-serve",
+    ]
+    assert [value(words, flag) for flag in ("tp_size", "ep_size", "max_batch_size")] == ["16", "16", "32"]
+    options = yaml.safe_load((tmp_path / value(words, "config")).read_text())
+    assert options["enable_attention_dp"] and options["attention_dp_config"]["enable_balance"]
+    assert options["kv_cache_config"] == {"dtype": "fp8", "host_cache_size": 2 * 2**30}
+    assert options["speculative_config"] == {"decoding_type": "MTP", "max_draft_len": 2}
+    assert not takes_lengths(plain("trtllm").scenario)
+
+
+def test_tensorrt_llms_router_gets_a_file_of_the_replicas(started, tmp_path):
+    one = launch("trtllm", role="decode", router="prefix")
+    assert '"backend": "NIXL"' in command_of(one)
+    config = yaml.safe_load((tmp_path / started(router_command(one))[-1]).read_text())
+    prefill = {"num_instances": 2, "urls": ["a:8200", "b:8200"], "router": {"type": "kv_cache_aware"}}
+    assert (config["hostname"], config["context_servers"]) == ("this-node", prefill)
+    assert config["generation_servers"]["urls"] == ["c:8300"]
+    alone = launch("trtllm", router="prefix")
+    assert router_command(alone) is None and "no_router" in codes(alone)
+
+
+def test_tensorrt_llm_is_not_told_to_load_what_it_cannot():
+    assert command_of(launch("trtllm", drafter="eagle", draft="team/head")) is None
+    unconverted = launch("trtllm", target="Qwen/Qwen2.5-7B-Instruct", quantization="fp8")
+    assert "missing_checkpoint" in codes(unconverted)
