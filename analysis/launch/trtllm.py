@@ -77,10 +77,11 @@ def router_command(server: ServerConfig) -> str | None:
     """Its router only pairs pools, and reads their addresses only from a file."""
     if server.role == "both":
         return None
-    decoding: Router = "least-loaded" if server.router == "prefix" else server.router
+    reading = server.router or "least-loaded"
+    decoding: Router = "least-loaded" if reading == "prefix" else reading
     fields = (
         f"hostname: '${{{NODE_IP}:?}}', port: {ROUTER_PORT}, "
-        f"context_servers: {_pool('prefill', server.router)}, generation_servers: {_pool('decode', decoding)}"
+        f"context_servers: {_pool('prefill', reading)}, generation_servers: {_pool('decode', decoding)}"
     )
     text = Expanded(f'"{{{fields}}}"')
     return after_writing(_ROUTER_FILE, text, f"trtllm-serve disaggregated -c {_ROUTER_FILE}")
