@@ -11,6 +11,7 @@ from ..sim.costs.constants import ENGINE_NAMES
 from ..sim.costs.models.architecture import CacheType
 from ..sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
 from ..sim.methods.keywords import Function
+from ..sim.serving.traffic import MAX_TURNS, TURN_SECONDS
 from ..sim.support.validated import Record
 
 OWN_ENGINE = "specbranch"
@@ -186,6 +187,32 @@ class TrafficOptions(RequestOptions):
     max_concurrency: int | None = option("Requests in flight, at most.", ge=1, le=1_000_000)
     input_tokens: float | None = option("A prompt's mean length.", ge=1, le=100_000)
     output_tokens: float | None = option("An answer's mean length.", ge=1, le=100_000)
+
+
+class ConversationOptions(Record):
+    """They describe prompts that repeat each other, where there is no trace."""
+
+    turns: int | None = option(
+        "The requests of one conversation or agent. Each repeats the prompt before it, and adds to it.",
+        label="Turns in a conversation",
+        unset="1",
+        ge=1,
+        le=MAX_TURNS,
+    )
+    turn_seconds: float | None = option(
+        "The mean time from one turn's arrival to the next's.",
+        label="Seconds between turns",
+        unset=f"{TURN_SECONDS:g}",
+        gt=0,
+        le=1e6,
+    )
+    shared_prefix_tokens: int | None = option(
+        "The tokens with which all prompts begin, such as a system prompt. They count among the input tokens.",
+        label="Tokens that all prompts share",
+        unset="0",
+        ge=0,
+        le=100_000,
+    )
 
 
 class ServingOptions(RequestOptions, BatchOptions, ServerOptions):

@@ -6,7 +6,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
 from ..scenario.engines import GPU_COUNTS, splits
-from ..scenario.scenario import Scenario, Speculation
+from ..scenario.scenario import Scenario, ServerConfig, Speculation
 from .sources import Sources
 
 _PADDING = 0.01  # embedding tables of one tokenizer are padded by less than this
@@ -47,7 +47,7 @@ def require_startable(
 ) -> bool:
     """It also tells whether vLLM takes the draft's vocabulary."""
     server, speculation = scenario.server, scenario.speculation
-    require_even(server.target or "", target, server.tp or 1)
+    require_even(server.target or "", target, rank_gpus(server))
     if target and (server.ep or 1) > 1 and not target.experts:
         raise InputError(f"{short_name(server.target or '')} has no experts. Leave out --ep.")
     if not (name := speculation.draft) or name in DRAFTER_NAMES:
@@ -56,7 +56,7 @@ def require_startable(
     ran_together = bool(sources.profile) or any(one.draft == name for _, one in sources.files.setups)
     draft = sources.architecture(name, has_run or ran_together or not is_model)
     if is_model:
-        require_even(name, draft, speculation.draft_gpus or server.tp or 1)
+        require_even(name, draft, speculation.draft_gpus or rank_gpus(server))
     ours, theirs = (model and model.vocab_size for model in (target, draft))
     if not ours or not theirs or ours == theirs:
         return True
@@ -67,6 +67,11 @@ def require_startable(
         text = f"{sizes}. They differ only by padding, so vLLM refuses the pair, but our own engine runs it."
         notes.append(warning("padded_vocabulary", text))
     return not is_model
+
+
+def rank_gpus(server: ServerConfig) -> int:
+    """Over which the heads are split."""
+    return max(1, (server.tp or 1) // server.ranks)
 
 
 def require_even(name: str, model: Architecture | None, tp: int) -> None:

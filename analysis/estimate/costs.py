@@ -93,13 +93,12 @@ def by_roofline(
         text = "its GPUs talk over PCIe, whose speed differs several times over between hosts"
         caveats.append(warning("pcie", text))
     if (server.tp or 1) > platform.gpu.in_a_node:
-        network = (
-            "whose network is assumed to be InfiniBand and was fitted to no run, "
-            if link == "network"
-            else ""
-        )
-        text = f"the replica spans nodes, {network}and its command needs the engine's flags for several nodes"
-        caveats.append(warning("several_nodes", text))
+        network = ", whose network is assumed to be InfiniBand and was fitted to few runs or none"
+        caveats.append(warning("several_nodes", f"the replica spans nodes{network if link == 'network' else ''}"))
+    if server.ranks > 1 or server.role != "both":
+        text = "its layout's costs are fitted to runs that are nearly all of DeepSeek-R1, and few of them in vLLM"
+        caveats.append(warning("layout_costs", text))
+        gpu_bases.append("layout")
     if server.is_own:
         caveats.append(warning("unfitted_engine", untimed_caveat()))
     config = catalogued_config(server.target or "")

@@ -1,4 +1,4 @@
-"""`evaluate`: what a load test of one replica would report."""
+"""`evaluate`: what a load test would report."""
 
 from statistics import fmean
 from typing import NamedTuple
@@ -48,7 +48,7 @@ class Estimate(NamedTuple):
 
 def evaluate(resolved: Resolved, effort: int = _EFFORT) -> Estimate:
     services = load_test(
-        resolved.scenario, resolved.deployment, resolved.acceptance, resolved.traffic, effort
+        resolved.scenario, resolved.fleet, resolved.acceptance, resolved.traffic, effort
     )
     return Estimate(resolved, results_of(resolved.scenario.workload, services), services)
 

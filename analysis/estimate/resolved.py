@@ -14,9 +14,10 @@ from ...sim.support.notes import Note
 from ..evidence.acceptance import AcceptanceEstimate, of_alpha
 from ..evidence.calibration import Calibration
 from ..evidence.intervals import time_factors
+from ..scenario.copies import copy_costs
 from ..scenario.engines import engine_runs
 from ..scenario.scenario import Scenario
-from ..scenario.simulation import AnswerLengths, deployment_of, longest_request, shape_of
+from ..scenario.simulation import AnswerLengths, deployment_of, joined, longest_request, shape_of
 from .costs import CostEstimate
 
 CAUTIOUS_SHARE = 0.2  # of the servers that would accept less than a plan counts on
@@ -35,10 +36,12 @@ class Resolved:
     same_vocabulary: bool = True  # vLLM refuses a draft model whose vocabulary is only padded otherwise
     notes: tuple[Note, ...] = ()
     score: float = 0.0  # it is simulated at so many standard deviations above the median acceptance
+    prefill: "Resolved | None" = None  # the replicas that read its prompts, where it only decodes
 
     def changed(self, **values: Any) -> Self:
         """Only for what the evidence does not depend on: a method's settings, α, and the load's level."""
-        return replace(self, scenario=self.scenario.changed(**values))
+        prefill = self.prefill and self.prefill.changed(**values)
+        return replace(self, scenario=self.scenario.changed(**values), prefill=prefill)
 
     @property
     def cautious(self) -> Self:
@@ -77,11 +80,16 @@ class Resolved:
 
     @cached_property
     def deployment(self) -> Deployment:
-        """Of one replica."""
-        share = self.accepted and self.accepted.proposed_share
+        """Of its own pool, which is one replica unless the scenario has more."""
+        share, fields = self.accepted and self.accepted.proposed_share, copy_costs(self.scenario, self.gpu)
         return deployment_of(
-            self.scenario, self.costs.step, self.costs.cache, self.acceptance, share, **self.watts
+            self.scenario, self.costs.step, self.costs.cache, self.acceptance, share, **fields, **self.watts
         )
+
+    @cached_property
+    def fleet(self) -> Deployment:
+        """With the pool that reads its prompts."""
+        return joined(self.deployment, self.prefill and self.prefill.deployment)
 
     @cached_property
     def traffic(self) -> TrafficShape | Traffic:
@@ -92,13 +100,15 @@ class Resolved:
     @cached_property
     def deployable(self) -> bool:
         """Whether the engine that was asked for runs it."""
-        return engine_runs(self.scenario) and (self.same_vocabulary or self.scenario.server.is_own)
+        runs = engine_runs(self.scenario) and (not self.prefill or self.prefill.deployable)
+        return runs and (self.same_vocabulary or self.scenario.server.is_own)
 
     @cached_property
     def longest_request(self) -> int:
         """That its cache surely holds. vLLM keeps one block of it empty."""
         sure = self.deployment.model_copy(update={"kv_cache_tokens": self.costs.cache.sure_tokens})
-        return sure.longest_request - BLOCK_TOKENS
+        own = sure.longest_request - BLOCK_TOKENS
+        return min(own, self.prefill.longest_request) if self.prefill else own
 
     @property
     def holds_requests(self) -> bool:

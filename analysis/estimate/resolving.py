@@ -15,11 +15,11 @@ from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
 from ..scenario.catalogs import find_gpu, full_name, gpu_choices
 from ..scenario.drafters import draft_label
-from ..scenario.engines import gpu_obstacle, obstacle, with_defaults
+from ..scenario.engines import gpu_obstacle, obstacle, require_ranks, with_defaults
 from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
-from .checks import DoesNotFitError, UnsupportedGpuError, require_even, require_startable, require_suited
+from .checks import DoesNotFitError, UnsupportedGpuError, rank_gpus, require_even, require_startable, require_suited
 from .context import Context, longest_measured, mean_request
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
 from .fitting import LEAST_CACHE, counts_in_a_node, what_would_hold
@@ -34,6 +34,19 @@ _CACHE_DOUBT = 1.25  # a cache that is given may be this many times the estimate
 
 
 def resolve(scenario: Scenario, sources: Sources) -> Resolved:
+    """With separate prefill servers, it is the pool that decodes, and has the other as its `prefill`."""
+    scenario, prefill = scenario.pools
+    found = _resolve_pool(scenario, sources)
+    if prefill is None:
+        return found
+    layout = {} if prefill.server.tp else found.scenario.server.model_dump(include={"tp", "ep"})
+    try:
+        return replace(found, prefill=_resolve_pool(prefill.changed(**layout), sources))
+    except InputError as error:
+        raise type(error)(f"In the prefill pool: {error}") from None
+
+
+def _resolve_pool(scenario: Scenario, sources: Sources) -> Resolved:
     """Costs are as timed, or else profiled, or else calibrated on runs, or else fitted to public runs."""
     if sources.timed:
         return _complete(with_defaults(scenario, None), CostEstimate("profile", sources.timed), sources)
@@ -53,7 +66,9 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
     by_public_runs = gpu and target and not (profile or calibration)
     model = sources.architecture(target, not by_public_runs)
     context = Context.of(scenario.server, model, sources)
+    require_ranks(scenario)
     scenario, trace = with_workload(scenario, sources, context, notes, calibration, key)
+    scenario = _with_router(scenario, trace, notes)
     same_vocabulary = scenario.workload.is_benchmark or require_startable(
         scenario, model, sources, not by_public_runs, notes
     )
@@ -105,6 +120,20 @@ def resolve(scenario: Scenario, sources: Sources) -> Resolved:
         same_vocabulary=same_vocabulary,
         notes=tuple(notes),
     )
+
+
+def _with_router(scenario: Scenario, trace: Traffic | None, notes: list[Note]) -> Scenario:
+    """Conversations go back to where they are cached."""
+    server = scenario.server
+    if trace.last_blocks is not None if trace else (scenario.workload.turns or 1) > 1:
+        return scenario.filled(router="prefix")
+    if server.cpu_cache_gib or server.router == "prefix":
+        text = (
+            "Nothing tells which prompts repeat each other, so a cache in host memory and routing by prefix "
+            "change nothing. Import a trace with block hashes, or give the turns of a conversation."
+        )
+        notes.append(warning("no_prefixes", text, "turns"))
+    return scenario
 
 
 def fewest_gpus_note(server: ServerConfig) -> Note:
@@ -178,22 +207,23 @@ def _by_public_runs(
 ) -> tuple[Scenario, CostEstimate]:
     """On the GPUs that are given, or else the fewest that hold it and its requests."""
     server, speculation, is_row = scenario.server, scenario.speculation, scenario.workload.is_benchmark
-    require_even(server.target or "", model, server.tp or 1)
-    if cause := gpu_obstacle(server, scenario.alone.changed(ep=1).placement.target, gpu):
+    require_even(server.target or "", model, rank_gpus(server))
+    if cause := gpu_obstacle(server, scenario.alone.changed(ep=1, dp_attention=1).placement.target, gpu):
         raise UnsupportedGpuError(f"{cause}. Choose another --engine.")
     if speculation.drafter and not speculation.draft:
         raise InputError(
             "Name the row's draft, or give a drafter such as mtp, eagle3 or ngram as its method."
         )
     platform, logs = sources.fit.platform(gpu, server.fitted_engine), sources.logs_of(server.target)
-    for tp in [server.tp] if server.tp else counts_in_a_node(gpu, model, server.ep) or [server.ep or 1]:
+    given = server.tp or (server.ranks > 1 and server.ranks)
+    for tp in [given] if given else counts_in_a_node(gpu, model, server.ep) or [server.ep or 1]:
         scenario = with_defaults(scenario.changed(tp=tp), gpu)
         costs = by_roofline(scenario, platform, logs, notes)
         tried = Resolved(scenario.alone, costs, trace=trace, context_limit=context_limit)
         has_room = costs.cache.tokens >= LEAST_CACHE and _needed(tried) <= _held(tried)
         if has_room and (server.tp or tried.holds_requests):
             break
-    if not server.tp and tp > 1:
+    if not given and tp > 1:
         notes.append(fewest_gpus_note(scenario.server))
     if (server.kv_cache_tokens or 0) > _CACHE_DOUBT * costs.cache.tokens and not is_row:
         text = f"the given KV cache is larger than the {costs.cache.tokens:,} tokens that should fit"

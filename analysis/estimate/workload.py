@@ -5,11 +5,13 @@ from functools import lru_cache
 from statistics import fmean
 
 from ...sim.serving import Traffic
+from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, remark, warning
 from ..evidence.calibration import Calibration
 from ..readers.statistics import BenchmarkRun
 from ..scenario.rows import mean_tokens
 from ..scenario.scenario import Scenario, Workload
+from ..scenario.simulation import shared_prefix
 from .context import Context
 from .sources import Sources
 
@@ -36,12 +38,18 @@ def with_workload(
     if (
         logged
         and workload.prefix_hit_rate is None
+        and not workload.turns
         and not (trace and trace.traffic.prefix_shares is not None)
     ):
         scenario = scenario.changed(prefix_hit_rate=fmean(logged))
         text = f"The prefix cache holds {fmean(logged):.0%} of the prompts, as in the imported files."
         notes.append(remark("prefix_hit_rate", text))
+    if workload.turn_seconds and not ((workload.turns or 1) > 1 and workload.rate):
+        text = "The seconds between turns are not used: they need several turns, and requests at a rate."
+        notes.append(warning("not_used", text, "turns"))
     if trace:
+        if (workload.turns or 1) > 1:
+            raise InputError("The trace has its own prompts. Leave out --turns.")
         if workload.max_concurrency and not workload.rate:
             text = "Requests arrive as in the trace, so the concurrency is only a cap on those in flight."
             notes.append(remark("trace_replayed", text))
@@ -65,8 +73,8 @@ def with_workload(
 def _replayed(traffic: Traffic, workload: Workload) -> tuple[Traffic, dict[str, float]]:
     if workload.requests:
         traffic = traffic.first(workload.requests)
-    if workload.prefix_hit_rate is not None:
-        traffic = traffic.with_hit_rate(workload.prefix_hit_rate)
+    if workload.prefix_hit_rate is not None or workload.shared_prefix_tokens:
+        traffic = traffic.with_hit_rate(workload.prefix_hit_rate or 0.0, shared_prefix(workload))
     counts = {
         "input_tokens": float(traffic.input_tokens.mean()),
         "output_tokens": float(traffic.output_tokens.mean()),

@@ -26,7 +26,8 @@ from ..readers.evidence import Evidence
 from ..readers.names import same_model
 from ..readers.statistics import BenchmarkRun, is_random_text
 from ..scenario.catalogs import load_gpus
-from ..scenario.engines import with_defaults
+from ..scenario.copies import copy_costs
+from ..scenario.engines import require_ranks, with_defaults
 from ..scenario.memory import estimated_cache
 from ..scenario.rows import scenario_of_run
 from ..scenario.scenario import Scenario, Speculation, Workload
@@ -37,6 +38,7 @@ from ..scenario.simulation import (
     Results,
     deployment_of,
     has_dataset_lengths,
+    joined,
     load_test,
     results_of,
     shape_of,
@@ -79,6 +81,7 @@ class _Measured(NamedTuple):
     scenario: Scenario
     prior: StepCosts
     cache: KvCache
+    prefill: "_Measured | None" = None  # a separate pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,10 +163,14 @@ class Calibration:
         return scaled(prior, factor, partial(factor, owner=draft))
 
     def _simulated(self, run: BenchmarkRun, seed: int) -> Results:
-        (scenario, prior, cache), draft = self.measured[run], draft_key(run) if run.k else None
+        measured, draft = self.measured[run], draft_key(run) if run.k else None
         acceptance = None if draft is None else self.acceptance(draft, run.dataset)
-        scenario = scenario._replace(seed=_SEEDS_APART * seed)
-        return _simulated(scenario, self._scaled(prior, draft), cache, acceptance, self.lengths(run.dataset))
+        pools = tuple(
+            _Measured(one.scenario._replace(seed=_SEEDS_APART * seed), self._scaled(one.prior, draft), one.cache)
+            for one in (measured, measured.prefill)
+            if one
+        )
+        return _simulated(pools, self.gpu, acceptance, self.lengths(run.dataset))
 
 
 def calibrate(
@@ -216,8 +223,14 @@ def calibrate(
 
 
 def _as_measured(run: BenchmarkRun, fit: Fit, gpu: Gpu | None) -> _Measured:
-    scenario, cache = with_defaults(scenario_of_run(run), gpu), KvCache()
-    tokens = cache_tokens(run, run.target)
+    scenario, prefill = scenario_of_run(run).pools
+    found = _as_pool(run, scenario, cache_tokens(run, run.target), fit, gpu)
+    return found._replace(prefill=prefill and _as_pool(run, prefill, None, fit, gpu))
+
+
+def _as_pool(run: BenchmarkRun, scenario: Scenario, tokens: int | None, fit: Fit, gpu: Gpu | None) -> _Measured:
+    scenario, cache = with_defaults(scenario, gpu), KvCache()
+    require_ranks(scenario)
     if scenario.is_at_hand:
         cache = estimated_cache(scenario, gpu)
         if gpu and run.tp and not run.other_parallelism:
@@ -320,13 +333,17 @@ def _rates(first: BenchmarkRun, runs: Sequence[BenchmarkRun], evidence: Evidence
 # A change to one draft's parameter leaves the other runs as they were.
 @cache
 def _simulated(
-    scenario: Scenario,
-    costs: StepCosts,
-    cache: KvCache,
+    pools: tuple[_Measured, ...],
+    gpu: Gpu | None,
     acceptance: PositionAcceptance | None,
     answers: AnswerLengths,
 ) -> Results:
-    deployment, workload = deployment_of(scenario, costs, cache, acceptance), scenario.workload
+    decode, *prefill = (
+        deployment_of(one.scenario, one.prior, one.cache, acceptance, **copy_costs(one.scenario, gpu))
+        for one in pools
+    )
+    deployment, scenario = joined(decode, next(iter(prefill), None)), pools[0].scenario
+    workload = scenario.workload
     return results_of(
         workload, load_test(scenario, deployment, acceptance, shape_of(workload, answers), _EFFORT)
     )

@@ -9,8 +9,11 @@ from ...data import SHIPPED
 from ...sim.support.validated import Record
 
 # What an estimate rests on: public runs of this model, or only of others; those, with a draft's costs on top;
-# the few on AMD's GPUs, or those on other GPUs than this; one or two runs of this very set-up, or more.
-Basis = Literal["known model", "new model", "speculation", "amd", "other gpu", "one run", "three runs"]
+# the few on AMD's GPUs, or those on other GPUs than this; one or two runs of this very set-up, or more;
+# or the public runs with data-parallel attention or separate pools.
+Basis = Literal[
+    "known model", "new model", "speculation", "amd", "other gpu", "one run", "three runs", "layout"
+]
 
 
 class _Intervals(Record):
@@ -52,4 +55,6 @@ def shipped_speedup_doubts() -> SpeedupDoubts:
 
 @cache
 def _shipped() -> _Intervals:
-    return _Intervals.model_validate_json((SHIPPED / "catalog" / "intervals.json").read_bytes())
+    files = (SHIPPED / "catalog" / name for name in ("intervals.json", "layout_intervals.json"))
+    usual, layouts = (_Intervals.model_validate_json(one.read_bytes()).factors for one in files)
+    return _Intervals(factors=usual | layouts)

@@ -57,6 +57,7 @@ def measured_cache(scenario: Scenario, setups: Sequence[ServerSetup]) -> KvCache
         same_draft = same_model(one.draft, speculation.draft) and one.has_drafter == bool(speculation.drafter)
         theirs = one.tp or server.tp, getattr(one, "draft_gpus", None) or 0, one.quantization, one.kv_dtype
         ours = server.tp, speculation.draft_gpus, server.quantization, server.kv_dtype
+        same_draft &= (getattr(one, "dp_attention", None) or 1) == server.ranks
         if same_draft and theirs == ours and (tokens := cache_tokens(one, server.target, server.tp)):
             sizes = estimated_cache(scenario, None) if scenario.is_at_hand else KvCache()
             return sizes._replace(tokens=tokens, sure_tokens=tokens)
@@ -79,7 +80,8 @@ def unused_caches(setups: Iterable[ServerSetup], target: str) -> list[Note]:
 
 def _served(setup: ServerSetup, target: str | None, tp: int | None = None) -> Scenario:
     """`target` has the config, which a server's own name for it may not lead to."""
-    return scenario_of_setup(setup).changed(target=target).filled(tp=tp or setup.ep)
+    served = scenario_of_setup(setup).changed(target=target, dp_attention=getattr(setup, "dp_attention", None))
+    return served.filled(tp=tp or setup.ep or served.server.dp_attention)
 
 
 def _shares(setup: ServerSetup) -> tuple[float, ...]:

@@ -18,8 +18,9 @@ _UNKNOWN_BYTES, _UNKNOWN_DRAFT_SHARE = 2e9, 0.2
 
 def roofline_costs(scenario: Scenario, platform: Platform) -> StepCosts:
     """From the models' configs, which may come from the hub."""
-    costs = roofline.step_costs(scenario.placement, platform, bool(scenario.server.async_scheduling))
-    return _as_own(costs) if scenario.server.is_own else costs
+    server = scenario.server
+    costs = roofline.step_costs(scenario.placement, platform, bool(server.async_scheduling), server.role)
+    return _as_own(costs) if server.is_own else costs
 
 
 def costs_at_hand(scenario: Scenario, platform: Platform) -> StepCosts:

@@ -18,12 +18,14 @@ from .servers import sglang
 from .servers.counts import gamma_of_counts, required
 from .servers.settings import other_parallelism, precisions_and_ep
 from .statistics import SSD, BenchmarkRun, is_random_text
-from .table import Table
+from .table import EMPTY, Table
 from .text import errors_at
 
 RESULTS = ("output_throughput", "mean_tpot_ms", "p99_tpot_ms", "mean_ttft_ms", "p99_ttft_ms")
 _TEXTS = ("target", "gpu", "engine_version", "method", "draft", "dataset", "async_sched", "gamma_by_batch")
 _COUNTS = ("tp", "k", "kv_cache_tokens", "max_num_seqs", "max_num_batched_tokens", "max_concurrency")
+_RANKS = ("dp_attention", "prefill_dp_attention")  # a number, or true or false
+_POOLS = ("decode_replicas", "prefill_replicas", "prefill_tp", "prefill_ep")
 _COUNTS_OF_REQUESTS = ("requests", "total_input_tokens", "total_output_tokens")
 _REALS = ("alpha", "request_rate", "burstiness", "kv_cache_gib")
 # Servers' methods that draft some tokens and then verify them, as `sps` does. Only a table is held to
@@ -95,6 +97,10 @@ def runs_in_table(table: Table, with_results: bool = True) -> list[BenchmarkRun]
         name: table.numbers(as_options.get(name, name), whole=True) for name in _COUNTS + _COUNTS_OF_REQUESTS
     }
     columns |= {name: table.numbers(name) for name in reals}
+    columns |= {name: table.numbers(name, whole=True) for name in _POOLS}
+    for name in _RANKS:
+        are_words = any(cell.isalpha() and cell.lower() not in (*EMPTY, "nan") for cell in table.cells(name))
+        columns[name] = table.cells(name) if are_words else table.numbers(name, whole=True)
     rows = [{name: values[row] for name, values in columns.items()} for row in range(len(table.rows))]
     optional, runs = optional_fields.in_table(table, rows), []
     for row, percentages in enumerate(table.cells("per_position_pct")):
@@ -122,7 +128,7 @@ def _run_in_row(fields: dict[str, Any], first_cell: str, percentages: str) -> Be
 def run_in_result(result: Mapping[str, Any], gamma: int | None, notes: list[Note]) -> BenchmarkRun:
     """From a saved result. `--metadata` can add any column of a benchmark table to it."""
     result = {**result, **_tagged(result.get("tag"))}
-    known = (*_TEXTS, *_COUNTS, *_COUNTS_OF_REQUESTS, *_REALS, *RESULTS)
+    known = (*_RANKS, *_POOLS, *_TEXTS, *_COUNTS, *_COUNTS_OF_REQUESTS, *_REALS, *RESULTS)
     server = sglang.settings_in(result.get("server_info"))
     fields = {"target": result.get("model_id"), "requests": result.get("completed")}
     fields["k_is_assumed"] = result.get("k_is_assumed")

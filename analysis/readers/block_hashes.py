@@ -7,6 +7,7 @@ from math import inf
 
 import numpy as np
 
+from ...sim.serving.admission import NOBODY
 from ...sim.support.notes import warning
 from .table import Table
 
@@ -37,6 +38,22 @@ def hashes_in(table: Table, input_tokens: np.ndarray) -> list[Hashes] | None:
         table.notes.append(warning("hashes_not_used", text, "prefix_hit_rate"))
         return None
     return hashes if counts.any() else None
+
+
+def block_tree(input_tokens: np.ndarray, hashes: Sequence[Hashes]) -> dict[str, np.ndarray]:
+    """As `Traffic` has it. A block's keys depend on all before it, so it is known by its parent too."""
+    numbers: dict[tuple[int, str], int] = {}
+    last, ends = [], []
+    for tokens, own in zip(input_tokens.tolist(), hashes, strict=True):
+        block = NOBODY
+        for place, one in enumerate(own, 1):
+            block = numbers.setdefault((block, one), len(numbers))
+            if block == len(ends):
+                ends.append(min(tokens, place * BLOCK_TOKENS))
+        last.append(block)
+    parents = [parent for parent, _ in numbers]
+    arrays = {"last_blocks": last, "block_parents": parents, "block_ends": ends}
+    return {name: np.array(one, np.int64) for name, one in arrays.items()}
 
 
 def prefix_shares(

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning
-from ..options import RequestOptions, ServerOptions, declared
+from ..options import ConversationOptions, HostCacheOptions, RequestOptions, ServerOptions, declared
 from .servers.settings import told_precision
 from .statistics import BenchmarkRun
 from .table import EMPTY, Table
@@ -19,10 +19,10 @@ _PRECISIONS = ("quantization", "kv_dtype")
 # A server's cache, like its batch limits, must be right where it is given.
 _SHARED = {
     name: one.kind
-    for name, one in declared(ServerOptions, RequestOptions).items()
+    for name, one in declared(ServerOptions, RequestOptions, ConversationOptions, HostCacheOptions).items()
     if name != "kv_cache_tokens"
 }
-_KINDS = _SHARED | {"on_miss": str} | dict.fromkeys(("input_tokens", "output_tokens"), float)
+_KINDS = _SHARED | {"on_miss": str, "router": str} | dict.fromkeys(("input_tokens", "output_tokens"), float)
 _KINDS |= dict.fromkeys(
     ("draft_gpus", "draft_layers", "lanes", "fan_out", "tree_topk", "verified_tokens"), int
 )

@@ -126,7 +126,7 @@ def _prefix_summary(trace: RequestTrace) -> list[str]:
     return [
         f"By its block hashes, a prefix cache that keeps blocks for {RETENTION_SECONDS / 60:g} minutes holds "
         f"{trace.prefix_hit_rate:.1%} of the prompts' tokens, which saves their prefill. Requests in flight "
-        f"share {shared:.1%}, which also saves memory."
+        f"share {shared:.1%}, which also saves memory. A plan simulates the cache that its GPUs really have."
     ]
 
 

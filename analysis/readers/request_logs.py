@@ -12,7 +12,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, remark
 from ...sim.support.numbers import rounded
 from ...sim.support.validated import Record
-from .block_hashes import hashes_in, prefix_shares
+from .block_hashes import block_tree, hashes_in, prefix_shares
 from .table import Table
 from .times import seconds_of_dates, seconds_of_numbers
 
@@ -74,8 +74,9 @@ def trace_of(table: Table) -> RequestTrace:
     traffic = Traffic(arrivals, inputs[served].astype(np.int64), outputs[served].astype(np.int64))
     hit_rate = None
     if hashes:
-        shares = prefix_shares(arrivals, inputs[served], outputs[served], [hashes[row] for row in served])
-        traffic = replace(traffic, prefix_shares=shares)
+        hashes = [hashes[row] for row in served]
+        shares = prefix_shares(arrivals, inputs[served], outputs[served], hashes)
+        traffic = replace(traffic, prefix_shares=shares, **block_tree(traffic.input_tokens, hashes))
         hit_rate = float(np.average(shares[:, 0], weights=traffic.input_tokens))
     if failed := len(times) - len(served):
         text = f"{failed:,} requests have 0 input or output tokens, and are left out as failed."

@@ -10,12 +10,19 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_v
 
 from ...sim.methods.base import MAX_GAMMA, MAX_LANES
 from ...sim.methods.table import BUILT_IN, METHODS
-from ...sim.serving.deployment import OnMiss
+from ...sim.serving.deployment import OnMiss, Router
 from ...sim.serving.draft_lengths import DraftLengths
 from ...sim.serving.traffic import MAX_REQUESTS
 from ...sim.support.notes import Note, remark, warning
 from ...sim.support.validated import Record
-from ..options import PrefixOptions, ServerOptions, TrafficOptions
+from ..options import (
+    ConversationOptions,
+    HostCacheOptions,
+    LayoutOptions,
+    PrefixOptions,
+    ServerOptions,
+    TrafficOptions,
+)
 from .observed import ROUNDING, Observed, over_all_rounds, pooled
 
 SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its nearest kin
@@ -40,6 +47,7 @@ _NO_ACCEPTANCE = warning(
     "Speculation is on, but the file has no figures of acceptance. Save it again after the server has "
     "answered some requests, with its statistics logged.",
 )
+_SWITCHES = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 EVEN_GAPS = 1e4  # the burstiness of a run at a constant rate
 
 
@@ -57,7 +65,7 @@ class ServerSetup(PrefixOptions, ServerOptions):
     method: str | None = None  # the server's name for it, or ours
     draft: str | None = None
     kv_cache_gib: float | None = Field(default=None, gt=0, le=2**20)  # of one GPU
-    other_parallelism: str | None = None  # than tensor and expert parallelism, which alone are modelled
+    other_parallelism: str | None = None  # than tensor and expert parallelism, which alone are read
     async_sched: bool | None = None
     max_num_seqs: int | None = Field(default=None, ge=1, le=65_536)
     max_num_batched_tokens: int | None = Field(default=None, ge=1, le=2**24)
@@ -76,7 +84,7 @@ class ServerSetup(PrefixOptions, ServerOptions):
         return (self.method or "").startswith((LOOK_UP, SUFFIX)) or self.draft in (LOOK_UP, "[ngram]", SUFFIX)
 
 
-class BenchmarkRun(ServerSetup, TrafficOptions):
+class BenchmarkRun(ServerSetup, TrafficOptions, ConversationOptions, LayoutOptions, HostCacheOptions):
     """A row of a benchmark table. One that is yet to be forecast has no results."""
 
     k: int = Field(default=0, ge=0, le=MAX_GAMMA)
@@ -93,6 +101,7 @@ class BenchmarkRun(ServerSetup, TrafficOptions):
     lanes: int | None = Field(default=None, ge=1, le=MAX_LANES)
     fan_out: int | None = Field(default=None, ge=1, le=MAX_LANES)
     on_miss: Annotated[OnMiss | None, BeforeValidator(lambda given: given and str(given).lower())] = None
+    router: Annotated[Router | None, BeforeValidator(lambda given: given and str(given).lower())] = None
     tree_topk: int | None = Field(default=None, ge=1, le=64)
     verified_tokens: int | None = Field(default=None, ge=1, le=4096)
     output_throughput: PositiveFloat | None = None
@@ -103,6 +112,17 @@ class BenchmarkRun(ServerSetup, TrafficOptions):
     acceptance_length: float | None = Field(default=None, ge=1)
     drafts: PositiveFloat | None = None  # the rounds that the server counted
     position_rates: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _counts_ranks(cls, fields: Any) -> Any:
+        """Data-parallel attention that is only said to be on has a rank on each GPU."""
+        for pool in ("", "prefill_") if isinstance(fields, dict) else ():
+            if (given := str(fields.get(name := f"{pool}dp_attention")).lower()) in _SWITCHES:
+                if _SWITCHES[given] and not fields.get(f"{pool}tp"):
+                    raise ValueError(f"{name} is on, so give {pool}tp")
+                fields = fields | {name: fields[f"{pool}tp"] if _SWITCHES[given] else 1}
+        return fields
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

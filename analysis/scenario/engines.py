@@ -2,6 +2,7 @@
 
 from ...data import has_gpu_runs
 from ...sim.costs.gpus import Gpu
+from ...sim.costs.model_catalog import short_name
 from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import DEFAULT_MEMORY_UTILIZATION
 from ...sim.serving.admission import DEFAULT_BATCH, DEFAULT_STEP_TOKENS
@@ -9,6 +10,7 @@ from ...sim.support.errors import InputError
 from ..readers.statistics import LOOK_UP, MTP, SUFFIX
 from .batch_limits import requests_in_flight, with_headroom
 from .catalogs import architecture_at_hand
+from .layout_support import layout_obstacle
 from .scenario import Scenario, ServerConfig
 
 GPU_COUNTS = (1, 2, 4, 8, 16)
@@ -35,7 +37,7 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
     batch, tokens = _batch_limits(server, gpu)
     if not workload.is_benchmark:
         _require_expert_layout(server)
-        batch = with_headroom(requests_in_flight(workload), batch)
+        batch = with_headroom(requests_in_flight(workload) / server.ranks, batch)
     given = frozenset(name for name in ServerConfig.model_fields if was_given(server, name))
     scenario = scenario._replace(
         server=DefaultedServer.model_construct(None, **dict(server) | {"given": given})
@@ -44,8 +46,9 @@ def with_defaults(scenario: Scenario, gpu: Gpu | None) -> Scenario:
         scenario = scenario.changed(async_scheduling=False)
     return scenario.filled(
         engine="vllm",
-        tp=1,
-        ep=1,
+        tp=server.ranks,
+        ep=server.tp or server.ranks if server.ranks > 1 else 1,
+        router="least-loaded",
         draft_gpus=0,
         memory_utilization=memory_share(server),
         max_batch=batch,
@@ -86,6 +89,8 @@ def obstacle(scenario: Scenario) -> str | None:
     server, speculation, workload, _ = scenario
     if not speculation.is_loadable:
         return "it is published in another engine's format"
+    if cause := layout_obstacle(scenario):
+        return cause
     if server.runs_in != "vllm":
         return "it has no such method" if speculation.drafter == SUFFIX else None
     if workload.is_benchmark:
@@ -137,6 +142,7 @@ def own_engine_serves(scenario: Scenario) -> bool:
     server, speculation = scenario.server, scenario.speculation
     is_plain = {server.quantization, server.kv_dtype} <= {None, "bf16"}
     has_no_head = speculation.drafter in (None, "model", LOOK_UP)
+    is_plain &= server.role == "both" and not server.cpu_cache_gib
     return is_plain and has_no_head and (server.tp or 1) == 1 and (speculation.draft_gpus or 0) <= 1
 
 
@@ -148,6 +154,20 @@ def untimed_caveat() -> str:
 
 def unvalidated_caveat() -> str:
     return "not yet validated above batch 1 on a GPU" + (" with real weights" if has_gpu_runs() else "")
+
+
+def require_ranks(scenario: Scenario) -> None:
+    """What data-parallel attention needs."""
+    server, speculation = scenario.server, scenario.speculation
+    if server.ranks == 1:
+        return
+    name, target = short_name(server.target or "the target"), architecture_at_hand(server.target)
+    if not target:
+        raise InputError(f"Data-parallel attention needs the config of {name}. Give its config.json as the target.")
+    if not target.experts:
+        raise InputError(f"{name} has no experts, so its ranks would be plain replicas. Leave out --dp-attention.")
+    if speculation.draft_gpus or not speculation.is_serial:
+        raise InputError("With data-parallel attention, a draft runs on the target's GPUs, and as sps.")
 
 
 def _require_expert_layout(server: ServerConfig) -> None:

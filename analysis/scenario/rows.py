@@ -6,14 +6,15 @@ from ...sim.methods.base import MAX_LANES
 from ...sim.methods.settings import Settings
 from ...sim.methods.table import BUILT_IN
 from ...sim.support.errors import InputError
-from ..options import COLUMNS
+from ..options import COLUMNS, LayoutOptions
 from ..readers.statistics import SSD, BenchmarkRun, ServerSetup, is_random_text
 from .drafters import drafter_of
 from .scenario import Scenario, scenario_of, settings_for
 
 SET_LENGTH_SPREAD = 0.07  # of a benchmark that asks for random text of about one length
 _SSD_FAN_OUT = 3
-_AS_THEY_ARE = ("draft_layers", "gamma_by_batch", "tree_topk", "verified_tokens", "alpha", "requests")
+_AS_THEY_ARE: tuple[str, ...] = ("draft_layers", "gamma_by_batch", "tree_topk", "verified_tokens", "alpha", "requests")
+_AS_THEY_ARE += tuple(LayoutOptions.model_fields)
 
 
 def scenario_of_setup(setup: ServerSetup) -> Scenario:

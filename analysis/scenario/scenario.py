@@ -16,6 +16,7 @@ from ...sim.support.validated import Record
 from ..options import (
     OWN_ENGINE,
     BatchOptions,
+    ConversationOptions,
     CostOptions,
     HostCacheOptions,
     LayoutOptions,
@@ -36,7 +37,7 @@ class ServerConfig(HostCacheOptions, LayoutOptions, BatchOptions, ServerOptions)
     tp: int | None = None
     engine_version: str | None = None  # of a server that ran. None is today's
     kv_cache_gib: float | None = None  # of one GPU, in place of the tokens
-    router: Router = "least-loaded"
+    router: Router | None = None
     price_per_gpu_hour: float | None = None
     role: Role = "both"
 
@@ -73,7 +74,8 @@ class ServerConfig(HostCacheOptions, LayoutOptions, BatchOptions, ServerOptions)
     @property
     def set_up(self) -> dict[str, Any]:
         """What a step's costs depend on, beside the models and the GPU."""
-        return {name: getattr(self, name) for name in ("tp", *CostOptions.model_fields)}
+        layout = {"dp_attention": self.ranks, "role": self.role}
+        return {name: getattr(self, name) for name in ("tp", *CostOptions.model_fields)} | layout
 
 
 class Speculation(Record):
@@ -103,7 +105,7 @@ class Speculation(Record):
         return BUILT_IN[self.settings.method].in_vllm
 
 
-class Workload(TrafficOptions):
+class Workload(ConversationOptions, TrafficOptions):
     rate: float | None = None  # without one, each request in flight is a user who never pauses
     requests: int | None = None  # of a load test
     task: str | None = None  # the kind of prompts, or a benchmark's dataset
@@ -143,6 +145,21 @@ class Scenario(NamedTuple):
         return self._replace(speculation=_NO_SPECULATION)
 
     @property
+    def pools(self) -> tuple[Self, Self | None]:
+        """That of the replicas which decode, and that of those which only read prompts, if there are any."""
+        server = self.server
+        layout = {name: getattr(server, f"prefill_{name}") for name in ("tp", "ep", "dp_attention")}
+        is_described = any(layout.values())
+        if not (count := is_described if server.prefill_replicas is None else server.prefill_replicas):
+            return self, None
+        bare = self.changed(**{f"prefill_{name}": None for name in ("replicas", *layout)})
+        # A pool's `decode_replicas` are its own. Prefixes are looked up where prompts are read.
+        prefill = bare.changed(role="prefill", decode_replicas=int(count), kv_cache_tokens=None, kv_cache_gib=None)
+        if is_described:
+            prefill = prefill.changed(**layout).filled(tp=layout["dp_attention"] or server.tp)
+        return bare.changed(role="decode", cpu_cache_gib=None), prefill
+
+    @property
     def is_at_hand(self) -> bool:
         """Whether `placement` needs no network."""
         draft = self.speculation.draft if self.speculation.drafter == "model" else None
@@ -155,9 +172,11 @@ class Scenario(NamedTuple):
         tp, ep, drafter = server.tp or 1, server.ep or 1, speculation.drafter or "model"
         if tp % ep:
             raise InputError(f"ep = {ep} should divide tp = {tp}: the experts are on the same GPUs.")
+        if tp % server.ranks:
+            raise InputError(f"dp_attention = {server.ranks} should divide tp = {tp}, which counts all its GPUs.")
         draft = draft_architecture(target, drafter, speculation.draft, speculation.draft_layers)
         draft = draft and _stored_as(draft, None, target.kv_dtype)
-        return Placement(target, tp, draft, speculation.draft_gpus or 0, drafter, ep)
+        return Placement(target, tp, draft, speculation.draft_gpus or 0, drafter, ep, server.ranks)
 
 
 _NO_SPECULATION = Speculation(draft_gpus=0)
@@ -167,7 +186,8 @@ _PART_OF = {name: part for part, kind in _PARTS.items() for name in kind.model_f
 
 def scenario_of(options: Record, seed: int = 0) -> Scenario:
     """With the shared options of a command or of a file."""
-    names = {*ServerOptions.model_fields, *BatchOptions.model_fields, *TrafficOptions.model_fields}
+    shared = (ServerOptions, BatchOptions, HostCacheOptions, TrafficOptions, ConversationOptions)
+    names = {"router", *(name for one in shared for name in one.model_fields)}
     return Scenario(seed=seed).changed(**{name: value for name, value in options if name in names})
 
 

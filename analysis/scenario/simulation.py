@@ -18,6 +18,8 @@ UNLIMITED_CACHE = 2**40
 _MOST_REPEATS = 40
 # `vllm bench serve` is often run with ten requests for each place.
 _REQUESTS_PER_PLACE, _FEWEST_REQUESTS, _UNCAPPED_REQUESTS = 10, 50, 1000
+_MANY_REQUESTS, _FEWEST_PER_PLACE = 20_000, 4
+SETTLING_TURNS = 6
 _ONE_IN_A_THOUSAND = 3.09  # standard deviations
 _FRESH_TOKENS = 250  # of an answer, that come from rounds drawn afresh
 # Where look-up has a match, its first token passes about this often. That tells how often it has one.
@@ -60,7 +62,7 @@ def deployment_of(
     cache: KvCache,
     acceptance: PositionAcceptance | None,
     proposed_share: float | None = None,
-    **watts: Any,
+    **fields: Any,
 ) -> Deployment:
     """`proposed_share` is that of look-up's γ tokens a round, where it is known."""
     server, speculation = scenario.server, scenario.speculation
@@ -79,7 +81,9 @@ def deployment_of(
         lane_share=cache.lane_share,
         target_gpus=server.tp,
         draft_gpus=speculation.draft_gpus,
+        replicas=server.decode_replicas or 1,
         router=server.router,
+        role=server.role,
         max_batch=server.max_batch
         if scenario.workload.is_benchmark
         else startable_limit(scenario, cache.sure_tokens, cache.shape),
@@ -90,8 +94,16 @@ def deployment_of(
         gamma_by_batch=speculation.gamma_by_batch,
         lazy_draft=server.is_own,
         prefills_first=server.runs_in == "sglang",
-        **watts,
+        **fields,
     )
+
+
+def joined(decode: Deployment, prefill: Deployment | None) -> Deployment:
+    """A cache is sent as fast as the pool with fewer GPUs for it allows."""
+    if prefill is None:
+        return decode
+    seconds = max(one.transfer_seconds for one in (decode, prefill))
+    return decode.model_copy(update={"prefill": prefill.model_copy(update={"transfer_seconds": seconds})})
 
 
 def shape_of(workload: Workload, answers: AnswerLengths) -> TrafficShape:
@@ -100,11 +112,20 @@ def shape_of(workload: Workload, answers: AnswerLengths) -> TrafficShape:
     return TrafficShape.checked(
         **workload.model_dump(
             include={"rate", "burstiness", "max_concurrency", "input_tokens", "output_tokens"}
+            | {"turns", "turn_seconds"},
+            exclude_none=True,
         ),
         **(answers if has_dataset_lengths(workload) else AnswerLengths(spread))._asdict(),
         input_spread=spread,
         prefix_hit_rate=workload.prefix_hit_rate or 0.0,
+        shared_prefix_tokens=shared_prefix(workload),
     )
+
+
+def shared_prefix(workload: Workload) -> int | None:
+    """A benchmark's hits are one prefix. Those of real traffic may be each user's own, which saves no memory."""
+    is_open = workload.shared_prefix_tokens is None and not workload.is_benchmark
+    return 0 if is_open else workload.shared_prefix_tokens
 
 
 def has_dataset_lengths(workload: Workload) -> bool:
@@ -114,6 +135,10 @@ def has_dataset_lengths(workload: Workload) -> bool:
 def requests_of(workload: Workload) -> int:
     places = workload.max_concurrency
     usual = max(_FEWEST_REQUESTS, _REQUESTS_PER_PLACE * places) if places else _UNCAPPED_REQUESTS
+    if usual > _MANY_REQUESTS:
+        usual = max(_MANY_REQUESTS, _FEWEST_PER_PLACE * (places or 0))
+    if (workload.turns or 1) > 1:  # until the cache has had to keep each conversation for several turns
+        usual = max(usual, ceil(SETTLING_TURNS * shape_of(workload, AnswerLengths()).open_conversations))
     return workload.requests or usual
 
 
@@ -123,9 +148,7 @@ def longest_request(traffic: TrafficShape | Traffic, context_limit: int) -> int:
         return traffic.longest
     # A sum of log-normal lengths is nearly log-normal too.
     mean = traffic.input_tokens + traffic.output_tokens
-    deviation = hypot(
-        traffic.input_tokens * traffic.input_spread, traffic.output_tokens * traffic.output_spread
-    )
+    deviation = hypot(traffic.prompt_deviation, traffic.output_tokens * traffic.output_spread)
     variance = log1p((deviation / mean) ** 2)
     return min(context_limit, round(mean * exp(_ONE_IN_A_THOUSAND * variance**0.5 - variance / 2)))
 

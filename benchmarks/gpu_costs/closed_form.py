@@ -4,7 +4,7 @@ The fit needs thousands of evaluations of thousands of runs. Each run is simulat
 where the fit starts, and the closed form keeps its ratio to that. Errors are measured by simulation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from benchmarks.gpu_costs.estimates import estimate_of
-from specbranch.analysis.estimate.evaluation import Estimate
+from specbranch.analysis.estimate.resolved import Resolved
 from specbranch.analysis.estimate.sources import Sources
 from specbranch.sim.costs import roofline
 from specbranch.sim.costs.constants import Constants, Fit
@@ -60,22 +60,31 @@ class Runs(NamedTuple):
         for index, row in rows.iterrows():
             if estimate := estimate_of(row, sources):
                 throughput, tpot, _, ttft, _ = estimate.results
-                found[index] = *_described(row, estimate, start), (tpot / 1000, ttft / 1000, 1 / throughput)
-        *parts, simulated = (np.array(part, float).T for part in zip(*found.values(), strict=True))
-        runs = cls(Demand(*parts[0]), Demand(*parts[1]), Loads(*parts[2]))
+                found[index] = described(row, estimate.resolved, start), (tpot / 1000, ttft / 1000, 1 / throughput)
+        parts, times = zip(*found.values(), strict=True)
+        runs, simulated = cls.of_parts(parts), np.array(times).T
         ratios = np.where(runs.loads.is_open, 1.0, simulated / runs.times(Constants()))
         return runs._replace(ratios=ratios), pd.Index(found)
 
-    def times(self, constants: Constants) -> np.ndarray:
-        """[3, runs]: mean TPOT, mean TTFT and 1 ÷ throughput, in seconds."""
-        loads = self.loads
-        batch, costs, work = loads.batch, self._costs(constants), empty_work(max(1, int(loads.gamma.max())))
+    @classmethod
+    def of_parts(cls, parts: Iterable[tuple[Demand, Demand, Loads]]) -> Self:
+        target, draft, loads = (np.array(part, float).T for part in zip(*parts, strict=True))
+        return cls(Demand(*target), Demand(*draft), Loads(*loads))
+
+    def stepper(self, constants: Constants) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Each run's seconds for a step with so many tokens of prompts, and so many other requests."""
+        costs, work = self._costs(constants), empty_work(max(1, int(self.loads.gamma.max())))
 
         def step(prefilled: np.ndarray, decoding: np.ndarray) -> np.ndarray:
-            seconds = np.empty(len(batch))
-            _steps(work, costs, loads, prefilled, decoding, seconds)
+            seconds = np.empty(len(prefilled))
+            _steps(work, costs, self.loads, prefilled, decoding, seconds)
             return seconds
 
+        return step
+
+    def times(self, constants: Constants) -> np.ndarray:
+        """[3, runs]: mean TPOT, mean TTFT and 1 ÷ throughput, in seconds."""
+        loads, batch, step = self.loads, self.loads.batch, self.stepper(constants)
         # The other requests' prompts arrive as a Poisson stream, and each fills one step or several.
         arrivals = (batch - 1) * loads.gained / loads.output_tokens
         prefill = np.maximum(arrivals * loads.input_tokens, 1e-9)
@@ -121,8 +130,7 @@ class Runs(NamedTuple):
         return np.where(loads.gamma == 0, table(plain), np.where(loads.looks_up, looked_up, drafted))
 
 
-def _described(row: pd.Series, estimate: Estimate, start: Fit) -> tuple[Demand, Demand, Loads]:
-    resolved = estimate.resolved
+def described(row: pd.Series, resolved: Resolved, start: Fit) -> tuple[Demand, Demand, Loads]:
     (server, speculation, workload, _), deployment = resolved.scenario, resolved.deployment
     fitting = deployment.kv_cache_tokens / held_slots(deployment.cache_shape, workload.mean_context)
     wanted = row["max_concurrency"]
@@ -160,7 +168,6 @@ def _table(fields: Sequence[Any], count: int) -> np.ndarray:
 
 @compiled
 def _steps(work: StepWork, table: Any, loads: Loads, prefilled: Any, decoding: Any, seconds: Any) -> None:
-    """Write each run's `seconds` for a step with so many tokens of prompts, and so many other requests."""
     for run in range(len(seconds)):
         gamma, prompt = int(loads.gamma[run]), loads.input_tokens[run]
         target = PassCost(*to_fixed_tuple(table[:, run], _FIELDS))

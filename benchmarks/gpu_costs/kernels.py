@@ -19,7 +19,7 @@ from scipy.optimize import least_squares
 from benchmarks.gpu_costs import timed_kernels
 from benchmarks.gpu_costs.errors import size_of
 from specbranch.data import SHIPPED
-from specbranch.sim.costs.kernels import AllReduce, AttentionKernel, Matrices, Recurrence
+from specbranch.sim.costs.kernels import AllReduce, AllToAll, AttentionKernel, Matrices, Recurrence
 
 _SAMPLED = 20_000  # rows of one fit, at most
 _FITTED_SHARE = 0.8
@@ -48,6 +48,10 @@ def _all_reduce(kernel: AllReduce, rows: Any) -> np.ndarray:
     return np.log2(rows.gpus) * latency + kernel.sending(rows.sent, rows.gpus)
 
 
+def _all_to_all(kernel: AllToAll, rows: Any) -> np.ndarray:
+    return kernel.floor + rows.sent / kernel.link
+
+
 _FUNCTIONS: dict[str, tuple[Any, Callable[[Any, Any], np.ndarray]]] = {
     "dense": (Matrices(), matrices),
     "experts": (Matrices(floor=2e-5), matrices),
@@ -55,6 +59,7 @@ _FUNCTIONS: dict[str, tuple[Any, Callable[[Any, Any], np.ndarray]]] = {
     "latent": (AttentionKernel(), _attention),
     "recurrence": (Recurrence(), _recurrence),
     "all_reduce": (AllReduce(), _all_reduce),
+    "all_to_all": (AllToAll(), _all_to_all),
 }
 
 

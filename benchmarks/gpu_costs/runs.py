@@ -60,16 +60,22 @@ def read_runs(data: Path) -> pd.DataFrame:
     ]
     rows = pd.concat(parts).rename_axis("line").reset_index()
     rows["publisher"] = rows["publisher"].fillna(rows["set"].map(PUBLISHERS))
+    rows = with_setups(rows)
+    # No drafter gains more than its tokens a round. Where one seems to, the run without it was held back.
+    is_too_fast = rows["speedup"] > rows["acceptance_length"]
+    rows["is_impossible"] = rows["pairing"].isin(rows.loc[is_too_fast & (rows["set"] == "eagle3"), "pairing"])
+    rows["is_impossible"] |= is_too_fast & (rows["set"] == "speedups")
+    return rows
+
+
+def with_setups(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.copy()
     rows["target"] = [catalogued_name(name) or name for name in rows["target"]]
     rows["model"] = rows["target"].map(model_of)
     rows["engine"] = rows["engine"].map(engine_named)
     rows["quantization"] = rows["quantization"].map(precision_named)
     rows["k"] = rows["k"].fillna(0)
     rows["setup"] = rows[SETUP].fillna({"quantization": "bf16"}).astype(str).agg(" ".join, axis=1)
-    # No drafter gains more than its tokens a round. Where one seems to, the run without it was held back.
-    is_too_fast = rows["speedup"] > rows["acceptance_length"]
-    rows["is_impossible"] = rows["pairing"].isin(rows.loc[is_too_fast & (rows["set"] == "eagle3"), "pairing"])
-    rows["is_impossible"] |= is_too_fast & (rows["set"] == "speedups")
     return rows
 
 
@@ -100,10 +106,10 @@ def run_of(row: pd.Series, measured: bool = False) -> BenchmarkRun:
 
 
 def _no_speculation(rows: pd.DataFrame) -> pd.DataFrame:
-    return _of_random_text(rows[rows["doubt"].isna()])
+    return of_random_text(rows[rows["doubt"].isna()])
 
 
-def _of_random_text(rows: pd.DataFrame) -> pd.DataFrame:
+def of_random_text(rows: pd.DataFrame) -> pd.DataFrame:
     """No row gives its cache's precision. These sources mostly serve a quantized checkpoint with FP8."""
     is_drawn = rows["origin"] != "nvidia"
     return rows.assign(
@@ -121,7 +127,7 @@ def _amd(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[rows["gpu"].str.startswith("MI")].query(
         "prefill_replicas == 0 and dp_attention == 1 and k == 0"
     )
-    return _of_random_text(rows.drop(columns="pairing")).assign(
+    return of_random_text(rows.drop(columns="pairing")).assign(
         mean_tpot_ms=rows["mean_tpot_ms"].fillna(rows["median_tpot_ms"]),
         day=(pd.to_datetime(rows["date"]) - pd.Timestamp(_UNDATED)).dt.days.fillna(0),
     )
@@ -161,9 +167,9 @@ def _speedups(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _mtp(rows: pd.DataFrame) -> pd.DataFrame:
-    """Data-parallel attention is not modelled."""
-    rows = _of_random_text(rows[~rows["dp_attention"]].assign(origin="inferencex"))
-    return rows.drop(columns="dataset")
+    """Those with data-parallel attention are judged with the other layouts."""
+    rows = of_random_text(rows[~rows["dp_attention"]].assign(origin="inferencex"))
+    return rows.drop(columns=["dataset", "dp_attention"])
 
 
 def _energy(rows: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from specbranch.analysis.scenario.catalogs import load_gpus
-from specbranch.sim.costs.kernels import sent_bytes
+from specbranch.sim.costs.kernels import other_holders, sent_bytes
 
 # By the source's name: the arithmetic, the precision whose peak it has, and a weight's bits with its scales.
 _FORMATS = pd.DataFrame.from_dict(
@@ -119,6 +119,17 @@ def all_reduce(folder: Path) -> pd.DataFrame:
         message=rows["bytes"],
         sent=sent_bytes(rows["bytes"].astype(float), rows["gpus"]) / one_way,
     )
+
+
+def all_to_all(folder: Path) -> pd.DataFrame:
+    """DeepEP's rows name neither their GPUs, which are a node's, nor their precision, which is FP8."""
+    shape = ["op", "gpus", "dtype", "hidden", "experts", "topk", "tokens"]
+    rows = _read(folder / "all_to_all.parquet", shape, [("op", "in", ["dispatch", "combine"])])
+    gpus = rows["gpu"].map(load_gpus())
+    ep = rows["gpus"].astype(float).fillna(gpus.map(lambda gpu: gpu.in_a_node))
+    bits = rows["dtype"].map(_FORMATS["bits"]).fillna(8).mask(rows["op"] == "combine", 16)
+    size = other_holders(rows["topk"].astype(float), ep) * rows["tokens"] * rows["hidden"] * bits / 8
+    return rows.assign(kind="", sent=(size / gpus.map(lambda gpu: gpu.link_gb_s * 1e9 / 2)).astype(float))
 
 
 def _read(path: Path, shape: list[str], filters: list[tuple[str, str, object]] | None = None) -> pd.DataFrame:

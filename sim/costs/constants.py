@@ -1,12 +1,16 @@
 """What timed kernels leave open. benchmarks/gpu_costs/fit.py fits it to public runs of whole servers."""
 
+import json
 from functools import cache
 from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from ...data import SHIPPED
 from ..support.validated import Record
 from .gpus import Generation, Gpu
 from .kernels import Kernels, shipped_kernels
+from .layouts import LayoutFactors
 
 ServingEngine = Literal["vllm", "sglang", "trtllm"]
 ENGINE_NAMES: dict[str, str] = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
@@ -68,10 +72,12 @@ class Fit(Record):
     power: dict[Generation, Power]
     models: list[str]  # whose runs it mostly rests on
     gpus: list[str]  # and on which
+    layouts: dict[ServingEngine, dict[Generation, LayoutFactors]] = Field(default_factory=dict)
 
     def platform(self, gpu: Gpu, engine: ServingEngine = "vllm") -> "Platform":
         power = self.power.get(gpu.kin, self.power["hopper"])  # few generations have public watts
-        return Platform(gpu, shipped_kernels().of(gpu.kin), engine, self.constants[engine][gpu.kin], power)
+        constants, layout = self.constants[engine][gpu.kin], self.layouts.get(engine, {}).get(gpu.kin)
+        return Platform(gpu, shipped_kernels().of(gpu.kin), engine, constants, power, layout or LayoutFactors())
 
 
 class Platform(NamedTuple):
@@ -82,8 +88,12 @@ class Platform(NamedTuple):
     engine: ServingEngine
     constants: Constants
     power: Power
+    layout: LayoutFactors
 
 
 @cache
 def shipped_fit() -> Fit:
-    return Fit.model_validate_json((SHIPPED / "catalog" / "gpu_costs.json").read_bytes())
+    fields, layouts = (
+        json.loads((SHIPPED / "catalog" / name).read_bytes()) for name in ("gpu_costs.json", "layout_costs.json")
+    )
+    return Fit.model_validate(fields | {"layouts": layouts})

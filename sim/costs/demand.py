@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .constants import Platform
 from .gpus import Gpu
-from .kernels import Arithmetic, Kernels, sent_bytes
+from .kernels import Arithmetic, Kernels, other_holders, sent_bytes
 from .models.architecture import MXFP4_BITS, Architecture, Precision
 from .placement import TYPICAL_BLOCK_DRAFTS
 
@@ -40,7 +40,7 @@ class Demand(NamedTuple):
     has_latents: float
     state: float
     prefilled: float  # what a prompt's token costs them, whatever its context
-    # All-reduces.
+    # All-reduces, and with data-parallel attention the tokens' way to their experts.
     sent: float
     link_ramp: float
     link_ramp_tokens: float
@@ -58,16 +58,22 @@ class Demand(NamedTuple):
     vocabulary: float  # ÷ a usual one
     graph_tokens: float
     graphs_decoding: float
+    ranks: float
 
 
-def demand_of(model: Architecture, platform: Platform, tp: int, ep: int = 1) -> Demand:
+def demand_of(model: Architecture, platform: Platform, tp: int, ep: int = 1, ranks: int = 1) -> Demand:
+    """With several `ranks`, each has all but the experts on its share of the GPUs."""
     gpu = platform.gpu
-    shard = _Shard(model, gpu, platform.kernels, tp, ep)
-    dense, attention = shard.dense(), shard.attention()
+    whole, shard = (_Shard(model, gpu, platform.kernels, one, ep) for one in (tp, tp // ranks))
+    dense, attention, experts, links = shard.dense(), shard.attention(), whole.experts(), shard.all_reduces()
+    if ranks > 1:
+        routed, floors, sent = whole.exchange(ranks)
+        experts["routed"] = routed
+        links |= {"link_floors": links["link_floors"] + floors, "sent": links["sent"] + sent}
     return Demand(
         **(dense | attention | {"floors": dense["floors"] + attention["floors"]}),
-        **shard.experts(),
-        **shard.all_reduces(),
+        **experts,
+        **links,
         activations=shard.reading(model.blocks * 2 * model.hidden_size),
         blocks=model.blocks,
         expert_layers=model.expert_layers,
@@ -77,6 +83,7 @@ def demand_of(model: Architecture, platform: Platform, tp: int, ep: int = 1) -> 
         vocabulary=model.head_parameters / model.hidden_size / _USUAL_VOCABULARY,
         graph_tokens=_BLACKWELL_GRAPH_TOKENS if gpu.kin == "blackwell" else _GRAPH_TOKENS,
         graphs_decoding=platform.engine != "vllm",
+        ranks=ranks,
     )
 
 
@@ -149,6 +156,20 @@ class _Shard(NamedTuple):
             "imbalance": sqrt(2 * log(ep) * ep / max(1, model.experts)),
             "expert_floors": model.expert_layers * kernel.floor,
         }
+
+    def exchange(self, ranks: int) -> tuple[float, float, float]:
+        """What a rank's token costs to sort among the experts, the floors of its way there, and that way."""
+        model, gpu, kernels, tp, ep = self
+        chosen, kind = model.experts * model.expert_share, self.arithmetic(model.expert_precision)
+        trip = self.reading(model.expert_layers * chosen * 2 * model.hidden_size)
+        # Where experts are cut, every GPU gathers all tokens. Otherwise they go only to those they chose.
+        copies, routed = tp - tp / ranks, ranks * kernels.experts[kind].routing(trip, ep)
+        if ep == tp:
+            copies, routed = other_holders(chosen, ep), kernels.experts[kind].routing(trip * ranks / tp, 1)
+        # A token goes there in 8 bits if the experts compute in so few, and comes back in 16.
+        size = model.hidden_size * (4 if kind in ("bf16", "widened") else 3)
+        floor, sent = kernels.exchange_seconds(gpu, tp, copies * size * ranks / tp)
+        return routed, 2 * model.expert_layers * floor, model.expert_layers * sent
 
     def attention(self) -> dict[str, float]:
         model, tp, state = self.model, self.tp, self.kernels.recurrence

@@ -30,6 +30,7 @@ class Gpu(Record):
     watts: NonNegativeFloat
     price: PositiveFloat  # for an hour
     max_tp: int = Field(default=8, ge=1, le=1024)  # the GPUs that its link joins
+    network_gb_s: PositiveFloat = 50.0  # to other nodes, one way. Assumed: a card of 400 Gbit/s for each GPU
     node_gpus: int | None = Field(default=None, ge=1, le=1024)
     generation: Annotated[Generation | None, BeforeValidator(lambda name: name and str(name).lower())] = None
     searched: bool = True  # by a plan that names no GPU
@@ -70,6 +71,11 @@ class Gpu(Record):
     def is_as_fast_as(self, other: "Gpu") -> bool:
         """Whatever its name, its memory and its price."""
         return self.model_dump(include=_SPEEDS) == other.model_dump(include=_SPEEDS)
+
+    @property
+    def transfer_gb_s(self) -> float:
+        """One way, to another replica. Only a rack's own links reach past a node."""
+        return self.link_gb_s / 2 if self.max_tp > self.in_a_node else self.network_gb_s
 
     def link(self, tp: int) -> Link:
         """The slowest that an all-reduce among so many crosses."""

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ...data import SHIPPED
 from ..support.validated import Record
-from .gpus import Generation, Link
+from .gpus import Generation, Gpu, Link
 from .models.architecture import CacheType
 
 # What matrices are computed in. Weights whose arithmetic the GPU lacks are widened to 16 bits.
@@ -19,6 +19,7 @@ Arithmetic = Literal["bf16", "fp8", "fp8_block", "fp4", "widened"]
 _KIN: dict[Generation, Generation] = {"gb10": "blackwell-rtx", "cdna3": "hopper", "cdna4": "blackwell"}
 # Assumed for InfiniBand, with a card for each GPU: what an all-reduce takes longer, and its share of NVLink.
 _NETWORK_SECONDS, _NETWORK_SHARE = 25e-6, 0.5
+COPY_SHARE = 0.8  # of its link's speed, that a large copy is assumed to reach
 
 
 class Matrices(NamedTuple):
@@ -79,6 +80,13 @@ class AllReduce(NamedTuple):
         return seconds / self.link * (tp / 2) ** self.crowding
 
 
+class AllToAll(NamedTuple):
+    """Sending a layer's tokens to their experts, or back."""
+
+    floor: float = 1.5e-5
+    link: float = 0.6
+
+
 class Kernels(Record):
     """Of one generation of GPUs."""
 
@@ -88,6 +96,18 @@ class Kernels(Record):
     latent: dict[CacheType, AttentionKernel]
     recurrence: Recurrence
     all_reduce: dict[Literal["direct", "pcie"], AllReduce]
+    all_to_all: AllToAll = AllToAll()
+
+    def exchange_seconds(self, gpu: Gpu, gpus: int, sent: float) -> tuple[float, float]:
+        """An all-to-all's floor, and the time for each of so many GPUs to send these bytes to the others."""
+        link, kernel = gpu.link(gpus), self.all_to_all
+        share = self.all_reduce["pcie"].link if link.kind == "pcie" else kernel.link
+        seconds = sent / (link.gb_s * 1e9 / 2 * share)
+        if link.kind != "network":
+            return kernel.floor, seconds
+        far = (gpus - gpu.in_a_node) / (gpus - 1)
+        across = far * sent / (gpu.network_gb_s * 1e9 * COPY_SHARE)
+        return kernel.floor + _NETWORK_SECONDS, max((1 - far) * seconds, across)
 
     def all_reduce_over(self, link: Link, doublings: float) -> AllReduce:
         if link.kind != "network":
@@ -106,6 +126,11 @@ class KernelFit(Record):
 def sent_bytes(message: float, tp: float) -> float:
     """By each GPU of an all-reduce."""
     return message * 2 * (tp - 1) / tp
+
+
+def other_holders(chosen: float, ep: float) -> float:
+    """The other GPUs that hold any of the experts that a token has chosen."""
+    return (ep - 1) * (1 - (1 - 1 / ep) ** chosen)
 
 
 @cache

@@ -21,6 +21,11 @@ class Placement(NamedTuple):
     draft_gpus: int = 0  # 0 if it shares the target's
     drafter: Drafter = "model"
     ep: int = 1  # the groups, among the `tp` GPUs, that each hold their own experts
+    ranks: int = 1  # the groups that each hold all but the experts, and attend to their own requests
+
+    @property
+    def rank_gpus(self) -> int:
+        return self.tp // self.ranks
 
 
 class CacheShape(NamedTuple):
@@ -45,13 +50,13 @@ def held_slots(shape: CacheShape, tokens: float, shared: float = 0.0) -> float:
 
 
 def memory(placement: Placement, free_gib: float) -> Memory:
-    """What is left for the cache, where each GPU has so much for it and the weights."""
+    """What is left for a rank's cache, where each GPU has so much for it and the weights."""
 
     def tokens(gpus: int, *models: Architecture) -> int:
-        weights = _loaded_bytes(placement, *models) / gpus
+        weights = _loaded_bytes(placement, *models) / gpus / placement.ranks
         return max(0, int((free_gib * 2**30 - weights) / _slot_bytes(gpus, *models)))
 
-    target, tp, draft, draft_gpus, *_ = placement
+    (target, _, draft, draft_gpus, *_), tp = placement, placement.rank_gpus
     weight_gib = _loaded_bytes(placement, *filter(None, (target, draft))) / 2**30
     if draft is None:
         return Memory(tokens(tp, target), 0.0, weight_gib, _shape(tp, target))
@@ -70,7 +75,7 @@ def weights_gib(placement: Placement) -> float:
 
 def cache_gib(placement: Placement, slots: float) -> float:
     """On each of the target's GPUs."""
-    return slots * _slot_bytes(placement.tp, *_together(placement)) / 2**30
+    return slots * _slot_bytes(placement.rank_gpus, *_together(placement)) / 2**30
 
 
 def tokens_in(placement: Placement, gib: float) -> int:
@@ -84,10 +89,12 @@ def _together(placement: Placement) -> list[Architecture]:
 
 
 def _loaded_bytes(placement: Placement, *models: Architecture) -> float:
-    """Expert parallelism hands out whole experts, and tensor parallelism cuts each."""
+    """Expert parallelism hands out whole experts, and tensor parallelism cuts each. Each rank has the rest."""
     shards = max(1, placement.tp // placement.ep)
     return sum(
-        model.loaded_bytes((model is placement.draft and placement.draft_gpus) or shards) for model in models
+        model.loaded_bytes((model is placement.draft and placement.draft_gpus) or shards)
+        + (placement.ranks - 1) * (model.stored_bytes - model.expert_parameters * model.expert_bytes)
+        for model in models
     )
 
 

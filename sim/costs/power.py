@@ -9,7 +9,7 @@ def busy_shares(
 ) -> tuple[float, float]:
     """Of a mean step of `seconds`, the shares spent reading memory and computing. They overlap."""
     reading = cost.weights + experts_time(cost, tokens, requests, 0.0) + cache_time(cost, cached, requests)
-    return reading / seconds, tokens * (cost.per_token + cost.per_routed) / seconds
+    return reading / seconds, tokens * (cost.per_token + cost.ranks * cost.per_routed) / seconds
 
 
 def rated_share(power: Power, reading: float, computing: float) -> float:

@@ -5,6 +5,7 @@ This is plain arithmetic, so that the fit can run it on arrays of all the public
 
 from .constants import Constants, Platform
 from .demand import Demand, demand_of
+from .layouts import in_layout
 from .placement import BLOCK_HEADS, LOOK_UPS, Placement
 from .steps import PassCost, StepCosts
 
@@ -50,6 +51,7 @@ def layers_cost(demand: Demand, constants: Constants) -> PassCost:
         graphs_decoding=d.graphs_decoding,
         eager=d.blocks * c.eager_block_seconds
         + (d.expert_layers + d.latent_layers + d.sparse_layers + d.state_layers) * c.eager_layer_seconds,
+        ranks=d.ranks,
     )
 
 
@@ -86,17 +88,20 @@ def with_draft(costs: StepCosts, draft: Demand | None, constants: Constants) -> 
 
 def demands(placement: Placement, platform: Platform) -> tuple[Demand, Demand | None]:
     """The target's and the draft's."""
-    target, tp, draft, draft_gpus, _, ep = placement
+    target, tp, draft, draft_gpus, _, ep, ranks = placement
     return (
-        demand_of(target, platform, tp, ep if target.experts else 1),
-        demand_of(draft, platform, draft_gpus or tp, ep if draft.experts and not draft_gpus else 1)
+        demand_of(target, platform, tp, ep if target.experts else 1, ranks),
+        demand_of(draft, platform, draft_gpus or tp, ep if draft.experts and not draft_gpus else 1, ranks)
         if draft
         else None,
     )
 
 
-def step_costs(placement: Placement, platform: Platform, is_async: bool = True) -> StepCosts:
+def step_costs(placement: Placement, platform: Platform, is_async: bool = True, role: str = "both") -> StepCosts:
     target, draft = demands(placement, platform)
+    if placement.ranks > 1 or role != "both":
+        layout = platform.layout, role == "prefill", role == "decode"
+        target, draft = in_layout(target, *layout), draft and in_layout(draft, *layout)
     costs = plain_costs(target, platform.constants, is_async)
     if draft is None and placement.drafter not in LOOK_UPS:
         return costs

@@ -48,6 +48,8 @@ class PassCost(NamedTuple):
     # As `ramp`, for all-reduces. A pass of `link_ramp_tokens` has lost half of it.
     link_ramp: float = 0.0
     link_ramp_tokens: float = 1.0
+    # With data-parallel attention a pass is that of one rank, whose experts get the tokens of all.
+    ranks: float = 1.0
 
 
 class StepCosts(NamedTuple):
@@ -87,9 +89,18 @@ def in_floats(costs: StepCosts) -> StepCosts:
 
 
 def pass_time(
-    cost: PassCost, tokens: float, cached: float, pairs: float, requests: float = 1.0, prefilled: float = 0.0
+    cost: PassCost,
+    tokens: float,
+    cached: float,
+    pairs: float,
+    requests: float = 1.0,
+    prefilled: float = 0.0,
+    evenness: float = 1.0,
 ) -> float:
-    """`tokens` are those of `requests`, after `cached` others in all. `prefilled` of them are prompts'."""
+    """`tokens` are those of `requests`, after `cached` others in all. `prefilled` of them are prompts'.
+
+    They are those of the busiest rank, and the mean rank has `evenness` times as many.
+    """
     if tokens == 0:
         return 0.0
     weights, rows = cost.weights, tokens
@@ -97,8 +108,8 @@ def pass_time(
         weights, rows = weights * math.ceil(tokens / WIDEST), padded_width(tokens)
     seconds = _slower(weights, rows * cost.per_token, cost.knee)
     if cost.experts:
-        reading = experts_time(cost, tokens, requests, prefilled)
-        seconds += _slower(reading, tokens * cost.per_routed, cost.expert_knee)
+        reading = experts_time(cost, tokens, requests, prefilled, evenness)
+        seconds += _slower(reading, tokens * cost.ranks * evenness * cost.per_routed, cost.expert_knee)
     if cost.ramp:
         seconds += cost.ramp * (1 - math.exp((1 - tokens) / cost.ramp_tokens))
     if cost.link_ramp:
@@ -113,9 +124,12 @@ def pass_time(
     return _slower(seconds, cost.eager, _EAGER_KNEE) if is_eager else seconds
 
 
-def experts_time(cost: PassCost, tokens: float, requests: float, prefilled: float) -> float:
+def experts_time(
+    cost: PassCost, tokens: float, requests: float, prefilled: float, evenness: float = 1.0
+) -> float:
     """Reading those that the tokens wake."""
     choosers = prefilled + requests * ((tokens - prefilled) / requests) ** cost.expert_spread
+    choosers *= cost.ranks * evenness
     asleep = (1 - cost.expert_share) ** choosers
     if cost.expert_skew and cost.expert_share < 1:  # popularity has a gamma distribution
         first = (1 - cost.expert_share) ** -cost.expert_skew - 1

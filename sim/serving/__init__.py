@@ -2,10 +2,13 @@
 
 - `deployment`, `traffic`, `position_acceptance`: what serves, its requests, and their acceptance
 - `draft_lengths`: a draft length for each range of batch sizes
+- `conversations`: prompts that repeat earlier ones
 - `admission`: who runs in a step, for the engine too
-- `batching`: the event loop
+- `batching`, `loop_state`: the event loop, and its arrays
+- `routing`, `prefix_cache`: how a request reaches a rank, and what it finds cached there
 - `draws`: a request's next round
 - `step_work`: the one formula for a step's work and time
+- `playing`: from a deployment and its traffic to that loop
 - `service`: `serve`, and its metrics
 - `mean_step`: that formula for a mean batch, to compare draft lengths and to fit the GPUs' constants
 - `steady_state`: a bound on what a replica can carry, without simulating

@@ -13,6 +13,7 @@ from ..methods.settings import Settings
 from ..support.validated import Record
 from .admission import BLOCK_TOKENS, reserved_slots
 from .draft_lengths import DraftLengths
+from .traffic import Lengths
 
 MAX_REPLICAS = 4096
 OnMiss = Literal["skip", "redraft"]
@@ -20,10 +21,14 @@ Router = Literal["least-loaded", "round-robin", "prefix"]
 Role = Literal["both", "prefill", "decode"]  # what a replica does of a request
 # A step waits for its slowest rank, so prompts are held until every rank has one, or for this many steps.
 BALANCING_STEPS = 30
+HANDOVER_SECONDS = 0.01  # assumed, for the router and the two servers to agree on a transfer
 
 
 class Deployment(Record):
-    """Equal replicas behind a router. All but `replicas` and `router` describe one replica."""
+    """Equal replicas behind a router. All but `replicas`, `router` and `prefill` describe one replica.
+
+    With data-parallel attention, the caches and the batch's limits are those of each of its `ranks`.
+    """
 
     settings: Settings
     costs: StepCosts
@@ -50,19 +55,38 @@ class Deployment(Record):
     # While it is off, vLLM's draft still reads every token. Ours rests, and reads them once it is on again.
     lazy_draft: bool = False
     prefills_first: bool = False  # as in SGLang, a step that reads prompts decodes nothing
+    # Without the other pool, one that decodes gets its prompts read at once, and one that prefills ends there.
+    role: Role = "both"
+    prefill: "Deployment | None" = None  # the pool that reads the prompts of one that decodes
+    transfer_seconds: NonNegativeFloat = 0.0  # of one slot, from a prefill replica to one that decodes
+    host_cache_tokens: int = Field(default=0, ge=0)
+    loading_seconds: NonNegativeFloat = 0.0  # of one slot, from the host's cache
 
     @model_validator(mode="after")
-    def _suits_its_lengths(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.gamma_by_batch:
             self.gamma_by_batch.require_suited(self.settings.schedule, self.settings.gamma)
+        if self.prefill and (self.role, self.prefill.role) != ("decode", "prefill"):
+            raise ValueError("Of two pools, one should have the role decode and the other prefill.")
+        if self.ranks > 1 and self.settings.schedule.has_lanes:
+            raise ValueError("Data-parallel attention needs a draft that takes turns with the target.")
         return self
+
+    @property
+    def ranks(self) -> int:
+        return round(self.costs.target.ranks)
+
+    def share_of(self, lengths: Lengths) -> Lengths:
+        """A replica that only decodes finds each prompt cached."""
+        return lengths._replace(cached=lengths.input) if self.role == "decode" else lengths
 
     def gamma_at(self, batch: float) -> int:
         return self.gamma_by_batch.at(batch) if self.gamma_by_batch else self.settings.gamma or 0
 
     @property
     def gpus(self) -> int:
-        return self.replicas * (self.target_gpus + self.draft_gpus)
+        own = self.replicas * (self.target_gpus + self.draft_gpus)
+        return own + (self.prefill.gpus if self.prefill else 0)
 
     @property
     def price_per_hour(self) -> float:
@@ -78,12 +102,17 @@ class Deployment(Record):
         return schedule.in_a_batch() if self.on_miss == "skip" else schedule
 
     def most_requests(self, context: float, shared: float = 0.0) -> float:
-        """That the cache holds at once."""
+        """That a rank's cache holds at once."""
         each = held_slots(self.cache_shape, context, shared) + self.reserved_slots
         return (self.kv_cache_tokens - shared * self.cache_shape.each_token) / each
 
     @property
     def longest_request(self) -> int:
+        own = self._longest_held
+        return min(own, self.prefill.longest_request) if self.prefill else own
+
+    @property
+    def _longest_held(self) -> int:
         each_token, in_window, window, state = self.cache_shape
         room = self.kv_cache_tokens // BLOCK_TOKENS * BLOCK_TOKENS - self.reserved_slots - state
         if room < window * (each_token + in_window) or room < 0:

@@ -15,7 +15,7 @@ from .traffic import Lengths
 
 
 class MeanBatch(NamedTuple):
-    """The requests of a step. Being means, their counts may be fractions."""
+    """The requests of a step, on all of a replica's ranks. Being means, their counts may be fractions."""
 
     decodes: float
     context: float  # of each of those
@@ -48,23 +48,26 @@ def step_seconds(work: StepWork, costs: StepCosts, round_: MeanRound, batch: Mea
         plan = RoundPlan(0, USE_CONFIDENCE, trunk, 0, 1, steps, steps, 0)
     else:
         plan = RoundPlan(0, USE_CONFIDENCE, trunk, steps, 0, 0, 0, 0)
-    add_round(work, costs, plan, batch.context, batch.decodes)
+    # They are spread evenly over as many ranks as there are requests for.
+    busy = min(costs.target.ranks, max(1.0, batch.decodes + batch.prefills))
+    add_round(work, costs, plan, batch.context, batch.decodes / busy)
     if draft_reads and not steps:
-        add_upkeep(work, costs, batch.context, batch.decodes)
+        add_upkeep(work, costs, batch.context, batch.decodes / busy)
     first_steps = max(1, steps) if draft_reads else 0
-    add_prefill(work, costs, has_lanes, first_steps, batch.chunk, batch.cached, batch.prefills)
-    return take_times(work, costs)[0]
+    add_prefill(work, costs, has_lanes, first_steps, batch.chunk, batch.cached, batch.prefills / busy)
+    return take_times(work, costs, busy / costs.target.ranks)[0]
 
 
 def seconds_with_whole_prompts(
     work: StepWork, costs: StepCosts, round_: MeanRound, batch: MeanBatch
 ) -> float:
-    """The mean of steps that each read a whole number of prompts, as near to `batch.prefills` as can be."""
-    seconds, fewer = 0.0, floor(batch.prefills)
-    for prefills in range(fewer, fewer + 2):
-        decodes = max(0.0, batch.decodes + batch.prefills - prefills)
-        whole = MeanBatch(decodes, batch.context, float(prefills), batch.chunk, batch.cached)
-        seconds += (1 - abs(prefills - batch.prefills)) * step_seconds(work, costs, round_, whole)
+    """The mean of steps in which each rank reads a whole number of prompts, as near to its share as can be."""
+    busy = min(costs.target.ranks, max(1.0, batch.decodes + batch.prefills))
+    seconds, each = 0.0, batch.prefills / busy
+    for prefills in range(floor(each), floor(each) + 2):
+        decodes = max(0.0, batch.decodes + batch.prefills - prefills * busy)
+        whole = MeanBatch(decodes, batch.context, prefills * busy, batch.chunk, batch.cached)
+        seconds += (1 - abs(prefills - each)) * step_seconds(work, costs, round_, whole)
     return seconds
 
 

@@ -6,19 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..acceptance.recorded import UNLIMITED, Trace
-from ..costs.placement import CacheShape
+from ..acceptance.recorded import Trace
 from ..costs.power import busy_shares, rated_share
-from ..costs.steps import in_floats
-from ..methods.table import BUILT_IN
-from ..support.errors import InputError
-from ..support.validated import Record, require_seed, require_whole
-from .admission import BLOCK_TOKENS, NOBODY, Room
+from ..support.validated import Record
 from .deployment import Deployment, Objective
-from .draws import draws_for, replayed
+from .loop_state import Deadlines
+from .playing import play
 from .position_acceptance import PositionAcceptance
-from .step_work import FIELDS, empty_work, rows_to_keep
-from .traffic import MAX_REQUEST_TOKENS, Traffic
+from .traffic import Traffic
 
 _NO_OBJECTIVE = Objective()
 _STRETCHES = 16
@@ -44,7 +39,7 @@ class ServingMetrics(Record):
     e2e_ms: Latencies
     tokens_per_round: float
     mean_in_flight: float  # requests on one replica
-    peak_batch: int
+    peak_batch: int  # on one rank
     peak_step_tokens: int
     preemptions: int
     target_utilization: float
@@ -53,16 +48,19 @@ class ServingMetrics(Record):
     peak_kv_usage: float
     joules_per_token: float
     cost_per_million_tokens: float  # of output
+    cost_per_million_all_tokens: float  # of prompts and answers
+    prefix_hit_rate: float  # of the prompts' tokens
 
 
 @dataclass(frozen=True, eq=False)
 class Service:
-    """What became of each request, and what each replica did. The fields are those of `batching`."""
+    """What became of each request, and what each rank did. The fields are those of `loop_state`."""
 
     deployment: Deployment
     objective: Objective
     requests: np.ndarray
-    replicas: np.ndarray
+    replicas: np.ndarray  # a row for each rank
+    prefill_ranks: np.ndarray
 
     @property
     def duration_s(self) -> float:
@@ -118,8 +116,11 @@ class Service:
         good = np.ones(count, bool)
         for name, limit in self.objective.limits.items():
             good &= ~(self.latencies_ms[name] > limit)
-        # A step past an answer's end may outlast the last request.
-        target, draft = (min(1.0, replicas[name].mean() / duration) for name in ("target_busy", "draft_busy"))
+        target, draft = _utilizations(replicas, duration)
+        watts, prompts = _watts(deployment, replicas, duration), int(self.requests["input_tokens"].sum())
+        if deployment.prefill:
+            watts += _watts(deployment.prefill, self.prefill_ranks, duration)
+        cost = deployment.price_per_hour / 3600 * duration
         return ServingMetrics(
             requests=count,
             duration_s=duration,
@@ -130,7 +131,7 @@ class Service:
             tpot_ms=self._summary("tpot"),
             e2e_ms=self._summary("e2e"),
             tokens_per_round=replicas["round_tokens"].sum() / max(1, replicas["rounds"].sum()),
-            mean_in_flight=self.latencies_ms["e2e"].sum() / 1000 / duration / len(replicas),
+            mean_in_flight=self.latencies_ms["e2e"].sum() / 1000 / duration / deployment.replicas,
             peak_batch=replicas["peak_batch"].max(),
             peak_step_tokens=replicas["peak_tokens"].max(),
             preemptions=replicas["preemptions"].sum(),
@@ -138,21 +139,11 @@ class Service:
             draft_utilization=draft,
             mean_kv_usage=replicas["slot_seconds"].mean() / duration / deployment.kv_cache_tokens,
             peak_kv_usage=replicas["peak_slots"].max() / deployment.kv_cache_tokens,
-            joules_per_token=self._watts(target, draft) * duration / tokens,
-            cost_per_million_tokens=deployment.price_per_hour / 3600 * duration / tokens * 1e6,
+            joules_per_token=watts * duration / tokens,
+            cost_per_million_tokens=cost / tokens * 1e6,
+            cost_per_million_all_tokens=cost / (prompts + tokens) * 1e6,
+            prefix_hit_rate=self.requests["cached_tokens"].sum() / prompts,
         )
-
-    def _watts(self, target: float, draft: float) -> float:
-        one = self.deployment
-        busy = one.target_gpus * target + one.draft_gpus * draft
-        if not one.draft_gpus:
-            busy = one.target_gpus * min(1.0, target + draft)
-        busy_watts, steps = one.busy_watts, self.replicas["steps"].sum()
-        if one.power:
-            work = self.replicas["work_done"].sum(axis=0) / steps
-            shares = busy_shares(one.costs.target, self.replicas["target_busy"].sum() / steps, *work)
-            busy_watts *= rated_share(one.power, *shares)
-        return one.gpus * one.idle_watts + one.replicas * busy * (busy_watts - one.idle_watts)
 
     def _defined(self, latency: str) -> np.ndarray:
         values = self.latencies_ms[latency]
@@ -162,6 +153,24 @@ class Service:
     def _summary(self, latency: str) -> Latencies:
         p50, p90, p99 = np.percentile(self._defined(latency), (50, 90, 99))
         return Latencies(mean=self.mean_ms(latency), p50=p50, p90=p90, p99=p99)
+
+
+def _utilizations(ranks: np.ndarray, duration: float) -> list[float]:
+    """The target's and the draft's. A step past an answer's end may outlast the last request."""
+    return [min(1.0, ranks[name].mean() / duration) for name in ("target_busy", "draft_busy")]
+
+
+def _watts(pool: Deployment, ranks: np.ndarray, duration: float) -> float:
+    target, draft = _utilizations(ranks, duration)
+    busy = pool.target_gpus * target + pool.draft_gpus * draft
+    if not pool.draft_gpus:
+        busy = pool.target_gpus * min(1.0, target + draft)
+    busy_watts, steps = pool.busy_watts, ranks["steps"].sum()
+    if pool.power:
+        work = ranks["work_done"].sum(axis=0) / steps
+        busy_watts *= rated_share(pool.power, *busy_shares(pool.costs.target, ranks["target_busy"].sum() / steps, *work))
+    idle = (pool.target_gpus + pool.draft_gpus) * pool.idle_watts
+    return pool.replicas * (idle + busy * (busy_watts - pool.idle_watts))
 
 
 def replays_surely_meet(replays: Sequence[Service], errors: float, least_deviation: float = 0) -> bool:
@@ -197,9 +206,9 @@ def serve(
     `acceptance` may be traces, which the requests take in turn.
     With a `stride`, a round is drawn once for up to that many steps. It is for answers far longer than that.
     """
-    service = _play(deployment, traffic, acceptance, objective, seed, stride, len(traffic))
-    assert service is not None
-    return service
+    played = play(deployment, traffic, acceptance, seed, stride, _deadlines(objective, len(traffic)))
+    assert played is not None
+    return Service(deployment, objective, *played)
 
 
 def serve_unless_hopeless(
@@ -213,93 +222,10 @@ def serve_unless_hopeless(
 ) -> Service | None:
     """As `serve`, but it gives None once too many requests have missed the objective or waited longer."""
     misses = int(len(traffic) * (1 - objective.percentile / 100)) + 1
-    return _play(deployment, traffic, acceptance, objective, seed, stride, misses, longest_wait)
+    played = play(deployment, traffic, acceptance, seed, stride, _deadlines(objective, misses, longest_wait))
+    return played and Service(deployment, objective, *played)
 
 
-def _play(
-    deployment: Deployment,
-    traffic: Traffic,
-    acceptance: PositionAcceptance | Sequence[Trace] | None,
-    objective: Objective,
-    seed: int,
-    stride: int,
-    misses: int,
-    longest_wait: float = np.inf,
-) -> Service | None:
-    from ..pipeline.dispatch import packed  # numba is slow to import
-    from . import batching
-
-    require_seed(seed)
-    require_whole("stride", stride, 1, MAX_REQUEST_TOKENS)
-    _require_servable(deployment, traffic, acceptance)
-    schedule = deployment.settings.schedule
-    requests = np.zeros(len(traffic), batching.REQUEST)
-    requests["arrival"] = traffic.arrivals
-    requests["input_tokens"], requests["output_tokens"] = traffic.input_tokens, traffic.output_tokens
-    requests["cached_tokens"], requests["shared_tokens"] = traffic.prefix_tokens
-    requests["reserved_slots"] = deployment.reserved_slots
-    replicas = np.zeros(deployment.replicas, batching.REPLICA)
-    replicas["first_waiting"] = NOBODY
-    batches = np.zeros((len(replicas), min(deployment.max_batch, len(traffic))), np.int64)
-    sizes = range(batches.shape[1] + 1) if deployment.gamma_by_batch else ()
-    config = batching.SchedulerConfig(
-        alone=packed(schedule),
-        batched=packed(deployment.batched_schedule),
-        costs=in_floats(deployment.costs),
-        room=Room(
-            deployment.kv_cache_tokens - _shared_slots(deployment, traffic),
-            deployment.max_step_tokens,
-            CacheShape._make(map(float, deployment.cache_shape)),
-        ),
-        max_concurrency=traffic.max_concurrency or len(traffic),
-        round_robin=deployment.router == "round-robin",
-        prefills_first=deployment.prefills_first,
-        schedules_ahead=deployment.async_scheduling,
-        overshoots_below=(traffic.output_limit or UNLIMITED) if deployment.async_scheduling else 0,
-        # A held step is repeated, and a draft catches up only once.
-        stride=1 if deployment.lazy_draft and sizes else stride,
-        gammas=np.array(list(map(deployment.gamma_at, sizes)), np.int64),
-        lazy_draft=deployment.lazy_draft,
-    )
-    state = batching.State(
-        requests,
-        replicas,
-        batches,
-        np.full(len(replicas), np.inf),
-        np.zeros(3, np.int64),
-        empty_work(schedule.gamma),
-        np.zeros((len(replicas), rows_to_keep(schedule.gamma), FIELDS)),
-    )
-    acceptance = acceptance or PositionAcceptance(alphas=(0.0,))
-    if isinstance(acceptance, PositionAcceptance):
-        draws = draws_for(deployment.settings, acceptance, traffic, seed)
-    else:
-        draws = replayed(deployment.settings, acceptance, traffic, seed)
+def _deadlines(objective: Objective, misses: int, longest_wait: float = np.inf) -> Deadlines:
     seconds = (objective.limits.get(name, np.inf) / 1000 for name in ("ttft", "tpot", "e2e"))
-    answered = batching.run(
-        config, state, draws, batching.Deadlines._make([*seconds, float(longest_wait), misses])
-    )
-    return Service(deployment, objective, requests, replicas) if answered else None
-
-
-def _shared_slots(deployment: Deployment, traffic: Traffic) -> int:
-    """The one copy of a shared prefix. It never takes the room of the longest request."""
-    slots = min(traffic.prefix_tokens[1].mean(), deployment.longest_request - traffic.longest)
-    return int(slots * deployment.cache_shape.each_token) // BLOCK_TOKENS * BLOCK_TOKENS
-
-
-def _require_servable(
-    deployment: Deployment, traffic: Traffic, acceptance: PositionAcceptance | Sequence[Trace] | None
-) -> None:
-    settings = deployment.settings
-    if settings.method not in BUILT_IN:
-        raise InputError(f"The serving simulator runs the built-in methods alone, and not {settings.method}.")
-    if settings.hrad:
-        raise InputError("The serving simulator has no H-RAD. Use specbranch with hrad=False.")
-    if not acceptance and settings.schedule.uses_draft:
-        raise InputError(f"{settings.method} needs the draft's acceptance.")
-    if traffic.longest > deployment.longest_request:
-        raise InputError(
-            f"A request of {traffic.longest:,} tokens does not fit in a KV cache of "
-            f"{deployment.kv_cache_tokens:,}. Use more memory, or shorter requests."
-        )
+    return Deadlines._make([*seconds, float(longest_wait), misses])

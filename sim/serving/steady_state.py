@@ -37,8 +37,8 @@ class SteadyState(NamedTuple):
         from .fastest_steps import fastest_steps  # numba is slow to import
 
         costs, schedule = _without_launches(deployment.costs), deployment.settings.schedule
-        most = deployment.most_requests(lengths.context, lengths.shared)
-        batch = min(deployment.max_batch, max(1.0, most)) ** _BATCH_POWERS
+        lengths, most = deployment.share_of(lengths), deployment.most_requests(lengths.context, lengths.shared)
+        batch = (deployment.ranks * min(deployment.max_batch, max(1.0, most))) ** _BATCH_POWERS
         work, seconds = empty_work(max(1, schedule.gamma)), np.zeros(len(batch))
         for gamma, chosen in _by_gamma(deployment, batch):
             gained = _tokens_per_round(acceptance, gamma) if acceptance else float(schedule.widest_pass)
@@ -98,7 +98,7 @@ def _by_gamma(deployment: Deployment, batch: np.ndarray) -> list[tuple[int, slic
     """Each draft length, and an index of the batch sizes that have it."""
     if not deployment.gamma_by_batch:
         return [(deployment.gamma_at(1), slice(None))]
-    gammas = np.array([deployment.gamma_at(size) for size in batch.tolist()])
+    gammas = np.array([deployment.gamma_at(size / deployment.ranks) for size in batch.tolist()])
     return [(gamma, gammas == gamma) for gamma in np.unique(gammas).tolist()]
 
 

@@ -53,6 +53,21 @@ def restore_work(work: StepWork, kept: Any) -> None:
             work.beside[row, field] = kept[2 + 2 * row, field]
 
 
+def keep_slowest(work: StepWork, slowest: StepWork) -> None:
+    """Ranks meet in every layer, so each kind of work takes as long as on the rank that has most of it.
+
+    `work` is cleared for the next rank.
+    """
+    _keep_most(work.target, slowest.target)
+    for row in range(len(work.alone)):
+        _keep_most(work.alone[row], slowest.alone[row])
+
+
+def _keep_most(row: Any, most: Any) -> None:
+    for field in range(FIELDS):
+        most[field], row[field] = max(most[field], row[field]), 0
+
+
 def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: float, count: float) -> None:
     width = 1 + plan.trunk * costs.verified_share + plan.side_tokens
     _add(work.target, count, width, context, (width - 1) * context * costs.verified_pairs)
@@ -107,19 +122,22 @@ def add_prefill(
         rows[0, PAIRS] += count * pairs
 
 
-def take_times(work: StepWork, costs: StepCosts) -> tuple[float, float, float]:
+def take_times(work: StepWork, costs: StepCosts, evenness: float = 1.0) -> tuple[float, float, float]:
     """The time of the step, of the target in it and of the draft. The work is cleared for the next step."""
     row = work.target
-    target = pass_time(costs.target, row[TOKENS], row[CACHED], row[PAIRS], row[REQUESTS], row[PREFILLED])
+    target = pass_time(
+        costs.target, row[TOKENS], row[CACHED], row[PAIRS], row[REQUESTS], row[PREFILLED], evenness
+    )
     target += costs.per_output * row[OUTPUTS]
     prefills = row[PREFILLED] > 0
     _clear(row)
-    alone, beside = _take_steps(work.alone, costs.draft), _take_steps(work.beside, costs.draft)
+    alone = _take_steps(work.alone, costs.draft, evenness)
+    beside = _take_steps(work.beside, costs.draft, evenness)
     overhead = costs.per_round if alone or beside else 0.0
     return overhead + alone + overlapped(costs, target, beside, prefills), target, alone + beside
 
 
-def _take_steps(rows: Any, cost: PassCost) -> float:
+def _take_steps(rows: Any, cost: PassCost, evenness: float) -> float:
     total = tokens = cached = pairs = requests = prefilled = step = 0.0
     for index in range(len(rows) - 1, 0, -1):
         row = rows[index]
@@ -132,7 +150,7 @@ def _take_steps(rows: Any, cost: PassCost) -> float:
                     pairs + rows[0, PAIRS],
                     rows[0, PREFILLED],
                 )
-            step = pass_time(cost, tokens, cached, pairs, requests, prefilled)
+            step = pass_time(cost, tokens, cached, pairs, requests, prefilled, evenness)
             _clear(row)
         total += step
     _clear(rows[0])

@@ -1,20 +1,25 @@
 """Requests to serve: drawn from a few figures, or replayed from a trace."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ..support.errors import InputError
 from ..support.validated import Record, require_seed, require_whole
+from .admission import NOBODY
+from .conversations import blocks_of, interleaved
 
 MAX_REQUESTS = 5_000_000
 MAX_REQUEST_TOKENS = 10_000_000
 MAX_SERVED_TOKENS = 2_000_000_000
+MAX_TURNS, _MOST_OPEN_TURNS = 200, 5_000_000
+TURN_SECONDS = 30.0  # assumed
 _STRETCHES = 8  # of an excerpt
+_NO_BLOCKS = dict.fromkeys(("last_blocks", "block_parents", "block_ends"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,10 @@ class Traffic:
     output_limit: int | None = None  # the server sees the end of an answer of this length coming
     # [requests, 2]: the share of each prompt that the prefix cache holds, and that others in flight hold too.
     prefix_shares: np.ndarray | None = None
+    # With these, a simulated cache decides what is held, and the first of those shares is only the most.
+    last_blocks: np.ndarray | None = None  # [requests]: the block that ends each prompt, or NOBODY
+    block_parents: np.ndarray | None = None  # [blocks]: the one before it, which has a lower number
+    block_ends: np.ndarray | None = None  # [blocks]: the tokens of a prompt up to its end
 
     def __post_init__(self) -> None:
         count = len(self.arrivals)
@@ -45,6 +54,17 @@ class Traffic:
             raise InputError(f"The requests have over {MAX_SERVED_TOKENS:,} output tokens. Simulate fewer.")
         if self.max_concurrency is not None:
             require_whole("max_concurrency", self.max_concurrency, 1, MAX_REQUESTS)
+        if self.last_blocks is not None and not self._has_sound_blocks():
+            raise InputError("Each prompt should end in a block, and each block follow an earlier one.")
+
+    def _has_sound_blocks(self) -> bool:
+        """Compiled code follows them without a check."""
+        last, parents, ends = map(np.asarray, (self.last_blocks, self.block_parents, self.block_ends))
+        if any(one.dtype.kind != "i" or one.ndim != 1 for one in (last, parents, ends)):
+            return False
+        are_known = (last >= NOBODY) & (last < len(parents))
+        are_earlier = (parents >= NOBODY) & (parents < np.arange(len(parents)))
+        return (len(last), len(ends)) == (len(self), len(parents)) and are_known.all() and are_earlier.all()
 
     def __len__(self) -> int:
         return len(self.arrivals)
@@ -65,9 +85,44 @@ class Traffic:
         inputs = np.asarray(self.input_tokens)
         return np.minimum(np.rint(shares * inputs), inputs - 1).astype(np.int64)
 
-    def with_hit_rate(self, rate: float) -> Self:
-        """This share of every prompt is one prefix that all have, such as a system prompt."""
-        return replace(self, prefix_shares=np.full((len(self), 2), rate) if rate else None)
+    @cached_property
+    def _walked(self) -> tuple[np.ndarray, int]:
+        """The tokens of each prompt that an earlier one has too, and the blocks of all prompts."""
+        repeated, uses = np.zeros(len(self), np.int64), 0
+        if self.last_blocks is None or self.block_parents is None or self.block_ends is None:
+            return repeated, uses
+        first_user = np.full(len(self.block_parents), len(self))
+        levels, rows, blocks = [], np.arange(len(self)), self.last_blocks
+        while (is_left := blocks != NOBODY).any():
+            rows, blocks = rows[is_left], blocks[is_left]
+            np.minimum.at(first_user, blocks, rows)
+            levels.append((rows, blocks))
+            uses, blocks = uses + len(rows), self.block_parents[blocks]
+        for rows, blocks in levels:
+            repeated[rows] = np.maximum(repeated[rows], self.block_ends[blocks] * (first_user[blocks] < rows))
+        return repeated, uses
+
+    @property
+    def block_uses(self) -> int:
+        return self._walked[1]
+
+    @property
+    def warm_tokens(self) -> np.ndarray:
+        """Of each prompt: its cached tokens, if those come from requests before the first of these."""
+        cached = self.prefix_tokens[0]
+        return np.where(cached > self._walked[0], cached, 0)
+
+    @property
+    def without_blocks(self) -> Self:
+        """Each prompt then finds its share of `prefix_shares` cached."""
+        return self if self.last_blocks is None else replace(self, **_NO_BLOCKS)
+
+    def with_hit_rate(self, rate: float, shared_tokens: int | None = None) -> Self:
+        """This share of every prompt is cached. All prompts have it in common, or else only `shared_tokens`."""
+        inputs = np.asarray(self.input_tokens)
+        shared = np.full(len(self), rate) if shared_tokens is None else np.minimum(1, shared_tokens / inputs)
+        shares = np.column_stack([np.maximum(rate, shared), shared]) if rate or shared_tokens else None
+        return replace(self.without_blocks, prefix_shares=shares)
 
     def faster(self, factor: float) -> Self:
         """The same requests at `factor` times the load."""
@@ -82,9 +137,17 @@ class Traffic:
         return replace(self, arrivals=in_order * len(self) / rate / in_order[-1])
 
     def repeated(self, times: int) -> Self:
-        """End to end, at the same rate."""
+        """End to end, at the same rate. Each time has prompts of its own."""
         gaps = np.diff(self.arrivals, prepend=0)
-        return self._rows(np.tile(np.arange(len(self)), times), np.tile(gaps, times).cumsum())
+        found = self._rows(np.tile(np.arange(len(self)), times), np.tile(gaps, times).cumsum())
+        if self.last_blocks is None or self.block_parents is None or self.block_ends is None:
+            return found
+        offsets = len(self.block_parents) * np.arange(times)[:, None]
+        last, parents = (
+            np.where(one == NOBODY, one, one + offsets).ravel() for one in (self.last_blocks, self.block_parents)
+        )
+        ends = np.tile(self.block_ends, times)
+        return replace(found, last_blocks=last, block_parents=parents, block_ends=ends)
 
     def first(self, count: int) -> Self:
         return self._rows(np.arange(count))
@@ -130,6 +193,7 @@ class Traffic:
             input_tokens=self.input_tokens[rows],
             output_tokens=self.output_tokens[rows],
             prefix_shares=None if self.prefix_shares is None else self.prefix_shares[rows],
+            last_blocks=None if self.last_blocks is None else self.last_blocks[rows],
         )
 
 
@@ -171,14 +235,46 @@ class TrafficShape(Record):
     input_spread: float = Field(default=0.5, ge=0, le=5)
     output_spread: float = Field(default=0.5, ge=0, le=5)  # before any limit
     limited_share: float = Field(default=0.0, ge=0, le=1)  # of the answers, that `max_tokens` cuts off
-    prefix_hit_rate: float = Field(default=0.0, ge=0, le=1)  # as in `Traffic.with_hit_rate`
+    prefix_hit_rate: float = Field(default=0.0, ge=0, le=1)  # both are as in `Traffic.with_hit_rate`
+    shared_prefix_tokens: int | None = Field(default=None, ge=0)
+    # A conversation's prompts grow by the same number of tokens with each turn. That number has the spread.
+    turns: int = Field(default=1, ge=1, le=MAX_TURNS)
+    turn_seconds: float = Field(default=TURN_SECONDS, gt=0, le=1e6)  # from one turn's arrival to the next's
+
+    @model_validator(mode="after")
+    def _has_room_for_its_prefixes(self) -> Self:
+        if self.shared_prefix_tokens and self.input_tokens < self.shared_prefix_tokens + 1:
+            raise ValueError(
+                f"A prompt's {self.input_tokens:,.0f} tokens include the shared prefix of "
+                f"{self.shared_prefix_tokens:,}. Raise --input-tokens, or lower --shared-prefix-tokens."
+            )
+        if self.turns > 1 and self.prefix_hit_rate:
+            raise ValueError("With --turns the hit rate is simulated. Leave out --prefix-hit-rate.")
+        if self.turns > 1 and self.open_conversations * self.turns > _MOST_OPEN_TURNS:
+            raise ValueError(
+                f"{self.open_conversations:,.0f} conversations of {self.turns} turns at once are too many to "
+                "simulate. Plan for a share of the traffic, or shorten --turn-seconds."
+            )
+        return self
+
+    @property
+    def open_conversations(self) -> float:
+        """The requests between two turns of one. Users who never pause have one each."""
+        return self.rate * self.turn_seconds if self.rate else self.max_concurrency or 1
+
+    @property
+    def prompt_deviation(self) -> float:
+        of_turns = (self.turns - 1) / (3 * (self.turns + 1))
+        spread = ((1 + self.input_spread**2) * (1 + of_turns) - 1) ** 0.5
+        return (self.input_tokens - (self.shared_prefix_tokens or 0)) * spread
 
     def draw(self, requests: int, seed: int = 0) -> Traffic:
         """The mean rate and the mean lengths are met exactly, so only their order is left to chance."""
         require_whole("requests", requests, 1, MAX_REQUESTS)
         require_seed(seed)
         rng = np.random.default_rng([seed, 0])
-        inputs = _lengths(self.input_tokens, self.input_spread, shuffled_normal(requests, rng))
+        shared = self.shared_prefix_tokens or 0
+        inputs = shared + _lengths(self.input_tokens - shared, self.input_spread, shuffled_normal(requests, rng))
         normal = shuffled_normal(requests, rng)
         cut = np.minimum(normal, np.quantile(normal, 1 - self.limited_share))
         outputs = _lengths(self.output_tokens, self.output_spread, cut)
@@ -188,8 +284,25 @@ class TrafficShape(Record):
         if self.rate:
             arrivals = rng.gamma(self.burstiness, size=requests).cumsum() + np.finfo(float).eps
             arrivals *= requests / self.rate / arrivals[-1]
-        return Traffic(arrivals, inputs, outputs, self.max_concurrency, limit).with_hit_rate(
-            self.prefix_hit_rate
+        traffic = Traffic(arrivals, inputs, outputs, self.max_concurrency, limit)
+        if self.turns > 1:
+            return self._in_conversations(traffic, rng)
+        return traffic.with_hit_rate(self.prefix_hit_rate, self.shared_prefix_tokens)
+
+    def _in_conversations(self, traffic: Traffic, rng: np.random.Generator) -> Traffic:
+        order = interleaved(len(traffic), self.turns, self.open_conversations, rng)
+        shared = self.shared_prefix_tokens or 0
+        sizes = _log_normal(self.input_spread, shuffled_normal(order.conversation.max() + 1, rng))
+        sizes *= (self.input_tokens - shared) / np.mean(sizes[order.conversation] * order.turn)
+        last, parents, ends = blocks_of(order, sizes, self.turns, shared)
+        inputs, cached = ends[last], np.where(order.turn > 1, ends[last - 1], shared)
+        return replace(
+            traffic,
+            input_tokens=inputs,
+            prefix_shares=np.column_stack([cached / inputs, shared / inputs]),
+            last_blocks=last,
+            block_parents=parents,
+            block_ends=ends,
         )
 
 
@@ -203,8 +316,12 @@ def normal_quantiles(count: int) -> np.ndarray:
     return np.fromiter(map(NormalDist().inv_cdf, (np.arange(count) + 0.5) / count), float)
 
 
+def _log_normal(spread: float, normal: np.ndarray) -> np.ndarray:
+    return np.exp(np.sqrt(np.log1p(spread**2)) * normal)
+
+
 def _lengths(mean: float, spread: float, normal: np.ndarray) -> np.ndarray:
-    lengths = np.exp(np.sqrt(np.log1p(spread**2)) * normal)
+    lengths = _log_normal(spread, normal)
     # Rounding the running total keeps the mean.
     totals = np.rint(np.cumsum(lengths * mean / lengths.mean())).astype(np.int64)
     return np.clip(np.diff(totals, prepend=0), 1, MAX_REQUEST_TOKENS)

@@ -87,7 +87,7 @@ def other_parallelism(settings: Mapping[str, Any], notes: list[Note]) -> str | N
     )
     if spread:
         text = (
-            f"The server has {spread}, and specbranch models only tensor parallelism. Its cache's size is "
+            f"The server has {spread}, and specbranch reads only its tensor parallelism. Its cache's size is "
             "left out, and its runs are only a rough guide to a replica that lacks it."
         )
         notes.append(warning("other_parallelism", text))

@@ -1,0 +1,50 @@
+"""What data-parallel attention and separate pools change of the kernels' times.
+
+benchmarks/gpu_costs/fit_layouts.py fits these factors, and leaves the engines' other constants as they are.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from .demand import Demand
+
+
+class LayoutFactors(NamedTuple):
+    """Of one engine on one generation of GPUs."""
+
+    # With data-parallel attention.
+    exchange_floors: float = 1.0
+    exchanging: float = 1.0
+    reading: float = 1.0
+    computing: float = 1.0
+    expert_reading: float = 1.0
+    expert_computing: float = 1.0
+    cache_reading: float = 1.0
+    prompt_attention: float = 1.0
+    # In a pool that only reads prompts, or only decodes, and is tuned for that.
+    prefill_pool: float = 1.0
+    decode_pool: float = 1.0
+
+
+_WITH_RANKS = {
+    "exchange_floors": ("link_floors",),
+    "exchanging": ("sent", "routed"),
+    "reading": ("read",),
+    "computing": ("computed", "head_computed", "activations"),
+    "expert_reading": ("experts_read",),
+    "expert_computing": ("experts_computed",),
+    "cache_reading": ("cached", "windowed"),
+    "prompt_attention": ("pair", "window_pair", "prefilled"),
+}
+_OF_POOLS = (*(term for terms in _WITH_RANKS.values() for term in terms), "floors", "quantized_floors")
+
+
+def in_layout(demand: "Demand", factors: LayoutFactors, prefills: float, decodes: float) -> "Demand":
+    """`prefills` or `decodes` is 1 in a pool that does nothing else. It works on arrays too."""
+    has_ranks, pool = demand.ranks > 1, factors.prefill_pool**prefills * factors.decode_pool**decodes
+    terms = {term: getattr(demand, term) * pool for term in (*_OF_POOLS, "expert_floors")}
+    for name, own in _WITH_RANKS.items():
+        terms |= {term: terms[term] * getattr(factors, name) ** has_ranks for term in own}
+    # Verified tokens attend with the kernel for decoding, and are counted in a prompt's pairs.
+    verified = demand.verified_pairs * (factors.cache_reading / factors.prompt_attention) ** has_ranks
+    return demand._replace(**terms, verified_pairs=verified)
