@@ -207,7 +207,7 @@ class ConversationOptions(Record):
         le=1e6,
     )
     shared_prefix_tokens: int | None = option(
-        "The tokens with which all prompts begin, such as a system prompt. They count among the input tokens.",
+        "The tokens with which all prompts begin, such as a system prompt. They count as input tokens.",
         label="Tokens that all prompts share",
         unset="0",
         ge=0,

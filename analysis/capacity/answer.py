@@ -10,7 +10,9 @@ from ...sim.support.validated import Record
 from .by_load import ByLoad
 from .choice import Choice
 from .day import Day
+from .frontier import FrontierPoint
 from .question import Question
+from .separation import Separation
 
 
 class BreakEven(Record):
@@ -47,8 +49,16 @@ class CurvePoint(Record):
     cost_per_million_tokens: float | None
 
 
+class Drain(Record):
+    """A batch job's requests that are not yet answered, over time."""
+
+    speculates: bool
+    hours: list[float]
+    unfinished: list[float]
+
+
 class Shortfall(Record):
-    binding: Literal["memory", "max_gpus", "max_concurrency", "ttft", "tpot", "e2e"]
+    binding: Literal["memory", "max_gpus", "max_concurrency", "ttft", "tpot", "e2e", "deadline"]
     nearest_objective: Objective | None = None
     nearest: Choice | None = None
     idle_latency_ms: float | None = None  # the least that the latency which binds can be
@@ -70,11 +80,16 @@ class Plan(Record):
     headroom: float  # each deployment also meets the objective with this share more traffic
     mean_input_tokens: float
     mean_output_tokens: float
+    repeated_share: float | None = None  # of the prompts' tokens, where a cache that may forget is simulated
     best: Choice | None = None
     runners_up: list[Choice] = Field(default_factory=list)
     without_speculation: Choice | None = None
     best_in_vllm: Choice | None = None
     sooner: Choice | None = None  # it speculates for the price of none, and has a lower mean latency
+    fixed_length: Choice | None = None  # a batch job's best with one draft length
+    drain: list[Drain] = Field(default_factory=list)
+    separation: Separation | None = None  # null if separate prefill servers were not tried
+    frontier: list[FrontierPoint] = Field(default_factory=list)
     by_load: ByLoad | None = None
     day: Day | None = None
     break_even: BreakEven | None = None

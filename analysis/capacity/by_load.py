@@ -68,7 +68,9 @@ def answer_seconds(
 ) -> float:
     """At a steady batch, with the option's own costs and acceptance unless others are given."""
     replica, acceptance = option.deployment, acceptance or option.acceptance
-    serial = SerialReplica(costs or replica.costs, replica.settings.schedule, lengths, replica.lazy_draft)
+    serial = SerialReplica(
+        costs or replica.costs, replica.settings.schedule, replica.work_on(lengths), replica.lazy_draft
+    )
     return serial.answer_seconds(batch, gamma, _tokens_per_round(acceptance, gamma) if acceptance else 1.0)
 
 

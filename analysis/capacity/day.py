@@ -14,7 +14,8 @@ from ..estimate.resolved import Resolved
 from .choice import Choice
 from .load import Load
 from .question import Question
-from .search import Search, Trial, side_by_side
+from .search import Search, side_by_side
+from .trial import Trial, gpus_of
 
 _HOURS, _HOUR_SECONDS = 24, 3600
 _PATIENCE = 3  # longer γ in a row that save nothing
@@ -27,6 +28,8 @@ class Schedule(Record):
 
     deployment: Choice  # in the hour with the most replicas
     replicas_by_hour: list[int]
+    prefill_replicas_by_hour: list[int]
+    gpus_by_hour: list[int]
     cost_per_day: float
 
 
@@ -84,13 +87,17 @@ def hours_of(load: Load, question: Question) -> Hours | None:
 
 
 class _Sized(NamedTuple):
-    replicas: list[int]
+    sizes: list[tuple[int, int]]  # the replicas that decode, and those of a prefill pool
     peak: Trial
     peak_load: Load
 
     @property
+    def gpus(self) -> list[int]:
+        return [gpus_of(self.peak.option, *one) for one in self.sizes]
+
+    @property
     def cost(self) -> float:
-        return round(_HOURS * fmean(self.replicas) * self.peak.option.deployment.price_per_hour, 9)
+        return round(_HOURS * fmean(self.gpus) * self.peak.option.deployment.price_per_gpu_hour, 9)
 
 
 class DayPlanner(NamedTuple):
@@ -128,7 +135,13 @@ class DayPlanner(NamedTuple):
         choice = Choice.of(
             sized.peak, self.plain_for(sized.peak.option), replace(self.search, load=sized.peak_load)
         )
-        return Schedule(deployment=choice, replicas_by_hour=sized.replicas, cost_per_day=sized.cost)
+        return Schedule(
+            deployment=choice,
+            replicas_by_hour=[one for one, _ in sized.sizes],
+            prefill_replicas_by_hour=[one for _, one in sized.sizes],
+            gpus_by_hour=sized.gpus,
+            cost_per_day=sized.cost,
+        )
 
     def _cheapest(self, options: Sequence[Resolved]) -> _Sized | None:
         """They are ranked on short runs, and the first that passes is sized as any deployment is."""
@@ -150,17 +163,18 @@ class DayPlanner(NamedTuple):
     ) -> _Sized | None:
         by_rate = sorted(zip(self.hours.rates, self.hours.loads, strict=True), key=lambda hour: -hour[0])
         loads = {load: rate for rate, load in by_rate if load}
-        counts: dict[Load | None, int] = {None: 1}
-        peak, each, last = None, inf, inf
+        least = 1, int(bool(option.prefill))
+        sizes: dict[Load | None, tuple[int, int]] = {None: least}
+        peak, each, last = None, inf, None
         for load, rate in loads.items():
-            if self.hours.are_alike and last == 1:
-                counts[load] = 1
-                continue
-            trial = how(replace(self.search, load=load))(option, max(1, ceil(rate / each)))
-            if trial is None and not (peak and self.hours.are_alike):
+            trial = None
+            if not (self.hours.are_alike and last == least):
+                trial = how(replace(self.search, load=load))(option, max(1, ceil(rate / each)))
+            if trial and not (self.hours.are_alike and last and gpus_of(option, *last) < trial.gpus):
+                last = trial.replicas, trial.prefill_replicas
+                if peak is None or trial.gpus > peak[0].gpus:
+                    peak = trial, load
+            elif not (last and self.hours.are_alike):
                 return None
-            last = trial.replicas if trial and not (self.hours.are_alike and last < trial.replicas) else last
-            counts[load], each = int(last), rate / last
-            if trial and (peak is None or last > peak[0].replicas):
-                peak = trial, load
-        return peak and _Sized([counts[load] for load in self.hours.loads], *peak)
+            sizes[load], each = last, rate / last[0]
+        return peak and _Sized([sizes[load] for load in self.hours.loads], *peak)

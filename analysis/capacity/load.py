@@ -19,11 +19,14 @@ from ..estimate.workload import with_workload
 from ..readers.block_hashes import FIRST_TOKEN_SECONDS, SECONDS_PER_TOKEN
 from ..readers.request_logs import FEWEST_FOR_PAUSES
 from ..scenario.scenario import Scenario
-from ..scenario.simulation import AnswerLengths, longest_request, shape_of
+from ..scenario.simulation import SETTLING_TURNS, AnswerLengths, longest_request, shape_of
 
 # Under drawn traffic, a larger deployment is simulated as a cell of so many replicas with their share of it.
 # That gives up a little of a large pool's advantage, so it errs on the safe side.
 _CELL_REPLICAS = 8
+# So many ranks stand for all of a wider replica, once each has enough requests for them to be alike.
+_CELL_RANKS, _EVEN_BATCH = 8, 8
+_FLOODED_RANKS = 2
 _IDLE_GAP_SECONDS = 1e4
 _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are screened
 _HOPELESS_WAIT = 0.1
@@ -51,7 +54,7 @@ _IDLE_FRESH_TOKENS = 400
 class Cell(NamedTuple):
     """What is simulated of a deployment."""
 
-    replicas: int
+    replicas: float  # under 1, a share of one replica's ranks
     traffic: Traffic
     stride: int
 
@@ -69,6 +72,18 @@ class Load:
     def again(self, number: int) -> Self:
         """With other draws, and so slightly faster that only the router's choices change."""
         return replace(self.times(1 + number * _NUDGE), seed=self.seed + number)
+
+    def sending(self, rate: float) -> Self:
+        """Its users' requests, as arrivals at this rate."""
+        assert isinstance(self.requests, TrafficShape)
+        changed = {"rate": rate, "max_concurrency": None, "turn_seconds": self.level / rate}
+        return replace(self, requests=self.requests.model_copy(update=changed), factor=1.0)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether its hits depend on what the caches hold."""
+        requests = self.requests
+        return requests.turns > 1 if isinstance(requests, TrafficShape) else requests.last_blocks is not None
 
     @property
     def is_drawn(self) -> bool:
@@ -114,17 +129,36 @@ class Load:
             count = self._count(_EXCERPT, length.turnovers * replicas * batch)
             traffic = self._some(count) if effort == "quick" else self._sample
             return Cell(replicas, traffic.faster(self.factor), self._stride(effort))
-        size = min(replicas, _CELL_REPLICAS, max(2, int(length.in_flight / max(batch, 1))))
+        size: float = min(replicas, _CELL_REPLICAS, max(2, int(length.in_flight / max(batch, 1))))
+        if steady.ranks >= _CELL_RANKS and batch >= _EVEN_BATCH * steady.ranks:
+            size = self.share_of_ranks(steady.ranks, batch)
         fewest = length.requests
         if effort == "quick" and self.mean_tokens[1] > _LONG_ANSWER:
             fewest //= 2
         count = self._count(fewest, length.turnovers * size * (each if self.is_closed else batch))
-        traffic = self._some(count).faster(self.factor * size / replicas)
+        traffic = self._at_pace(count, self.factor * size / replicas)
         if self.is_closed:
             # Users who all began at once would make the first prefill the worst by far.
-            share = np.minimum(np.arange(count) / (traffic.max_concurrency or 1), 1)
+            share = self.staggered(len(traffic), traffic.max_concurrency or 1)
             traffic = replace(traffic, arrivals=share * np.interp(batch, steady.batch, steady.answer_seconds))
         return Cell(size, traffic, self._stride(effort))
+
+    def prompts(self, effort: Effort, share: float) -> Traffic:
+        """For this share of a prefill pool, which no cap on the requests in flight holds back."""
+        if self.is_drawn:
+            traffic = self._at_pace(_LENGTHS[effort].requests, self.factor * share)
+        else:
+            traffic = (self._some(_EXCERPT) if effort == "quick" else self._sample).faster(self.factor)
+        return replace(traffic, max_concurrency=None)
+
+    @staticmethod
+    def share_of_ranks(ranks: int, batch: float) -> float:
+        return min(1.0, _CELL_RANKS / ranks) if batch >= _EVEN_BATCH * ranks else 1.0
+
+    @staticmethod
+    def staggered(requests: int, users: int) -> np.ndarray:
+        """When each is sent at the earliest, as a share of an answer's time."""
+        return np.minimum(np.arange(requests) / users, 1)
 
     def idle(self, effort: Effort) -> Cell:
         """Each request meets an empty server."""
@@ -132,6 +166,7 @@ class Load:
             traffic = self._some(self._count(_IDLE_REQUESTS[effort], 1))
         else:
             traffic = self.requests.quantiles(_IDLE_REQUESTS[effort]) if effort == "quick" else self.requests
+        traffic = traffic.without_blocks
         traffic = replace(traffic, arrivals=_IDLE_GAP_SECONDS * np.arange(len(traffic)), max_concurrency=None)
         return Cell(1, traffic, max(1, _short_answer(self._sample) // _IDLE_FRESH_TOKENS))
 
@@ -151,22 +186,27 @@ class Load:
 
     def flood(self, effort: Effort, steady: SteadyState) -> Cell:
         """Requests that keep one replica full, with a queue behind it."""
-        length = _LENGTHS[effort]
-        count = self._count(length.requests // 3, length.turnovers * 0.7 * steady.batch[-1])
-        traffic = replace(self._some(count), arrivals=np.zeros(count), max_concurrency=None)
-        return Cell(1, traffic, self._stride(effort))
+        length, size = _LENGTHS[effort], min(1.0, _FLOODED_RANKS / steady.ranks)
+        count = self._count(length.requests // 3, length.turnovers * 0.7 * size * steady.batch[-1])
+        traffic = replace(self._some(count).without_blocks, arrivals=np.zeros(count), max_concurrency=None)
+        return Cell(size, traffic, self._stride(effort))
 
     def users(self, concurrency: int, count: int) -> Cell:
         """About `count` requests for one replica, from so many users who never pause."""
-        traffic = self._some(self._count(count, 1))
+        traffic = self._some(self._count(count, 1)).without_blocks
         traffic = replace(traffic, arrivals=np.zeros(len(traffic)), max_concurrency=concurrency)
         return Cell(1, traffic, self._stride("quick"))
 
     def is_carried_by(self, service: Service) -> bool:
         """Whether the requests keep up with their arrivals, as far as this one run shows."""
-        if self.is_drawn:
-            return service.mean_ms("e2e") / 1000 < self.longest_stay
-        # A trace's rate may rise. If its queue grows, late requests wait four times as long as early ones.
+        is_under_cap = not self.is_drawn or service.mean_ms("e2e") / 1000 < self.longest_stay
+        return is_under_cap and self.keeps_up(service)
+
+    def keeps_up(self, service: Service) -> bool:
+        """For loads whose capacity is not known: a trace's rate may rise, and a full cache loses hits."""
+        if self.is_closed or (self.is_drawn and not self.has_blocks):
+            return True
+        # If the queue grows, late requests wait four times as long as early ones.
         requests = service.requests
         waits = requests["first_token"] - requests["arrival"]
         early, late = np.median(waits[: len(waits) // 2 + 1]), np.median(waits[len(waits) * 9 // 10 :])
@@ -176,6 +216,18 @@ class Load:
         """A few counts serve all the options, so that they meet the same requests."""
         count = max(fewest, round(2 ** (ceil(2 * log2(max(wanted, 1))) / 2)))
         return min(count, _MOST_REQUESTS, int(MAX_SERVED_TOKENS / 2 / self.mean_tokens[1]))
+
+    def _at_pace(self, count: int, factor: float) -> Traffic:
+        """More traffic is more conversations at once, and not quicker turns."""
+        shape = self.requests
+        if not (isinstance(shape, TrafficShape) and self.has_blocks):
+            return self._some(count).faster(factor)
+        users = shape.max_concurrency and max(1, round(shape.max_concurrency * factor))
+        shape = shape.model_copy(
+            update={"rate": shape.rate and shape.rate * factor, "max_concurrency": users}
+        )
+        count = self._count(count, SETTLING_TURNS * shape.open_conversations)
+        return _some(shape, count, self.seed, self.longest)
 
     def _stride(self, effort: Effort) -> int:
         return max(1, _short_answer(self._sample) // _LENGTHS[effort].fresh_tokens)
@@ -202,9 +254,9 @@ def load_of(asked: Scenario, sources: Sources, context: Context, notes: list[Not
         raise InputError("All of the trace's requests arrive at once. Give --rate.")
     if given.prefix_hit_rate is None and trace.traffic.prefix_shares is not None:
         text = (
-            f"The prefix cache holds {trace.prefix_hit_rate or 0:.0%} of the prompts, by the trace's "
-            "block hashes. That needs a router that sends a conversation back to its replica. The server "
-            "is taken to hold earlier turns at the start of the trace, as it does later on."
+            f"By the trace's block hashes, about {trace.prefix_hit_rate or 0:.0%} of the prompts repeat "
+            "recent ones. The server is taken to hold earlier turns at the start of the trace, until its "
+            "cache is full."
         )
         notes.append(remark("prefix_hit_rate", text))
     if given.rate and (silent := _longest_pause(traffic)) > _NOTED_PAUSE:

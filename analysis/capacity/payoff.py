@@ -9,7 +9,8 @@ from ...sim.support.validated import Record
 from ..estimate.outlook import outlook
 from ..estimate.resolved import Resolved
 from ..scenario.scenario import settings_for
-from .search import Search, Trial
+from .search import Search
+from .trial import Trial
 
 _MOST_TOKENS, _HALVINGS = 1024.0, 14  # of the range in which a break-even is sought
 _ALPHA_HALVINGS = 6
@@ -30,17 +31,22 @@ def payoff(trial: Trial, plain: Resolved, search: Search, simulated: Resolved, t
     """`simulated` is the trial's option at the acceptance that gave these `tokens` a round."""
     race = _Race.of(trial, plain, search)
     option = race.option
-    scale = tokens / _tokens(simulated, option.gamma)
-    likely = _tokens(option, option.gamma)
-    low, high = option.tokens_range or (likely, likely)
+    likely, scale = _tokens(option, option.gamma), tokens / _tokens(simulated, option.gamma)
     return Payoff(
         chance_it_pays=outlook(option, plain, race.batch, race.speedup(likely)).chance_it_pays,
         break_even_length=max(1.0, scale * race.break_even()),
-        tokens_per_round_cautious=scale * _tokens(trial.option, option.gamma),
-        tokens_per_round_likely=scale * likely,
-        tokens_per_round_low=scale * low,
-        tokens_per_round_high=scale * high,
+        **tokens_per_round(trial.option, option, simulated, tokens),
     )
+
+
+def tokens_per_round(
+    cautious: Resolved, likely: Resolved, simulated: Resolved, tokens: float
+) -> dict[str, float]:
+    """Those of `Payoff`, at the likely option's γ."""
+    scale, median = tokens / _tokens(simulated, likely.gamma), _tokens(likely, likely.gamma)
+    low, high = likely.tokens_range or (median, median)
+    found = {"cautious": _tokens(cautious, likely.gamma), "likely": median, "low": low, "high": high}
+    return {f"tokens_per_round_{name}": scale * one for name, one in found.items()}
 
 
 class _Race(NamedTuple):
@@ -90,7 +96,9 @@ class _Race(NamedTuple):
 
 def _replica(option: Resolved, search: Search) -> SerialReplica:
     replica = option.deployment
-    return SerialReplica(replica.costs, replica.settings.schedule, search.load.lengths, replica.lazy_draft)
+    return SerialReplica(
+        replica.costs, replica.settings.schedule, replica.work_on(search.load.lengths), replica.lazy_draft
+    )
 
 
 def _tokens(option: Resolved, gamma: int) -> float:
@@ -108,7 +116,7 @@ def _mean_step_error(trial: Trial, replica: SerialReplica) -> float:
     """An answer's time by the mean step ÷ as simulated. The mean step knows only plain speculation."""
     metrics, gamma = trial.service.metrics, trial.option.gamma
     seconds = metrics.tpot_ms.mean / 1000 * replica.lengths.output
-    batch = max(1.0, seconds * metrics.request_throughput / trial.service.deployment.replicas)
+    batch = max(1.0, seconds * metrics.request_throughput / trial.service.deployment.simulated_replicas)
     return replica.answer_seconds(batch, gamma, _tokens(trial.option, gamma)) / seconds if seconds else 1.0
 
 

@@ -8,23 +8,23 @@ from math import ceil, inf
 from operator import call
 from typing import Any
 
-from ...sim.support.errors import InputError
-from ...sim.support.notes import Note, remark, warning
+from ...sim.support.notes import remark, warning
 from ...sim.support.progress import Progress
 from ..estimate.candidates import gammas_for
-from ..estimate.fitting import what_would_hold
 from ..estimate.resolved import Resolved
-from ..readers.statistics import LOOK_UP
 from ..scenario.engines import with_widest_batch
 from ..scenario.scenario import settings_for
 from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
 from .by_load import ByLoad, by_load, can_vary, with_best_lengths
 from .choice import Choice
 from .day import Day, DayPlanner, hours_of
+from .frontier import frontier
 from .payoff import least_to_save
 from .problem import Problem
 from .question import Question
-from .search import Trial, side_by_side
+from .search import Search, side_by_side
+from .separation import Separation, with_two_pools
+from .trial import Trial
 
 _RUNNERS_UP = 5
 _ERROR = 0.1
@@ -38,8 +38,7 @@ _LONGER_GAMMAS = (3, 7)  # that a better head is tried at
 _CURVE_LOADS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 # Any load adds to what an idle server achieves, so the nearest objective is sought at these multiples of it.
 _MARGINS = (1.1, 1.25, 1.5, 2.0, 4.0)
-_KIND = {"draft", "gpu", "tp", "draft_gpus"}
-_OF_A_DRAFT = ("typical_acceptance", "published_acceptance", "past_head_context")
+_KIND = {"draft", "gpu", "tp", "draft_gpus", "dp_attention", "prefill_tp"}
 _LOAD_TEST = (
     "For a fixed number of users, means and throughput are those of a load test that starts on an empty "
     "server with the likely acceptance, as in predict. Percentiles, and so the sizing, are those of the "
@@ -50,53 +49,48 @@ _LOAD_TEST = (
 class Planner(Problem):
     def __init__(self, question: Question, progress: Progress) -> None:
         super().__init__(question, progress)
-        if self.space.is_guessed:
-            raise InputError(
-                "Nothing has timed this machine. Import the runs that `specbranch suggest` writes with the "
-                "same options, or give --pair or --gpu."
-            )
+        self.require_costs()
         self.hours = hours_of(self.load, question)
-        self._choices: dict[tuple[Resolved, int], Choice] = {}
+        self._choices: dict[tuple[Resolved, int, int], Choice] = {}
 
     def answer(self) -> Plan:
-        trials, untried = self.search.cheapest(self.families, self.progress), self._untried()
-        fields = self._feasible(trials) if trials else {"shortfall": self._shortfall()}
-        plan = Plan(
-            feasible=bool(trials),
-            speculation_evaluated=untried in (None, "only_look_up"),
-            untried=untried,
-            target=self.space.target,
-            objective=self.question.objective,
-            load=self.load.level,
-            load_unit=self.load.unit,
-            headroom=self.question.headroom,
-            mean_input_tokens=self.load.mean_tokens[0],
-            mean_output_tokens=self.load.mean_tokens[1],
-            files_used=self.files_used,
-            notes=self.notes,
-            question=self.question,
-            **fields,
+        together, separate = self._cheapest(self.search)
+        if not (trials := self._allowed(together, separate)):
+            return self.plan(feasible=False, shortfall=self._shortfall())
+        return self.plan(
+            feasible=True, **self._feasible(trials), separation=self._separation(together, separate)
         )
-        return plan.model_copy(update={"notes": self._notes_of(plan)})
 
-    def _notes_of(self, plan: Plan) -> list[Note]:
-        """With those of the recommended command, and without those of drafts that only runners-up use."""
-        named = (plan.leader, plan.best, plan.sooner, plan.break_even and plan.break_even.deployment)
-        drafts = {None, *(one.draft for one in named if one)}
-        options = [family[0] for family in self.families]
-        kept = {note for one in options if one.scenario.speculation.draft in drafts for note in one.notes}
-        others = {note for one in options for note in one.notes if note.code in _OF_A_DRAFT} - kept
-        notes = [*self.notes, *(plan.leader.command_notes if plan.leader else ())]
-        return [one for one in dict.fromkeys(notes) if one not in others]
+    def _cheapest(self, search: Search) -> tuple[list[Trial], list[Trial]]:
+        """With one pool, and with two."""
+        together, wanted = search.cheapest(self.families, self.progress), self.question.separate_prefill
+        if wanted is False:
+            return together, []
+        families, separate = with_two_pools(self.space, search, [] if wanted else together, self.progress)
+        self.pool_families += families
+        return together, separate
 
-    def _untried(self) -> Any:
-        drafters = [one.drafter for one in self.space.drafts]
-        if any(family[0].settings.method != "ar" for family in self.families):
-            return "only_look_up" if drafters == [LOOK_UP] and not self.question.drafter else None
-        return "no_room" if drafters else "no_method"
+    def _allowed(self, together: list[Trial], separate: list[Trial]) -> list[Trial]:
+        return sorted(
+            separate + ([] if self.question.separate_prefill else together), key=lambda one: one.rank
+        )
+
+    def _separation(self, together: list[Trial], separate: list[Trial]) -> Separation | None:
+        if self.question.separate_prefill is False or not any(
+            self.space.layouts(one, "decode") for one in self.space.gpus
+        ):
+            return None
+        one, two = (
+            next((one for one in trials if one.option.deployable), None) for trials in (together, separate)
+        )
+        return Separation(
+            together=one and self._choice(one),
+            separate=two and self._choice(two),
+            saving=1 - two.price / one.price if one and two else None,
+        )
 
     def _choice(self, trial: Trial) -> Choice:
-        if (key := (trial.option, trial.replicas)) not in self._choices:
+        if (key := (trial.option, trial.replicas, trial.prefill_replicas)) not in self._choices:
             plain = self.plain_for(trial.option)
             self._choices[key] = Choice.of(trial, plain, self.search, self.load.is_closed)
         return self._choices[key]
@@ -127,6 +121,7 @@ class Planner(Problem):
         self.progress("Varying the load", 2, _STAGES)
         points = product(drawn.values(), _CURVE_LOADS)
         fields["curves"] = side_by_side(lambda one: self._point(*one[0], one[1]), points)
+        fields["frontier"] = frontier(trials, self.search, self.family_of)
         self.progress("Varying the load", _STAGES, _STAGES)
         return fields | {"by_load": lengths, "day": day}
 
@@ -206,7 +201,7 @@ class Planner(Problem):
         if not {"ttft", "e2e"} & set(self.question.objective.limits) and wait >= whole / 2:
             text = f"Nothing limits the wait for a first token, which reaches {wait / 1000:,.1f} s."
             self.notes.append(warning("unlimited_wait", text, "ttft_ms"))
-        if self.load.is_closed:
+        if self.load.is_closed and not trial.prefill_replicas:
             self.notes.append(remark("load_test", _LOAD_TEST))
 
     def _break_even(self, speculating: Trial) -> BreakEven:
@@ -215,7 +210,9 @@ class Planner(Problem):
             replace(one, scenario=with_widest_batch(one.scenario, one.gpu))
             for one in (speculating.option, plain)
         )
-        factor = self.search.break_even(speculating._replace(option=ours), plain, choice.gpus // choice.tp)
+        factor = self.search.break_even(
+            speculating._replace(option=ours), plain, speculating.replicas * ours.deployment.gpus // choice.tp
+        )
         load, length = factor and factor * self.load.level, choice.break_even_length or 1.0
         return BreakEven(load=load, deployment=choice, tokens_per_round=length)
 
@@ -223,7 +220,8 @@ class Planner(Problem):
         """For someone who would train a better head, which may also draft further."""
         if not (speculating and plain and (option := speculating.option).accepted):
             return {}
-        if not (replicas := ceil(plain.price / option.deployment.price_per_hour - 1e-9) - 1):
+        spare = plain.price - (speculating.price - speculating.replicas * option.deployment.price_per_hour)
+        if (replicas := ceil(spare / option.deployment.price_per_hour - 1e-9) - 1) < 1:
             return {}
         speculation = option.scenario.speculation
         possible = gammas_for(speculation.drafter, speculation.longest_draft)
@@ -246,7 +244,7 @@ class Planner(Problem):
         option, replicas = trials[0].option, trials[0].replicas
         # A queue that grows takes long to simulate, and a short run shows it as well.
         is_carried = varied.load.level < varied.most_load(option, replicas)
-        same = (varied.thorough if is_carried else varied).trial(option, replicas)
+        same = (varied.thorough if is_carried else varied).trial(option, replicas, trials[0].prefill_replicas)
         cheapest = varied.cheapest_resized(trials, is_harder=(error < 0) == (name == "α"))
         return Change(
             input=name,
@@ -259,7 +257,11 @@ class Planner(Problem):
     def _point(self, role: Any, planned: Trial, factor: float) -> CurvePoint:
         search, same = self.search.at(factor), None
         if search.load.level < search.most_load(planned.option, planned.replicas):
-            same = planned if factor == 1 else search.trial(planned.option, planned.replicas)
+            same = (
+                planned
+                if factor == 1
+                else search.trial(planned.option, planned.replicas, planned.prefill_replicas)
+            )
         sized = (
             planned if factor == 1 else search.resized(planned, factor > 1, ceil(planned.replicas * factor))
         )
@@ -269,27 +271,18 @@ class Planner(Problem):
             load=search.load.level,
             latencies_ms=same.latencies_ms if same and same.carries_load else None,
             price_per_hour=sized and sized.price,
-            cost_per_million_tokens=sized and sized.service.metrics.cost_per_million_tokens,
+            cost_per_million_tokens=sized and sized.metrics(search.load).cost_per_million_tokens,
         )
-
-    def _out_of_memory(self) -> Shortfall:
-        space, gpus = self.space, self.space.sources.gpus
-        tokens = max(self.load.longest_request, space.usual.server.max_model_len or 0)
-        roomiest = max(
-            (one for one in gpus if one in space.gpus), key=lambda one: gpus[one].memory_gib, default=None
-        )
-        holders = what_would_hold(space.usual.changed(gpu=roomiest, tp=space.usual.server.ep), tokens, gpus)
-        return Shortfall(binding="memory", longest_request=tokens, would_hold=holders or None)
 
     def _shortfall(self) -> Shortfall:
         objective = self.question.objective
         if not self.families:
-            return self._out_of_memory()
+            return self.out_of_memory()
         idle = cache(lambda: self.search.least_strained(self.families))
         # No number of GPUs helps where an idle server is too slow, and that is quicker to find out.
         may_help = self.search.may_lack_gpus(self.families) or idle().strain <= 1
         unlimited = replace(self.search, max_gpus=_ANY_NUMBER)
-        if may_help and (more := unlimited.cheapest(self.families, self.progress)):
+        if may_help and (more := self._allowed(*self._cheapest(unlimited))):
             return Shortfall(binding="max_gpus", nearest_objective=objective, nearest=self._choice(more[0]))
         floor = idle().latencies_ms
         binding: Any = max(objective.limits, key=lambda name: floor[name] / objective.limits[name])
@@ -303,7 +296,7 @@ class Planner(Problem):
                 for name, limit in objective.limits.items()
             }
             relaxed = objective.model_copy(update=limits)
-            if found := replace(self.search, objective=relaxed).cheapest(self.families, self.progress):
+            if found := self._allowed(*self._cheapest(replace(self.search, objective=relaxed))):
                 return shortfall.model_copy(
                     update={"nearest_objective": relaxed, "nearest": self._choice(found[0])}
                 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 import tomli_w
@@ -16,13 +16,20 @@ from ...sim.serving import Objective
 from ...sim.serving.deployment import MAX_REPLICAS, Router
 from ...sim.support.errors import InputError
 from ...sim.support.files import FORMAT_VERSION, Stored
-from ...sim.support.notes import Note
+from ...sim.support.notes import Note, flag_of
 from ...sim.support.validated import require_once
 from ..estimate.candidates import Placing
 from ..evidence.acceptance import alpha_for
 from ..evidence.tasks import TASK_KINDS
 from ..jobs.uploads import keep_files
-from ..options import OWN_ENGINE, ServingOptions, TrafficOptions, option
+from ..options import (
+    OWN_ENGINE,
+    ConversationOptions,
+    HostCacheOptions,
+    ServingOptions,
+    TrafficOptions,
+    option,
+)
 from ..readers.folders import files_in, is_results_folder
 from ..readers.structured import read_toml
 from ..readers.table import column_name
@@ -76,7 +83,7 @@ def _searched(what: str) -> Any:
     return option(f"{what} A comma list.", (), unset="all that apply")
 
 
-class Question(Stored, TrafficOptions, ServingOptions):
+class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, ServingOptions):
     """A field with a description is a flag of `plan` too. A list that is left empty is searched in full."""
 
     name: str | None = None
@@ -98,6 +105,12 @@ class Question(Stored, TrafficOptions, ServingOptions):
     )
     trough_rate: float | None = Field(default=None, ge=1e-6, le=1e7)  # with it, `rate` is a day's peak
 
+    requests: int | None = option("The requests of a batch job, in place of a rate.", ge=1, le=10**10)
+    deadline_hours: float | None = option(
+        "The time in which the job must end. Without it, the job gets all of --max-gpus.", gt=0, le=1e6
+    )
+    max_output_tokens: int | None = option("The job's limit on an answer's tokens.", ge=1, le=10**7)
+
     ttft_ms: float | None = option("The limit on the time to the first token.", gt=0)
     tpot_ms: float | None = option("The limit on the time per output token.", gt=0)
     e2e_ms: float | None = option("The limit on a request's whole time.", gt=0)
@@ -112,6 +125,14 @@ class Question(Stored, TrafficOptions, ServingOptions):
         "The draft's GPUs: shared or own."
     )
     tp: Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], *_List] = _searched("Tensor parallelism.")
+    dp_attention: bool | None = option(
+        "Each GPU attends to its own requests, and the experts are spread over all of a replica's.",
+        label="Data-parallel attention",
+        unset="tried both ways",
+    )
+    separate_prefill: bool | None = option(
+        "Prompts are read by a pool of their own.", label="Separate prefill servers", unset="tried both ways"
+    )
     gpu: Annotated[tuple[str, ...], *_List] = _searched(
         "GPUs of the catalog. By default those that most clouds rent, and your own."
     )
@@ -126,7 +147,12 @@ class Question(Stored, TrafficOptions, ServingOptions):
     log_gamma: int | None = option("γ, for an imported file that does not tell it.", ge=1, le=MAX_GAMMA)
     measured_gpu: str | None = option("The GPU of the imported runs, or of --pair.")
     pair: str | None = option("A profile, for the models, their costs and α.")
-    router: Annotated[Router, _LOWER] = option("least-loaded or round-robin.", "least-loaded")
+    router: Annotated[Router | None, _LOWER] = option(
+        "least-loaded, round-robin, or prefix, which sends a prompt to where its start is cached.",
+        label="Router",
+        unset="prefix for conversations, or least-loaded",
+        choices=get_args(Router),
+    )
     seed: int = option("Seed of every random draw.", 0, ge=0, lt=2**63)
 
     @model_validator(mode="before")
@@ -151,9 +177,31 @@ class Question(Stored, TrafficOptions, ServingOptions):
             raise ValueError("A day's trough needs its peak, also beside a trace, as in --rate 4,20.")
         if self.trough_rate and self.rate and self.trough_rate > self.rate:
             raise ValueError("A day's trough comes first and its peak second, as in --rate 4,20.")
-        if not self.objective.limits:
-            raise ValueError("A plan needs an objective. Give --ttft-ms, --tpot-ms or --e2e-ms.")
+        if self.requests:
+            self._require_a_job()
+        elif flags := self._flags("deadline_hours", "max_output_tokens"):
+            raise ValueError(f"{flags[0]} is for a batch job. Give its --requests.")
+        elif not self.objective.limits:
+            raise ValueError(
+                "A plan needs an objective. Give --ttft-ms, --tpot-ms or --e2e-ms, or else a batch "
+                "job's --requests."
+            )
         return self
+
+    def _require_a_job(self) -> None:
+        of_a_service = ("rate", "max_concurrency", "ttft_ms", "tpot_ms", "e2e_ms", "turn_seconds")
+        flags = self._flags(*of_a_service, "separate_prefill", "cpu_cache_gib")
+        flags += ["--turns"] if (self.turns or 1) > 1 else []
+        flags += ["--burstiness"] if self.burstiness != 1 else []
+        if flags:
+            raise ValueError(
+                "A batch job sends all its requests at once to one pool, and only its end counts. "
+                f"Leave out {', '.join(flags)}, or else --requests."
+            )
+
+    def _flags(self, *names: str) -> list[str]:
+        """Of those that are given."""
+        return [flag_of(name) for name in names if getattr(self, name)]
 
     @property
     def alphas(self) -> dict[str, float]:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil, inf
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from ...sim.support.progress import Progress, silent
 from ..estimate.resolved import Resolved
 from ..scenario.scenario import settings_for
 from .load import Effort, Load
+from .prefill import PrefillPool, after, at_its_rate
 from .space import Family
+from .trial import Trial, gpus_of
 
 # Runners-up are sought up to this many times the best price.
 _RUNNER_UP_PRICE = 2.0
@@ -27,6 +29,7 @@ _FINALISTS = 6
 _AT_ONCE = 2  # families. It is fixed, so that an answer does not depend on the machine
 _NEARLY_FULL = 0.9
 _CHEAPER = 1 - 1e-6  # of a price
+_MORE_PREFILLS = 3  # sizes of a prefill pool that are tried before the other pool grows
 _PATIENCE = 2  # longer γ without a gain
 _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from what the objective allows
 # Replays of a trace show how much chance changes that share. A close call on a short trace gets more.
@@ -36,32 +39,6 @@ _IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of 
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-class Trial(NamedTuple):
-    option: Resolved
-    replicas: int
-    service: Service  # of a cell of them
-    latencies_ms: dict[str, float]  # at the objective's percentile
-    carries_load: bool
-    strain: float  # the largest of the latencies ÷ their limits
-
-    @property
-    def meets(self) -> bool:
-        return self.carries_load and self.strain <= 1
-
-    @property
-    def price(self) -> float:
-        return self.replicas * self.option.deployment.price_per_hour
-
-    @property
-    def rank(self) -> tuple[float, bool, float]:
-        """At equal prices, what can be deployed today comes first, and then what has most to spare."""
-        return round(self.price, 9), not self.option.deployable, self.strain
-
-    @property
-    def speculates(self) -> bool:
-        return self.option.settings.method != "ar"
 
 
 @dataclass(frozen=True)
@@ -86,8 +63,9 @@ class Search:
         """Whether the cache holds the longest request."""
         return self.load.longest_request <= option.longest_request
 
-    def trial(self, option: Resolved, replicas: int) -> Trial:
-        found = self._trial(option, replicas, gives_up=False)
+    def trial(self, option: Resolved, replicas: int, prefill_replicas: int = 0) -> Trial:
+        """A prefill pool whose size is not given gets the fewest replicas that will do."""
+        found = self._trial(option, replicas, False, prefill_replicas)
         assert found is not None
         return found
 
@@ -97,6 +75,29 @@ class Search:
     def most_load(self, option: Resolved, replicas: int) -> float:
         """Past it the queue grows, so there is no need to simulate. It is infinite where it is not known."""
         return replicas * self._capacity(option, overfills=False)
+
+    def least_price(self, options: Sequence[Resolved]) -> float:
+        """Of any of them, by their steady state."""
+        gpus = min(self._in_steady_state(one) * one.deployment.gpus for one in options)
+        return (gpus + self._least_prefill(options[0])) * options[0].deployment.price_per_gpu_hour
+
+    def prefill_price(self, pool: Resolved) -> float:
+        """Of the fewest of these prefill replicas that are in time."""
+        load, most = self.load.times(1 + self.headroom), self.max_gpus // pool.deployment.gpus
+        fits = load.longest_request <= pool.longest_request
+        sizes = PrefillPool(pool.deployment, load, self.objective, "quick").sizes(most) if fits else []
+        return sizes[0] * pool.deployment.price_per_hour if sizes else inf
+
+    def _least_prefill(self, option: Resolved) -> float:
+        """The GPUs that its prompts need at any rate."""
+        if not (pool := option.fleet.prefill):
+            return 0
+        if self.load.is_closed:
+            return pool.gpus
+        return (
+            pool.gpus
+            * PrefillPool(pool, self.load.times(1 + self.headroom), self.objective, "quick").carrying
+        )
 
     def passing(self, option: Resolved, replicas: int) -> Trial | None:
         """The trial with the headroom's traffic, if it meets the objective."""
@@ -128,7 +129,7 @@ class Search:
             else:
                 replicas = max(best.replicas - step, ceil((failing + best.replicas - 1) / 2))
             step *= 2
-        return best
+        return best if best and best.price <= most_price + 1e-9 else None
 
     def sized(self, option: Resolved, guess: int = 1, most_price: float = inf) -> Trial | None:
         """At the load itself, with replicas that leave both the headroom and no doubt."""
@@ -137,11 +138,15 @@ class Search:
         most = self._at_most(option, most_price)
         if not (least := self.fewest(option, guess, most_price)):
             return None
-        replicas, step = least.replicas, 1 + least.replicas // 50
+        replicas, prefills, step = least.replicas, least.prefill_replicas, 1 + least.replicas // 50
         while True:
-            found = self.trial(option, replicas)
-            if found.meets and found.service.surely_meets_objective(_STANDARD_ERRORS):
-                return found
+            for more in range(_MORE_PREFILLS if prefills else 1):
+                found = self.trial(
+                    option, replicas, prefills + more * (1 + prefills // 25) if prefills else 0
+                )
+                is_affordable = found.gpus <= self.max_gpus and found.price <= most_price + 1e-9
+                if found.meets and is_affordable and found.service.surely_meets_objective(_STANDARD_ERRORS):
+                    return found
             if replicas == most:
                 return None
             replicas, step = min(replicas + step, most), 2 * step
@@ -155,10 +160,10 @@ class Search:
         found = (self.sized if is_thorough else self.fewest)(planned.option, guess, price)
         if found is None and (is_harder or not is_affordable):
             return None
-        if found is None or (is_harder and found.replicas < planned.replicas):
-            return self.trial(planned.option, planned.replicas)
+        if found is None or (is_harder and found.gpus < planned.gpus):
+            return self.trial(planned.option, planned.replicas, planned.prefill_replicas)
         # The trial that `fewest` returns has the headroom's traffic.
-        return found if is_thorough else self.trial(planned.option, found.replicas)
+        return found if is_thorough else self.trial(planned.option, found.replicas, found.prefill_replicas)
 
     def cheapest_resized(self, planned: Sequence[Trial], is_harder: bool) -> Trial | None:
         """Each is sized as a plan for this load or α would size it, unless it cannot be the cheapest."""
@@ -170,7 +175,13 @@ class Search:
                 best = self.thorough.resized(one, is_harder, screened.replicas, price) or best
         return best
 
-    def cheapest(self, families: Sequence[Family], progress: Progress = silent) -> list[Trial]:
+    def cheapest(
+        self,
+        families: Sequence[Family],
+        progress: Progress = silent,
+        most_price: Callable[[Resolved], float] = lambda _: inf,
+        finalists: int = _FINALISTS,
+    ) -> list[Trial]:
         """The best few, and the best of each kind, cheapest first. Each has passed a thorough trial."""
         found: list[Trial] = []
         families = [one for one in families if self._prefills_in_time(one[0])]
@@ -178,7 +189,10 @@ class Search:
         ordered, screen = sorted(families, key=self._promise), replace(self, screens=True)
         for done in range(0, len(ordered), _AT_ONCE):
             progress("Searching", done, len(families))
-            batch = [(one, _price_to_beat(one[0], found)) for one in ordered[done : done + _AT_ONCE]]
+            batch = [
+                (one, min(most_price(one[0]), _price_to_beat(one[0], found, finalists)))
+                for one in ordered[done : done + _AT_ONCE]
+            ]
             found += filter(None, side_by_side(lambda one: screen._best_gamma(*one), batch))
         progress("Searching", len(families), len(families))
         found.sort(key=lambda one: one.rank)
@@ -187,10 +201,10 @@ class Search:
             zip(map(id, leaders.values()), side_by_side(screen._tuned, leaders.values()), strict=True)
         )
         found = sorted((tuned.get(id(one), one) for one in found), key=lambda one: one.rank)
-        finalists = found[:_FINALISTS]
+        chosen = found[:finalists]
         for kind in {_kind(one.option) for one in found}:
-            finalists += [one for one in found if _kind(one.option) == kind][:2]
-        sized = self._sized_each({one.option: one.replicas for one in finalists})
+            chosen += [one for one in found if _kind(one.option) == kind][:2]
+        sized = self._sized_each({one.option: one.replicas for one in chosen})
         if self.load.is_ranked_on_excerpts:
             # An excerpt may lack the requests that the finalists fail on, or have too many of them.
             for kind in {_kind(one[0]) for one in families} - {_kind(one.option) for one in sized}:
@@ -256,11 +270,18 @@ class Search:
 
     def _replayed(self, option: Resolved, replicas: int) -> Trial | None:
         """The trace at its own rate, if it passes with the headroom, and chance does not explain that."""
-        if not self.passing(option, replicas):
+        if not (passed := self.passing(option, replicas)):
             return None
+        prefills = passed.prefill_replicas
+        sizes = (prefills + more * (1 + prefills // 10) for more in range(_MORE_PREFILLS if prefills else 1))
+        return next(filter(None, (self._replays(option, replicas, size) for size in sizes)), None)
+
+    def _replays(self, option: Resolved, replicas: int, prefill_replicas: int) -> Trial | None:
         trials: list[Trial] = []
         for number in range(_MOST_REPLAYS):
-            found = replace(self, load=self.load.again(number))._trial(option, replicas, gives_up=True)
+            found = replace(self, load=self.load.again(number))._trial(
+                option, replicas, True, prefill_replicas
+            )
             if not (found and found.meets):
                 return None
             trials.append(found)
@@ -280,7 +301,7 @@ class Search:
             return True
         traffic = self.load.idle("thorough").traffic
         prompts = replace(traffic, output_tokens=np.ones_like(traffic.output_tokens))
-        service = serve(option.deployment, prompts, _acceptance(option, 1.0))
+        service = serve(option.fleet, prompts, _acceptance(option, 1.0))
         return service.percentile_ms("ttft", self.objective.percentile) <= self.objective.ttft_ms
 
     def _sized_each(self, guesses: dict[Resolved, int]) -> list[Trial]:
@@ -332,17 +353,11 @@ class Search:
             ceil(level if self.load.is_closed else busy / _IDLE_SHARE),
             self.load.times(1 + self.headroom).most_in_flight,
         )
-        return int(
-            min(
-                useful,
-                self.max_gpus // option.deployment.gpus,
-                price / option.deployment.price_per_hour + 1e-9,
-            )
-        )
+        gpus = min(self.max_gpus, price / option.deployment.price_per_gpu_hour + 1e-9)
+        return max(0, int(min(useful, (gpus - self._least_prefill(option)) / option.deployment.gpus)))
 
     def _promise(self, family: Family) -> tuple[bool, float]:
-        prices = (self._in_steady_state(one) * one.deployment.price_per_hour for one in family)
-        return not family[0].deployable, min(prices)
+        return not family[0].deployable, self.least_price(family)
 
     def _best_gamma(self, family: Family, most_price: float) -> Trial | None:
         def attempt(option: Resolved, best: Trial | None) -> Trial | None:
@@ -362,12 +377,14 @@ class Search:
                 best = found
         return best
 
-    def _trial(self, option: Resolved, replicas: int, gives_up: bool) -> Trial | None:
+    def _trial(
+        self, option: Resolved, replicas: int, gives_up: bool, prefill_replicas: int = 0
+    ) -> Trial | None:
         if self.is_idle:
             size, traffic, stride = self.load.idle(self.effort)
         else:
             size, traffic, stride = self.load.cell(replicas, self.effort, self.steady(option))
-        deployment = option.deployment.model_copy(update={"replicas": size})
+        deployment = (option.fleet if self.is_idle else option.deployment).share(size)
         if self.load.is_drawn:
             traffic = traffic.within(option.longest_request)
         acceptance = _acceptance(option, self.alpha_factor)
@@ -377,18 +394,41 @@ class Search:
         )
         if service is None:
             return None
-        latencies = {
-            name: service.percentile_ms(name, self.objective.percentile) for name in service.latencies_ms
-        }
-        strain = max(latencies[name] / limit for name, limit in self.objective.limits.items())
-        if gives_up and strain > 1:
+        found = self._judged(option, replicas, service)
+        if gives_up and found.strain > 1:
             return None
         # A burst that fills the cache sets off preemption, and then only what is left must clear the queue.
         overfills = service.replicas["peak_slots"].max() > _NEARLY_FULL * deployment.kv_cache_tokens
         carries = self.load.is_carried_by(service) and self.load.level < replicas * self._capacity(
             option, overfills
         )
-        return Trial(option, replicas, service, latencies, carries, strain)
+        found = found._replace(carries_load=carries)
+        if not option.prefill or self.is_idle:
+            return found
+        found = self._with_prefill(found, prefill_replicas)
+        return None if gives_up and not found.meets else found
+
+    def _judged(self, option: Resolved, replicas: int, service: Service) -> Trial:
+        latencies = {
+            name: service.percentile_ms(name, self.objective.percentile) for name in service.latencies_ms
+        }
+        strain = max(latencies[name] / limit for name, limit in self.objective.limits.items())
+        return Trial(option, replicas, service, latencies, True, strain)
+
+    def _with_prefill(self, decoding: Trial, given: int) -> Trial:
+        """With so many prefill replicas, or else the fewest with which both pools together are in time."""
+        option, replicas, service = decoding[:3]
+        assert option.fleet.prefill
+        pool = PrefillPool(option.fleet.prefill, at_its_rate(self.load, service), self.objective, self.effort)
+        for size in [given] if given else pool.sizes(self.max_gpus // pool.replica.gpus) or [pool.carrying]:
+            share = size * service.deployment.simulated_replicas / replicas
+            both = after(pool.served(size), service, share)
+            carries = decoding.carries_load and pool.carries(size) and self.load.is_carried_by(both)
+            carries &= gpus_of(option, replicas, size) <= self.max_gpus
+            found = self._judged(option, replicas, both)._replace(carries_load=carries, prefill_replicas=size)
+            if found.meets or not decoding.meets:
+                break
+        return found
 
 
 def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
@@ -410,13 +450,15 @@ def _steady_state(option: Resolved, alpha_factor: float, lengths: Lengths) -> St
 @lru_cache(maxsize=4096)
 def _saturated_rate(load: Load, option: Resolved, alpha_factor: float, overfills: bool) -> float:
     steady, replica = _steady_state(option, alpha_factor, load.lengths), option.deployment
-    _, traffic, stride = load.flood("thorough" if alpha_factor == 1 else "quick", steady)
+    size, traffic, stride = load.flood("thorough" if alpha_factor == 1 else "quick", steady)
     if not overfills:
         fitting = int(_NEARLY_FULL * replica.most_requests(load.lengths.context, load.lengths.shared))
         if 0 < fitting < replica.max_batch:
             replica = replica.model_copy(update={"max_batch": fitting})
     traffic, acceptance = traffic.within(option.longest_request), _acceptance(option, alpha_factor)
-    return serve(replica, traffic, acceptance, seed=load.seed, stride=stride).saturated_rate
+    return (
+        serve(replica.share(size), traffic, acceptance, seed=load.seed, stride=stride).saturated_rate / size
+    )
 
 
 def _variants(option: Resolved) -> Iterator[list[Resolved]]:
@@ -438,10 +480,10 @@ def _variants(option: Resolved) -> Iterator[list[Resolved]]:
         ]
 
 
-def _price_to_beat(option: Resolved, found: Sequence[Trial]) -> float:
+def _price_to_beat(option: Resolved, found: Sequence[Trial], finalists: int) -> float:
     """Past it, the option would be neither among the finalists nor near the best of its kind."""
     prices = sorted(one.price for one in found)
-    finalist = min([_RUNNER_UP_PRICE * min(prices, default=inf), *prices[_FINALISTS - 1 : _FINALISTS]])
+    finalist = min([_RUNNER_UP_PRICE * min(prices, default=inf), *prices[finalists - 1 : finalists]])
     own = min((one.price for one in found if _kind(one.option) == _kind(option)), default=inf)
     # Something that only this engine runs is still reported if it is the only way to speculate.
     if not option.deployable and any(one.speculates for one in found):

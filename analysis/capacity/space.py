@@ -1,15 +1,18 @@
 """The scenarios that `plan` chooses among. Each is one replica, at a cautious acceptance."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from ...sim.costs.model_catalog import short_name
 from ...sim.methods.lookup import parse_methods
 from ...sim.methods.sps import Sps
 from ...sim.methods.table import ABLATIONS, BUILT_IN, METHODS
 from ...sim.profiles.store import load_pair
+from ...sim.serving.deployment import Role
 from ...sim.support.errors import InputError
-from ...sim.support.notes import Note, warning
+from ...sim.support.notes import Note, flag_of, warning
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_once
 from ..estimate.candidates import own_gpus, suits, useful_gammas
@@ -30,6 +33,22 @@ from .question import Question
 
 # Scenarios that differ only in γ, from the shortest up.
 Family = list[Resolved]
+_RANK_COUNTS = (2, 4, 8, 16, 32, 64)
+_MOST_OVER_A_NETWORK = 32
+
+
+class Layout(NamedTuple):
+    """Of one replica."""
+
+    gpu: str | None
+    tp: int | None
+    has_ranks: bool = False  # one on each GPU, which also has its own experts
+    role: Role = "both"
+
+    @classmethod
+    def of(cls, option: Resolved) -> "Layout":
+        server = option.scenario.server
+        return cls(server.gpu, server.tp, server.ranks > 1, server.role)
 
 
 class SearchSpace:
@@ -63,8 +82,9 @@ class SearchSpace:
             for name, price in question.price.items()
         }
         self.asked = scenario_of(question, question.seed).changed(
-            target=self.target, rate=question.rate, task=question.task, router=question.router
+            target=self.target, rate=question.rate, task=question.task
         )
+        self.asked = self.asked.filled(max_concurrency=question.requests)  # which the batch's limit follows
         self.usual = as_in_files(self.asked, sources)  # which decides what is worth trying
         self.gpus, self.measured_gpus = self._gpus()
         sources.measured_gpus = self.measured_gpus
@@ -86,42 +106,74 @@ class SearchSpace:
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
         self._unsupported: set[str | None] = set()
         self._resolved = cache(self._resolve)
+        self._require_layouts()
 
-    def families(self) -> list[Family]:
+    def families(self, role: Role = "both") -> list[Family]:
         """Those whose weights fit."""
         found = (
-            self.family(gpu, tp, method, speculation)
+            self.family(layout, method, speculation)
             for gpu in self.gpus
-            for tp in self._tps(gpu)
+            for layout in self.layouts(gpu, role)
             for method in self.methods
-            for speculation in self._placed(self.asked.changed(gpu=gpu, tp=tp), method)
+            if BUILT_IN[method].in_vllm or not (layout.has_ranks or role != "both")
+            for speculation in self._placed(self.asked.changed(gpu=gpu, tp=layout.tp), method)
+            if not (speculation and speculation.draft_gpus and (layout.has_ranks or role != "both"))
         )
         return list(filter(None, found))
 
-    def family(
-        self, gpu: str | None, tp: int | None, method: str, speculation: Speculation | None = None
-    ) -> Family:
-        if not (first := self._resolved(gpu, tp, speculation or Speculation())):
+    def layouts(self, gpu: str | None, role: Role) -> list[Layout]:
+        """Data-parallel attention that is asked for is that of the replicas which decode."""
+        wanted = self.question.dp_attention
+        if role != "both" and not self._is_modelled(gpu):
+            return []
+        layouts = (
+            [] if wanted and role != "prefill" else [Layout(gpu, tp, False, role) for tp in self._tps(gpu)]
+        )
+        return layouts + [Layout(gpu, tp, True, role) for tp in self._rank_counts(gpu) if wanted is not False]
+
+    def resolved(self, layout: Layout, speculation: Speculation | None = None) -> Resolved | None:
+        return self._resolved(layout, speculation or Speculation())
+
+    def paired(self, family: Family, layout: Layout) -> Family:
+        """With prefill replicas in this layout, which hold the draft too, since it needs the prompts."""
+        speculation = family[0].scenario.speculation
+        is_alike = (
+            one for one in self.drafts if (one.drafter, one.draft) == (speculation.drafter, speculation.draft)
+        )
+        asked = next(is_alike, speculation if speculation.drafter else None)
+        if not (pool := self.resolved(layout, asked)):
+            return []
+        options = (replace(one, prefill=pool.changed(settings=one.settings)) for one in family)
+        return [one for one in options if one.deployable]
+
+    def family(self, layout: Layout, method: str, speculation: Speculation | None = None) -> Family:
+        if not (first := self.resolved(layout, speculation)):
             return []
         gammas = sorted(set(self.question.gamma or useful_gammas(first, method))) if speculation else [0]
         usable = (gamma for gamma in gammas if gamma < first.deployment.max_step_tokens)
         options = [first.changed(settings=settings_for(method, gamma)) for gamma in usable]
         # `ar` is what all else is compared with. Our own engine has no other to fall back on.
         is_ours = first.scenario.speculation.drafter in ("model", LOOK_UP)  # it runs no heads
+        is_ours &= not layout.has_ranks and layout.role == "both"
         only_deployable = (
             self.question.vllm_only or first.scenario.server.is_own or not is_ours
         ) and method != "ar"
         return [option for option in options if not only_deployable or option.deployable]
 
-    def _resolve(self, gpu: str | None, tp: int | None, speculation: Speculation) -> Resolved | None:
-        if speculation.drafter and not self._resolved(gpu, tp, Speculation()):
+    def _resolve(self, layout: Layout, speculation: Speculation) -> Resolved | None:
+        if speculation.drafter and not self.resolved(layout):
             return None
+        gpu, tp, has_ranks, role = layout
         price = self.prices.get(gpu) or self.prices.get("*")
         scenario = self.asked._replace(speculation=speculation).changed(
-            gpu=gpu, tp=tp, price_per_gpu_hour=price
+            gpu=gpu, tp=tp, price_per_gpu_hour=price, role=role
         )
-        if tp == self.usual.server.ep:
+        if has_ranks:
+            scenario = scenario.changed(dp_attention=tp, ep=tp)
+        elif tp == self.usual.server.ep:
             scenario = scenario.filled(ep=tp)
+        if role == "decode":
+            scenario = scenario.changed(cpu_cache_gib=None)
         try:
             found = resolve(scenario, self.sources)
         except UnevenSplitError as error:
@@ -135,8 +187,50 @@ class SearchSpace:
             return None
         except DoesNotFitError:
             return None
-        self.notes += found.notes
+        # That an engine refuses a draft in some layout is no news, unless that layout was asked for.
+        is_asked = (self.question.dp_attention or not has_ranks) and (
+            self.question.separate_prefill or role == "both"
+        )
+        self.notes += found.notes if is_asked else []
         return found.cautious
+
+    def _is_modelled(self, gpu: str | None) -> bool:
+        """Whether layouts other than tensor parallelism can be costed on it."""
+        is_measured = gpu in self.measured_gpus
+        is_unknown = is_measured and (self.sources.profile or not all(run.tp for run in self.runs))
+        return bool(
+            self.architecture and gpu in self.sources.gpus and not (is_unknown or self.usual.server.is_own)
+        )
+
+    def _rank_counts(self, gpu: str | None) -> list[int]:
+        question, target = self.question, self.architecture
+        # A cache's size that is given is that of a whole replica.
+        is_sized = question.kv_cache_tokens and not question.dp_attention
+        if not (self._is_modelled(gpu) and target and target.experts) or is_sized:
+            return []
+        spec = self.sources.gpus[gpu or ""]
+        most = max(spec.max_tp, _MOST_OVER_A_NETWORK if spec.has_network else 0)
+        counts = sorted(set(question.tp)) or [one for one in _RANK_COUNTS if one <= most]
+        return [one for one in counts if 1 < one <= target.experts and question.ep in (None, one)]
+
+    def _require_layouts(self) -> None:
+        question, target = self.question, self.architecture
+        for name in ("dp_attention", "separate_prefill"):
+            if getattr(question, name) and not any(map(self._is_modelled, self.gpus)):
+                raise InputError(
+                    f"{flag_of(name)} needs vLLM, SGLang or TensorRT-LLM, a --gpu of the catalog and the "
+                    "target's config. Imported runs must give their tp, and a --pair cannot serve."
+                )
+        if question.dp_attention and target and not target.experts:
+            raise InputError(
+                f"{short_name(self.target)} has no experts, so its ranks would be plain replicas. "
+                "Leave out --dp-attention."
+            )
+        if question.dp_attention and not any(map(self._rank_counts, self.gpus)):
+            raise InputError(
+                "--dp-attention spreads the experts over all of a replica's GPUs, of which it needs two "
+                "or more. Raise --tp, or leave out --ep."
+            )
 
     def _target(self) -> str:
         given, profile = self.question.target, self.sources.profile
@@ -204,6 +298,8 @@ class SearchSpace:
                 warning("tp_assumed", "The imported runs are taken to have used one GPU.", "tp")
             )
         if asked and not any(splits(target, tp) for tp in asked):
+            if self.question.dp_attention:  # which splits no heads
+                return []
             require_even(self.target, target, asked[0])
         if not asked and is_measured and not (target and spec and runs_tell):
             return sorted({run.tp or 1 for run in self.runs})

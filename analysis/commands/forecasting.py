@@ -12,6 +12,7 @@ from ...sim.support.notes import Note, warning, with_remedies
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_seed
 from ..estimate.benchmark_rows import measurement_of, resolve_row
+from ..estimate.context import mean_request
 from ..estimate.evaluation import evaluate
 from ..estimate.resolved import Resolved
 from ..estimate.sources import Sources
@@ -37,6 +38,10 @@ _ADDED += (
     "simulated_tp",
     "weights_gib",
     "cache_gib",
+    "simulated_hit_rate",
+    "completion_hours",
+    "cost_per_million_tokens",
+    "cost_per_million_all_tokens",
     "error",
     SEAL_FIELD,
 )
@@ -142,10 +147,15 @@ def _as_csv(table: Table, runs: list[BenchmarkRun], rows: list[list[object]]) ->
 
 def _added_cells(resolved: Resolved, sources: Sources) -> list[object]:
     source, (low, high), reasons, joules, tokens = "measured", (1.0, 1.0), list[Note](), None, None
+    hit_rate, hours = None, None
     if not (results := measurement_of(resolved, sources)):
         estimate, source, (low, high) = evaluate(resolved), resolved.costs.source, resolved.time_factors
         results, reasons, joules = estimate.results, estimate.caveats, estimate.joules_per_token
         tokens = round(estimate.mean("tokens_per_round"), 3)
+        hit_rate, hours = (
+            round(estimate.mean("prefix_hit_rate"), 3),
+            _figure(estimate.mean("duration_s") / 3600),
+        )
     throughput, tpot = results.output_throughput, results.mean_tpot_ms
     return [
         *(round(value, 3) for value in results),
@@ -153,12 +163,27 @@ def _added_cells(resolved: Resolved, sources: Sources) -> list[object]:
         source,
         as_text("; ".join(reasons)),
         *(round(value, 3) for value in (throughput / high, throughput / low, tpot * low, tpot * high)),
-        joules and float(f"{joules:.4g}"),
+        joules and _figure(joules),
         tokens,
         resolved.scenario.server.tp,
         *_memory_cells(resolved),
+        hit_rate,
+        hours if resolved.scenario.workload.requests else None,
+        *_price_cells(resolved, throughput),
         None,
     ]
+
+
+def _figure(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
+def _price_cells(resolved: Resolved, throughput: float) -> tuple[float | None, float | None]:
+    """Of a million output tokens, and of a million of all tokens, where the GPU's price is known."""
+    workload, price = resolved.scenario.workload, resolved.fleet.price_per_hour / 3600 / throughput * 1e6
+    if not resolved.gpu:
+        return None, None
+    return _figure(price), _figure(price * (workload.output_tokens or 1) / mean_request(workload))
 
 
 def _memory_cells(resolved: Resolved) -> tuple[float | None, float | None]:

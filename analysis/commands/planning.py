@@ -1,4 +1,4 @@
-"""`plan`: the cheapest deployment that meets a latency objective."""
+"""`plan`: the cheapest deployment that meets a latency objective, or that ends a batch job in time."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from ...sim.support.notes import Note
 from ...sim.support.progress import Progress, silent
 from ..capacity.answer import Plan
+from ..capacity.job_planning import JobPlanner
 from ..capacity.planning import Planner
 from ..capacity.question import Question
 from ..reports.plan_words import worded
@@ -16,5 +17,6 @@ def plan(
 ) -> Plan:
     """`scenario` is a TOML file. `options` are the fields of `Question`, and replace the file's."""
     notes: list[Note] = []
-    answer = worded(Planner(Question.of(scenario, options, notes), progress).answer())
+    question = Question.of(scenario, options, notes)
+    answer = worded((JobPlanner if question.requests else Planner)(question, progress).answer())
     return answer.model_copy(update={"notes": notes + answer.notes})

@@ -60,6 +60,12 @@ def suggest(
         raise InputError("The prompts are saved beside the script. Give --out.")
     notes: list[Note] = []
     question = Question.of(scenario, options | {"vllm_only": True}, notes)
+    if question.requests or question.dp_attention or question.separate_prefill:
+        raise InputError(
+            "The runs are of one replica with tensor parallelism, under load. They calibrate a batch job and "
+            "other layouts too, so leave those out here, and give the results to plan."
+        )
+    question = question.model_copy(update={"dp_attention": False})
     texts = [] if prompts is None else read_prompts(prompts, notes)
     problem = Problem(question, progress)
     path = Path("benchmark.sh" if out is None else out).expanduser()

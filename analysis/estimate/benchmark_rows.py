@@ -55,7 +55,9 @@ def _essence(resolved: Resolved) -> Scenario:
     """Without what two descriptions of one run may differ in."""
     scenario, calibration = resolved.scenario._replace(seed=0), resolved.calibration
     draft = calibration.key_of(scenario.speculation) if calibration and scenario.speculation.drafter else None
-    names: dict[str, object] = dict.fromkeys(("target", "drafter", "task", "stated_length", "has_totals", "length_spread"))
+    names: dict[str, object] = dict.fromkeys(
+        ("target", "drafter", "task", "stated_length", "has_totals", "length_spread")
+    )
     if resolved.prefill:
         pool = resolved.prefill.scenario.server
         names |= {f"prefill_{name}": getattr(pool, name) for name in ("tp", "ep", "dp_attention")}

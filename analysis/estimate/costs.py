@@ -94,9 +94,13 @@ def by_roofline(
         caveats.append(warning("pcie", text))
     if (server.tp or 1) > platform.gpu.in_a_node:
         network = ", whose network is assumed to be InfiniBand and was fitted to few runs or none"
-        caveats.append(warning("several_nodes", f"the replica spans nodes{network if link == 'network' else ''}"))
+        caveats.append(
+            warning("several_nodes", f"the replica spans nodes{network if link == 'network' else ''}")
+        )
     if server.ranks > 1 or server.role != "both":
-        text = "its layout's costs are fitted to runs that are nearly all of DeepSeek-R1, and few of them in vLLM"
+        text = (
+            "this layout's costs are fitted to runs of DeepSeek-R1 in SGLang and TensorRT-LLM, and few others"
+        )
         caveats.append(warning("layout_costs", text))
         gpu_bases.append("layout")
     if server.is_own:

@@ -47,9 +47,7 @@ class Estimate(NamedTuple):
 
 
 def evaluate(resolved: Resolved, effort: int = _EFFORT) -> Estimate:
-    services = load_test(
-        resolved.scenario, resolved.fleet, resolved.acceptance, resolved.traffic, effort
-    )
+    services = load_test(resolved.scenario, resolved.fleet, resolved.acceptance, resolved.traffic, effort)
     return Estimate(resolved, results_of(resolved.scenario.workload, services), services)
 
 

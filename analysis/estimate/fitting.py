@@ -26,9 +26,7 @@ def counts_in_a_node(gpu: Gpu, model: Architecture | None, ep: int | None) -> li
 
 
 def counts_on_two_nodes(gpu: Gpu, model: Architecture | None, ep: int | None) -> list[int]:
-    """Only servers with a switch between their GPUs have a network that can carry tensor parallelism."""
-    has_network = gpu.max_tp == _NODE_GPUS and not gpu.has_pcie_only
-    return _even([2 * _NODE_GPUS], model, ep) if has_network else []
+    return _even([2 * _NODE_GPUS], model, ep) if gpu.has_network else []
 
 
 def _even(counts: Iterable[int], model: Architecture | None, ep: int | None) -> list[int]:

@@ -61,7 +61,9 @@ def _tokens(resolved: Resolved) -> float:
 def _answer_seconds(resolved: Resolved, batch: float, tokens_per_round: float) -> float:
     workload = resolved.scenario.workload
     lengths = Lengths(workload.input_tokens or 1, workload.output_tokens or 1, workload.mean_context)
-    replica = SerialReplica(resolved.deployment.costs, resolved.settings.schedule, lengths)
+    replica = SerialReplica(
+        resolved.deployment.costs, resolved.settings.schedule, resolved.deployment.work_on(lengths)
+    )
     return replica.answer_seconds(batch, resolved.gamma, tokens_per_round)
 
 

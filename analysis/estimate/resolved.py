@@ -89,7 +89,7 @@ class Resolved:
     @cached_property
     def fleet(self) -> Deployment:
         """With the pool that reads its prompts."""
-        return joined(self.deployment, self.prefill and self.prefill.deployment)
+        return joined(self.deployment, self.prefill.deployment if self.prefill else None)
 
     @cached_property
     def traffic(self) -> TrafficShape | Traffic:

@@ -19,7 +19,14 @@ from ..scenario.engines import gpu_obstacle, obstacle, require_ranks, with_defau
 from ..scenario.scenario import Scenario, ServerConfig
 from ..scenario.simulation import UNLIMITED_CACHE, longest_request
 from .acceptance import acceptance_of
-from .checks import DoesNotFitError, UnsupportedGpuError, rank_gpus, require_even, require_startable, require_suited
+from .checks import (
+    DoesNotFitError,
+    UnsupportedGpuError,
+    rank_gpus,
+    require_even,
+    require_startable,
+    require_suited,
+)
 from .context import Context, longest_measured, mean_request
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
 from .fitting import LEAST_CACHE, counts_in_a_node, what_would_hold

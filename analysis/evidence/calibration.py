@@ -166,7 +166,9 @@ class Calibration:
         measured, draft = self.measured[run], draft_key(run) if run.k else None
         acceptance = None if draft is None else self.acceptance(draft, run.dataset)
         pools = tuple(
-            _Measured(one.scenario._replace(seed=_SEEDS_APART * seed), self._scaled(one.prior, draft), one.cache)
+            _Measured(
+                one.scenario._replace(seed=_SEEDS_APART * seed), self._scaled(one.prior, draft), one.cache
+            )
             for one in (measured, measured.prefill)
             if one
         )
@@ -228,7 +230,9 @@ def _as_measured(run: BenchmarkRun, fit: Fit, gpu: Gpu | None) -> _Measured:
     return found._replace(prefill=prefill and _as_pool(run, prefill, None, fit, gpu))
 
 
-def _as_pool(run: BenchmarkRun, scenario: Scenario, tokens: int | None, fit: Fit, gpu: Gpu | None) -> _Measured:
+def _as_pool(
+    run: BenchmarkRun, scenario: Scenario, tokens: int | None, fit: Fit, gpu: Gpu | None
+) -> _Measured:
     scenario, cache = with_defaults(scenario, gpu), KvCache()
     require_ranks(scenario)
     if scenario.is_at_hand:

@@ -80,7 +80,9 @@ def unused_caches(setups: Iterable[ServerSetup], target: str) -> list[Note]:
 
 def _served(setup: ServerSetup, target: str | None, tp: int | None = None) -> Scenario:
     """`target` has the config, which a server's own name for it may not lead to."""
-    served = scenario_of_setup(setup).changed(target=target, dp_attention=getattr(setup, "dp_attention", None))
+    served = scenario_of_setup(setup).changed(
+        target=target, dp_attention=getattr(setup, "dp_attention", None)
+    )
     return served.filled(tp=tp or setup.ep or served.server.dp_attention)
 
 

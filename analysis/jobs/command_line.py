@@ -9,7 +9,12 @@ from ...sim.support.notes import flag_of
 from ..options import ServingOptions
 
 _FILES = ("prompts", "imports")
-_NEGATED = ("hrad", *ServingOptions.model_fields)  # which are not simply off when they are left out
+_NEGATED = (
+    "hrad",
+    "dp_attention",
+    "separate_prefill",
+    *ServingOptions.model_fields,
+)  # which are not simply off when they are left out
 
 
 def command_line(command: str, options: Mapping[str, Any]) -> str:

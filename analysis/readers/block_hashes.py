@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -40,10 +41,10 @@ def hashes_in(table: Table, input_tokens: np.ndarray) -> list[Hashes] | None:
     return hashes if counts.any() else None
 
 
-def block_tree(input_tokens: np.ndarray, hashes: Sequence[Hashes]) -> dict[str, np.ndarray]:
+def block_tree(input_tokens: np.ndarray, hashes: Sequence[Hashes]) -> dict[str, Any]:
     """As `Traffic` has it. A block's keys depend on all before it, so it is known by its parent too."""
     numbers: dict[tuple[int, str], int] = {}
-    last, ends = [], []
+    last, ends = list[int](), list[int]()
     for tokens, own in zip(input_tokens.tolist(), hashes, strict=True):
         block = NOBODY
         for place, one in enumerate(own, 1):

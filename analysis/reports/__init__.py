@@ -6,6 +6,7 @@
 - `claims`, `paper`: the paper's claims, and whether each held; its pairs and its GPUs beside ours
 - `gpu_verdict`, `plain_answer`: whether it pays for a target on a GPU; the same for a newcomer
 - `plan_words`, `plan_tables`, `day_tables`, `suggestion_words`: a plan, its day, and the runs to make next
+- `deployment_words`, `job_words`, `fleet_figures`: one deployment; a batch job; the fleet and its costs
 - `under_load`: the same for a validation with several requests at once
 - `html`, `chrome_trace`: exports
 - `published_runs`: others' GPU runs beside our forecasts, as sentences, tables and plots

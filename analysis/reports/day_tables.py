@@ -7,9 +7,9 @@ import plotly.graph_objects as go
 from ..capacity.answer import Plan
 from ..capacity.by_load import ByLoad
 from ..capacity.day import Day, Schedule
+from .deployment_words import brief_hardware, decoding
 from .figures import GREY, METHOD_COLOURS, blank_figure
 from .plan_tables import typical_and_tail
-from .plan_words import decoding
 from .tables import Row
 
 _LINES = {
@@ -39,7 +39,7 @@ def cost_table(plan: Plan) -> list[Row]:
     return [
         {
             "decoding": decoding(one.deployment),
-            "GPUs at the peak": f"{one.deployment.gpus:,} × {one.deployment.gpu}",
+            "GPUs at the peak": brief_hardware(one.deployment),
             "$ a day": f"{one.cost_per_day:,.2f}",
         }
         | typical_and_tail(one.deployment, plan)
@@ -48,22 +48,27 @@ def cost_table(plan: Plan) -> list[Row]:
 
 
 def replicas_sentence(day: Day) -> str:
-    return f"Replicas, hour by hour: {' '.join(map(str, day.best.replicas_by_hour))}. {day.basis}"
+    pools = " (decode+prefill)" if day.best.deployment.prefill_replicas else ""
+    return f"Replicas{pools}, hour by hour: {' '.join(_counts(day.best))}. {day.basis}"
+
+
+def _counts(schedule: Schedule) -> list[str]:
+    """With a prefill pool, such as "2+7"."""
+    sizes = zip(schedule.replicas_by_hour, schedule.prefill_replicas_by_hour, strict=True)
+    return [f"{decode}+{prefill}" if prefill else str(decode) for decode, prefill in sizes]
 
 
 def hour_table(day: Day) -> list[Row]:
     """Hours in a row with the same replicas share one."""
     schedules, rows = _schedules(day), []
-    for counts, alike in groupby(
-        day.hours, lambda at: [one.replicas_by_hour[at] for one in schedules.values()]
-    ):
+    for counts, alike in groupby(day.hours, lambda at: [_counts(one)[at] for one in schedules.values()]):
         hours = list(alike)
         rows.append(
             {
                 "hours": f"{hours[0]}–{hours[-1] + 1}",
                 "requests/s, at most": f"{max(day.loads[at] for at in hours):,.2f}",
             }
-            | {f"replicas: {name}": f"{count:,}" for name, count in zip(schedules, counts, strict=True)}
+            | {f"replicas: {name}": count for name, count in zip(schedules, counts, strict=True)}
         )
     return rows
 
@@ -71,9 +76,7 @@ def hour_table(day: Day) -> list[Row]:
 def day_figure(day: Day) -> go.Figure:
     figure = blank_figure("hour", "price ($ an hour)")
     for name, one in _schedules(day).items():
-        prices = [
-            count * one.deployment.price_per_hour / one.deployment.replicas for count in one.replicas_by_hour
-        ]
+        prices = [count * one.deployment.price_per_hour / one.deployment.gpus for count in one.gpus_by_hour]
         figure.add_scatter(
             x=[*day.hours, len(day.hours)],
             y=[*prices, prices[-1]],

@@ -14,9 +14,11 @@ from ..capacity.answer import CurvePoint, Plan
 from ..capacity.choice import Choice
 from ..scenario.drafters import brief_label, draft_label
 from ..scenario.simulation import UNLIMITED_CACHE
+from .deployment_words import COST_SOURCES, availability, brief_hardware, decoding, dollars, hardware, starts
 from .figures import GREY, METHOD_COLOURS, blank_figure
 from .gpu_verdict import chance_in_words
-from .plan_words import COST_SOURCES, LATENCY_NAMES, availability, decoding, describe_objective, hardware
+from .job_words import duration, job_row
+from .plan_words import LATENCY_NAMES, describe_objective
 from .tables import ABSENT, Row
 
 if TYPE_CHECKING:
@@ -30,12 +32,23 @@ _MEAN_TPOT = "mean time per token, ms (90% interval)"
 
 def question_sentence(plan: Plan) -> str:
     return (
-        f"Simulated for {plan.target} at {'a peak of ' if plan.question.trough_rate else ''}"
-        f"{rounded(plan.load)} {plan.load_unit}, with {plan.mean_input_tokens:,.0f} input "
-        f"and {plan.mean_output_tokens:,.0f} output tokens on average, and "
-        f"{describe_objective(plan.objective)}. "
+        f"Simulated for {plan.target} {_load(plan)}, with {plan.mean_input_tokens:,.0f} input "
+        f"and {plan.mean_output_tokens:,.0f} output tokens on average, and {_aim(plan)}. "
         + " ".join([*_evidence_sentences(plan), "Prices and watts are assumed unless you set them."])
     )
+
+
+def _load(plan: Plan) -> str:
+    if plan.question.requests:
+        return f"in a job of {plan.question.requests:,} requests"
+    return f"at {'a peak of ' if plan.question.trough_rate else ''}{rounded(plan.load)} {plan.load_unit}"
+
+
+def _aim(plan: Plan) -> str:
+    question = plan.question
+    if question.deadline_hours:
+        return f"a deadline of {duration(question.deadline_hours)}"
+    return f"up to {question.max_gpus:,} GPUs" if question.requests else describe_objective(plan.objective)
 
 
 def _evidence_sentences(plan: Plan) -> list[str]:
@@ -57,6 +70,8 @@ def choices_of(plan: Plan) -> dict[str, Choice]:
         ("cheapest", plan.best),
         ("no speculation", plan.without_speculation),
         ("length by load", plan.by_load.deployment if plan.by_load else None),
+        ("fixed length", plan.fixed_length),
+        ("one pool", plan.separation and plan.separation.together),
         (f"best in {plan.best_in_vllm and plan.best_in_vllm.runs_in}", plan.best_in_vllm),
         *((f"runner-up {place}", one) for place, one in enumerate(plan.runners_up, 1)),
     ]
@@ -65,7 +80,13 @@ def choices_of(plan: Plan) -> dict[str, Choice]:
         if choice and choice not in found.values():
             found[role] = choice
     first = list(found)[:1]
-    return dict(sorted(found.items(), key=lambda named: (named[0] not in first, named[1].price_per_hour)))
+    return dict(sorted(found.items(), key=lambda named: (named[0] not in first, _cost(named[1], plan))))
+
+
+def _cost(choice: Choice, plan: Plan) -> float:
+    """What the plan keeps low."""
+    of_job = choice.job_cost if plan.question.deadline_hours else choice.completion_hours
+    return of_job or choice.price_per_hour
 
 
 def summary_table(plan: Plan, all_methods: bool = True) -> list[Row]:
@@ -73,6 +94,8 @@ def summary_table(plan: Plan, all_methods: bool = True) -> list[Row]:
     choices = [
         one for one in choices_of(plan).values() if all_methods or one.deployable or one == plan.leader
     ]
+    if plan.question.requests:
+        return list(map(job_row, choices))
     # Two heads of one maker need their whole names.
     drafts = {(one.draft, one.drafter) for one in choices if one.draft}
     is_brief = len({brief_label(*one) for one in drafts}) == len(drafts)
@@ -89,9 +112,9 @@ def summary_table(plan: Plan, all_methods: bool = True) -> list[Row]:
 
 def _gpu_cells(choices: Sequence[Choice]) -> list[str]:
     """With each one's replicas, if two of them would otherwise read the same."""
-    if len({(decoding(one), one.gpus, one.gpu) for one in choices}) < len(choices):
+    if len({(decoding(one), brief_hardware(one)) for one in choices}) < len(choices):
         return [hardware(one) for one in choices]
-    return [f"{one.gpus:,} × {one.gpu}" for one in choices]
+    return list(map(brief_hardware, choices))
 
 
 def typical_and_tail(choice: Choice, plan: Plan) -> Row:
@@ -115,11 +138,11 @@ def without_command(plan: Plan) -> list[str]:
     return [f"specbranch writes no start command for {engine}." for engine in sorted(engines)]
 
 
-def commands(plan: Plan) -> dict[str, str]:
-    """By role: that of the deployment which the verdict leads with, and that with a length by load."""
+def commands(plan: Plan, most: int = 2) -> dict[str, str]:
+    """By what each starts: of the verdict's deployment, and of that with a length by load."""
     choices = {role: one for role, one in choices_of(plan).items() if one.command}
     roles = [*list(choices)[:1], *[role for role, one in choices.items() if one.gamma_by_batch][:1]]
-    return {role: choices[role].command or "" for role in roles}
+    return {f"{what} ({role})": one for role in roles[:most] for what, one in starts(choices[role]).items()}
 
 
 def caveats(plan: Plan) -> list[Note]:
@@ -168,8 +191,7 @@ def scenario_table(plans: Mapping[str, Plan]) -> list[Row]:
                 "deployment": f"{decoding(best)} on {hardware(best)}"
                 if best
                 else "nothing meets the objective",
-                "question": f"{short_name(plan.target)} at {rounded(plan.load)} {plan.load_unit}, with "
-                f"{describe_objective(plan.objective)}",
+                "question": f"{short_name(plan.target)} {_load(plan)}, with {_aim(plan)}",
                 "costs from": COST_SOURCES[best.cost_source] if best else ABSENT,
             }
         )
@@ -274,7 +296,9 @@ def _detail_row(choice: Choice) -> Row:
         "KV cache used, at most": f"{metrics.peak_kv_usage:.0%}",
         "preempted": f"{metrics.preemptions / metrics.requests:.1%}",
         "J a token, modelled": rounded(metrics.joules_per_token) if metrics.joules_per_token else ABSENT,
-        "$ a million tokens": f"{metrics.cost_per_million_tokens:,.2f}",
+        "prefix cache hits": f"{metrics.prefix_hit_rate:.0%}",
+        "$ a million output tokens": dollars(metrics.cost_per_million_tokens),
+        "$ a million of all tokens": dollars(metrics.cost_per_million_all_tokens),
         "acceptance": choice.acceptance_source or ABSENT,
     }
 

@@ -3,27 +3,21 @@
 from typing import Any
 
 from ...sim.costs.model_catalog import short_name
-from ...sim.methods.lookup import plain_name
-from ...sim.methods.sps import Sps
 from ...sim.serving import Objective
 from ...sim.support.numbers import counted, rounded
 from ..capacity.answer import BreakEven, Plan, Shortfall
 from ..capacity.by_load import ByLoad
 from ..capacity.choice import Choice
 from ..capacity.day import Day
+from ..capacity.separation import Separation
 from ..estimate.outlook import LIKELY
 from ..options import OWN_ENGINE
-from ..scenario.drafters import brief_label, draft_label
-from ..scenario.engines import unvalidated_caveat
+from .deployment_words import COST_SOURCES, availability, decoding, hardware, offer, token_prices, with_ranks
 from .gpu_verdict import chance_in_words, is_assumed_head
+from .job_words import job_shortfall, job_verdict
 
 LATENCY_NAMES = {"ttft": "time to first token", "tpot": "time per token", "e2e": "end-to-end latency"}
-COST_SOURCES = {
-    "roofline": "public runs of other set-ups",
-    "calibration": "your runs",
-    "scaled": "public runs, scaled to a set-up that you ran",
-    "profile": "a profile",
-}
+_NOTICEABLE_HITS = 0.02
 _UNTRIED = {
     "no_method": "no other method was asked for",
     "no_room": "no draft can run beside the target on these GPUs, in this engine, with these methods",
@@ -38,7 +32,9 @@ def worded(plan: Plan) -> Plan:
         one.model_copy(update={"deployment": f"{decoding(drawn[one.role])}; {hardware(drawn[one.role])}"})
         for one in plan.curves
     ]
+    pools = plan.separation
     parts = {
+        "separation": pools and pools.model_copy(update={"sentence": _separation_sentence(pools)}),
         "day": day and day.model_copy(update={"sentence": _day_sentence(day)}),
         "by_load": lengths and lengths.model_copy(update={"sentence": _lengths_sentence(lengths, plan)}),
         "break_even": even and even.model_copy(update={"sentence": _break_even_sentence(even, plan)}),
@@ -48,41 +44,9 @@ def worded(plan: Plan) -> Plan:
     )
 
 
-def hardware(choice: Choice) -> str:
-    own = f" + {choice.draft_gpus} for the draft" if choice.draft_gpus else ""
-    return f"{choice.gpus:,} × {choice.gpu} ({counted(choice.replicas, 'replica')} of {choice.tp}{own})"
-
-
-def decoding(choice: Choice, is_brief: bool = False) -> str:
-    if choice.method == "ar":
-        return "no speculation"
-    label = choice.draft and (
-        brief_label(choice.draft, choice.drafter) if is_brief else draft_label(choice.draft)
-    )
-    settings = choice.settings.replace("γ=", "draft length ")
-    if choice.on_miss == "redraft":
-        settings += ", redrafting"
-    if choice.gamma_by_batch:
-        settings = f"draft length by load, up to {choice.gamma}"
-    if is_brief and choice.method == Sps.name:
-        return f"{label} ({settings})"
-    return f"{plain_name(choice.method)}{f' with {label}' if label else ''} ({settings})"
-
-
-def availability(choice: Choice) -> str:
-    if choice.deployable:
-        return f"deployable in {choice.runs_in}"
-    caveat = f"; {unvalidated_caveat()}" if choice.metrics.peak_batch > 1 else ""
-    return f"only in specbranch's own engine{caveat}"
-
-
 def describe_objective(objective: Objective) -> str:
     limits = (f"{LATENCY_NAMES[name]} ≤ {rounded(limit, 6)} ms" for name, limit in objective.limits.items())
     return f"p{objective.percentile:g} {' and '.join(limits)}"
-
-
-def _offer(choice: Choice) -> str:
-    return f"{hardware(choice)} at ${choice.price_per_hour:,.2f} an hour"
 
 
 def _verdict(plan: Plan) -> list[str]:
@@ -91,6 +55,8 @@ def _verdict(plan: Plan) -> list[str]:
     untried = f"Speculation was not evaluated: {reason}." if reason else ""
     if plan.shortfall:
         return [_shortfall(plan.shortfall, plan), "" if plan.shortfall.binding == "memory" else untried]
+    if plan.question.requests:
+        return [untried, *job_verdict(plan)]
     if plan.day:
         choice = plan.day.best.deployment
         where = "" if choice.deployable else f"It runs {availability(choice)}."
@@ -104,7 +70,10 @@ def _verdict(plan: Plan) -> list[str]:
         ]
     assert best
     first = plan.best_in_vllm or best
-    sentences = [untried, _advice(first, plan), *_grounds(first, plan, "It")]
+    sentences = [untried, _advice(first, plan), token_prices(first), _hits(first, plan)]
+    if plan.separation and (first.prefill_replicas or plan.question.separate_prefill):
+        sentences.append(_separation_sentence(plan.separation))
+    sentences += _grounds(first, plan, "It")
     if first.method == "ar" and plan.sooner:
         gain = 1 - plan.sooner.metrics.e2e_ms.mean / first.metrics.e2e_ms.mean
         sentences.append(
@@ -115,13 +84,13 @@ def _verdict(plan: Plan) -> list[str]:
         sentences.append(f"It runs {availability(best)}. In the serving engine, nothing meets the objective.")
     elif first != best:
         sentences.append(
-            f"With {decoding(best)} it would take {_offer(best)}, but that runs {availability(best)}."
+            f"With {decoding(best)} it would take {offer(best)}, but that runs {availability(best)}."
         )
     return sentences
 
 
 def _advice(first: Choice, plan: Plan) -> str:
-    meets, plain = f"{_offer(first)} meets the objective.", plan.without_speculation
+    meets, plain = f"{offer(first)} meets the objective.", plan.without_speculation
     if not plan.speculation_evaluated:
         return f"Without it, {meets}"
     if first.method == "ar" and plan.untried:
@@ -137,12 +106,37 @@ def _advice(first: Choice, plan: Plan) -> str:
         saving = f"{1 - first.price_per_hour / plain.price_per_hour:.0%} less than without speculation"
     else:
         saving = "which is the price without speculation too, but leaves more to spare"
-    offer = f"{decoding(first)} meets the objective on {_offer(first)}, {saving}."
+    outcome = f"{decoding(first)} meets the objective on {offer(first)}, {saving}."
     if not _is_unsure(first):
         once = ", once you have a head" if is_assumed_head(first.draft, plan.notes) else ""
-        return f"Speculate{once}: {offer}"
+        return f"Speculate{once}: {outcome}"
     fallback = f" Without it, plan for {hardware(plain)}." if plain and plain.gpus != first.gpus else ""
-    return f"Speculation may pay, but test it first: {offer} {_doubt(first)}{fallback}"
+    return f"Speculation may pay, but test it first: {outcome} {_doubt(first)}{fallback}"
+
+
+def _separation_sentence(found: Separation) -> str:
+    together, separate, saving = found.together, found.separate, found.saving or 0
+    if not separate:
+        return "Separate prefill servers would save nothing."
+    if not together:
+        return "Nothing meets the objective without separate prefill servers."
+    outcome = f"save {saving:.0%}" if saving > 0 else f"cost {-saving:.0%} more" if saving else "save nothing"
+    other = "" if together.draft == separate.draft else f", with {decoding(together)}"
+    return f"Separate prefill servers {outcome}: one pool would take {offer(together)}{other}."
+
+
+def _hits(first: Choice, plan: Plan) -> str:
+    """Where they are simulated, and so differ between deployments."""
+    rate, plain = first.metrics.prefix_hit_rate, plan.without_speculation
+    if not (rate and plan.repeated_share):
+        return ""
+    sentence = f"The prefix cache holds {rate:.0%} of the prompts' tokens"
+    if plain and plain.metrics.prefix_hit_rate > rate + _NOTICEABLE_HITS:
+        sentence += f", and {plain.metrics.prefix_hit_rate:.0%} in the deployment without speculation"
+    if plan.repeated_share < rate + 2 * _NOTICEABLE_HITS:
+        return f"{sentence}."
+    remedy = "More --cpu-cache-gib" if first.router == "prefix" else "--router prefix"
+    return f"{sentence}, though {plan.repeated_share:.0%} repeat earlier ones. {remedy} would keep more."
 
 
 def _is_unsure(choice: Choice) -> bool:
@@ -209,10 +203,12 @@ def _shortfall(shortfall: Shortfall, plan: Plan) -> str:
     binding, nearest, question = shortfall.binding, shortfall.nearest, plan.question
     if binding == "memory":
         return _out_of_memory(shortfall, plan)
+    if question.requests:
+        return job_shortfall(shortfall, plan)
     if binding == "max_gpus" and nearest:
         return (
             f"The limit of {question.max_gpus:,} GPUs binds. The objective is met by {decoding(nearest)} on "
-            f"{_offer(nearest)}."
+            f"{offer(nearest)}."
         )
     if (floor := shortfall.idle_latency_ms) is None:
         return (
@@ -277,6 +273,10 @@ def _day_sentence(day: Day) -> str:
     best, fixed = day.best, day.fixed_length
     choice, fewest, most = best.deployment, min(best.replicas_by_hour), max(best.replicas_by_hour)
     replicas = f"{fewest:,} to {most:,} replicas" if fewest < most else counted(most, "replica")
+    pool = day.best.prefill_replicas_by_hour
+    prefill = (
+        f", and up to {max(pool):,} of {choice.prefill_tp} to prefill," if choice.prefill_replicas else ""
+    )
     advice = (
         "Do not speculate"
         if choice.method == "ar"
@@ -284,8 +284,9 @@ def _day_sentence(day: Day) -> str:
     )
     sentence = (
         f"{advice if fixed or choice.gamma else 'Without speculation'}: {replicas} of "
-        f"{choice.tp + choice.draft_gpus} × {choice.gpu} {'meets' if most == 1 else 'meet'} the objective "
-        f"all day, for ${best.cost_per_day:,.2f}."
+        f"{choice.tp + choice.draft_gpus} × {choice.gpu}{with_ranks(choice.dp_attention)}{prefill} "
+        f"{'meets' if most == 1 and not prefill else 'meet'} the objective all day, "
+        f"for ${best.cost_per_day:,.2f}."
     )
     others = {
         f"with the best fixed draft length ({fixed and fixed.deployment.gamma})": fixed,

@@ -89,6 +89,8 @@ def obstacle(scenario: Scenario) -> str | None:
     server, speculation, workload, _ = scenario
     if not speculation.is_loadable:
         return "it is published in another engine's format"
+    if server.runs_in == "trtllm" and (speculation.drafter == "eagle" or speculation.server_method):
+        return "it has no such method"
     if cause := layout_obstacle(scenario):
         return cause
     if server.runs_in != "vllm":
@@ -163,9 +165,13 @@ def require_ranks(scenario: Scenario) -> None:
         return
     name, target = short_name(server.target or "the target"), architecture_at_hand(server.target)
     if not target:
-        raise InputError(f"Data-parallel attention needs the config of {name}. Give its config.json as the target.")
+        raise InputError(
+            f"Data-parallel attention needs the config of {name}. Give its config.json as the target."
+        )
     if not target.experts:
-        raise InputError(f"{name} has no experts, so its ranks would be plain replicas. Leave out --dp-attention.")
+        raise InputError(
+            f"{name} has no experts, so its ranks would be plain replicas. Leave out --dp-attention."
+        )
     if speculation.draft_gpus or not speculation.is_serial:
         raise InputError("With data-parallel attention, a draft runs on the target's GPUs, and as sps.")
 

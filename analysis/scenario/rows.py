@@ -13,7 +13,14 @@ from .scenario import Scenario, scenario_of, settings_for
 
 SET_LENGTH_SPREAD = 0.07  # of a benchmark that asks for random text of about one length
 _SSD_FAN_OUT = 3
-_AS_THEY_ARE: tuple[str, ...] = ("draft_layers", "gamma_by_batch", "tree_topk", "verified_tokens", "alpha", "requests")
+_AS_THEY_ARE: tuple[str, ...] = (
+    "draft_layers",
+    "gamma_by_batch",
+    "tree_topk",
+    "verified_tokens",
+    "alpha",
+    "requests",
+)
 _AS_THEY_ARE += tuple(LayoutOptions.model_fields)
 
 

@@ -154,7 +154,9 @@ class Scenario(NamedTuple):
             return self, None
         bare = self.changed(**{f"prefill_{name}": None for name in ("replicas", *layout)})
         # A pool's `decode_replicas` are its own. Prefixes are looked up where prompts are read.
-        prefill = bare.changed(role="prefill", decode_replicas=int(count), kv_cache_tokens=None, kv_cache_gib=None)
+        prefill = bare.changed(
+            role="prefill", decode_replicas=int(count), kv_cache_tokens=None, kv_cache_gib=None
+        )
         if is_described:
             prefill = prefill.changed(**layout).filled(tp=layout["dp_attention"] or server.tp)
         return bare.changed(role="decode", cpu_cache_gib=None), prefill
@@ -173,7 +175,9 @@ class Scenario(NamedTuple):
         if tp % ep:
             raise InputError(f"ep = {ep} should divide tp = {tp}: the experts are on the same GPUs.")
         if tp % server.ranks:
-            raise InputError(f"dp_attention = {server.ranks} should divide tp = {tp}, which counts all its GPUs.")
+            raise InputError(
+                f"dp_attention = {server.ranks} should divide tp = {tp}, which counts all its GPUs."
+            )
         draft = draft_architecture(target, drafter, speculation.draft, speculation.draft_layers)
         draft = draft and _stored_as(draft, None, target.kv_dtype)
         return Placement(target, tp, draft, speculation.draft_gpus or 0, drafter, ep, server.ranks)

@@ -123,7 +123,7 @@ def shape_of(workload: Workload, answers: AnswerLengths) -> TrafficShape:
 
 
 def shared_prefix(workload: Workload) -> int | None:
-    """A benchmark's hits are one prefix. Those of real traffic may be each user's own, which saves no memory."""
+    """A benchmark's hits are one prefix. Real ones may be each user's own, which saves no memory."""
     is_open = workload.shared_prefix_tokens is None and not workload.is_benchmark
     return 0 if is_open else workload.shared_prefix_tokens
 

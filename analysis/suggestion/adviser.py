@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ...sim.support.errors import InputError
 from ..capacity.problem import Problem
-from ..capacity.search import Trial
+from ..capacity.trial import Trial
 from ..estimate.candidates import gammas_for
 from ..estimate.costs import batch_of
 from ..estimate.resolved import Resolved

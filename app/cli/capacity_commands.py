@@ -92,7 +92,7 @@ def plan(
     as_json: options.Json = False,
     **_: Any,
 ) -> None:
-    """Find the cheapest deployment that meets a latency objective."""
+    """Find the cheapest deployment that meets a latency objective, or that ends a batch job in time."""
     with progress_bars() as bars:
         answer = analysis.plan(**options.given(invocation), progress=bars.update)
     capacity_console.show_plan(answer, as_json, details)

@@ -89,9 +89,8 @@ def show_plan(plan: Plan, as_json: bool, details: bool) -> None:
         print_wrapped(day_tables.replicas_sentence(plan.day))
     elif rows := plan_tables.summary_table(plan, details or bool(plan.question.method)):
         print_rows(rows[:_LEADING_ROWS])
-    commands = list(plan_tables.commands(plan).items())
-    for role, command in commands if details or plan.day else commands[:1]:
-        print(f"To start a replica ({role}):\n  {command}")
+    for what, command in plan_tables.commands(plan, 2 if details or plan.day else 1).items():
+        print(f"To start {what}:\n  {command}")
     print_wrapped(*plan_tables.without_command(plan))
     if details:
         _show_details(plan)
@@ -103,12 +102,13 @@ def _show_details(plan: Plan) -> None:
     if plan.best and plan.best.serve_command and not plan.best.command:
         print(f"To start a replica (cheapest), on our own engine:\n  {plan.best.serve_command}")
     print()
+    print_wrapped(plan.separation.sentence if plan.separation else "")
     print_wrapped(plan.break_even.sentence if plan.break_even else "")
     if plan.by_load:
         print_wrapped(plan.by_load.sentence)
         print_rows(day_tables.load_table(plan.by_load))
     if plan.day:
         print_rows(day_tables.hour_table(plan.day), "Hour by hour")
-    if plan.best:
+    if plan.sensitivity:
         print_rows(plan_tables.sensitivity_table(plan), "If an input is 10% off")
     print_across(plan_tables.detail_table(plan), "Every deployment", column_width=26)

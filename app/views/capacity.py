@@ -15,8 +15,8 @@ from .parts.controls import ask
 from .parts.page import errors_shown, page
 
 _INTRODUCTION = """
-Give your traffic and your latency limits. This searches GPUs and ways to speculate for the cheapest
-deployment that meets them. To speculate, a **draft** guesses tokens that your model (the **target**) checks.
+Give your traffic and your latency limits, or a batch job. This searches GPUs, layouts and ways to speculate
+for the cheapest deployment. To speculate, a **draft** guesses tokens that your model (the **target**) checks.
 """
 _KEPT_PLANS = 32
 _CANCELLED = "_cancelled"

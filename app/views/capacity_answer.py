@@ -6,8 +6,8 @@ from ...analysis.capacity.answer import Plan
 from ...analysis.capacity.question import Question, inputs_version
 from ...analysis.capacity.saved import command_for
 from ...analysis.commands.suggesting import Suggestion, suggest
-from ...analysis.reports import day_tables, plan_tables
-from ...analysis.reports.plan_words import decoding, hardware
+from ...analysis.reports import day_tables, fleet_figures, plan_tables
+from ...analysis.reports.deployment_words import decoding, hardware, starts
 from ...analysis.reports.suggestion_words import runs_table
 from ...analysis.reports.tables import transposed
 from .parts import display
@@ -32,6 +32,7 @@ def show(plan: Plan) -> None:
     display.repeat_with(command)
     if not plan.best:
         return
+    _show_fleet(plan)
     if plan.day:
         display.section("Over the day")
         display.caption(f"Each hour runs the fewest replicas that meet the objective. {plan.day.basis}")
@@ -41,32 +42,56 @@ def show(plan: Plan) -> None:
         display.section("Draft length by load")
         display.say(f"{plan.by_load.sentence} The table has one replica's output tokens a second.")
         display.table(day_tables.load_table(plan.by_load), "lengths")
-    _show_curves(plan)
-    display.section("If an input is 10% off")
-    display.table(plan_tables.sensitivity_table(plan), "sensitivity")
+    if not plan.question.requests:
+        _show_curves(plan)
+        display.section("If an input is 10% off")
+        display.table(plan_tables.sensitivity_table(plan), "sensitivity")
     with st.expander("Every deployment in full"):
         rows = plan_tables.detail_table(plan)
         for first in range(0, len(rows), _DETAILS_ACROSS):
             display.table(transposed(rows[first : first + _DETAILS_ACROSS]), f"details {first + 1}")
-    with errors_shown():
-        _offer_runs(plan.question)
+    if not plan.question.requests:
+        with errors_shown():
+            _offer_runs(plan.question.model_copy(update={"dp_attention": None, "separate_prefill": None}))
+
+
+def _show_fleet(plan: Plan) -> None:
+    assert plan.leader
+    display.section("The fleet at the peak" if plan.day else "The fleet")
+    pools = (
+        plan.separation.sentence if plan.separation and plan.separation.sentence not in plan.verdict else ""
+    )
+    display.caption(f"A square is a GPU, and a frame is a replica. {pools}")
+    display.chart(fleet_figures.fleet_figure(plan.leader))
+    if plan.drain:
+        display.section("How the job drains")
+        display.chart(fleet_figures.drain_figure(plan))
+    if plan.frontier:
+        display.section("Cost against speed")
+        st.caption(
+            "Each point is a replica that is kept busy by a fixed number of users. More users make a token "
+            "cheaper, and each answer slower. The lines join the best points of the plan's leading layouts."
+        )
+        display.chart(fleet_figures.frontier_figure(plan))
 
 
 def _show_commands(plan: Plan) -> None:
     leading = plan_tables.commands(plan)
-    for role, command in leading.items():
-        st.caption(f"To start a replica ({role}):")
+    for what, command in leading.items():
+        st.caption(f"To start {what}:")
         st.code(without_folders(command), language="bash", wrap_lines=True)
     others = {
-        f"{decoding(one)} on {hardware(one)}": (own, one.command_notes)
+        f"{decoding(one)} on {hardware(one)}": one
         for one in plan_tables.choices_of(plan).values()
         if (own := one.command or one.serve_command) and own not in leading.values()
     }
     if others:
         with st.expander("To start the others"):
-            for name, (command, notes) in others.items():
-                display.caption(" ".join([f"{name}:", *(one.text for one in notes if one not in plan.notes)]))
-                st.code(without_folders(command), language="bash", wrap_lines=True)
+            for name, choice in others.items():
+                notes = (one.text for one in choice.command_notes if one not in plan.notes)
+                display.caption(" ".join([f"{name}:", *notes]))
+                for command in starts(choice).values() or [choice.serve_command or ""]:
+                    st.code(without_folders(command), language="bash", wrap_lines=True)
     for sentence in plan_tables.without_command(plan):
         st.caption(sentence)
 

@@ -10,7 +10,14 @@ import streamlit as st
 
 from ...analysis.capacity.question import MAX_GPUS, Question
 from ...analysis.evidence.tasks import MIXED, TASK_KINDS
-from ...analysis.options import Declaration, ServingOptions, declared
+from ...analysis.options import (
+    ConversationOptions,
+    Declaration,
+    HostCacheOptions,
+    PrefixOptions,
+    ServingOptions,
+    declared,
+)
 from ...analysis.reports.glossary import TERMS
 from ...analysis.scenario.catalogs import find_gpu, full_name, load_architecture, load_gpus
 from ...analysis.scenario.drafters import DRAFTER_NAMES
@@ -78,6 +85,8 @@ class _Form:
 
     def question(self) -> Question:
         fields = dict(self.start) | self.changes
+        if fields["requests"]:  # these controls always hold something, and their help says so
+            fields |= dict.fromkeys(("rate", "trough_rate", "ttft_ms", "tpot_ms", "e2e_ms"))
         if fields["trough_rate"]:
             fields["rate"] = self._peak(fields["trough_rate"], fields["rate"])
         if self.changes.get("pair"):
@@ -106,6 +115,10 @@ class _Form:
         limit = {"low": _SMALLEST, "high": _LONGEST_MS, "empty": "no limit"}
         self._number("ttft_ms", "Limit on time to first token (ms)", "ttft", step=50.0, **limit)
         self._number("tpot_ms", "Limit on time per token (ms)", "tpot", step=5.0, **limit)
+        with st.expander("Batch job"):
+            self._job()
+        with st.expander("Conversations and prefix cache"):
+            self._options(*declared(ConversationOptions, PrefixOptions, HostCacheOptions), "router")
         with st.expander("Drafts"):
             self._drafts()
         with st.expander("Engine and precision"):
@@ -201,11 +214,29 @@ class _Form:
 
     def _serving(self) -> None:
         self._several("tp", "GPUs in a replica", ["1", "2", "4", "8", "16"], "any")
-        for name, option in declared(ServingOptions).items():
-            if name not in self.shown:
-                self._declared(name, option)
+        self._options("dp_attention", "separate_prefill", *declared(ServingOptions))
         only = self.controls.toggle("Only what the serving engine can run", "vllm_only", self.start.vllm_only)
         self._take("vllm_only", only, self.start.vllm_only)
+
+    def _job(self) -> None:
+        about = (
+            "All are sent at once, as RL rollouts are. The rate and the latency limits are then set aside."
+        )
+        self._number("requests", "Requests in the job", low=1, high=10**10, empty="no job", help=about)
+        about = "Without one, the job gets all of “GPUs, at most”."
+        self._number(
+            "deadline_hours", "Deadline (hours)", low=_SMALLEST, high=1e6, step=1.0, empty="none", help=about
+        )
+        self._number(
+            "max_output_tokens", "Tokens in an answer, at most", low=1, high=10**7, empty="the context"
+        )
+
+    def _options(self, *names: str) -> None:
+        """Those that have no control yet."""
+        options = declared(Question)
+        for name in names:
+            if name not in self.shown:
+                self._declared(name, options[name])
 
     def _declared(self, name: str, option: Declaration) -> None:
         shared: dict[str, Any] = {"empty": option.unset, "help": plain(option.about)}
@@ -220,7 +251,7 @@ class _Form:
             )
         else:
             low = option.limits.get("ge", _SMALLEST)
-            step = 0.05 if option.kind is float else 1
+            step = 1 if option.kind is int else 0.05 if option.limits["le"] <= 100 else 1.0
             self._number(name, option.label, low=low, high=option.limits["le"], step=step, **shared)
 
     def _hardware(self) -> None:

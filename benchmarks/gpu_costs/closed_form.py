@@ -60,7 +60,10 @@ class Runs(NamedTuple):
         for index, row in rows.iterrows():
             if estimate := estimate_of(row, sources):
                 throughput, tpot, _, ttft, _ = estimate.results
-                found[index] = described(row, estimate.resolved, start), (tpot / 1000, ttft / 1000, 1 / throughput)
+                found[index] = (
+                    described(row, estimate.resolved, start),
+                    (tpot / 1000, ttft / 1000, 1 / throughput),
+                )
         parts, times = zip(*found.values(), strict=True)
         runs, simulated = cls.of_parts(parts), np.array(times).T
         ratios = np.where(runs.loads.is_open, 1.0, simulated / runs.times(Constants()))

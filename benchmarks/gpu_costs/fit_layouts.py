@@ -105,7 +105,11 @@ class LayoutFitter:
         """[2, runs]: the logarithms of TPOT and of throughput, for users who never pause."""
         decode, prefill, loads = self.decode, self.prefill, self.decode.runs.loads
         decoding, prefilling = (one.stepper(constants, factors) for one in (decode, prefill))
-        prompt, answer, users = loads.input_tokens, loads.output_tokens, self.rows["max_concurrency"].to_numpy()
+        prompt, answer, users = (
+            loads.input_tokens,
+            loads.output_tokens,
+            self.rows["max_concurrency"].to_numpy(),
+        )
         ranks, nobody, is_separate = prefill.runs.target.ranks, 0 * prompt, decode.role == "decode"
         full = ranks * np.floor(np.maximum(1, prefill.runs.loads.step_tokens / prompt))  # prompts in a step
         each = prefilling(full * prompt, nobody) / full

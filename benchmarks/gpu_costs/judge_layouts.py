@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu_costs.judge_layouts DATA
 
-A set-up is a model, a precision, a GPU and an engine. Both fits leave out all its runs, whatever their layout.
+A set-up is a model, a precision, a GPU and an engine. Both fits leave out all its runs, in any layout.
 It writes benchmarks/layout_accuracy.json and data/catalog/layout_intervals.json.
 """
 
@@ -28,7 +28,9 @@ _ENDS = (0.05, 0.95)
 _RESULTS = ("mean_tpot_ms", "output_throughput")
 
 
-def left_out(rows: pd.DataFrame, others: pd.DataFrame, fitters: tuple[Fitter, LayoutFitter], group: str) -> pd.DataFrame:
+def left_out(
+    rows: pd.DataFrame, others: pd.DataFrame, fitters: tuple[Fitter, LayoutFitter], group: str
+) -> pd.DataFrame:
     is_other = group_of(others) != group
     base = shipped_fit() if is_other.all() else fitters[0].fit(is_other)
     return estimated_once(rows[rows["group"] == group], fitters[1].fit(rows["group"] != group, base))
@@ -42,7 +44,7 @@ def held_out(data: Path) -> pd.DataFrame:
 
 
 def lines_of(rows: pd.DataFrame) -> dict[str, pd.Series]:
-    """The misses, by the line of the table. A deployment's GPUs are known, so throughput's are per GPU too."""
+    """The misses, by the line of the table. The GPUs are known, so throughput's hold for each GPU too."""
     has_ranks, separate = rows["dp_attention"] > 1, rows[rows["is_separate"]]
     return {
         "dp tpot": misses(rows[has_ranks], "mean_tpot_ms"),
@@ -55,7 +57,9 @@ def lines_of(rows: pd.DataFrame) -> dict[str, pd.Series]:
 def beside_peer(rows: pd.DataFrame) -> dict[str, Any]:
     """Both on the rows that the peer answered."""
     peer = json.loads(Path(__file__).with_name("peer_layouts.json").read_text())
-    theirs = rows.assign(**{f"our_{name}": rows["line"].map(pd.Series(peer[name], dtype=float)) for name in _RESULTS})
+    theirs = rows.assign(
+        **{f"our_{name}": rows["line"].map(pd.Series(peer[name], dtype=float)) for name in _RESULTS}
+    )
     answered = theirs["our_mean_tpot_ms"].notna()
     sizes = {name: _sizes(lines_of(one[answered])) for name, one in (("peer", theirs), ("ours", rows))}
     return {name: peer[name] for name in ("version", "method", "rows", "refused")} | sizes
@@ -76,7 +80,7 @@ def mtp_gains(found: pd.DataFrame) -> dict[str, Any]:
 
 
 def interval(rows: pd.DataFrame) -> tuple[list[float], dict[str, float]]:
-    """Of TPOT and of the time that throughput implies. Also how often it holds a set-up that it has not seen."""
+    """Of TPOT and of the time that throughput implies. Also how often it holds for an unseen set-up."""
     rows = rows.drop_duplicates("setting")
     by_throughput = rows["our_output_throughput"] / rows["output_throughput"]
     slower = pd.concat([rows["mean_tpot_ms"] / rows["our_mean_tpot_ms"], by_throughput]).dropna()
@@ -107,7 +111,9 @@ def main(data: Path) -> None:
         "mtp": mtp_gains(found),
         "peer": beside_peer(plain),
     }
-    (SHIPPED / "catalog" / "layout_intervals.json").write_text(json.dumps({"factors": {"layout": factors}}) + "\n")
+    (SHIPPED / "catalog" / "layout_intervals.json").write_text(
+        json.dumps({"factors": {"layout": factors}}) + "\n"
+    )
     text = json.dumps(summary, indent=1)
     (Path(__file__).parents[1] / "layout_accuracy.json").write_text(text + "\n")
     print(text)

@@ -12,7 +12,16 @@ from specbranch.sim.costs.constants import Fit
 
 # A set-up is held out with all its layouts, loads and dates.
 SETUP = ["model", "quantization", "gpu", "engine"]
-SETTING = [*SETUP, "tp", "ep", *LayoutOptions.model_fields, "k", "max_concurrency", "input_tokens", "output_tokens"]
+SETTING = [
+    *SETUP,
+    "tp",
+    "ep",
+    *LayoutOptions.model_fields,
+    "k",
+    "max_concurrency",
+    "input_tokens",
+    "output_tokens",
+]
 
 
 def read_layouts(data: Path) -> pd.DataFrame:

@@ -77,7 +77,9 @@ class Fit(Record):
     def platform(self, gpu: Gpu, engine: ServingEngine = "vllm") -> "Platform":
         power = self.power.get(gpu.kin, self.power["hopper"])  # few generations have public watts
         constants, layout = self.constants[engine][gpu.kin], self.layouts.get(engine, {}).get(gpu.kin)
-        return Platform(gpu, shipped_kernels().of(gpu.kin), engine, constants, power, layout or LayoutFactors())
+        return Platform(
+            gpu, shipped_kernels().of(gpu.kin), engine, constants, power, layout or LayoutFactors()
+        )
 
 
 class Platform(NamedTuple):
@@ -94,6 +96,7 @@ class Platform(NamedTuple):
 @cache
 def shipped_fit() -> Fit:
     fields, layouts = (
-        json.loads((SHIPPED / "catalog" / name).read_bytes()) for name in ("gpu_costs.json", "layout_costs.json")
+        json.loads((SHIPPED / "catalog" / name).read_bytes())
+        for name in ("gpu_costs.json", "layout_costs.json")
     )
     return Fit.model_validate(fields | {"layouts": layouts})

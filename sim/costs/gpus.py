@@ -73,6 +73,11 @@ class Gpu(Record):
         return self.model_dump(include=_SPEEDS) == other.model_dump(include=_SPEEDS)
 
     @property
+    def has_network(self) -> bool:
+        """Only servers with a switch between their eight GPUs are taken to have a fast one."""
+        return self.max_tp == 8 and not self.has_pcie_only
+
+    @property
     def transfer_gb_s(self) -> float:
         """One way, to another replica. Only a rack's own links reach past a node."""
         return self.link_gb_s / 2 if self.max_tp > self.in_a_node else self.network_gb_s

@@ -89,7 +89,7 @@ def _together(placement: Placement) -> list[Architecture]:
 
 
 def _loaded_bytes(placement: Placement, *models: Architecture) -> float:
-    """Expert parallelism hands out whole experts, and tensor parallelism cuts each. Each rank has the rest."""
+    """Expert parallelism hands out whole experts, and tensor parallelism cuts them. Ranks copy the rest."""
     shards = max(1, placement.tp // placement.ep)
     return sum(
         model.loaded_bytes((model is placement.draft and placement.draft_gpus) or shards)

@@ -97,7 +97,9 @@ def demands(placement: Placement, platform: Platform) -> tuple[Demand, Demand | 
     )
 
 
-def step_costs(placement: Placement, platform: Platform, is_async: bool = True, role: str = "both") -> StepCosts:
+def step_costs(
+    placement: Placement, platform: Platform, is_async: bool = True, role: str = "both"
+) -> StepCosts:
     target, draft = demands(placement, platform)
     if placement.ranks > 1 or role != "both":
         layout = platform.layout, role == "prefill", role == "decode"

@@ -55,8 +55,10 @@ class Deployment(Record):
     # While it is off, vLLM's draft still reads every token. Ours rests, and reads them once it is on again.
     lazy_draft: bool = False
     prefills_first: bool = False  # as in SGLang, a step that reads prompts decodes nothing
-    # Without the other pool, one that decodes gets its prompts read at once, and one that prefills ends there.
+    # Without the other pool, one that decodes finds its prompts read, and one that prefills ends there.
     role: Role = "both"
+    # The ranks of a wide replica are alike, so a few with their share of the traffic can stand for all.
+    sampled_ranks: int | None = Field(default=None, ge=1)
     prefill: "Deployment | None" = None  # the pool that reads the prompts of one that decodes
     transfer_seconds: NonNegativeFloat = 0.0  # of one slot, from a prefill replica to one that decodes
     host_cache_tokens: int = Field(default=0, ge=0)
@@ -76,8 +78,17 @@ class Deployment(Record):
     def ranks(self) -> int:
         return round(self.costs.target.ranks)
 
-    def share_of(self, lengths: Lengths) -> Lengths:
-        """A replica that only decodes finds each prompt cached."""
+    @property
+    def simulated_replicas(self) -> float:
+        return self.replicas * (self.sampled_ranks or self.ranks) / self.ranks
+
+    def share(self, replicas: float) -> Self:
+        """With so many replicas, or with this share of one replica's ranks."""
+        sampled = max(1, round(replicas * self.ranks)) if replicas < 1 else None
+        return self.model_copy(update={"replicas": max(1, round(replicas)), "sampled_ranks": sampled})
+
+    def work_on(self, lengths: Lengths) -> Lengths:
+        """Those that it has to read. A replica that only decodes finds each prompt cached."""
         return lengths._replace(cached=lengths.input) if self.role == "decode" else lengths
 
     def gamma_at(self, batch: float) -> int:

@@ -61,7 +61,7 @@ def step_seconds(work: StepWork, costs: StepCosts, round_: MeanRound, batch: Mea
 def seconds_with_whole_prompts(
     work: StepWork, costs: StepCosts, round_: MeanRound, batch: MeanBatch
 ) -> float:
-    """The mean of steps in which each rank reads a whole number of prompts, as near to its share as can be."""
+    """The mean of steps in which each rank reads a whole number of prompts, nearest to its share."""
     busy = min(costs.target.ranks, max(1.0, batch.decodes + batch.prefills))
     seconds, each = 0.0, batch.prefills / busy
     for prefills in range(floor(each), floor(each) + 2):

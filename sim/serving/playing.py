@@ -57,7 +57,7 @@ def play(
     entry = deployment.prefill or deployment
     first = _scheduler(entry, traffic, stride)
     last = _scheduler(deployment, traffic, stride, entry) if deployment.prefill else first
-    ranks = np.zeros(last.pool.first_rank + deployment.replicas * deployment.ranks, RANK)
+    ranks = np.zeros(last.pool.first_rank + deployment.replicas * last.pool.ranks, RANK)
     ranks["first_waiting"] = NOBODY
     replicas = last.pool.first_replica + deployment.replicas
     gamma = max(one.settings.schedule.gamma for one in (entry, deployment))
@@ -102,15 +102,19 @@ def _scheduler(
     """`before` is the pool that comes first in the loop's arrays."""
     from ..pipeline.dispatch import packed
 
-    costs, role, max_batch = in_floats(deployment.costs), deployment.role, min(deployment.max_batch, len(traffic))
+    costs, role, max_batch = (
+        in_floats(deployment.costs),
+        deployment.role,
+        min(deployment.max_batch, len(traffic)),
+    )
     sizes = range(max_batch + 1) if deployment.gamma_by_batch else ()
     overshoots = deployment.async_scheduling and role != "prefill"
     return SchedulerConfig(
         pool=Pool(
             first_replica=before.replicas if before else 0,
-            first_rank=before.replicas * before.ranks if before else 0,
+            first_rank=before.replicas * (before.sampled_ranks or before.ranks) if before else 0,
             replicas=deployment.replicas,
-            ranks=deployment.ranks,
+            ranks=deployment.sampled_ranks or deployment.ranks,
             router=_ROUTERS[deployment.router],
             front_end=0.0 if role == "decode" else costs.front_end,
             only_decodes=role == "decode",

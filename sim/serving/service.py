@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..costs.power import busy_shares, rated_share
 from ..support.validated import Record
 from .deployment import Deployment, Objective
 from .loop_state import Deadlines
-from .playing import play
+from .playing import Played, play
 from .position_acceptance import PositionAcceptance
 from .traffic import Traffic
 
@@ -44,12 +45,28 @@ class ServingMetrics(Record):
     preemptions: int
     target_utilization: float
     draft_utilization: float
+    prefill_utilization: float | None  # of a separate pool
     mean_kv_usage: float  # shares of the cache
     peak_kv_usage: float
     joules_per_token: float
     cost_per_million_tokens: float  # of output
     cost_per_million_all_tokens: float  # of prompts and answers
     prefix_hit_rate: float  # of the prompts' tokens
+
+
+class PrefillShare(NamedTuple):
+    """What a separate prefill pool adds."""
+
+    price_per_hour: float
+    watts: float
+    utilization: float
+
+    @classmethod
+    def of(cls, pool: Deployment, ranks: np.ndarray, duration: float) -> Self:
+        return cls(_price(pool), _watts(pool, ranks, duration), min(1.0, ranks["busy"].mean() / duration))
+
+    def times(self, factor: float) -> Self:
+        return self._replace(price_per_hour=factor * self.price_per_hour, watts=factor * self.watts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +77,13 @@ class Service:
     objective: Objective
     requests: np.ndarray
     replicas: np.ndarray  # a row for each rank
-    prefill_ranks: np.ndarray
+    prefill: PrefillShare | None = None
+
+    @classmethod
+    def of(cls, deployment: Deployment, objective: Objective, played: Played) -> Self:
+        duration, pool = float(played.requests["finished"].max()), deployment.prefill
+        share = PrefillShare.of(pool, played.prefill_ranks, duration) if pool else None
+        return cls(deployment, objective, played.requests, played.ranks, share)
 
     @property
     def duration_s(self) -> float:
@@ -117,10 +140,9 @@ class Service:
         for name, limit in self.objective.limits.items():
             good &= ~(self.latencies_ms[name] > limit)
         target, draft = _utilizations(replicas, duration)
-        watts, prompts = _watts(deployment, replicas, duration), int(self.requests["input_tokens"].sum())
-        if deployment.prefill:
-            watts += _watts(deployment.prefill, self.prefill_ranks, duration)
-        cost = deployment.price_per_hour / 3600 * duration
+        pool, prompts = self.prefill or PrefillShare(0.0, 0.0, 0.0), int(self.requests["input_tokens"].sum())
+        watts = _watts(deployment, replicas, duration) + pool.watts
+        cost = (_price(deployment) + pool.price_per_hour) / 3600 * duration
         return ServingMetrics(
             requests=count,
             duration_s=duration,
@@ -131,12 +153,13 @@ class Service:
             tpot_ms=self._summary("tpot"),
             e2e_ms=self._summary("e2e"),
             tokens_per_round=replicas["round_tokens"].sum() / max(1, replicas["rounds"].sum()),
-            mean_in_flight=self.latencies_ms["e2e"].sum() / 1000 / duration / deployment.replicas,
+            mean_in_flight=self.latencies_ms["e2e"].sum() / 1000 / duration / deployment.simulated_replicas,
             peak_batch=replicas["peak_batch"].max(),
             peak_step_tokens=replicas["peak_tokens"].max(),
             preemptions=replicas["preemptions"].sum(),
             target_utilization=target,
             draft_utilization=draft,
+            prefill_utilization=self.prefill and self.prefill.utilization,
             mean_kv_usage=replicas["slot_seconds"].mean() / duration / deployment.kv_cache_tokens,
             peak_kv_usage=replicas["peak_slots"].max() / deployment.kv_cache_tokens,
             joules_per_token=watts * duration / tokens,
@@ -160,6 +183,10 @@ def _utilizations(ranks: np.ndarray, duration: float) -> list[float]:
     return [min(1.0, ranks[name].mean() / duration) for name in ("target_busy", "draft_busy")]
 
 
+def _price(pool: Deployment) -> float:
+    return pool.simulated_replicas * (pool.target_gpus + pool.draft_gpus) * pool.price_per_gpu_hour
+
+
 def _watts(pool: Deployment, ranks: np.ndarray, duration: float) -> float:
     target, draft = _utilizations(ranks, duration)
     busy = pool.target_gpus * target + pool.draft_gpus * draft
@@ -168,9 +195,11 @@ def _watts(pool: Deployment, ranks: np.ndarray, duration: float) -> float:
     busy_watts, steps = pool.busy_watts, ranks["steps"].sum()
     if pool.power:
         work = ranks["work_done"].sum(axis=0) / steps
-        busy_watts *= rated_share(pool.power, *busy_shares(pool.costs.target, ranks["target_busy"].sum() / steps, *work))
+        busy_watts *= rated_share(
+            pool.power, *busy_shares(pool.costs.target, ranks["target_busy"].sum() / steps, *work)
+        )
     idle = (pool.target_gpus + pool.draft_gpus) * pool.idle_watts
-    return pool.replicas * (idle + busy * (busy_watts - pool.idle_watts))
+    return pool.simulated_replicas * (idle + busy * (busy_watts - pool.idle_watts))
 
 
 def replays_surely_meet(replays: Sequence[Service], errors: float, least_deviation: float = 0) -> bool:
@@ -208,7 +237,7 @@ def serve(
     """
     played = play(deployment, traffic, acceptance, seed, stride, _deadlines(objective, len(traffic)))
     assert played is not None
-    return Service(deployment, objective, *played)
+    return Service.of(deployment, objective, played)
 
 
 def serve_unless_hopeless(
@@ -223,7 +252,7 @@ def serve_unless_hopeless(
     """As `serve`, but it gives None once too many requests have missed the objective or waited longer."""
     misses = int(len(traffic) * (1 - objective.percentile / 100)) + 1
     played = play(deployment, traffic, acceptance, seed, stride, _deadlines(objective, misses, longest_wait))
-    return played and Service(deployment, objective, *played)
+    return played and Service.of(deployment, objective, played)
 
 
 def _deadlines(objective: Objective, misses: int, longest_wait: float = np.inf) -> Deadlines:

@@ -31,13 +31,14 @@ class SteadyState(NamedTuple):
     answer_seconds: np.ndarray
     output_tokens: float
     prefill_seconds: float  # of the mean prompt, alone
+    ranks: int = 1
 
     @classmethod
     def of(cls, deployment: Deployment, acceptance: PositionAcceptance | None, lengths: Lengths) -> Self:
         from .fastest_steps import fastest_steps  # numba is slow to import
 
         costs, schedule = _without_launches(deployment.costs), deployment.settings.schedule
-        lengths, most = deployment.share_of(lengths), deployment.most_requests(lengths.context, lengths.shared)
+        lengths, most = deployment.work_on(lengths), deployment.most_requests(lengths.context, lengths.shared)
         batch = (deployment.ranks * min(deployment.max_batch, max(1.0, most))) ** _BATCH_POWERS
         work, seconds = empty_work(max(1, schedule.gamma)), np.zeros(len(batch))
         for gamma, chosen in _by_gamma(deployment, batch):
@@ -51,7 +52,7 @@ class SteadyState(NamedTuple):
                 fastest_steps(work, costs, round_, each, sizes, step)
                 seconds[chosen] += step * (share * (lengths.output - 1) / gained)
         prefill_seconds = _prefill_seconds(costs, lengths)
-        return cls(batch, seconds, lengths.output, prefill_seconds)
+        return cls(batch, seconds, lengths.output, prefill_seconds, deployment.ranks)
 
     @property
     def rate(self) -> np.ndarray:

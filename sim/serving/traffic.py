@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -19,7 +19,7 @@ MAX_SERVED_TOKENS = 2_000_000_000
 MAX_TURNS, _MOST_OPEN_TURNS = 200, 5_000_000
 TURN_SECONDS = 30.0  # assumed
 _STRETCHES = 8  # of an excerpt
-_NO_BLOCKS = dict.fromkeys(("last_blocks", "block_parents", "block_ends"))
+_NO_BLOCKS: dict[str, Any] = dict.fromkeys(("last_blocks", "block_parents", "block_ends"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,8 @@ class Traffic:
             return False
         are_known = (last >= NOBODY) & (last < len(parents))
         are_earlier = (parents >= NOBODY) & (parents < np.arange(len(parents)))
-        return (len(last), len(ends)) == (len(self), len(parents)) and are_known.all() and are_earlier.all()
+        are_whole = (len(last), len(ends)) == (len(self), len(parents))
+        return bool(are_whole and are_known.all() and are_earlier.all())
 
     def __len__(self) -> int:
         return len(self.arrivals)
@@ -118,7 +119,7 @@ class Traffic:
         return self if self.last_blocks is None else replace(self, **_NO_BLOCKS)
 
     def with_hit_rate(self, rate: float, shared_tokens: int | None = None) -> Self:
-        """This share of every prompt is cached. All prompts have it in common, or else only `shared_tokens`."""
+        """This share of every prompt is cached. All have it in common, or else only `shared_tokens`."""
         inputs = np.asarray(self.input_tokens)
         shared = np.full(len(self), rate) if shared_tokens is None else np.minimum(1, shared_tokens / inputs)
         shares = np.column_stack([np.maximum(rate, shared), shared]) if rate or shared_tokens else None
@@ -139,22 +140,23 @@ class Traffic:
     def repeated(self, times: int) -> Self:
         """End to end, at the same rate. Each time has prompts of its own."""
         gaps = np.diff(self.arrivals, prepend=0)
-        found = self._rows(np.tile(np.arange(len(self)), times), np.tile(gaps, times).cumsum())
+        found = self.rows(np.tile(np.arange(len(self)), times), np.tile(gaps, times).cumsum())
         if self.last_blocks is None or self.block_parents is None or self.block_ends is None:
             return found
         offsets = len(self.block_parents) * np.arange(times)[:, None]
         last, parents = (
-            np.where(one == NOBODY, one, one + offsets).ravel() for one in (self.last_blocks, self.block_parents)
+            np.where(one == NOBODY, one, one + offsets).ravel()
+            for one in (self.last_blocks, self.block_parents)
         )
         ends = np.tile(self.block_ends, times)
         return replace(found, last_blocks=last, block_parents=parents, block_ends=ends)
 
     def first(self, count: int) -> Self:
-        return self._rows(np.arange(count))
+        return self.rows(np.arange(count))
 
     def between(self, start: float, end: float) -> Self:
         """Those that arrive in this stretch of time, of which there must be some."""
-        window = self._rows(np.flatnonzero((self.arrivals >= start) & (self.arrivals < end)))
+        window = self.rows(np.flatnonzero((self.arrivals >= start) & (self.arrivals < end)))
         return replace(window, arrivals=window.arrivals - start)
 
     def excerpt(self, count: int) -> Self:
@@ -166,13 +168,13 @@ class Traffic:
         by_load = np.argsort([gaps[rows].sum() / tokens[rows].sum() for rows in stretches], kind="stable")
         chosen = by_load[np.arange(_STRETCHES) * len(stretches) // _STRETCHES]
         rows = np.concatenate([stretches[one] for one in sorted(chosen)])
-        return self._rows(rows, gaps[rows].cumsum())
+        return self.rows(rows, gaps[rows].cumsum())
 
     def quantiles(self, count: int) -> Self:
         """Up to `count` requests, at even quantiles of the tokens that they prefill."""
         count = min(count, len(self))
         by_prefill = np.argsort(self.input_tokens - self.prefix_tokens[0], kind="stable")
-        return self._rows(np.sort(by_prefill[(2 * np.arange(count) + 1) * len(self) // (2 * count)]))
+        return self.rows(np.sort(by_prefill[(2 * np.arange(count) + 1) * len(self) // (2 * count)]))
 
     def within(self, tokens: int) -> Self:
         """With the longest requests cut to this many tokens, unless even the mean one is longer."""
@@ -185,7 +187,7 @@ class Traffic:
         )
         return replace(self, input_tokens=inputs, output_tokens=outputs)
 
-    def _rows(self, rows: np.ndarray, arrivals: np.ndarray | None = None) -> Self:
+    def rows(self, rows: np.ndarray, arrivals: np.ndarray | None = None) -> Self:
         rows = rows[rows < len(self)]
         return replace(
             self,
@@ -274,7 +276,9 @@ class TrafficShape(Record):
         require_seed(seed)
         rng = np.random.default_rng([seed, 0])
         shared = self.shared_prefix_tokens or 0
-        inputs = shared + _lengths(self.input_tokens - shared, self.input_spread, shuffled_normal(requests, rng))
+        inputs = shared + _lengths(
+            self.input_tokens - shared, self.input_spread, shuffled_normal(requests, rng)
+        )
         normal = shuffled_normal(requests, rng)
         cut = np.minimum(normal, np.quantile(normal, 1 - self.limited_share))
         outputs = _lengths(self.output_tokens, self.output_spread, cut)
