@@ -61,6 +61,14 @@ ATTEMPTS = (("current", "SILICON"), ("next", "SILICON"), ("current", "HYBRID"))
 OUT_OF_MEMORY = "does not fit in memory"
 SAMPLE_SEED = 0
 REQUESTS_PER_CLIENT = 10
+MAX_SEQUENCES = 256  # The replay's default.
+REPLAY_SIZES = {
+    "replicas": "num_workers",
+    "tensor": "tp_size",
+    "attention_data": "attention_dp_size",
+    "moe_tensor": "moe_tp_size",
+    "moe_expert": "moe_ep_size",
+}
 
 # Where aisimulate's name for a checkpoint is not the row's target.
 CHECKPOINTS = {
@@ -102,17 +110,22 @@ def quant_modes(row: Row) -> dict[str, str]:
     return {}
 
 
+def expert_split(row: Row, prefix: str = "") -> dict[str, int]:
+    """How the columns that start with `prefix` split the experts, if the model has any."""
+    tp, ep = int(row[f"{prefix}tp"]), int(row[f"{prefix}ep"])
+    return {} if row["target"] in DENSE else {"moe_tp_size": tp // ep, "moe_ep_size": ep}
+
+
 def request_for(row: Row) -> Request:
     """The row's settings as arguments of `cli_estimate`. No measured value is among them."""
     share = 1.0 if row["origin"] == "nvidia" else 0.9
-    tp, ep = int(row["tp"]), int(row["ep"])
-    experts = {} if row["target"] in DENSE else {"moe_tp_size": tp // ep, "moe_ep_size": ep}
+    gpu = row["gpu"].lower()
     return {
         "model_path": CHECKPOINTS.get((row["target"], row["quantization"]), row["target"]),
-        "system_name": f"{row['gpu'].lower()}_sxm",
+        "system_name": gpu if gpu.startswith("gb") else f"{gpu}_sxm",
         "backend_name": row["engine"],
-        "tp_size": tp,
-        **experts,
+        "tp_size": int(row["tp"]),
+        **expert_split(row),
         **quant_modes(row),
         "batch_size": int(row["max_concurrency"]),
         "isl": round(share * int(row["input_tokens"])),
@@ -130,28 +143,29 @@ def estimate(request: Request, version: str, database: str) -> Answer:
     }
 
 
-def replay(request: Request, version: str, database: str) -> Answer:
-    clients = request["batch_size"]
-    parallelism = {
-        "tensor": request["tp_size"],
-        "moe_tensor": request.get("moe_tp_size", 1),
-        "moe_expert": request.get("moe_ep_size", 1),
-    }
-    worker = {"parallelism": parallelism, "scheduler": {"max_sequences": max(256, clients)}}
+def replay_worker(sizes: Request) -> dict[str, Any]:
+    """A worker of the replay, from the parallel sizes as `cli_estimate` names them."""
+    return {"parallelism": {name: sizes.get(size, 1) for name, size in REPLAY_SIZES.items()}}
+
+
+def replay_summary(
+    request: Request, version: str, database: str, workers: dict[str, Any], requests: int
+) -> dict[str, Any]:
+    """Replay `requests` requests in a closed loop on `workers`, which are keyed by role."""
     config = {
         "traffic": {
             "source": {"type": "synthetic", "input_tokens": request["isl"], "output_tokens": request["osl"]},
-            "load": {"type": "concurrency", "concurrency": clients},
-            "stop": {"requests": REQUESTS_PER_CLIENT * clients},
+            "load": {"type": "concurrency", "concurrency": request["batch_size"]},
+            "stop": {"requests": requests},
         },
         "engine": {
-            "mode": "aggregated",
+            "mode": "aggregated" if "aggregated" in workers else "disaggregated",
             "model": request["model_path"],
             "hardware": request["system_name"],
             "backend": request["backend_name"],
             "backend_version": version,
             "database_mode": database,
-            "workers": {"aggregated": worker},
+            "workers": workers,
             **{name: mode for name, mode in request.items() if name.endswith("_quant_mode")},
         },
     }
@@ -160,7 +174,15 @@ def replay(request: Request, version: str, database: str) -> Answer:
         stack="engine",
         runner_factory=import_module("aisimulate.runner").EngineReplayRunnerFactory(),
     )
-    return {metric: float(result.summary[metric]) for metric in METRICS}
+    return dict(result.summary)
+
+
+def replay(request: Request, version: str, database: str) -> Answer:
+    clients = request["batch_size"]
+    worker = replay_worker(request) | {"scheduler": {"max_sequences": max(MAX_SEQUENCES, clients)}}
+    requests = REQUESTS_PER_CLIENT * clients
+    summary = replay_summary(request, version, database, {"aggregated": worker}, requests)
+    return {metric: float(summary[metric]) for metric in METRICS}
 
 
 def ask(predictor: Predictor, request: Request) -> Answer:
@@ -182,14 +204,14 @@ def ask(predictor: Predictor, request: Request) -> Answer:
     return {"refused": reason, "failures": failures}
 
 
-def answers_for(predictor: Predictor, rows: list[Row], version: str) -> list[Answer]:
-    """One answer a row, asking only for those that the cache lacks."""
+def answers_for(predictor: Predictor, requests: list[Request], version: str) -> list[Answer]:
+    """One answer a request, asking only for those that the cache lacks."""
     path = CACHE / f"{predictor.__name__}-{version}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
     text = path.read_text() if path.exists() else ""
     whole = text[: text.rfind("\n") + 1]  # An interrupted run may have left half a line.
     known: dict[str, Answer] = dict(json.loads(line) for line in whole.splitlines())
-    keys = [json.dumps(request_for(row)) for row in rows]
+    keys = [json.dumps(request) for request in requests]
     with path.open("a") as cache:
         cache.truncate(len(whole))
         # Sorted, so that runs of one deployment follow each other and reuse what aisimulate has loaded.
@@ -207,27 +229,50 @@ def rounded(answers: list[Answer], metric: str) -> list[float | None]:
     return [float(f"{answer[metric]:.4g}") if metric in answer else None for answer in answers]
 
 
-def report(title: str, rows: list[Row], answers: list[Answer]) -> None:
+def report(title: str, rows: list[Row], answers: list[Answer], metrics: tuple[str, ...] = METRICS) -> None:
     sources = Counter(answer["source"] for answer in answers if "source" in answer)
     print(f"{title}: {len(rows)} rows, answered by {dict(sources)}, refused {refusals(answers)}")
-    for metric in METRICS:
+    for metric in metrics:
         pairs = zip(rows, rounded(answers, metric), strict=True)
-        errors = [abs(value / float(row[metric]) - 1) for row, value in pairs if value is not None]
+        errors = [
+            abs(value / float(row[metric]) - 1) for row, value in pairs if value is not None and row[metric]
+        ]
         if len(errors) > 1:
             p90 = statistics.quantiles(errors, n=10, method="inclusive")[-1]
             print(
-                f"  {metric}: absolute relative error has median {statistics.median(errors):.1%}, "
-                f"mean {statistics.fmean(errors):.1%}, 90th percentile {p90:.1%}"
+                f"  {metric}, {len(errors)} rows: absolute relative error has "
+                f"median {statistics.median(errors):.1%}, mean {statistics.fmean(errors):.1%}, "
+                f"90th percentile {p90:.1%}"
             )
 
 
 def compare_replay(rows: list[Row], count: int, version: str) -> None:
     sample = random.Random(SAMPLE_SEED).sample(rows, len(rows))[:count]
-    answers = {way.__name__: answers_for(way, sample, version) for way in (estimate, replay)}
+    requests = [request_for(row) for row in sample]
+    answers = {way.__name__: answers_for(way, requests, version) for way in (estimate, replay)}
     both = [i for i in range(len(sample)) if all("source" in found[i] for found in answers.values())]
     for name, found in answers.items():
         report(name, sample, found)
         report(f"{name}, where both answer", [sample[i] for i in both], [found[i] for i in both])
+
+
+def prepare(parser: argparse.ArgumentParser, runs: Path) -> tuple[str, list[Row]]:
+    """aisimulate's version and the rows of `runs`. Also keeps aisimulate quiet and on one thread."""
+    try:
+        version = metadata.version("aisimulate")
+        with runs.open(newline="") as file:
+            rows = list(csv.DictReader(file))
+    except (metadata.PackageNotFoundError, OSError) as error:
+        parser.error(str(error))
+
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    logging.disable(logging.WARNING)  # It repeats the same notes for every row.
+    return version, rows
+
+
+def write(name: str, result: dict[str, Any]) -> None:
+    (HERE / name).write_text(json.dumps(result, separators=(",", ":"), allow_nan=False) + "\n")
 
 
 def main() -> None:
@@ -237,21 +282,12 @@ def main() -> None:
     args = parser.parse_args()
     if args.replay is not None and args.replay < 2:
         parser.error("--replay needs at least 2 rows")
-    try:
-        version = metadata.version("aisimulate")
-        with args.runs.open(newline="") as file:
-            rows = list(csv.DictReader(file))
-    except (metadata.PackageNotFoundError, OSError) as error:
-        parser.error(str(error))
-
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
-    logging.disable(logging.WARNING)  # It repeats the same notes for every row.
+    version, rows = prepare(parser, args.runs)
     if args.replay is not None:
         compare_replay(rows, args.replay, version)
         return
 
-    answers = answers_for(estimate, rows, version)
+    answers = answers_for(estimate, [request_for(row) for row in rows], version)
     result = {
         "version": version,
         "method": METHOD,
@@ -259,7 +295,7 @@ def main() -> None:
         "refused": refusals(answers),
         **{metric: rounded(answers, metric) for metric in METRICS},
     }
-    (HERE / "peer.json").write_text(json.dumps(result, separators=(",", ":"), allow_nan=False) + "\n")
+    write("peer.json", result)
     report(f"aisimulate {version}", rows, answers)
     print(f"  answers with a KV cache warning: {sum(answer.get('cache_warning', 0) for answer in answers)}")
 
