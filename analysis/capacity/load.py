@@ -135,7 +135,10 @@ class Load:
         fewest = length.requests
         if effort == "quick" and self.mean_tokens[1] > _LONG_ANSWER:
             fewest //= 2
-        count = self._count(fewest, length.turnovers * size * (each if self.is_closed else batch))
+        in_flight = size * (each if self.is_closed else batch)
+        # So many requests leave little to chance, and need only the time to settle.
+        wanted = length.turnovers * max(min(in_flight, length.in_flight), in_flight / 2)
+        count = self._count(fewest, wanted if steady.ranks > 1 else length.turnovers * in_flight)
         traffic = self._at_pace(count, self.factor * size / replicas)
         if self.is_closed:
             # Users who all began at once would make the first prefill the worst by far.

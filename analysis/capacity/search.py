@@ -30,6 +30,7 @@ _AT_ONCE = 2  # families. It is fixed, so that an answer does not depend on the 
 _NEARLY_FULL = 0.9
 _CHEAPER = 1 - 1e-6  # of a price
 _MORE_PREFILLS = 3  # sizes of a prefill pool that are tried before the other pool grows
+_EVEN_STRIDES = 4
 _PATIENCE = 2  # longer γ without a gain
 _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from what the objective allows
 # Replays of a trace show how much chance changes that share. A close call on a short trace gets more.
@@ -388,7 +389,7 @@ class Search:
         if self.load.is_drawn:
             traffic = traffic.within(option.longest_request)
         acceptance = _acceptance(option, self.alpha_factor)
-        inputs = deployment, traffic, acceptance, self.objective, self.load.seed, stride
+        inputs = deployment, traffic, acceptance, self.objective, self.load.seed, _stride(option, stride)
         service = (
             serve_unless_hopeless(*inputs, self.load.longest_wait(traffic)) if gives_up else serve(*inputs)
         )
@@ -437,6 +438,15 @@ def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -
         return list(pool.map(function, items))
 
 
+def _stride(option: Resolved, usual: int) -> int:
+    """Without a draft or prompts in between, all of a request's steps are nearly alike."""
+    return (
+        _EVEN_STRIDES * usual
+        if option.deployment.role == "decode" and not option.gamma and usual > 1
+        else usual
+    )
+
+
 def _acceptance(option: Resolved, factor: float) -> PositionAcceptance | None:
     acceptance = option.acceptance
     return acceptance.scaled(factor) if acceptance and factor != 1 else acceptance
@@ -457,7 +467,10 @@ def _saturated_rate(load: Load, option: Resolved, alpha_factor: float, overfills
             replica = replica.model_copy(update={"max_batch": fitting})
     traffic, acceptance = traffic.within(option.longest_request), _acceptance(option, alpha_factor)
     return (
-        serve(replica.share(size), traffic, acceptance, seed=load.seed, stride=stride).saturated_rate / size
+        serve(
+            replica.share(size), traffic, acceptance, seed=load.seed, stride=_stride(option, stride)
+        ).saturated_rate
+        / size
     )
 
 

@@ -54,7 +54,10 @@ def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) 
     if not scenario.is_at_hand:
         return ""
     own, placement = scenario.server.gpu, scenario.placement
-    stored, ep = placement.target.precision, scenario.server.ep
+    stored, has_ranks = placement.target.precision, placement.ranks > 1
+    # These spread the experts over all of a replica's GPUs, however many it has.
+    spreads = has_ranks or (placement.ep > 1 and scenario.server.runs_in == "vllm")
+    ep = None if spreads else scenario.server.ep
     drafts = [placement.draft] if placement.drafter == "model" and not placement.draft_gpus else []
 
     def fewest(name: str, precision: Quantization | None, more: Iterable[int] = ()) -> _Holder | None:
@@ -62,7 +65,8 @@ def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) 
         counts = [*counts_in_a_node(gpu, model, ep), *counts_on_two_nodes(gpu, model, ep)]
         changed = scenario.changed(quantization=precision or scenario.server.quantization)
         for tp in counts + (_even(more, model, ep) if gpu.max_tp >= _NODE_GPUS else []):
-            if all(splits(one, tp) for one in drafts) and _holds(changed.changed(tp=tp), gpu, tokens):
+            tried = changed.changed(tp=tp, ep=tp if spreads else ep, dp_attention=tp if has_ranks else None)
+            if all(splits(one, tp) for one in drafts) and _holds(tried, gpu, tokens):
                 return _Holder(name, tp, precision, tp * gpu.price, ceil(tp / gpu.in_a_node))
         return None
 

@@ -68,7 +68,7 @@ def job_row(choice: Choice) -> Row:
 
 def _advice(first: Choice, plan: Plan) -> str:
     if first.method == "ar":
-        return "Without speculation" if plan.untried else "Do not speculate"
+        return "Without it" if not plan.speculation_evaluated else "Do not speculate"
     once = ", once you have a head" if is_assumed_head(first.draft, plan.notes) else ""
     return f"{'Use' if (first.chance_it_pays or 0) >= LIKELY else 'Test'} {decoding(first)}{once}"
 

@@ -267,7 +267,7 @@ def _choice_row(choice: Choice) -> Row:
         _MEAN_TPOT: _with_interval(
             choice.metrics.tpot_ms.mean, choice.mean_tpot_ms_low, choice.mean_tpot_ms_high
         ),
-        "margin": f"{choice.margin:.0%}",
+        "margin": ABSENT if choice.completion_hours and not choice.margin else f"{choice.margin:.0%}",
         "runs": availability(choice),
         "costs from": COST_SOURCES[choice.cost_source],
         "extrapolated": "yes" if choice.extrapolations else "no",

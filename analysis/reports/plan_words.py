@@ -56,7 +56,7 @@ def _verdict(plan: Plan) -> list[str]:
     if plan.shortfall:
         return [_shortfall(plan.shortfall, plan), "" if plan.shortfall.binding == "memory" else untried]
     if plan.question.requests:
-        return [untried, *job_verdict(plan)]
+        return [untried, *job_verdict(plan), _counted_on(plan.leader) if plan.leader else ""]
     if plan.day:
         choice = plan.day.best.deployment
         where = "" if choice.deployable else f"It runs {availability(choice)}."
@@ -136,7 +136,7 @@ def _hits(first: Choice, plan: Plan) -> str:
     if plan.repeated_share < rate + 2 * _NOTICEABLE_HITS:
         return f"{sentence}."
     remedy = "More --cpu-cache-gib" if first.router == "prefix" else "--router prefix"
-    return f"{sentence}, though {plan.repeated_share:.0%} repeat earlier ones. {remedy} would keep more."
+    return f"{sentence}, though {plan.repeated_share:.0%} repeat earlier ones. {remedy} may keep more."
 
 
 def _is_unsure(choice: Choice) -> bool:

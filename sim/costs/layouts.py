@@ -19,7 +19,7 @@ class LayoutFactors(NamedTuple):
     computing: float = 1.0
     expert_reading: float = 1.0
     expert_computing: float = 1.0
-    cache_reading: float = 1.0
+    latent_reading: float = 1.0  # with all heads on one GPU, latent attention waits for arithmetic
     prompt_attention: float = 1.0
     # In a pool that only reads prompts, or only decodes, and is tuned for that.
     prefill_pool: float = 1.0
@@ -33,7 +33,7 @@ _WITH_RANKS = {
     "computing": ("computed", "head_computed", "activations"),
     "expert_reading": ("experts_read",),
     "expert_computing": ("experts_computed",),
-    "cache_reading": ("cached", "windowed"),
+    "latent_reading": ("cached", "windowed"),
     "prompt_attention": ("pair", "window_pair", "prefilled"),
 }
 _OF_POOLS = (*(term for terms in _WITH_RANKS.values() for term in terms), "floors", "quantized_floors")
@@ -42,9 +42,10 @@ _OF_POOLS = (*(term for terms in _WITH_RANKS.values() for term in terms), "floor
 def in_layout(demand: "Demand", factors: LayoutFactors, prefills: float, decodes: float) -> "Demand":
     """`prefills` or `decodes` is 1 in a pool that does nothing else. It works on arrays too."""
     has_ranks, pool = demand.ranks > 1, factors.prefill_pool**prefills * factors.decode_pool**decodes
+    factors = factors._replace(latent_reading=factors.latent_reading**demand.has_latents)
     terms = {term: getattr(demand, term) * pool for term in (*_OF_POOLS, "expert_floors")}
     for name, own in _WITH_RANKS.items():
         terms |= {term: terms[term] * getattr(factors, name) ** has_ranks for term in own}
     # Verified tokens attend with the kernel for decoding, and are counted in a prompt's pairs.
-    verified = demand.verified_pairs * (factors.cache_reading / factors.prompt_attention) ** has_ranks
+    verified = demand.verified_pairs * (factors.latent_reading / factors.prompt_attention) ** has_ranks
     return demand._replace(**terms, verified_pairs=verified)

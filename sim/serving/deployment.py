@@ -20,7 +20,7 @@ OnMiss = Literal["skip", "redraft"]
 Router = Literal["least-loaded", "round-robin", "prefix"]
 Role = Literal["both", "prefill", "decode"]  # what a replica does of a request
 # A step waits for its slowest rank, so prompts are held until every rank has one, or for this many steps.
-BALANCING_STEPS = 30
+BALANCING_STEPS = 50
 HANDOVER_SECONDS = 0.01  # assumed, for the router and the two servers to agree on a transfer
 
 

@@ -13,6 +13,7 @@ from .prefix_cache import evict, held_tokens, match_all, release, use
 # A rank that holds a whole prompt gets it with up to so many requests more than the least loaded one has,
 # and this share more. Assumed, after the routers of SGLang and Dynamo, which also weigh a match against load.
 _AFFINITY, _AFFINITY_SHARE = 4.0, 0.5
+_WAITING_WEIGHT = 3  # requests. Assumed
 
 
 def route(pool: Pool, state: State, number: int, now: float, ready: float) -> None:
@@ -36,18 +37,23 @@ def _chosen_rank(pool: Pool, state: State, number: int) -> int:
     ranks, first, count = state.ranks, pool.first_rank, pool.replicas * pool.ranks
     index, request = first + number % count, state.requests[number]
     for other in range(first, first if pool.router == ROUND_ROBIN else first + count):
-        index = other if ranks[other]["unanswered"] < ranks[index]["unanswered"] else index
+        index = other if _load(pool, ranks[other]) < _load(pool, ranks[index]) else index
     if pool.router != BY_PREFIX or pool.only_decodes or request["last_block"] == NOBODY:
         return index
     match_all(state.prefixes, request["last_block"])
-    matches, least, best, chosen = state.prefixes.matches, ranks[index]["unanswered"], -np.inf, index
+    matches, least, best, chosen = state.prefixes.matches, _load(pool, ranks[index]), -np.inf, index
     for turn in range(count):
         other = first + (index - first + turn) % count
         held = max(matches[other], matches[len(ranks) + other]) / request["input_tokens"]
-        score = held - (ranks[other]["unanswered"] - least) / (_AFFINITY + _AFFINITY_SHARE * least)
+        score = held - (_load(pool, ranks[other]) - least) / (_AFFINITY + _AFFINITY_SHARE * least)
         if score > best:
             best, chosen = score, other
     return chosen
+
+
+def _load(pool: Pool, rank: Any) -> int:
+    """Ranks read their prompts in the same step, so one with a prompt waiting counts as busier."""
+    return rank["unanswered"] + (_WAITING_WEIGHT if pool.ranks > 1 and rank["first_waiting"] != NOBODY else 0)
 
 
 def head_is_ready(config: SchedulerConfig, state: State, index: int, now: float, seen_until: float) -> bool:
