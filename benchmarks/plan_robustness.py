@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.fleets import rebuilt
 from specbranch.analysis import Plan, plan
 from specbranch.analysis.capacity.choice import Choice
 from specbranch.analysis.capacity.search import side_by_side
-from specbranch.analysis.capacity.space import Layout, SearchSpace
-from specbranch.analysis.scenario.simulation import joined
 from specbranch.sim.serving import TrafficShape, serve
 from specbranch.sim.serving.traffic import MAX_SERVED_TOKENS
 
@@ -55,15 +54,7 @@ def questions(seed: int = 0) -> Iterator[dict[str, Any]]:
 def strain_again(found: Plan, choice: Choice, seed: int) -> float:
     """The largest of the latencies ÷ their limits, on all the replicas and without headroom."""
     question = found.question
-    space = SearchSpace(question)
-    drafts = (one.model_copy(update={"draft_gpus": choice.draft_gpus}) for one in space.drafts)
-    draft = next((one for one in drafts if one.draft == choice.draft), None)
-    role = "decode" if choice.prefill_replicas else "both"
-    family = space.family(Layout(choice.gpu, choice.tp, choice.dp_attention > 1, role), choice.method, draft)
-    if choice.prefill_replicas:
-        pool = Layout(choice.gpu, choice.prefill_tp, choice.prefill_dp_attention != 1, "prefill")
-        family = space.paired(family, pool)
-    (option,) = (one for one in family if one.settings.gamma == choice.gamma)
+    option, fleet = rebuilt(found, choice)
     shape = TrafficShape(
         rate=question.rate,
         burstiness=question.burstiness,
@@ -73,10 +64,7 @@ def strain_again(found: Plan, choice: Choice, seed: int) -> float:
     wanted = LONGER * choice.metrics.duration_s * found.load
     traffic = shape.draw(int(min(wanted, MAX_SERVED_TOKENS / found.mean_output_tokens - 1)), seed)
     service = serve(
-        joined(
-            option.deployment.share(choice.replicas),
-            option.prefill and option.prefill.deployment.share(choice.prefill_replicas),
-        ),
+        fleet,
         traffic.within(min(option.longest_request, option.context_limit)),
         option.acceptance,
         seed=seed,

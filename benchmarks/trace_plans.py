@@ -15,11 +15,10 @@ import numpy as np
 
 from specbranch.analysis import Plan, plan, read
 from specbranch.analysis.capacity.choice import Choice
-from specbranch.analysis.capacity.problem import Problem
 from specbranch.sim.serving import serve
-from specbranch.sim.support.progress import silent
 
 from .agent_trace import agent_requests
+from .fleets import rebuilt
 
 PLANS, SEEDS = 20, (101, 102, 103)
 _FOLDER = Path(__file__).parents[1] / "build" / "trace-plans"
@@ -62,19 +61,9 @@ def without_a_line(path: Path) -> Iterator[Path]:
 
 def strains_again(found: Plan, choice: Choice) -> list[float]:
     """The largest of the latencies ÷ their limits, of the whole trace on all replicas, for each seed."""
-    problem = Problem(found.question, silent)
-    option = next(
-        one
-        for family in problem.families
-        for one in family
-        if (one.settings.method, one.settings.gamma) == (choice.method, choice.gamma)
-        and (one.scenario.speculation.draft, one.scenario.server.tp) == (choice.draft, choice.tp)
-    )
-    replica = option.deployment.model_copy(
-        update={"replicas": choice.replicas, "gamma_by_batch": choice.gamma_by_batch}
-    )
+    option, fleet = rebuilt(found, choice)
     traffic = read(found.question.imports[0]).traffic.at_rate(found.question.rate)
-    services = (serve(replica, traffic, option.acceptance, seed=one) for one in SEEDS)
+    services = (serve(fleet, traffic, option.acceptance, seed=one) for one in SEEDS)
     percentile, limits = found.objective.percentile, found.objective.limits.items()
     return [max(one.percentile_ms(name, percentile) / limit for name, limit in limits) for one in services]
 

@@ -89,7 +89,7 @@ class JobRun(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class BatchJob:
     requests: int
     sample: Traffic
     seed: int

@@ -17,7 +17,7 @@ from .answer import Drain, Plan, Shortfall
 from .by_load import can_vary, with_best_lengths
 from .choice import Choice
 from .frontier import frontier
-from .job import Job, JobRun, job_requests
+from .job import BatchJob, JobRun, job_requests
 from .load import Load
 from .payoff import Payoff, tokens_per_round
 from .problem import Problem
@@ -32,7 +32,7 @@ _DRAIN_POINTS = 200
 _AS_SOON = 1.01  # more replicas are not worth less of a gain
 
 
-class _Sized(NamedTuple):
+class _Timed(NamedTuple):
     option: Resolved
     replicas: int
     run: JobRun
@@ -51,7 +51,7 @@ class JobPlanner(Problem):
         super().__init__(question, progress)
         self.require_costs()
         assert isinstance(self.load.requests, Traffic) and question.requests
-        self.job = Job(question.requests, self.load.requests, question.seed)
+        self.job = BatchJob(question.requests, self.load.requests, question.seed)
         self._run, self._choice = cache(self._simulate), cache(self._describe)
 
     def _load(self, context: Context, notes: list[Note]) -> Load:
@@ -99,7 +99,7 @@ class JobPlanner(Problem):
             return Shortfall(binding="deadline", nearest=self._choice(*found[0][:2]))
         return Shortfall(binding="max_gpus")
 
-    def _best(self, deadline: float) -> list[_Sized]:
+    def _best(self, deadline: float) -> list[_Timed]:
         """The best first. A rough time ranks the families, and the finalists are simulated."""
         ranked = sorted(
             ((*self._rough(one, deadline), one) for one in self.families if self._most(one[0])),
@@ -141,11 +141,11 @@ class JobPlanner(Problem):
         table = varied and varied.deployment.gamma_by_batch
         return best[:_FIXED_LENGTHS] + ([varied] if varied and table and len(table.root) > 1 else [])
 
-    def _sized(self, option: Resolved, guess: int, deadline: float) -> _Sized | None:
+    def _sized(self, option: Resolved, guess: int, deadline: float) -> _Timed | None:
         """The fewest replicas that meet a deadline. Without one, as many as were guessed."""
         failing, replicas, best, most = 0, guess, None, self._most(option)
         while True:
-            found = _Sized(option, replicas, self._run(option, replicas))
+            found = _Timed(option, replicas, self._run(option, replicas))
             if found.hours <= deadline:
                 best = found
             else:
@@ -161,7 +161,7 @@ class JobPlanner(Problem):
     def _simulate(self, option: Resolved, replicas: int) -> JobRun:
         return self.job.run(option, replicas, self.search.steady(option))
 
-    def _trial(self, sized: _Sized) -> Trial:
+    def _trial(self, sized: _Timed) -> Trial:
         service = sized.run.service
         latencies = {
             name: service.percentile_ms(name, self.question.percentile) for name in service.latencies_ms
@@ -170,7 +170,7 @@ class JobPlanner(Problem):
         return Trial(sized.option, sized.replicas, service, latencies, True, strain)
 
     def _describe(self, option: Resolved, replicas: int) -> Choice:
-        sized = _Sized(option, replicas, self._run(option, replicas))
+        sized = _Timed(option, replicas, self._run(option, replicas))
         trial, (low, high) = self._trial(sized), option.time_factors
         metrics = at_rate(trial.service.metrics, self.job.requests / sized.run.seconds, sized.price)
         metrics = metrics.model_copy(update={"requests": self.job.requests, "duration_s": sized.run.seconds})
@@ -184,7 +184,7 @@ class JobPlanner(Problem):
             }
         )
 
-    def _payoff(self, sized: _Sized, tokens: float) -> Payoff:
+    def _payoff(self, sized: _Timed, tokens: float) -> Payoff:
         """It pays if the job ends sooner than without speculation on as many GPUs."""
         option, plain = sized.option, self.plain_for(sized.option)
         likely = option.likely

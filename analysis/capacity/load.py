@@ -27,6 +27,7 @@ _CELL_REPLICAS = 8
 # So many ranks stand for all of a wider replica, once each has enough requests for them to be alike.
 _CELL_RANKS, _EVEN_BATCH = 8, 8
 _FLOODED_RANKS = 2
+IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _IDLE_GAP_SECONDS = 1e4
 _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are screened
 _HOPELESS_WAIT = 0.1

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...sim.serving import Deployment, Objective, PositionAcceptance, Service, TrafficShape, serve
 from ...sim.serving.service import PrefillShare
-from .load import Effort, Load
+from .load import IDLE_SHARE, Effort, Load
 
 _FULLEST = 0.95  # of what the pool can read. Nearer to that, no short run shows how long its queue gets
 _CELL_REPLICAS = 16
@@ -44,6 +44,9 @@ class PrefillPool:
 
     def carries(self, replicas: int) -> bool:
         return replicas >= self.carrying and self.load.keeps_up(self.served(replicas))
+
+    def utilization(self, replicas: int) -> float:
+        return self.served(replicas).metrics.target_utilization
 
     def served(self, replicas: int) -> Service:
         return _served(self.replica, self.load, self.effort, replicas)
@@ -90,7 +93,7 @@ def _fewest(pool: PrefillPool, most: int) -> int | None:
 
     failing, replicas, step = pool.carrying - 1, pool.carrying, 1 + pool.carrying // 8
     while replicas > most or not is_in_time(replicas):
-        if replicas >= most:
+        if replicas >= most or pool.utilization(replicas) < IDLE_SHARE:
             return None
         failing, replicas, step = replicas, min(most, replicas + step), 2 * step
     while replicas - failing > 1 + replicas // 64:

@@ -18,7 +18,7 @@ from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.support.progress import Progress, silent
 from ..estimate.resolved import Resolved
 from ..scenario.scenario import settings_for
-from .load import Effort, Load
+from .load import IDLE_SHARE, Effort, Load
 from .prefill import PrefillPool, after, at_its_rate
 from .space import Family
 from .trial import Trial, gpus_of
@@ -36,7 +36,6 @@ _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from
 # Replays of a trace show how much chance changes that share. A close call on a short trace gets more.
 _FEWEST_REPLAYS, _MOST_REPLAYS, _REPLAYED_REQUESTS = 3, 10, 50_000
 _COUNT_PRECISION = {"quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
-_IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -351,7 +350,7 @@ class Search:
         level, steady = self.load.level * (1 + self.headroom), self.steady(option)
         busy = 1 + level * (steady.answer_seconds[0] + steady.prefill_seconds)
         useful = min(
-            ceil(level if self.load.is_closed else busy / _IDLE_SHARE),
+            ceil(level if self.load.is_closed else busy / IDLE_SHARE),
             self.load.times(1 + self.headroom).most_in_flight,
         )
         gpus = min(self.max_gpus, price / option.deployment.price_per_gpu_hour + 1e-9)

@@ -17,7 +17,7 @@ _LINES = {
     True: {"name": "with speculation", "line": {"color": METHOD_COLOURS["sps"]}},
     False: {"name": "no speculation", "line": {"color": GREY, "dash": "dash"}},
 }
-_PREFILL, _DECODE, _DRAFT = (METHOD_COLOURS[name] for name in ("adaedl", "sps", "pearl"))
+_PREFILL, _DECODE, _DRAFT = (METHOD_COLOURS[name] for name in ("pearl", "sps", "specbranch"))
 _ROW, _MOST_DRAWN = 40, 240  # GPUs
 _UNIT, _GAP, _TITLE = 22, 0.8, 2.6  # pixels of a GPU's square; squares between replicas, and above a pool
 _ROUTING = {"least-loaded": "to the least loaded", "round-robin": "in turn", "prefix": "by their prefixes"}
@@ -62,7 +62,7 @@ def _pools(choice: Choice) -> list[_Pool]:
         return [_Pool(f"<b>Prefill and decode</b>: {own}<br>{routed}", choice.replicas, colours)]
     prefill = (
         f"<b>Prefill</b>: {counted(choice.prefill_replicas, 'replica')} of {choice.prefill_tp} × {gpu}"
-        f"{with_ranks(choice.prefill_dp_attention)}, {metrics.prefill_utilization:.0%} busy<br>{routed}"
+        f"{with_ranks(choice.prefill_dp_attention)}<br>{routed}"
     )
     decode = f"<b>Decode</b>: {own}<br>Each prompt's KV cache is sent here from the prefill pool."
     return [

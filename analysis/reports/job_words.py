@@ -7,7 +7,6 @@ from ..estimate.outlook import LIKELY
 from .deployment_words import (
     COST_SOURCES,
     availability,
-    brief_hardware,
     decoding,
     dollars,
     hardware,
@@ -56,12 +55,12 @@ def job_shortfall(shortfall: Shortfall, plan: Plan) -> str:
     )
 
 
-def job_row(choice: Choice) -> Row:
+def job_row(choice: Choice, gpus: str) -> Row:
     return {
         "decoding": decoding(choice, True) + ("" if choice.deployable else "; only in specbranch"),
-        "GPUs": brief_hardware(choice),
+        "GPUs": gpus,
         "ends in": duration(choice.completion_hours or 0),
-        "$ in all": f"{choice.job_cost:,.2f}",
+        "cost, $": f"{choice.job_cost:,.2f}",
         "$ a million output tokens": dollars(choice.metrics.cost_per_million_tokens),
     }
 

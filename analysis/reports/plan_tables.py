@@ -95,7 +95,7 @@ def summary_table(plan: Plan, all_methods: bool = True) -> list[Row]:
         one for one in choices_of(plan).values() if all_methods or one.deployable or one == plan.leader
     ]
     if plan.question.requests:
-        return list(map(job_row, choices))
+        return list(map(job_row, choices, _gpu_cells(choices)))
     # Two heads of one maker need their whole names.
     drafts = {(one.draft, one.drafter) for one in choices if one.draft}
     is_brief = len({brief_label(*one) for one in drafts}) == len(drafts)

@@ -6,4 +6,5 @@
 - `engines`, `batch_limits`: what each serving engine can run, and its defaults; its limit on a batch
 - `memory`: how its server divides a GPU
 - `simulation`: a complete scenario as the simulator's inputs, and its load test
+- `layout_support`, `copies`: the drafts that each engine runs in each layout; what moving a cache costs
 """

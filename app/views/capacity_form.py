@@ -69,6 +69,8 @@ def ask_question(opened: Path | None) -> tuple[Question, bool]:
         if others := form.without_a_control():
             st.caption(plain(without_folders(f"The scenario also sets: {others}.")))
     question = form.question()
+    if question.requests:
+        st.sidebar.caption("This is a batch job, so the rate and the latency limits are set aside.")
     if action:
         scenarios.carry_out(action, question, opened)
     return question, is_asked

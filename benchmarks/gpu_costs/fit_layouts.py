@@ -22,9 +22,9 @@ from benchmarks.gpu_costs.layout_runs import read_layouts
 from specbranch.analysis.estimate.resolved import Resolved
 from specbranch.analysis.estimate.sources import Sources
 from specbranch.data import SHIPPED
-from specbranch.sim.costs.constants import ENGINE_NAMES, Constants, Fit, shipped_fit
+from specbranch.sim.costs.constants import ENGINE_NAMES, Constants, Fit, LayoutFactors, shipped_fit
 from specbranch.sim.costs.gpus import AMD, Generation
-from specbranch.sim.costs.layouts import LayoutFactors, in_layout
+from specbranch.sim.costs.layouts import in_layout
 
 _GENERATIONS = [one for one in get_args(Generation) if one not in AMD]
 # The priors' deviations of a factor's logarithm: common, by engine, and by generation.

@@ -49,6 +49,7 @@ def kernel_table() -> list[Row]:
         "latent": "latent attention",
         "recurrence": "recurrent layers",
         "all_reduce": "all-reduces",
+        "all_to_all": "all-to-alls",
     }
     return [
         {"kernel": names.get(name, name)} | _cells(size, "calls")

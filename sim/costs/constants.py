@@ -10,7 +10,6 @@ from ...data import SHIPPED
 from ..support.validated import Record
 from .gpus import Generation, Gpu
 from .kernels import Kernels, shipped_kernels
-from .layouts import LayoutFactors
 
 ServingEngine = Literal["vllm", "sglang", "trtllm"]
 ENGINE_NAMES: dict[str, str] = {"vllm": "vLLM", "sglang": "SGLang", "trtllm": "TensorRT-LLM"}
@@ -57,6 +56,23 @@ class Constants(NamedTuple):
     draft_step_seconds: float = 1e-4
     verified_seconds: float = 3e-6  # more for each position that is tested
     look_up_seconds: float = 15e-6  # for each request
+
+
+class LayoutFactors(NamedTuple):
+    """Of one engine on one generation of GPUs. benchmarks/gpu_costs/fit_layouts.py fits them."""
+
+    # With data-parallel attention.
+    exchange_floors: float = 1.0
+    exchanging: float = 1.0
+    reading: float = 1.0
+    computing: float = 1.0
+    expert_reading: float = 1.0
+    expert_computing: float = 1.0
+    latent_reading: float = 1.0  # with all heads on one GPU, latent attention waits for arithmetic
+    prompt_attention: float = 1.0
+    # In a pool that only reads prompts, or only decodes, and is tuned for that.
+    prefill_pool: float = 1.0
+    decode_pool: float = 1.0
 
 
 class Power(NamedTuple):

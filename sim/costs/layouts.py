@@ -1,30 +1,7 @@
-"""What data-parallel attention and separate pools change of the kernels' times.
+"""What data-parallel attention and separate pools change of the kernels' times."""
 
-benchmarks/gpu_costs/fit_layouts.py fits these factors, and leaves the engines' other constants as they are.
-"""
-
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from .demand import Demand
-
-
-class LayoutFactors(NamedTuple):
-    """Of one engine on one generation of GPUs."""
-
-    # With data-parallel attention.
-    exchange_floors: float = 1.0
-    exchanging: float = 1.0
-    reading: float = 1.0
-    computing: float = 1.0
-    expert_reading: float = 1.0
-    expert_computing: float = 1.0
-    latent_reading: float = 1.0  # with all heads on one GPU, latent attention waits for arithmetic
-    prompt_attention: float = 1.0
-    # In a pool that only reads prompts, or only decodes, and is tuned for that.
-    prefill_pool: float = 1.0
-    decode_pool: float = 1.0
-
+from .constants import LayoutFactors
+from .demand import Demand
 
 _WITH_RANKS = {
     "exchange_floors": ("link_floors",),
@@ -39,7 +16,7 @@ _WITH_RANKS = {
 _OF_POOLS = (*(term for terms in _WITH_RANKS.values() for term in terms), "floors", "quantized_floors")
 
 
-def in_layout(demand: "Demand", factors: LayoutFactors, prefills: float, decodes: float) -> "Demand":
+def in_layout(demand: Demand, factors: LayoutFactors, prefills: float, decodes: float) -> Demand:
     """`prefills` or `decodes` is 1 in a pool that does nothing else. It works on arrays too."""
     has_ranks, pool = demand.ranks > 1, factors.prefill_pool**prefills * factors.decode_pool**decodes
     factors = factors._replace(latent_reading=factors.latent_reading**demand.has_latents)

@@ -13,8 +13,11 @@ from .step_work import StepWork
 REQUEST = np.dtype(
     [(name, np.float64) for name in ("arrival", "sent", "ready", "first_token", "finished")]
     + [(name, np.int64) for name in (*REQUEST_FIELDS, "emitting", "cached_tokens", "missed_by_draft")]
-    # `warm_tokens` are as in `Traffic`, and `loaded_tokens` have come from the host's cache.
-    + [(name, np.int64) for name in ("last_block", "warm_tokens", "loaded_tokens", "uses_blocks")]
+    # `loaded_tokens` have come from the host's cache. The other tokens are as in `Traffic`.
+    + [
+        (name, np.int64)
+        for name in ("last_block", "warm_tokens", "common_tokens", "loaded_tokens", "uses_blocks")
+    ]
 )
 RANK = np.dtype(
     [(name, np.float64) for name in ("busy", "target_busy", "draft_busy", "slot_seconds", "link_free_at")]

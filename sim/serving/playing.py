@@ -34,7 +34,7 @@ from .traffic import MAX_REQUEST_TOKENS, Traffic
 _ROUTERS = {"least-loaded": LEAST_LOADED, "round-robin": ROUND_ROBIN, "prefix": BY_PREFIX}
 
 
-class Played(NamedTuple):
+class LoopResult(NamedTuple):
     requests: np.ndarray
     ranks: np.ndarray
     prefill_ranks: np.ndarray  # of a separate pool
@@ -47,7 +47,7 @@ def play(
     seed: int,
     stride: int,
     deadlines: Deadlines,
-) -> Played | None:
+) -> LoopResult | None:
     """None if it gave up."""
     from . import batching  # numba is slow to import
 
@@ -80,7 +80,7 @@ def play(
         draws = replayed(deployment.settings, acceptance, traffic, seed)
     if not batching.run((first, last), traffic.max_concurrency or len(traffic), state, draws, deadlines):
         return None
-    return Played(state.requests, ranks[last.pool.first_rank :], ranks[: last.pool.first_rank])
+    return LoopResult(state.requests, ranks[last.pool.first_rank :], ranks[: last.pool.first_rank])
 
 
 def _requests(entry: Deployment, deployment: Deployment, traffic: Traffic) -> np.ndarray:
@@ -90,6 +90,7 @@ def _requests(entry: Deployment, deployment: Deployment, traffic: Traffic) -> np
     requests["cached_tokens"], requests["shared_tokens"] = traffic.prefix_tokens
     requests["reserved_slots"] = min(entry.reserved_slots, deployment.reserved_slots)
     requests["last_block"] = NOBODY if traffic.last_blocks is None else traffic.last_blocks
+    requests["common_tokens"] = traffic.reuse.common
     # Only these send a conversation that began earlier to where it is cached.
     if traffic.last_blocks is not None and (entry.router == "prefix" or entry.replicas * entry.ranks == 1):
         requests["warm_tokens"] = traffic.warm_tokens

@@ -37,7 +37,7 @@ def empty_caches(traffic: Traffic, count: int) -> PrefixCaches:
     caches = np.zeros(count, _CACHE)
     caches["oldest"] = caches["newest"] = NOBODY
     # A request brings its blocks to one GPU and one host at most.
-    copies = np.empty(min(count * len(parents), 2 * traffic.block_uses), _COPY)
+    copies = np.empty(min(count * len(parents), 2 * traffic.reuse.blocks), _COPY)
     spare, matches = np.array([NOBODY, 0]), np.zeros(count, np.int64)
     return PrefixCaches(parents, ends, np.full(len(parents), NOBODY), copies, caches, spare, matches)
 

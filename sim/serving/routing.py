@@ -44,7 +44,11 @@ def _chosen_rank(pool: Pool, state: State, number: int) -> int:
     matches, least, best, chosen = state.prefixes.matches, _load(pool, ranks[index]), -np.inf, index
     for turn in range(count):
         other = first + (index - first + turn) % count
-        held = max(matches[other], matches[len(ranks) + other]) / request["input_tokens"]
+        # Every rank soon has a common prefix. To follow it would pile all conversations onto the first few.
+        held = (
+            max(matches[other], matches[len(ranks) + other], request["common_tokens"])
+            / request["input_tokens"]
+        )
         score = held - (_load(pool, ranks[other]) - least) / (_AFFINITY + _AFFINITY_SHARE * least)
         if score > best:
             best, chosen = score, other

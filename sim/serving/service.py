@@ -12,7 +12,7 @@ from ..costs.power import busy_shares, rated_share
 from ..support.validated import Record
 from .deployment import Deployment, Objective
 from .loop_state import Deadlines
-from .playing import Played, play
+from .playing import LoopResult, play
 from .position_acceptance import PositionAcceptance
 from .traffic import Traffic
 
@@ -80,7 +80,7 @@ class Service:
     prefill: PrefillShare | None = None
 
     @classmethod
-    def of(cls, deployment: Deployment, objective: Objective, played: Played) -> Self:
+    def of(cls, deployment: Deployment, objective: Objective, played: LoopResult) -> Self:
         duration, pool = float(played.requests["finished"].max()), deployment.prefill
         share = PrefillShare.of(pool, played.prefill_ranks, duration) if pool else None
         return cls(deployment, objective, played.requests, played.ranks, share)

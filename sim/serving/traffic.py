@@ -18,8 +18,17 @@ MAX_REQUEST_TOKENS = 10_000_000
 MAX_SERVED_TOKENS = 2_000_000_000
 MAX_TURNS, _MOST_OPEN_TURNS = 200, 5_000_000
 TURN_SECONDS = 30.0  # assumed
+_COMMON_BRANCHES = 8
 _STRETCHES = 8  # of an excerpt
 _NO_BLOCKS: dict[str, Any] = dict.fromkeys(("last_blocks", "block_parents", "block_ends"))
+
+
+class Reuse(NamedTuple):
+    """Of the prompts' blocks."""
+
+    repeated: np.ndarray  # the tokens of each prompt that an earlier one has too
+    common: np.ndarray  # those from which many conversations branch off, as from a system prompt
+    blocks: int  # of all prompts together
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,31 +96,29 @@ class Traffic:
         return np.minimum(np.rint(shares * inputs), inputs - 1).astype(np.int64)
 
     @cached_property
-    def _walked(self) -> tuple[np.ndarray, int]:
-        """The tokens of each prompt that an earlier one has too, and the blocks of all prompts."""
-        repeated, uses = np.zeros(len(self), np.int64), 0
+    def reuse(self) -> Reuse:
+        repeated, common, uses = np.zeros(len(self), np.int64), np.zeros(len(self), np.int64), 0
         if self.last_blocks is None or self.block_parents is None or self.block_ends is None:
-            return repeated, uses
-        first_user = np.full(len(self.block_parents), len(self))
+            return Reuse(repeated, common, uses)
+        parents, ends = self.block_parents, self.block_ends
+        first_user = np.full(len(parents), len(self))
+        is_common = np.bincount(parents[parents != NOBODY], minlength=len(parents)) >= _COMMON_BRANCHES
         levels, rows, blocks = [], np.arange(len(self)), self.last_blocks
         while (is_left := blocks != NOBODY).any():
             rows, blocks = rows[is_left], blocks[is_left]
             np.minimum.at(first_user, blocks, rows)
             levels.append((rows, blocks))
-            uses, blocks = uses + len(rows), self.block_parents[blocks]
+            uses, blocks = uses + len(rows), parents[blocks]
         for rows, blocks in levels:
-            repeated[rows] = np.maximum(repeated[rows], self.block_ends[blocks] * (first_user[blocks] < rows))
-        return repeated, uses
-
-    @property
-    def block_uses(self) -> int:
-        return self._walked[1]
+            repeated[rows] = np.maximum(repeated[rows], ends[blocks] * (first_user[blocks] < rows))
+            common[rows] = np.maximum(common[rows], ends[blocks] * is_common[blocks])
+        return Reuse(repeated, common, uses)
 
     @property
     def warm_tokens(self) -> np.ndarray:
         """Of each prompt: its cached tokens, if those come from requests before the first of these."""
         cached = self.prefix_tokens[0]
-        return np.where(cached > self._walked[0], cached, 0)
+        return np.where(cached > self.reuse.repeated, cached, 0)
 
     @property
     def without_blocks(self) -> Self:

@@ -15,6 +15,7 @@ from tests.analysis.capacity.test_plan import SMALL
 from tests.samples import written
 
 BUSY = SMALL | {"gamma": "1,2,4,6", "alpha": 0.8, "rate": 60}
+BUSY |= {"separate_prefill": False}
 
 
 @pytest.fixture(scope="module")
@@ -118,9 +119,10 @@ def test_the_command_line_prints_the_day_and_the_command(capsys):
     flags = [
         word
         for name, value in (BUSY | {"rate": "4,20"}).items()
+        if value
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
     with pytest.raises(SystemExit) as end:
-        main(["plan", *flags])
+        main(["plan", *flags, "--no-separate-prefill"])
     out = capsys.readouterr().out
     assert end.value.code == 0 and "hour by hour" in out and "num_speculative_tokens_per_batch_size" in out

@@ -112,7 +112,7 @@ def test_a_fuller_batch_is_cheaper_and_slower_and_the_fleet_has_a_square_for_eac
     assert len(squares) == two_pools.best.gpus and len({one.fillcolor for one in squares}) == 2
 
 
-@pytest.mark.parametrize(("engine", "flag"), [("vllm", "--data-parallel-size 8"), ("sglang", "--attn-dp-size 8")])
+@pytest.mark.parametrize(("engine", "flag"), [("vllm", "data-parallel-size 8"), ("sglang", "dp-size 8")])
 def test_data_parallel_attention_is_planned_with_its_draft_and_its_command(engine, flag):
     found = plan(**MIXTURE, engine=engine, dp_attention=True, separate_prefill=False)
     choices = [found.best, *found.runners_up]
@@ -211,7 +211,8 @@ def test_experts_across_a_network_are_slower_than_within_a_rack(tmp_path):
 
 
 def test_a_row_with_two_pools_is_held_back_by_the_smaller_and_calibrates_the_others(tmp_path):
-    header = "target,gpu,tp,k,input_tokens,output_tokens,max_concurrency,decode_replicas,prefill_replicas,prefill_tp"
+    header = "target,gpu,tp,k,input_tokens,output_tokens,max_concurrency,"
+    header += "decode_replicas,prefill_replicas,prefill_tp"
     rows = [f"Qwen3-8B,H100,1,0,8000,30,64,2,{count},1" for count in (1, 2)]
     one, two = (row for _, row in forecast_of(tmp_path, header, *rows).iterrows())
     assert two["output_throughput"] / one["output_throughput"] == pytest.approx(2, rel=0.05)

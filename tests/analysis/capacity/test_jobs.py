@@ -73,7 +73,7 @@ def test_the_command_line_prints_the_time_and_the_cost(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(flags.split())
     printed = " ".join(capsys.readouterr().out.split())
-    assert "the job takes" in printed and "$ in all" in printed and "in a job of 100 requests" in printed
+    assert "the job takes" in printed and "ends in" in printed and "in a job of 100 requests" in printed
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_plan_holds_on_other_seeds_for_ten_times_as_long():
 
 
 def test_headroom_buys_room_for_that_much_more_traffic():
-    busy = SMALL | {"method": "ar", "rate": 200}
+    busy = SMALL | {"method": "ar", "rate": 200, "separate_prefill": False}
     roomy, grown = plan(**busy, headroom=0.5), plan(**busy | {"rate": 300}, headroom=0)
     assert plan(**busy, headroom=0).best.replicas < roomy.best.replicas
     assert abs(roomy.best.replicas - grown.best.replicas) <= 1

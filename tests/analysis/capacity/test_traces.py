@@ -29,7 +29,7 @@ def test_long_prompts_count_wherever_they_stand(tmp_path, dropped):
     # One in 50 takes over a second to read, and each has an odd place, which a stride of 2 would skip.
     inputs = np.where(np.arange(1000) % 50 == 1, 35_000, 2000)
     trace = vidur(tmp_path, np.arange(1000)[dropped:] / 100, inputs[dropped:])
-    found = plan(**ONE_KIND, ttft_ms=800, imports=trace)
+    found = plan(**ONE_KIND, ttft_ms=800, imports=trace, separate_prefill=False)
     assert not found.feasible and found.shortfall.binding == "ttft"
     assert "no margin" not in found.verdict
     nearest = found.shortfall.nearest
@@ -54,11 +54,12 @@ def test_an_excerpt_has_busy_and_quiet_stretches(tmp_path):
 def test_less_traffic_needs_what_a_plan_for_it_does(tmp_path):
     rng = np.random.default_rng(0)
     trace = vidur(tmp_path, rng.exponential(1, 1500).cumsum(), rng.lognormal(8, 0.8, 1500).astype(int) + 1)
-    found = plan(**ONE_KIND, ttft_ms=900, rate=150, imports=trace)
+    question = ONE_KIND | {"ttft_ms": 900, "imports": trace, "separate_prefill": False}
+    found = plan(**question, rate=150)
     changed = {one.change: one.cheapest.gpus for one in found.sensitivity}
     assert 8 < changed["traffic -10%"] < found.best.gpus < changed["traffic +10%"]
     for change, rate in (("traffic -10%", 135), ("traffic +10%", 165)):
-        assert changed[change] == plan(**ONE_KIND, ttft_ms=900, rate=rate, imports=trace).best.gpus
+        assert changed[change] == plan(**question, rate=rate).best.gpus
 
 
 def test_a_short_trace_at_a_high_rate_needs_what_steady_traffic_does(tmp_path):

@@ -54,7 +54,7 @@ def test_there_are_never_more_sequences_than_tokens_in_a_step():
 
 @pytest.mark.parametrize(("gpu", "limits"), [("H100", ("1024", "8192")), ("A100", ("256", "2048"))])
 def test_the_command_of_a_busy_server_has_vllms_limits_for_that_gpu(gpu, limits):
-    best = plan(**PLAIN | {"gpu": gpu, "tp": 2, "rate": 100}).best
+    best = plan(**PLAIN | {"gpu": gpu, "tp": 2, "rate": 100}, separate_prefill=False).best
     assert (flag(best, "max-num-seqs"), flag(best, "max-num-batched-tokens")) == limits
     assert best.command.endswith(" --async-scheduling") and "gpu-memory-utilization" not in best.command
     assert plan(**PLAIN | {"gpu": gpu, "tp": 2}, async_scheduling=False).best.command.endswith(

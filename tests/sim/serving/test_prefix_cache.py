@@ -96,7 +96,7 @@ def test_hits_need_the_router_and_the_room():
     repeated = 1 - (3000 - 300) / 4.5 / 3000  # a mean prompt has 4.5 turns, of which one is new
     assert repeated - 0.03 < rate(100) <= repeated + 0.005  # a few go to a replica that is less busy
     assert rate(100) > rate(100, "least-loaded") + 0.2
-    assert rate(100) > rate(1) + 0.2 > rate(0.25) + 0.4 and rate(0.25) >= 0.099
+    assert rate(100) > rate(1) + 0.05 > rate(0.25) + 0.3 and rate(0.25) >= 0.099
 
 
 def test_a_trace_that_is_played_again_brings_new_prompts():
