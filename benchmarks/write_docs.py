@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.manual import (
     as_asked,
     cases,
+    fleets,
     gpu,
     gpu_costs,
     gpu_results,
@@ -151,6 +152,9 @@ def parts() -> dict[str, str]:
         "kernel errors": markdown(gpu_costs.kernel_table()),
         "memory errors": markdown(gpu_costs.memory_table()),
         "gpu peer": markdown(gpu_costs.peer_table()),
+        "layout errors": "\n\n".join(fleets.errors()),
+        "batch job": fleets.batch_job(),
+        "fleet plans": "\n\n".join(fleets.plans()),
         "model sizes": gpu_costs.model_sizes(),
         "plan robustness": headlines.plan_robustness(),
         "trace plans": headlines.trace_plans(),

@@ -17,7 +17,7 @@ _LINES = {
     True: {"name": "with speculation", "line": {"color": METHOD_COLOURS["sps"]}},
     False: {"name": "no speculation", "line": {"color": GREY, "dash": "dash"}},
 }
-_PREFILL, _DECODE, _DRAFT = (METHOD_COLOURS[name] for name in ("pearl", "sps", "specbranch"))
+_PREFILL, _DECODE, _DRAFT = (METHOD_COLOURS[name] for name in ("specbranch", "sps", "pearl"))
 _ROW, _MOST_DRAWN = 40, 240  # GPUs
 _UNIT, _GAP, _TITLE = 22, 0.8, 2.6  # pixels of a GPU's square; squares between replicas, and above a pool
 _ROUTING = {"least-loaded": "to the least loaded", "round-robin": "in turn", "prefix": "by their prefixes"}

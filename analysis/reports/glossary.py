@@ -46,6 +46,10 @@ TERMS = {
         "divided by the devices that are used."
     ),
     "replica": "One copy of the server, on its own GPUs.",
+    "data-parallel attention": "Each GPU serves its own requests, and all share the model's experts.",
+    "DP attention": "Data-parallel attention.",
+    "prefill": "Reading a prompt, before the first token of its answer. Writing the answer is decoding.",
+    "prefix cache": "It keeps what was computed for a prompt, for later prompts that begin the same way.",
     "time to first token": "TTFT: from sending a request to the first token of its answer.",
     "time per token": "TPOT: an answer's time after its first token ÷ its other tokens.",
     "TTFT": "Time to first token.",
