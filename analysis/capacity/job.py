@@ -41,7 +41,7 @@ def job_requests(
         raise InputError("The trace gives the lengths. Leave out --input-tokens and --output-tokens.")
     spread = question.length_spread
     scenario, trace = with_workload(
-        asked.changed(max_concurrency=None, is_benchmark=True), sources, context, notes
+        asked.changed(max_concurrency=None, replays_trace=True, is_benchmark=True), sources, context, notes
     )
     mean = scenario.workload.output_tokens or 1
     count = min(count, _DRAWN, max(1, int(MAX_SERVED_TOKENS / 2 / mean)))

@@ -27,6 +27,7 @@ _CELL_REPLICAS = 8
 # So many ranks stand for all of a wider replica, once each has enough requests for them to be alike.
 _CELL_RANKS, _EVEN_BATCH = 8, 8
 _FLOODED_RANKS = 2
+_FILLINGS = 30
 IDLE_SHARE = 1 / 32  # once replicas are busy for no more of the time, more of them gain nothing
 _IDLE_GAP_SECONDS = 1e4
 _LONG_ANSWER = 4000  # tokens. Each such request takes many steps, so fewer are screened
@@ -121,8 +122,8 @@ class Load:
     def longest_request(self) -> int:
         return longest_request(self.requests, self.longest)
 
-    def cell(self, replicas: int, effort: Effort, steady: SteadyState) -> Cell:
-        """A run that is long enough for this many replicas to reach their steady state."""
+    def cell(self, replicas: int, effort: Effort, steady: SteadyState, prefix_room: float) -> Cell:
+        """A run that is long enough for this many replicas, and their caches, to reach their steady state."""
         length, each = _LENGTHS[effort], self.level / replicas
         batch = min(each, steady.batch[-1]) if self.is_closed else steady.batch_at(each)
         if not self.is_drawn:
@@ -140,17 +141,17 @@ class Load:
         # So many requests leave little to chance, and need only the time to settle.
         wanted = length.turnovers * max(min(in_flight, length.in_flight), in_flight / 2)
         count = self._count(fewest, wanted if steady.ranks > 1 else length.turnovers * in_flight)
-        traffic = self._at_pace(count, self.factor * size / replicas)
+        traffic = self._at_pace(count, self.factor * size / replicas, size * prefix_room)
         if self.is_closed:
             # Users who all began at once would make the first prefill the worst by far.
             share = self.staggered(len(traffic), traffic.max_concurrency or 1)
             traffic = replace(traffic, arrivals=share * np.interp(batch, steady.batch, steady.answer_seconds))
         return Cell(size, traffic, self._stride(effort))
 
-    def prompts(self, effort: Effort, share: float) -> Traffic:
+    def prompts(self, effort: Effort, share: float, prefix_room: float = 0) -> Traffic:
         """For this share of a prefill pool, which no cap on the requests in flight holds back."""
         if self.is_drawn:
-            traffic = self._at_pace(_LENGTHS[effort].requests, self.factor * share)
+            traffic = self._at_pace(_LENGTHS[effort].requests, self.factor * share, prefix_room)
         else:
             traffic = (self._some(_EXCERPT) if effort == "quick" else self._sample).faster(self.factor)
         return replace(traffic, max_concurrency=None)
@@ -221,7 +222,7 @@ class Load:
         count = max(fewest, round(2 ** (ceil(2 * log2(max(wanted, 1))) / 2)))
         return min(count, _MOST_REQUESTS, int(MAX_SERVED_TOKENS / 2 / self.mean_tokens[1]))
 
-    def _at_pace(self, count: int, factor: float) -> Traffic:
+    def _at_pace(self, count: int, factor: float, prefix_room: float) -> Traffic:
         """More traffic is more conversations at once, and not quicker turns."""
         shape = self.requests
         if not (isinstance(shape, TrafficShape) and self.has_blocks):
@@ -230,7 +231,9 @@ class Load:
         shape = shape.model_copy(
             update={"rate": shape.rate and shape.rate * factor, "max_concurrency": users}
         )
-        count = self._count(count, SETTLING_TURNS * shape.open_conversations)
+        # A cache has settled after several turns, or sooner if it has been filled many times by then.
+        settled = min(SETTLING_TURNS * shape.open_conversations, _FILLINGS * prefix_room / shape.input_tokens)
+        count = self._count(count, settled)
         return _some(shape, count, self.seed, self.longest)
 
     def _stride(self, effort: Effort) -> int:
@@ -253,7 +256,15 @@ def load_of(asked: Scenario, sources: Sources, context: Context, notes: list[Not
     if not (trace and traffic):
         if given.rate is None and given.max_concurrency is None:
             raise InputError("A plan needs traffic. Give --rate or --max-concurrency, or import a trace.")
-        return Load(shape_of(scenario.workload, AnswerLengths()), context.limit, asked.seed)
+        shape = shape_of(scenario.workload, AnswerLengths())
+        if shape.turns > 1:
+            text = (
+                "Conversations differ in length and also grow, so the prompts' spread is "
+                f"{shape.prompt_deviation / shape.input_tokens:.2f}. A long one that misses the cache is "
+                "slow."
+            )
+            notes.append(remark("prompts_grow", text, "length_spread"))
+        return Load(shape, context.limit, asked.seed)
     if not np.isfinite(traffic.rate):
         raise InputError("All of the trace's requests arrive at once. Give --rate.")
     if given.prefix_hit_rate is None and trace.traffic.prefix_shares is not None:

@@ -105,7 +105,9 @@ def _fewest(pool: PrefillPool, most: int) -> int | None:
 @lru_cache(maxsize=128)
 def _served(replica: Deployment, load: Load, effort: Effort, replicas: int) -> Service:
     size = min(replicas, _CELL_REPLICAS) if load.is_drawn else replicas
-    traffic = load.prompts(effort, size / replicas).within(replica.longest_request)
+    traffic = load.prompts(effort, size / replicas, size * replica.prefix_room).within(
+        replica.longest_request
+    )
     return serve(replica.share(size), traffic, _NO_DRAFTING, seed=load.seed)
 
 

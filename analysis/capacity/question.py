@@ -37,6 +37,8 @@ from ..scenario.catalogs import catalog_version
 
 MAX_GPUS = 8 * MAX_REPLICAS
 _MOST_CHOICES = 64
+_OF_A_SERVICE = ("rate", "max_concurrency", "ttft_ms", "tpot_ms", "e2e_ms", "turn_seconds")
+_OF_A_JOB = ("deadline_hours", "max_output_tokens")
 _DECIMAL_COMMA = re.compile(r"(?:^|[=,])\s*(\d+,\d+)\s*(?=,|$)")
 
 
@@ -105,7 +107,11 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
     )
     trough_rate: float | None = Field(default=None, ge=1e-6, le=1e7)  # with it, `rate` is a day's peak
 
-    requests: int | None = option("The requests of a batch job, in place of a rate.", ge=1, le=10**10)
+    requests: int | None = option(
+        "The requests of a batch job, in place of a rate. Their answers' spread is 1 unless given.",
+        ge=1,
+        le=10**10,
+    )
     deadline_hours: float | None = option(
         "The time in which the job must end. Without it, the job gets all of --max-gpus.", gt=0, le=1e6
     )
@@ -150,7 +156,7 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
     router: Annotated[Router | None, _LOWER] = option(
         "least-loaded, round-robin, or prefix, which sends a prompt to where its start is cached.",
         label="Router",
-        unset="prefix for conversations, or least-loaded",
+        unset="prefix with turns or block hashes",
         choices=get_args(Router),
     )
     seed: int = option("Seed of every random draw.", 0, ge=0, lt=2**63)
@@ -179,7 +185,7 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
             raise ValueError("A day's trough comes first and its peak second, as in --rate 4,20.")
         if self.requests:
             self._require_a_job()
-        elif flags := self._flags("deadline_hours", "max_output_tokens"):
+        elif flags := self._flags(*_OF_A_JOB):
             raise ValueError(f"{flags[0]} is for a batch job. Give its --requests.")
         elif not self.objective.limits:
             raise ValueError(
@@ -189,8 +195,7 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
         return self
 
     def _require_a_job(self) -> None:
-        of_a_service = ("rate", "max_concurrency", "ttft_ms", "tpot_ms", "e2e_ms", "turn_seconds")
-        flags = self._flags(*of_a_service, "separate_prefill", "cpu_cache_gib")
+        flags = self._flags(*_OF_A_SERVICE, "separate_prefill", "cpu_cache_gib")
         flags += ["--turns"] if (self.turns or 1) > 1 else []
         flags += ["--burstiness"] if self.burstiness != 1 else []
         if flags:
@@ -231,7 +236,10 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
         fields = (
             _read_fields(path, notes) if path else dict(scenario) if isinstance(scenario, Question) else {}
         )
-        fields |= ({"trough_rate": None} if "rate" in given else {}) | given
+        # A job's requests and a rate each replace all that the scenario says of its load.
+        replaced = [*_OF_A_SERVICE, "trough_rate"] if "requests" in given else []
+        replaced += ["trough_rate", "requests", *_OF_A_JOB] if "rate" in given else []
+        fields |= dict.fromkeys(replaced) | given
         try:
             if unknown := fields.keys() - cls.model_fields.keys():
                 raise InputError(

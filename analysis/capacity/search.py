@@ -383,7 +383,9 @@ class Search:
         if self.is_idle:
             size, traffic, stride = self.load.idle(self.effort)
         else:
-            size, traffic, stride = self.load.cell(replicas, self.effort, self.steady(option))
+            size, traffic, stride = self.load.cell(
+                replicas, self.effort, self.steady(option), option.deployment.prefix_room
+            )
         deployment = (option.fleet if self.is_idle else option.deployment).share(size)
         if self.load.is_drawn:
             traffic = traffic.within(option.longest_request)

@@ -84,7 +84,8 @@ class SearchSpace:
         self.asked = scenario_of(question, question.seed).changed(
             target=self.target, rate=question.rate, task=question.task
         )
-        self.asked = self.asked.filled(max_concurrency=question.requests)  # which the batch's limit follows
+        if question.requests:  # the batch's limit follows them, and a trace gives them only its lengths
+            self.asked = self.asked.changed(max_concurrency=question.requests, replays_trace=False)
         self.usual = as_in_files(self.asked, sources)  # which decides what is worth trying
         self.gpus, self.measured_gpus = self._gpus()
         sources.measured_gpus = self.measured_gpus
@@ -223,13 +224,14 @@ class SearchSpace:
                 )
         if question.dp_attention and target and not target.experts:
             raise InputError(
-                f"{short_name(self.target)} has no experts, so its ranks would be plain replicas. "
-                "Leave out --dp-attention."
+                f"{short_name(self.target)} has no experts, and data-parallel attention is for a mixture of "
+                "them. Leave out --dp-attention."
             )
-        if question.dp_attention and not any(map(self._rank_counts, self.gpus)):
+        has_other_ep = question.ep and set(question.tp) != {question.ep}
+        if question.dp_attention and (has_other_ep or not any(map(self._rank_counts, self.gpus))):
             raise InputError(
                 "--dp-attention spreads the experts over all of a replica's GPUs, of which it needs two "
-                "or more. Raise --tp, or leave out --ep."
+                "or more. Set their number with --tp, and leave out --ep."
             )
 
     def _target(self) -> str:

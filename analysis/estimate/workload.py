@@ -46,10 +46,18 @@ def with_workload(
         notes.append(remark("prefix_hit_rate", text))
     if workload.turn_seconds and not ((workload.turns or 1) > 1 and workload.rate):
         text = "The seconds between turns are not used: they need several turns, and requests at a rate."
-        notes.append(warning("not_used", text, "turns"))
+        notes.append(warning("not_used", text))
     if trace:
         if (workload.turns or 1) > 1:
             raise InputError("The trace has its own prompts. Leave out --turns.")
+        if (
+            workload.shared_prefix_tokens
+            and workload.prefix_hit_rate is None
+            and trace.traffic.prefix_shares is not None
+        ):
+            raise InputError(
+                "The trace's block hashes tell what is shared. Leave out --shared-prefix-tokens."
+            )
         if workload.max_concurrency and not workload.rate:
             text = "Requests arrive as in the trace, so the concurrency is only a cap on those in flight."
             notes.append(remark("trace_replayed", text))

@@ -128,7 +128,8 @@ class BenchmarkRun(ServerSetup, TrafficOptions, ConversationOptions, LayoutOptio
     def _is_consistent(self) -> Self:
         takes_any_k = self.method in METHODS and BUILT_IN[self.method].replays_passes
         if self.method and not takes_any_k and (self.method in ("none", "ar")) != (self.k == 0):
-            raise ValueError(f"the method {self.method} cannot have k = {self.k}")
+            blank = "" if "k" in self.model_fields_set else ", which an empty k means. Give its draft length"
+            raise ValueError(f"the method {self.method} cannot have k = {self.k}{blank}")
         if self.gamma_by_batch and self.k != self.gamma_by_batch.longest:
             raise ValueError(f"k should be the longest of gamma_by_batch, {self.gamma_by_batch.longest}")
         if self.gamma_by_batch:

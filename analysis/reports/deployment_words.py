@@ -2,6 +2,7 @@
 
 from ...sim.methods.lookup import plain_name
 from ...sim.methods.sps import Sps
+from ...sim.serving import ServingMetrics
 from ...sim.support.numbers import counted, rounded
 from ..capacity.choice import Choice
 from ..scenario.drafters import brief_label, draft_label
@@ -71,8 +72,7 @@ def dollars(price: float) -> str:
     return f"{price:,.2f}" if price >= 0.1 else rounded(price, 2)
 
 
-def token_prices(choice: Choice) -> str:
-    metrics = choice.metrics
+def token_prices(metrics: ServingMetrics) -> str:
     return (
         f"A million output tokens cost ${dollars(metrics.cost_per_million_tokens)}, and a million of all "
         f"tokens ${dollars(metrics.cost_per_million_all_tokens)}."

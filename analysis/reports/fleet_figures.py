@@ -105,6 +105,15 @@ def frontier_figure(plan: Plan) -> go.Figure:
                 mode="lines+markers",
                 **style,
             )
+    if (planned := plan.leader) and planned.metrics.tpot_ms.mean and not plan.question.requests:
+        figure.add_scatter(
+            x=[1000 / planned.metrics.tpot_ms.mean],
+            y=[planned.metrics.cost_per_million_tokens],
+            name="as planned, with room for bursts",
+            mode="markers",
+            marker={"symbol": "star", "size": 13, "color": _PREFILL},
+            hovertemplate="%{x:,.3r} tokens/s, $%{y:,.3r}<extra></extra>",
+        )
     if limit := plan.objective.tpot_ms:
         figure.add_vline(
             1000 / limit, line={"color": GREY, "dash": "dot", "width": 1}, annotation_text="limit"

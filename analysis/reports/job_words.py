@@ -1,6 +1,6 @@
 """A batch job's plan in sentences, and as a table."""
 
-from ...sim.support.numbers import rounded
+from ...sim.support.numbers import counted, rounded
 from ..capacity.answer import Plan, Shortfall
 from ..capacity.choice import Choice
 from ..estimate.outlook import LIKELY
@@ -29,7 +29,7 @@ def job_verdict(plan: Plan) -> list[str]:
         f"{_advice(first, plan)}: {_outcome(first)}.",
         _against_plain(first, plan),
         _against_fixed(first, plan),
-        token_prices(first),
+        token_prices(first.metrics),
         f"This rests on {COST_SOURCES[first.cost_source]}, and the time has a 90% interval of "
         f"{duration(first.completion_hours_low)} to {duration(first.completion_hours_high)}.",
     ]
@@ -46,12 +46,12 @@ def job_verdict(plan: Plan) -> list[str]:
 def job_shortfall(shortfall: Shortfall, plan: Plan) -> str:
     question = plan.question
     if not (nearest := shortfall.nearest):
-        return f"No replica fits on {question.max_gpus:,} GPUs. Raise --max-gpus."
+        return f"No replica fits on {counted(question.max_gpus, 'GPU')}. Raise --max-gpus."
     return (
-        f"No deployment on up to {question.max_gpus:,} GPUs ends the job within "
+        f"No deployment on up to {counted(question.max_gpus, 'GPU')} ends the job within "
         f"{duration(question.deadline_hours or 0)}, with {plan.headroom:.0%} to spare. The soonest is "
-        f"{decoding(nearest)}: {_outcome(nearest)}. More GPUs help only until the longest answer alone takes "
-        "that long."
+        f"{decoding(nearest)}: {_outcome(nearest)}. Raise --deadline-hours, or --max-gpus. No job ends "
+        "before its longest answer, whatever its GPUs."
     )
 
 

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.notes import Note, warning
-from ...sim.support.numbers import rounded
+from ...sim.support.numbers import counted, rounded
 from ..capacity.answer import CurvePoint, Plan
 from ..capacity.choice import Choice
 from ..scenario.drafters import brief_label, draft_label
@@ -40,7 +40,7 @@ def question_sentence(plan: Plan) -> str:
 
 def _load(plan: Plan) -> str:
     if plan.question.requests:
-        return f"in a job of {plan.question.requests:,} requests"
+        return f"in a job of {counted(plan.question.requests, 'request')}"
     return f"at {'a peak of ' if plan.question.trough_rate else ''}{rounded(plan.load)} {plan.load_unit}"
 
 
@@ -48,7 +48,11 @@ def _aim(plan: Plan) -> str:
     question = plan.question
     if question.deadline_hours:
         return f"a deadline of {duration(question.deadline_hours)}"
-    return f"up to {question.max_gpus:,} GPUs" if question.requests else describe_objective(plan.objective)
+    return (
+        f"up to {counted(question.max_gpus, 'GPU')}"
+        if question.requests
+        else describe_objective(plan.objective)
+    )
 
 
 def _evidence_sentences(plan: Plan) -> list[str]:
@@ -143,6 +147,12 @@ def commands(plan: Plan, most: int = 2) -> dict[str, str]:
     choices = {role: one for role, one in choices_of(plan).items() if one.command}
     roles = [*list(choices)[:1], *[role for role, one in choices.items() if one.gamma_by_batch][:1]]
     return {f"{what} ({role})": one for role in roles[:most] for what, one in starts(choices[role]).items()}
+
+
+def separation_aside(plan: Plan) -> str:
+    """What separate prefill servers would save, where the verdict does not lead with them."""
+    is_told = plan.leader and plan.leader.prefill_replicas and not plan.day
+    return plan.separation.sentence if plan.separation and not is_told else ""
 
 
 def caveats(plan: Plan) -> list[Note]:

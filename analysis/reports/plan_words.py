@@ -1,5 +1,6 @@
 """A plan in sentences."""
 
+from statistics import fmean
 from typing import Any
 
 from ...sim.costs.model_catalog import short_name
@@ -10,6 +11,7 @@ from ..capacity.by_load import ByLoad
 from ..capacity.choice import Choice
 from ..capacity.day import Day
 from ..capacity.separation import Separation
+from ..capacity.trial import at_rate
 from ..estimate.outlook import LIKELY
 from ..options import OWN_ENGINE
 from .deployment_words import COST_SOURCES, availability, decoding, hardware, offer, token_prices, with_ranks
@@ -34,7 +36,7 @@ def worded(plan: Plan) -> Plan:
     ]
     pools = plan.separation
     parts = {
-        "separation": pools and pools.model_copy(update={"sentence": _separation_sentence(pools)}),
+        "separation": pools and pools.model_copy(update={"sentence": _separation_sentence(pools, plan)}),
         "day": day and day.model_copy(update={"sentence": _day_sentence(day)}),
         "by_load": lengths and lengths.model_copy(update={"sentence": _lengths_sentence(lengths, plan)}),
         "break_even": even and even.model_copy(update={"sentence": _break_even_sentence(even, plan)}),
@@ -64,15 +66,17 @@ def _verdict(plan: Plan) -> list[str]:
         return [
             untried,
             _day_sentence(plan.day),
+            _day_prices(plan.day),
+            _hits(choice, plan),
             *grounds,
             _doubt(choice) if _is_unsure(choice) else "",
             where,
         ]
     assert best
     first = plan.best_in_vllm or best
-    sentences = [untried, _advice(first, plan), token_prices(first), _hits(first, plan)]
+    sentences = [untried, _advice(first, plan), token_prices(first.metrics), _hits(first, plan)]
     if plan.separation and (first.prefill_replicas or plan.question.separate_prefill):
-        sentences.append(_separation_sentence(plan.separation))
+        sentences.append(_separation_sentence(plan.separation, plan))
     sentences += _grounds(first, plan, "It")
     if first.method == "ar" and plan.sooner:
         gain = 1 - plan.sooner.metrics.e2e_ms.mean / first.metrics.e2e_ms.mean
@@ -114,12 +118,12 @@ def _advice(first: Choice, plan: Plan) -> str:
     return f"Speculation may pay, but test it first: {outcome} {_doubt(first)}{fallback}"
 
 
-def _separation_sentence(found: Separation) -> str:
+def _separation_sentence(found: Separation, plan: Plan) -> str:
     together, separate, saving = found.together, found.separate, found.saving or 0
-    if not separate:
+    if not separate or (together and saving <= 0 and not plan.question.separate_prefill):
         return "Separate prefill servers would save nothing."
     if not together:
-        return "Nothing meets the objective without separate prefill servers."
+        return "With one pool, none of the layouts that were tried meets the objective."
     outcome = f"save {saving:.0%}" if saving > 0 else f"cost {-saving:.0%} more" if saving else "save nothing"
     other = "" if together.draft == separate.draft else f", with {decoding(together)}"
     return f"Separate prefill servers {outcome}: one pool would take {offer(together)}{other}."
@@ -269,14 +273,26 @@ def _lengths_sentence(found: ByLoad, plan: Plan) -> str:
     return sentence
 
 
+def _day_prices(day: Day) -> str:
+    """Quiet hours leave more of a replica unused than the peak does."""
+    peak, price = day.best.deployment, day.best.cost_per_day / 24
+    return token_prices(at_rate(peak.metrics, fmean(day.loads), price))
+
+
+def _range_of(counts: list[int], noun: str) -> str:
+    return (
+        f"{min(counts):,} to {max(counts):,} {noun}s"
+        if min(counts) < max(counts)
+        else counted(max(counts), noun)
+    )
+
+
 def _day_sentence(day: Day) -> str:
     best, fixed = day.best, day.fixed_length
-    choice, fewest, most = best.deployment, min(best.replicas_by_hour), max(best.replicas_by_hour)
-    replicas = f"{fewest:,} to {most:,} replicas" if fewest < most else counted(most, "replica")
-    pool = day.best.prefill_replicas_by_hour
-    prefill = (
-        f", and up to {max(pool):,} of {choice.prefill_tp} to prefill," if choice.prefill_replicas else ""
-    )
+    choice, most, prefill = best.deployment, max(best.replicas_by_hour), ""
+    replicas = _range_of(best.replicas_by_hour, "decode replica" if choice.prefill_replicas else "replica")
+    if choice.prefill_replicas:
+        prefill = f" and {_range_of(best.prefill_replicas_by_hour, 'prefill replica')} of {choice.prefill_tp}"
     advice = (
         "Do not speculate"
         if choice.method == "ar"

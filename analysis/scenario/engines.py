@@ -170,7 +170,7 @@ def require_ranks(scenario: Scenario) -> None:
         )
     if not target.experts:
         raise InputError(
-            f"{name} has no experts, so its ranks would be plain replicas. Leave out --dp-attention."
+            f"{name} has no experts, and data-parallel attention needs them. Leave out --dp-attention."
         )
     if speculation.draft_gpus or not speculation.is_serial:
         raise InputError("With data-parallel attention, a draft runs on the target's GPUs, and as sps.")

@@ -10,7 +10,7 @@ import numpy as np
 from ...sim.costs.placement import LOOK_UPS, CacheShape
 from ...sim.serving import Deployment, PositionAcceptance, Service, StepCosts, Traffic, TrafficShape, serve
 from ..options import DEFAULT_SPREAD
-from .batch_limits import startable_limit
+from .batch_limits import requests_in_flight, startable_limit
 from .engines import pads_look_ups
 from .scenario import Scenario, Workload
 
@@ -18,8 +18,10 @@ UNLIMITED_CACHE = 2**40
 _MOST_REPEATS = 40
 # `vllm bench serve` is often run with ten requests for each place.
 _REQUESTS_PER_PLACE, _FEWEST_REQUESTS, _UNCAPPED_REQUESTS = 10, 50, 1000
-_MANY_REQUESTS, _FEWEST_PER_PLACE = 20_000, 4
-SETTLING_TURNS = 6
+_MANY_REQUESTS = 20_000
+_POOL_REQUESTS, _POOL_REQUESTS_PER_PLACE = 5000, 4  # two pools may have many thousand users
+_TURNOVERS = 40
+SETTLING_TURNS, _MOST_TURNS = 6, 200_000
 _ONE_IN_A_THOUSAND = 3.09  # standard deviations
 _FRESH_TOKENS = 250  # of an answer, that come from rounds drawn afresh
 # Where look-up has a match, its first token passes about this often. That tells how often it has one.
@@ -135,10 +137,11 @@ def has_dataset_lengths(workload: Workload) -> bool:
 def requests_of(workload: Workload) -> int:
     places = workload.max_concurrency
     usual = max(_FEWEST_REQUESTS, _REQUESTS_PER_PLACE * places) if places else _UNCAPPED_REQUESTS
-    if usual > _MANY_REQUESTS:
-        usual = max(_MANY_REQUESTS, _FEWEST_PER_PLACE * (places or 0))
+    if workload.rate and not places:  # or its start and its drain would be much of the run
+        usual = max(usual, min(_MANY_REQUESTS, ceil(_TURNOVERS * requests_in_flight(workload))))
     if (workload.turns or 1) > 1:  # until the cache has had to keep each conversation for several turns
-        usual = max(usual, ceil(SETTLING_TURNS * shape_of(workload, AnswerLengths()).open_conversations))
+        turns = ceil(SETTLING_TURNS * shape_of(workload, AnswerLengths()).open_conversations)
+        usual = max(usual, min(turns, _MOST_TURNS))
     return workload.requests or usual
 
 
@@ -163,6 +166,8 @@ def load_test(
     """On a server that starts empty, in as many repeats as make `effort` requests."""
     workload, drafts = scenario.workload, scenario.speculation.drafter
     requests = len(traffic) if isinstance(traffic, Traffic) else requests_of(workload)
+    if deployment.prefill and workload.max_concurrency and not (workload.requests or workload.turns):
+        requests = min(requests, max(_POOL_REQUESTS, _POOL_REQUESTS_PER_PLACE * workload.max_concurrency))
     # One request at a time leaves little to chance, and so do steady users without a draft.
     is_steady = workload.max_concurrency == 1 or not (
         drafts or workload.rate or has_dataset_lengths(workload)
@@ -200,5 +205,12 @@ def _throughput(workload: Workload, service: Service) -> float:
     tokens, users = service.requests["output_tokens"], workload.max_concurrency or 0
     is_one_burst = len(tokens) <= users and workload.length_spread != 0  # whose longest answer ends it
     if users and not (workload.rate or workload.has_totals or is_one_burst):
-        return min(users, len(tokens)) * tokens.mean() / service.mean_ms("e2e") * 1000
+        # The first prompts meet an empty prefill pool, and so wait half as long as all later ones.
+        settled = slice(users if service.prefill and len(tokens) >= 2 * users else 0, None)
+        return (
+            min(users, len(tokens))
+            * tokens[settled].mean()
+            / service.latencies_ms["e2e"][settled].mean()
+            * 1000
+        )
     return tokens.sum() / service.duration_s

@@ -102,7 +102,7 @@ def _show_details(plan: Plan) -> None:
     if plan.best and plan.best.serve_command and not plan.best.command:
         print(f"To start a replica (cheapest), on our own engine:\n  {plan.best.serve_command}")
     print()
-    print_wrapped(plan.separation.sentence if plan.separation else "")
+    print_wrapped(plan_tables.separation_aside(plan))
     print_wrapped(plan.break_even.sentence if plan.break_even else "")
     if plan.by_load:
         print_wrapped(plan.by_load.sentence)

@@ -58,10 +58,7 @@ def show(plan: Plan) -> None:
 def _show_fleet(plan: Plan) -> None:
     assert plan.leader
     display.section("The fleet at the peak" if plan.day else "The fleet")
-    pools = (
-        plan.separation.sentence if plan.separation and plan.separation.sentence not in plan.verdict else ""
-    )
-    display.caption(f"A square is a GPU, and a frame is a replica. {pools}")
+    display.caption(f"A square is a GPU, and a frame is a replica. {plan_tables.separation_aside(plan)}")
     display.chart(fleet_figures.fleet_figure(plan.leader))
     if plan.drain:
         display.section("How the job drains")

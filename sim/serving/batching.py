@@ -39,6 +39,7 @@ from .step_work import (
 )
 
 _UNBOUNDED = 2**62
+_LARGE_BATCH = 32
 
 
 def _run(
@@ -185,6 +186,8 @@ def _hold(config: SchedulerConfig, state: State, index: int, now: float) -> None
     rank, steps, tokens = state.ranks[index], config.stride, 0
     # An answer that ends within a hold leaves after it. That will not do if somebody waits for it to end.
     awaited = rank["first_waiting"] != NOBODY or config.is_capped
+    # In a large batch some answer ends at nearly every step, and one place more or less changes little.
+    awaited &= not (config.pool.only_decodes and rank["running"] >= _LARGE_BATCH)
     for place in range(rank["running"]):
         request = state.requests[state.batches[index, place]]
         tokens += request["emitting"]

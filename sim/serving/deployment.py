@@ -87,6 +87,11 @@ class Deployment(Record):
         sampled = max(1, round(replicas * self.ranks)) if replicas < 1 else None
         return self.model_copy(update={"replicas": max(1, round(replicas)), "sampled_ranks": sampled})
 
+    @property
+    def prefix_room(self) -> int:
+        """The most tokens of prefixes that one replica can hold."""
+        return 0 if self.role == "decode" else self.ranks * max(self.kv_cache_tokens, self.host_cache_tokens)
+
     def work_on(self, lengths: Lengths) -> Lengths:
         """Those that it has to read. A replica that only decodes finds each prompt cached."""
         return lengths._replace(cached=lengths.input) if self.role == "decode" else lengths

@@ -94,7 +94,9 @@ def test_short_prompts_stay_in_one_pool_unless_two_are_asked_for():
 def test_users_a_day_and_a_limit_on_gpus_all_count_both_pools(two_pools):
     users = plan(**LONG_PROMPTS | {"rate": None, "max_concurrency": 40, "separate_prefill": True}).best
     assert users.metrics.request_throughput * users.metrics.e2e_ms.mean / 1000 == pytest.approx(40)
-    day = plan(**LONG_PROMPTS | {"rate": "2,12"}).day.best
+    daily = plan(**LONG_PROMPTS | {"rate": "2,12"})
+    day = daily.day.best
+    assert f"output tokens cost ${day.cost_per_day / (7 * 86_400 * 100) * 1e6:.2f}," in daily.verdict
     assert min(day.prefill_replicas_by_hour) < max(day.prefill_replicas_by_hour)
     assert max(day.gpus_by_hour) == two_pools.best.gpus
     assert day.cost_per_day == pytest.approx(sum(day.gpus_by_hour) * 2.7)
@@ -184,6 +186,14 @@ def test_a_traces_blocks_are_evicted_and_survive_in_a_saved_scenario(tmp_path):
         plan(saved, kv_cache_tokens=one).best.metrics.prefix_hit_rate for one in (200_000, 80_000)
     )
     assert roomy > 0.89 and small < 0.06
+    with pytest.raises(InputError, match="Leave out --shared-prefix-tokens"):
+        plan(saved, shared_prefix_tokens=512)
+
+
+def test_a_row_at_a_rate_has_about_that_rates_price(tmp_path):
+    header = "target,gpu,tp,k,input_tokens,output_tokens,request_rate,decode_replicas"
+    (price,) = forecast_of(tmp_path, header, "Qwen3-32B,H100,2,0,100,500,20,4")["cost_per_million_tokens"]
+    assert price == pytest.approx(8 * 2.7 / (20 * 500 * 3600) * 1e6, rel=0.06)
 
 
 def test_a_row_with_ranks_has_more_weights_and_more_cache(tmp_path):
@@ -248,6 +258,7 @@ def test_a_layout_that_cannot_start_is_refused(tmp_path, row, cause):
         ({"dp_attention": True}, "has no experts"),
         ({"target": "Qwen3-30B-A3B", "dp_attention": True, "tp": 1}, "two or more"),
         ({"separate_prefill": True, "engine": "specbranch", "tp": 1}, "needs vLLM, SGLang or TensorRT-LLM"),
+        ({"target": "Qwen3-30B-A3B", "dp_attention": True, "ep": 2}, "leave out --ep"),
         ({"turns": 4, "prefix_hit_rate": 0.5}, "Leave out --prefix-hit-rate"),
         ({"shared_prefix_tokens": 4000}, "include the shared prefix"),
     ],

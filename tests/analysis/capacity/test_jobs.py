@@ -68,6 +68,13 @@ def test_a_trace_gives_a_job_its_lengths(tmp_path):
     assert (found.mean_output_tokens, found.best.metrics.requests) == (20, 500)
 
 
+def test_requests_replace_the_load_of_a_scenario_and_a_rate_replaces_a_job(tmp_path):
+    service = written(tmp_path, "rate = [2, 5]\ntpot_ms = 50", "service.toml")
+    assert plan(service, **PLAIN, max_gpus=1).best.completion_hours > 0
+    batch = written(tmp_path, "requests = 100\ndeadline_hours = 1", "job.toml")
+    assert plan(batch, **PLAIN | {"requests": None}, rate=1, tpot_ms=50).load_unit == "requests/s"
+
+
 def test_the_command_line_prints_the_time_and_the_cost(capsys):
     flags = "plan --target Qwen3-8B --gpu H100 --tp 1 --method ar --requests 100 --max-gpus 2 --details"
     with pytest.raises(SystemExit, match="0"):
