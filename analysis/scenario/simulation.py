@@ -205,12 +205,9 @@ def _throughput(workload: Workload, service: Service) -> float:
     tokens, users = service.requests["output_tokens"], workload.max_concurrency or 0
     is_one_burst = len(tokens) <= users and workload.length_spread != 0  # whose longest answer ends it
     if users and not (workload.rate or workload.has_totals or is_one_burst):
-        # The first prompts meet an empty prefill pool, and so wait half as long as all later ones.
-        settled = slice(users if service.prefill and len(tokens) >= 2 * users else 0, None)
-        return (
-            min(users, len(tokens))
-            * tokens[settled].mean()
-            / service.latencies_ms["e2e"][settled].mean()
-            * 1000
-        )
+        seconds = service.mean_ms("e2e") / 1000
+        if service.prefill and len(tokens) >= 2 * users:
+            # Where that pool binds, the first requests find its queue half as long as all later ones do.
+            seconds = max(seconds, service.latencies_ms["e2e"][users:].mean() / 1000)
+        return min(users, len(tokens)) * tokens.mean() / seconds
     return tokens.sum() / service.duration_s
