@@ -1,6 +1,6 @@
 """Whether plans hold: each is simulated again on other seeds, for ten times as long. It writes a JSON file.
 
-python benchmarks/plan_robustness.py
+python -m benchmarks.plan_robustness
 """
 
 import json

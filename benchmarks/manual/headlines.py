@@ -131,7 +131,7 @@ def trace_plans() -> str:
 def plan_robustness() -> str:
     found = measured("plan_robustness")
     return (
-        f"`python benchmarks/plan_robustness.py` makes {found['plans']} varied plans, and simulates each "
+        f"`python -m benchmarks.plan_robustness` makes {found['plans']} varied plans, and simulates each "
         "again on all its replicas, with 6 other seeds and for ten times as long. "
         f"{found['met']} of those {found['runs']} runs meet the limits, and the worst reaches "
         f"{found['worst_strain']:.0%} of a limit. On two cores of an AMD EPYC, once the simulator is "
