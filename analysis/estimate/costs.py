@@ -93,7 +93,7 @@ def by_roofline(
         text = "its GPUs talk over PCIe, whose speed differs several times over between hosts"
         caveats.append(warning("pcie", text))
     if (server.tp or 1) > platform.gpu.in_a_node:
-        network = ", whose network is assumed to be InfiniBand and was fitted to few runs or none"
+        network = ", whose network is assumed to be InfiniBand and was fitted to no run"
         caveats.append(
             warning("several_nodes", f"the replica spans nodes{network if link == 'network' else ''}")
         )

@@ -74,7 +74,7 @@ def plans() -> Iterator[str]:
         f"`python -m benchmarks.fleet_plans MOONCAKE` times [these plans](../benchmarks/fleet_plans.py) on "
         f"two cores of an {found['hardware']}. The GPUs are simulated. For the first, a published run "
         f"implies about {_PUBLISHED_GPUS} without speculation, with prompts of about one length and no "
-        "headroom."
+        "headroom. That run is among those that the costs are fitted to."
     )
     yield markdown(
         [
