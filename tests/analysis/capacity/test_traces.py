@@ -121,7 +121,7 @@ def test_a_stray_request_does_not_change_a_plan(tmp_path, stray, line):
         plan(**ONE_KIND, ttft_ms=300, rate=60, imports=vidur(tmp_path, one, np.full(len(one), 2000)))
         for one in (arrivals, np.sort([*arrivals, stray]))
     )
-    assert 1 < clean.best.replicas == pytest.approx(found.best.replicas, abs=1)
+    assert 1 < clean.best.gpus == pytest.approx(found.best.gpus, abs=1)
     assert found.best.metrics.requests % 401 == 0
     assert any(f"in line {line} lies" in note for note in found.notes)
     assert not any("pause" in note for note in clean.notes)
