@@ -9,7 +9,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 
 from ...sim.serving import Service, Traffic, serve
 from ...sim.serving.steady_state import SteadyState
@@ -64,6 +63,8 @@ def job_requests(
 
 def _cut(lengths: np.ndarray, mean: float, limit: int) -> np.ndarray:
     """At the limit, and stretched so that they keep their mean."""
+    from scipy.optimize import brentq  # slow to import
+
     if mean > limit:
         raise InputError(
             f"The answers have {mean:,.0f} tokens on average, which is past --max-output-tokens {limit:,}."
