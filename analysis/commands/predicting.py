@@ -101,11 +101,9 @@ def _verdict(
     simulator: RoundSimulator, simulations: list[Simulation], on_all_cores: list[Simulation]
 ) -> SpeedupVerdict:
     hardware = simulator.hardware
-    entries = [
-        hardware.on_own_devices(one.settings, one.speedup, one.settings.schedule.has_lanes)
-        for one in simulations
-    ]
-    entries += [hardware.on_all_cores(one.settings, one.speedup) for one in on_all_cores]
+    entries = list(map(simulator.ranked, simulations))
+    if all_cores := simulator.on_all_cores:
+        entries += map(all_cores.ranked, on_all_cores)
     grounded = [one for one in entries if not simulator.is_assumed(one)]
     judged = grounded if any(one.method != "ar" for one in grounded) else entries
     untimed = ""

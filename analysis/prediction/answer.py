@@ -24,6 +24,7 @@ Answer = Literal["yes", "barely", "probably", "probably not", "no"]
 
 class MethodPrediction(Theory, Metrics, Settings):
     speedup_stderr: float  # Monte Carlo noise only
+    equal_hardware_speedup: float  # as `RankedMethod` has it. `speedup` is as the paper counts
 
 
 class Prediction(Record):

@@ -89,6 +89,5 @@ def require_served(methods: Sequence[str]) -> None:
 def _ranked(result: GpuResult) -> GpuRanked:
     return GpuRanked(
         **result.model_dump(include=set(GpuRanked.model_fields)),
-        equal_hardware_speedup=result.speedup_per_device,
         needs_extra_device=bool(result.draft_gpus),
     )

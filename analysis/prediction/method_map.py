@@ -52,7 +52,13 @@ class MapCell(NamedTuple):
     alpha: float
     latency_ratio: float
     settings: Settings
-    speedup: float
+    speedup: float  # that which the map ranks by, and so one of these two
+    as_the_paper_counts: float
+    equal_hardware_speedup: float
+
+    @property
+    def has_two_speedups(self) -> bool:
+        return self.as_the_paper_counts != self.equal_hardware_speedup
 
 
 class MethodMap:
@@ -67,7 +73,7 @@ class MethodMap:
     ) -> None:
         """With `per_gpu`, a method whose draft works beside the target pays for one more GPU."""
         self.round_overhead, self.shared_device = round_overhead, shared_device
-        self.gpu_ratio = 1 + 1 / server.gpus if per_gpu and not shared_device else 1.0
+        self.per_gpu, self.gpu_ratio = per_gpu, 1.0 if shared_device else 1 + 1 / server.gpus
         found = (_settings(method, choices, gamma) for method, gamma in product(methods, _GAMMAS))
         self.candidates = [one for one in found if one and one.gamma]
         placement = (
@@ -84,12 +90,13 @@ class MethodMap:
         """At each c, and at the best of a few γ."""
         request_set, found = RequestSet(AlphaModel(alpha=alpha), _TOKENS, 0), []
         for ratio in ratios:
-            costs, best = self._costs(ratio), MapCell(alpha, ratio, Settings(method="ar"), 1.0)
+            costs, best = self._costs(ratio), MapCell(alpha, ratio, Settings(method="ar"), 1.0, 1.0, 1.0)
             for settings in (one for one in self.candidates if (one.gamma or 0) <= 2 * ratio):
-                speedup = execute(settings, costs, request_set).speedup
-                speedup /= self.gpu_ratio if method_named(settings.method).has_lanes else 1
+                free = execute(settings, costs, request_set).speedup
+                equal = free / self.gpu_ratio if method_named(settings.method).has_lanes else free
+                speedup = equal if self.per_gpu else free
                 if speedup > best.speedup * (1 if settings.method == best.settings.method else _CLEAR_LEAD):
-                    best = MapCell(alpha, ratio, settings, speedup)
+                    best = MapCell(alpha, ratio, settings, speedup, free, equal)
             found.append(best)
         return found
 

@@ -172,6 +172,7 @@ class GpuPredictor:
             expected_speedup=ahead.expected if ahead else 1.0,
             chance_it_pays=ahead and ahead.chance_it_pays,
             speedup_per_device=speedup * tp / gpus,
+            equal_hardware_speedup=speedup * tp / gpus,
             alpha=alpha,
             draft_acceptance_rate=kept,
             tokens_per_round=tokens,

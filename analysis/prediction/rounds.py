@@ -24,7 +24,7 @@ from .answer import MethodPrediction
 from .closed_forms import Theory
 from .drafters import FREE_LATENCY_RATIO, PASSES_A_ROUND, unit_costs
 from .options import PredictOptions
-from .ranking import Hardware
+from .ranking import Hardware, RankedMethod
 
 _OTHER_DRAWS = 3
 # The request that stands in where a pair has costs and no traces.
@@ -41,6 +41,7 @@ class RoundSimulator:
             next(iter(options.drafter), None),
         )
         self.options, self.profile, self.drafter = options, profile, drafter
+        self.has_all_cores = False
         if profile and drafter not in (None, "model"):
             raise InputError(
                 "A pair's traces and costs are those of its draft model. Leave out --drafter, or --pair."
@@ -82,7 +83,7 @@ class RoundSimulator:
         if profile is None or not self.has_measured_costs or profile.all_cores_costs is None:
             return None
         other = copy(self)
-        other.costs = profile.all_cores_costs
+        other.costs, other.hardware, other.has_all_cores = profile.all_cores_costs, self.hardware, True
         other.latency_ratio = other.costs.latency_ratio(mean_context(self.traces))
         return other
 
@@ -93,13 +94,24 @@ class RoundSimulator:
     def reference_runs(self, settings: Settings) -> list[Run]:
         return execute(settings, self.costs, self._request_set, "simpy").runs
 
+    def ranked(self, simulation: Simulation) -> RankedMethod:
+        settings = simulation.settings
+        if self.has_all_cores:
+            return self.hardware.on_all_cores(settings, simulation.speedup)
+        return self.hardware.on_own_devices(settings, simulation.speedup, settings.schedule.has_lanes)
+
     def result_of(self, simulation: Simulation) -> MethodPrediction:
         settings = simulation.settings
         theory = Theory.of(settings, self.alpha, self.latency_ratio)
         if settings.gamma and self.drafter in PASSES_A_ROUND:  # the closed forms pay for each draft token
             theory = Theory(theory_speedup=None, theorem1_speedup=None)
         figures = vars(simulation.metrics) | vars(theory)
-        return MethodPrediction(**vars(settings), **figures, speedup_stderr=self._stderr(simulation))
+        return MethodPrediction(
+            **vars(settings),
+            **figures,
+            speedup_stderr=self._stderr(simulation),
+            equal_hardware_speedup=self.ranked(simulation).equal_hardware_speedup,
+        )
 
     def is_assumed(self, settings: Settings) -> bool:
         """Whether this is lookahead with nothing of its own to replay."""

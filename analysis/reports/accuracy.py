@@ -4,19 +4,32 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..prediction.ranking import RankedMethod
-from ..validation.accuracy import ErrorSummary, choice_and_best, errors_of, is_covered, regret, timed_cells
+from ..prediction.ranking import ON_EQUAL_HARDWARE, RankedMethod
+from ..validation.accuracy import (
+    ErrorSummary,
+    choice_and_best,
+    errors_of,
+    is_covered,
+    ranked_cells,
+    regret,
+    timed_cells,
+)
 from ..validation.measurement import SCRIPTED
 from ..validation.report import ValidationReport
 from ..validation.results import MethodResult
 from .stored import verdict_sentences
 from .tables import ABSENT, Row
 
+ERRORS_EXPLAINED = (
+    f"A row {ON_EQUAL_HARDWARE} sums up the reports' own tables, with each method once. The other rows count "
+    "every timed setting, against the target alone in the same placement."
+)
+
 
 def coverage_sentence(reports: Sequence[ValidationReport]) -> str:
     """Of the runs with real weights, if there are any."""
-    real = timed_cells(report for report in reports if not report.measurement.is_scripted)
-    cells, kind = (real, "of real weights") if real else (timed_cells(reports), f"with {SCRIPTED}")
+    real = ranked_cells(report for report in reports if not report.measurement.is_scripted)
+    cells, kind = (real, "of real weights") if real else (ranked_cells(reports), f"with {SCRIPTED}")
     covered = sum(map(is_covered, cells))
     widths = [np.ptp(cell.forecast_interval) / 2 / cell.forecast_speedup for cell in cells]
     return (
@@ -26,9 +39,9 @@ def coverage_sentence(reports: Sequence[ValidationReport]) -> str:
 
 
 def answer_of(report: ValidationReport) -> tuple[str, str]:
-    """A headline with the forecast's error, and the rest of the verdict, in today's words."""
+    """A headline, whose errors sum up `outcome_table`, and the rest of the verdict, in today's words."""
     first, *rest = verdict_sentences(report)
-    if not (cells := timed_cells([report])):
+    if not (cells := ranked_cells([report])):
         return first, " ".join(rest)
     errors = errors_of(cells, "forecast_speedup")
     sizes = (
@@ -41,23 +54,23 @@ def answer_of(report: ValidationReport) -> tuple[str, str]:
 
 def error_table(reports: Sequence[ValidationReport]) -> list[Row]:
     """Scripted runs get rows of their own: their forecasts know α, which makes them easier."""
-    cells, scripted = (
-        timed_cells(one for one in reports if one.measurement.is_scripted == is_scripted)
-        for is_scripted in (False, True)
-    )
+    real, random = ([one for one in reports if one.measurement.is_scripted == kind] for kind in (False, True))
+    cells, scripted = timed_cells(real), timed_cells(random)
     parallel = [cell for cell in cells if cell.theorem1_speedup is not None]
     return [
         _error_row("prediction", name, errors_of(among, field))
         for name, among, field in (
-            ("replay", cells, "replay_speedup"),
+            (f"forecast, {ON_EQUAL_HARDWARE}", ranked_cells(real), "forecast_speedup"),
             ("forecast", cells, "forecast_speedup"),
+            ("replay", cells, "replay_speedup"),
             ("forecast, where Theorem 1 applies", parallel, "forecast_speedup"),
             ("Theorem 1", parallel, "theorem1_speedup"),
             ("exact closed forms", cells, "theory_speedup"),
-            (f"replay, {SCRIPTED}", scripted, "replay_speedup"),
+            (f"forecast, {ON_EQUAL_HARDWARE}, {SCRIPTED}", ranked_cells(random), "forecast_speedup"),
             (f"forecast, {SCRIPTED}", scripted, "forecast_speedup"),
+            (f"replay, {SCRIPTED}", scripted, "replay_speedup"),
         )
-        if among
+        if any(getattr(one, field) is not None for one in among)
     ]
 
 
@@ -75,10 +88,11 @@ def source_table(reports: Sequence[ValidationReport]) -> list[Row]:
 def report_table(reports: Sequence[ValidationReport]) -> list[Row]:
     rows = []
     for report in reports:
-        cells = timed_cells([report])
+        cells = ranked_cells([report])
         chosen, best = choice_and_best(report)
         loss = regret(report)
-        replay, forecast = (errors_of(cells, f"{name}_speedup") for name in ("replay", "forecast"))
+        replay = errors_of(timed_cells([report]), "replay_speedup")
+        forecast = errors_of(cells, "forecast_speedup")
         rows.append(
             {
                 "case": report.measurement.label,

@@ -10,7 +10,7 @@ from plotly.colors import hex_to_rgb
 
 from ...sim.costs.tables import Costs
 from ...sim.methods.base import Method
-from ...sim.methods.lookup import own_methods, plain_name
+from ...sim.methods.lookup import method_named, own_methods, plain_name
 from ...sim.methods.table import BUILT_IN
 from ...sim.records.metrics import accepted_length_shares
 from ...sim.records.rounds import Run
@@ -18,9 +18,11 @@ from ...sim.records.timelines import timeline
 from ...sim.support.numbers import rounded
 from ...sim.theory import CLOSED_FORMS, theorem1_speedup
 from ..prediction.method_map import ALPHAS, RATIOS, MapCell
-from ..validation.accuracy import timed_cells
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
+from ..validation.accuracy import ranked_cells, timed_cells
 from ..validation.measurement import SCRIPTED
 from ..validation.report import ValidationReport
+from .verdict import both_speedups
 
 # After Okabe and Ito's palette, which colour-blind readers can tell apart, on light and dark backgrounds.
 METHOD_COLOURS = {name: method.colour for name, method in BUILT_IN.items()}
@@ -36,9 +38,10 @@ _ACTIVITY_COLOURS = {
 }
 _ACTIVITY_NAMES = {"verify": "verifying", "draft": "drafting", "bubble": "waiting"}
 _SCRIPTED_MARK = "diamond-open"
+_CELL = 0.94  # of the map, in steps of its grid
 _LIGHT = 150  # a brightness above which black text reads better than white
 SPEEDUP_AXIS = "speedup over no speculation"
-CEILING_AXIS = "speedup, at most"
+CEILING_AXIS = f"speedup {ON_EQUAL_HARDWARE}, at most"
 
 
 def colour_of(method: str) -> str:
@@ -91,8 +94,10 @@ def scatter_figure(
 
 
 def agreement_figure(reports: Sequence[ValidationReport], field: str, source: str) -> go.Figure:
-    """One point for each timed setting that has the prediction `field`."""
-    cells = [(cell, report.measurement) for report in reports for cell in timed_cells([report])]
+    """A point for each row of the reports' tables, or if they lack the prediction, for each timed setting."""
+    is_ranked = field == "forecast_speedup"
+    cells_of = ranked_cells if is_ranked else timed_cells
+    cells = [(cell, report.measurement) for report in reports for cell in cells_of([report])]
     points = [
         SpeedupPoint(
             cell.plain_name,
@@ -105,64 +110,114 @@ def agreement_figure(reports: Sequence[ValidationReport], field: str, source: st
         for cell, case in cells
         if cell.method == method and getattr(cell, field) is not None
     ]
-    return scatter_figure(points, "measured", f"{source}: speedup", {_SCRIPTED_MARK: SCRIPTED})
+    axis = f"{source}: speedup {ON_EQUAL_HARDWARE}" if is_ranked else f"{source}: speedup"
+    return scatter_figure(points, "measured", axis, {_SCRIPTED_MARK: SCRIPTED})
 
 
-def alpha_figure(speedups: Mapping[str, Mapping[float, float]], alpha: float) -> go.Figure:
-    """Each method against α, with a line at `alpha`."""
-    curves = [(plain_name(method), one, {"color": colour_of(method)}) for method, one in speedups.items()]
-    return _curves_figure("acceptance (α)", curves, alpha)
+class _Curve(NamedTuple):
+    name: str
+    speedups: Mapping[Any, float]  # as the paper counts
+    colour: str
+    is_parallel: bool
+
+
+def alpha_figure(speedups: Mapping[str, Mapping[float, float]], alpha: float, devices: float) -> go.Figure:
+    """Each method against α, with a line at `alpha`. A parallel method takes so many `devices`."""
+    curves = [
+        _Curve(plain_name(method), one, colour_of(method), method_named(method).has_lanes)
+        for method, one in speedups.items()
+    ]
+    return _curves_figure("acceptance (α)", curves, alpha, devices)
 
 
 def gamma_figure(alpha: float, latency_ratio: float, gamma: int, longest: int) -> go.Figure:
-    """The closed forms against γ, with a line at `gamma`."""
+    """The closed forms against γ, with a line at `gamma`. They assume a device for each model."""
     gammas, curves = range(1, longest + 1), []
     for method, form in CLOSED_FORMS.items():
         name = plain_name(method) + ("" if BUILT_IN[method].closed_form_is_exact else ", one lane")
-        curves.append(
-            (name, {one: form(alpha, one, latency_ratio) for one in gammas}, {"color": colour_of(method)})
-        )
+        speedups = {one: form(alpha, one, latency_ratio) for one in gammas}
+        curves.append(_Curve(name, speedups, colour_of(method), BUILT_IN[method].has_lanes))
     paper = {one: theorem1_speedup(alpha, one, latency_ratio) for one in gammas}
-    return _curves_figure(
-        "draft length (γ)", [*curves, ("Theorem 1", paper, {"color": GREY, "dash": "dash"})], gamma
-    )
+    curves.append(_Curve("Theorem 1", paper, GREY, True))
+    return _curves_figure("draft length (γ)", curves, gamma, Costs.unit(latency_ratio).device_ratio)
 
 
-def _curves_figure(
-    axis: str, curves: Iterable[tuple[str, Mapping[Any, float], dict[str, str]]], at: float
-) -> go.Figure:
-    figure = blank_figure(axis, CEILING_AXIS)
-    for name, speedups, line in curves:
-        figure.add_scatter(x=list(speedups), y=list(speedups.values()), name=name, mode="lines", line=line)
+def _curves_figure(axis: str, curves: Sequence[_Curve], at: float, devices: float) -> go.Figure:
+    figure, dotted = blank_figure(axis, CEILING_AXIS), {"dash": "dot", "width": 1.5}
+    for name, speedups, colour, is_parallel in curves:
+        shared = {"x": list(speedups), "mode": "lines", "legendgroup": name}
+        share = devices if is_parallel else 1
+        figure.add_scatter(
+            y=[one / share for one in speedups.values()], name=name, line_color=colour, **shared
+        )
+        if share != 1:
+            figure.add_scatter(
+                y=list(speedups.values()),
+                name=f"{name}, {AS_THE_PAPER_COUNTS}",
+                line=dotted | {"color": colour},
+                showlegend=False,
+                **shared,
+            )
+    if len(figure.data) > len(curves):
+        figure.add_scatter(
+            x=[None], y=[None], mode="lines", line=dotted | {"color": GREY}, name=AS_THE_PAPER_COUNTS
+        )
     figure.add_vline(at, line={"color": GREY, "width": 1})
-    figure.add_hline(1, line={"color": GREY, "dash": "dot", "width": 1})
-    return figure.update_layout(hovermode="x unified").update_yaxes(ticksuffix="×", hoverformat=".2f")
+    figure.add_hline(1, line={"color": GREY, "width": 1})
+    figure.update_layout(hovermode="x unified", height=440, legend_tracegroupgap=0)
+    return figure.update_yaxes(ticksuffix="×", hoverformat=".2f")
 
 
 def map_figure(cells: Sequence[MapCell], alpha: float, latency_ratio: float) -> go.Figure:
-    """With a ring at this α and c."""
+    """With a frame around the cell nearest to this α and c. Cells are bars, so they shrink with the page."""
     figure = blank_figure("acceptance (α)", "how much faster the draft is (c)")
     for method, colour in colours_of(cell.settings.method for cell in cells).items():
         if own := [cell for cell in cells if cell.settings.method == method]:
             is_light = colour.startswith("#") and np.dot(hex_to_rgb(colour), (0.3, 0.6, 0.1)) > _LIGHT
-            figure.add_scatter(
+            figure.add_bar(
                 x=[ALPHAS.index(cell.alpha) for cell in own],
-                y=[cell.latency_ratio for cell in own],
-                text=[f"{cell.speedup:.1f}×" for cell in own],
-                hovertext=[cell.settings.in_words for cell in own],
+                base=[RATIOS.index(cell.latency_ratio) - _CELL / 2 for cell in own],
+                y=[_CELL] * len(own),
+                width=_CELL,
+                text=list(map(_cell_text, own)),
+                hovertext=[f"{escape(cell.settings.in_words)}<br>{cell_speedups(cell)}" for cell in own],
                 hoverinfo="text",
                 name=plain_name(method),
-                mode="markers+text",
-                marker={"symbol": "square", "size": 42, "color": colour},
-                textfont={"color": "black" if is_light else "white", "size": 12},
+                marker={"color": colour, "line_width": 0},
+                textfont={"color": "black" if is_light else "white", "size": 11},
             )
-    places = list(range(len(ALPHAS)))
-    ring = {"symbol": "circle-open", "size": 62, "color": GREY, "line": {"width": 3}}
-    here = {"x": [np.interp(alpha, ALPHAS, places)], "y": [np.clip(latency_ratio, RATIOS[0], RATIOS[-1])]}
-    figure.add_scatter(**here, mode="markers", marker=ring, name="yours", showlegend=False, hoverinfo="skip")
-    figure.update_xaxes(tickvals=places, ticktext=list(map(str, ALPHAS)), showgrid=False, zeroline=False)
-    figure.update_yaxes(type="log", tickvals=RATIOS, showgrid=False, range=[-0.2, 1.72])
-    return figure.update_layout(showlegend=True, height=440)
+    figure.update_traces(textposition="inside", insidetextanchor="middle", constraintext="none", textangle=0)
+    x, y = (
+        np.abs(np.subtract(ALPHAS, alpha)).argmin(),
+        np.abs(np.log(np.divide(RATIOS, latency_ratio))).argmin(),
+    )
+    for colour, width in (("white", 5), ("black", 2)):  # one of them shows in either theme
+        figure.add_shape(
+            x0=x - 0.5, x1=x + 0.5, y0=y - 0.5, y1=y + 0.5, line={"color": colour, "width": width}
+        )
+    for update, values in ((figure.update_xaxes, ALPHAS), (figure.update_yaxes, RATIOS)):
+        ticks = {"tickvals": list(range(len(values))), "ticktext": list(map(str, values)), "tickangle": 0}
+        update(
+            **ticks,
+            range=[-0.56, len(values) - 0.44],
+            showgrid=False,
+            zeroline=False,
+            fixedrange=True,
+            title_standoff=6,
+        )
+    return figure.update_layout(showlegend=True, barmode="overlay", height=440, margin={"r": 0})
+
+
+def cell_speedups(cell: MapCell) -> str:
+    equal, paper = f"{cell.equal_hardware_speedup:.1f}×", f"{cell.as_the_paper_counts:.1f}×"
+    return both_speedups(paper, equal) if cell.has_two_speedups else equal
+
+
+def _cell_text(cell: MapCell) -> str:
+    """The speedup that the map ranks by, and below it any other."""
+    other = {cell.as_the_paper_counts, cell.equal_hardware_speedup} - {cell.speedup}
+    first, *rest = (f"{one:.1f}" if one < 9.95 else f"{one:.0f}" for one in (cell.speedup, *other))
+    return "<br>".join([f"<b>{first}×</b>", *(f"({one})" for one in rest)])
 
 
 def accepted_length_figure(runs: Sequence[Run], method: str, alpha: float, evidence: str) -> go.Figure:
@@ -191,7 +246,7 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
     figure = make_subplots(
         len(runs), 1, shared_xaxes=True, subplot_titles=titles, vertical_spacing=0.4 / max(2, len(runs))
     )
-    figure.update_annotations(x=0, xanchor="left", font_size=13)
+    figure.update_annotations(x=0, xanchor="left", font_size=12)
     in_legend = set()
     for row, run in enumerate(runs.values(), 1):
         # One round more is needed to know what became of the last lane.
@@ -232,19 +287,19 @@ def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figur
         figure.add_trace(ticks, row, 1)
     figure.update_xaxes(title=f"time since the first token ({unit})", row=len(runs))
     figure.update_yaxes(categoryorder="array", categoryarray=["draft", "target"], range=[-0.5, 1.5])
+    # The legend stands clear of the first title, however many lines it takes.
     return figure.update_layout(
         barmode="overlay",
-        height=130 + 95 * len(runs),
+        height=150 + 95 * len(runs),
         margin={"t": 70, "b": 10, "r": 30},
-        legend={"orientation": "h", "yref": "container", "y": 1, "yanchor": "top"},
+        legend={"orientation": "h", "y": 1 + 0.3 / len(runs), "yanchor": "bottom", "tracegroupgap": 0},
     )
 
 
 def cost_figure(costs: Costs) -> go.Figure:
     """The measured latency tables, at the shortest context."""
-    figure = blank_figure(
-        "tokens in the pass (the target's width, or the draft's lanes)", "time for one pass (ms)"
-    )
+    axis = "tokens in the pass<br>(the target's width, or the draft's lanes)"
+    figure = blank_figure(axis, "time for one pass (ms)")
     for model, table, activity in (("target", costs.target, "verify"), ("draft", costs.draft, "draft")):
         for name, cells, dash in (
             ("alone", table.alone, "solid"),

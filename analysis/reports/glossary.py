@@ -2,9 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Container
+from collections.abc import Iterator
+from functools import cache
 
 from ...sim.methods.table import BUILT_IN, METHODS
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 
 PAPER = "https://arxiv.org/abs/2506.01979"
 LEFT_OUT = "our forecast"
@@ -41,10 +43,24 @@ TERMS = {
     "replay": "Simulated afterwards, from these very prompts and from passes timed beside the runs.",
     "published run": "The speedup over no speculation that the source reports. We did not measure it.",
     "90% interval": "The range that should hold the real figure 9 times in 10.",
-    "on equal hardware": (
-        "Against no speculation on the same cores. Where the draft needs a device of its own, the speedup is "
-        "divided by the devices that are used."
+    AS_THE_PAPER_COUNTS: (
+        "Against no speculation on the target's own devices, as in the SpecBranch paper. The draft's device "
+        "is free. On a CPU, each model has cores of its own, and each method its best settings for that."
     ),
+    ON_EQUAL_HARDWARE: (
+        "Against no speculation that is given the same hardware. With an extra GPU for the draft, it is the "
+        "speedup for each GPU. On a CPU, no speculation gets all the cores. Methods are ranked by this."
+    ),
+    "parallel method": "One whose draft works on while the target verifies, on a device of its own.",
+    "serial method": "One whose draft and target take turns, and so can share a device.",
+    "scripted acceptance": (
+        "The models have random weights. Every pass is run and timed, but a script with an assumed α decides "
+        "which draft tokens are accepted."
+    ),
+    "noise floor": "The speedup that no speculation shows over itself, when it is timed twice.",
+    "rolled back": "Drafted, and then thrown away because an earlier token was rejected.",
+    "cache upkeep": "Time spent on cutting rejected tokens out of the models' caches.",
+    "in doubt": "The source reports more gain over its baseline than speculation alone can give.",
     "replica": "One copy of the server, on its own GPUs.",
     "data-parallel attention": "Each GPU serves its own requests, and all share the model's experts.",
     "DP attention": "Data-parallel attention.",
@@ -62,7 +78,6 @@ TERMS = {
     "KV cache": "The keys and values that the models keep for each token.",
     "preempted": "Per request, how often one loses its cache for want of room, and is read again.",
     "extrapolated": "Whether the figures rest on loads, lengths or hardware that no measurement covers.",
-    "speedup per device": "The speedup ÷ the devices that the method uses.",
     "draft acceptance rate": "Accepted ÷ verified draft tokens, which vLLM calls the acceptance rate.",
     "mean accepted length": "The tokens that are written between two rejections that stall the draft.",
     "rollback rate": "The share of drafted tokens that were thrown away.",
@@ -70,14 +85,23 @@ TERMS = {
 }
 
 
-def terms_in(text: str, known: Container[str] = ()) -> dict[str, str]:
-    """Those that a text uses, in its order, but for the `known` ones."""
-    places = {
-        term: found.start()
-        for term in TERMS
-        if term not in known and (found := re.search(rf"(?<![\w-]){re.escape(term)}s?(?![\w-])", text))
-    }
-    return {term: TERMS[term] for term in sorted(places, key=places.__getitem__)}
+@cache
+def term_pattern() -> re.Pattern[str]:
+    """The longest term wins, and may open a sentence. JavaScript must be able to read it too."""
+    spellings = sorted({*TERMS, *map(capitalized, TERMS)}, key=lambda one: (-len(one), one))
+    escaped = (re.sub(r"[.*+?^$(){}|[\]\\/]", r"\\\g<0>", one) for one in spellings)
+    # Not within a word, a flag, a path or a file's name.
+    return re.compile(rf"(?<![\w/.'-])({'|'.join(escaped)})s?(?![\w-]|[./]\w)")
+
+
+def with_terms(text: str) -> Iterator[tuple[str, str | None]]:
+    """All of the text in pieces, each with the term that it is, if any."""
+    end = 0
+    for found in term_pattern().finditer(text):
+        yield text[end : found.start()], None
+        yield found[0], found[1] if found[1] in TERMS else found[1][0].lower() + found[1][1:]
+        end = found.end()
+    yield text[end:], None
 
 
 def capitalized(text: str) -> str:

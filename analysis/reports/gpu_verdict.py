@@ -9,9 +9,9 @@ from ...sim.costs.placement import LOOK_UPS
 from ...sim.support.notes import Note
 from ...sim.support.numbers import counted
 from ..prediction.answer import Answer, GpuPrediction, GpuResult, judged_of
-from ..prediction.ranking import BREAK_EVEN
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, BREAK_EVEN
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
-from .verdict import NOTHING_TO_COMPARE
+from .verdict import NOTHING_TO_COMPARE, both_speedups
 
 _OPENINGS: dict[Answer, str] = {
     "yes": "Yes, {} pays{}",
@@ -127,10 +127,11 @@ class _GpuVerdict(NamedTuple):
         if leader.answer == "no":
             opening += ". Other drafters were not evaluated" if is_partial else ", so leave it off"
         best = "The best," if leader.answer in ("no", "probably not") else "With"
+        counted_as = f" {AS_THE_PAPER_COUNTS}" if leader.draft_gpus else ""
         return [
             f"{opening}.",
             f"{best} {_named(leader)}{',' if best != 'With' else ', it'} should be {self._gain(leader)} (90% "
-            f"interval: {leader.speedup_low:.2f}× to {leader.speedup_high:.2f}×).",
+            f"interval{counted_as}: {leader.speedup_low:.2f}× to {leader.speedup_high:.2f}×).",
             "" if leader.deployable else f"{self.engine} does not run that.",
             _break_even(leader),
             _way_to_find_out(leader),
@@ -150,7 +151,7 @@ class _GpuVerdict(NamedTuple):
         if not one.draft_gpus:
             return f"{speed} on the same {self.prediction.tp} × {self.prediction.gpu}"
         more = "one more GPU" if one.draft_gpus == 1 else f"{one.draft_gpus} more GPUs"
-        return f"{speed} with {more} for the draft, which is {one.speedup_per_device:.2f}× per GPU"
+        return f"{both_speedups(speed, f'{one.equal_hardware_speedup:.2f}×')}, with {more} for the draft"
 
 
 def _named(one: GpuResult) -> str:

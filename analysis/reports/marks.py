@@ -1,21 +1,27 @@
 """Charts with a row for each method or case, on which theory, forecast and measurement are marks."""
 
+import re
+import textwrap
 from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
 import plotly.graph_objects as go
 
+from ...sim.methods.settings import Settings
 from ..paper.published import Reproduction
 from ..prediction.answer import Prediction
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, RankedMethod
 from ..validation.report import ValidationReport
 from ..validation.results import Interval
 from .figures import CEILING_AXIS, GREY, SPEEDUP_AXIS, blank_figure, colour_of
 
-# Each kind's symbol, and its place within a row, so that equal values do not hide each other.
-THEORY, APPROXIMATION = ("diamond-open", -0.27), ("x-thin-open", -0.27)
-FORECAST, MEASURED = ("circle-open", 0.0), ("circle", 0.27)
-_ROW_PIXELS, _REMARK_PIXELS = 46, 190
+# Each kind's symbol, and its place within a row in pixels, so that equal values do not hide each other.
+THEORY, APPROXIMATION = ("diamond-open", -11.0), ("x-thin-open", -11.0)
+FORECAST, MEASURED = ("circle-open", 0.0), ("circle", 11.0)
+OTHER_COUNT = ("square", 11.0)  # a parallel method's second speedup
+# A row's label and its remark stand above its marks, where a phone has room for them too.
+_LINE_PIXELS, _MARKS_PIXELS, _LINE_CHARACTERS = 16, 38, 54
 
 
 class Mark(NamedTuple):
@@ -29,44 +35,51 @@ class MarkedRow(NamedTuple):
     label: str
     colour: str
     marks: Sequence[Mark]
-    remark: str  # to the right
+    remark: str  # to the right of the label
 
 
 def comparison_figure(report: ValidationReport) -> go.Figure:
     """On equal hardware, best first."""
-    rows = [
-        MarkedRow(
-            one.plain_name,
-            colour_of(one.method),
-            [
-                Mark("theory", THEORY, one.theory_speedup),
-                Mark("Theorem 1", APPROXIMATION, one.theorem1_speedup),
-                Mark("forecast", FORECAST, one.forecast_speedup, one.forecast_interval),
-                Mark(report.measurement.evidence, MEASURED, one.measured_speedup, one.measured_interval),
-            ],
-            f"<b>{one.measured_speedup:.2f}×</b>, forecast {one.forecast_error:+z.0%}",
-        )
-        for one in report.leaderboard.on_equal_hardware.values()
-    ]
-    return marks_figure(rows, f"{SPEEDUP_AXIS}, on equal hardware")
+    evidence, rows = report.measurement.evidence, []
+    split = {one.method: one.speedup for one in report.ranking if _has_two_speedups(one)}
+    for one in report.leaderboard.on_equal_hardware.values():
+        marks = [
+            Mark("theory", THEORY, one.theory_speedup),
+            Mark("Theorem 1", APPROXIMATION, one.theorem1_speedup),
+            Mark("forecast", FORECAST, one.forecast_speedup, one.forecast_interval),
+            Mark(evidence, MEASURED, one.measured_speedup, one.measured_interval),
+        ]
+        rows.append(_method_row(one, marks, one.measured_speedup, split.get(one.method)))
+    return marks_figure(rows, f"speedup {ON_EQUAL_HARDWARE}")
 
 
 def prediction_figure(prediction: Prediction) -> go.Figure:
-    rows = [
-        MarkedRow(
-            one.plain_name,
-            colour_of(one.method),
-            [
-                Mark("theory", THEORY, one.theory_speedup),
-                Mark("Theorem 1", APPROXIMATION, one.theorem1_speedup),
-                Mark("simulated", MEASURED, one.speedup),
-            ],
-            f"<b>{one.speedup:.2f}×</b>, {one.speedup_per_device:.2f}× per device",
-        )
-        for one in sorted(prediction.results, key=lambda one: -one.speedup)
-        if one.method != "ar"
-    ]
-    return marks_figure(rows, CEILING_AXIS if prediction.is_ceiling else SPEEDUP_AXIS)
+    """The rows of `ranking_table`, in its order and on its hardware."""
+    rows = []
+    for ranked in (one for one in prediction.ranking if one.method != "ar"):
+        results = prediction.all_cores_results if ranked.on_all_cores else prediction.results
+        one = next(one for one in results if one.method == ranked.method)
+        speedup = ranked.equal_hardware_speedup
+        share = speedup / one.speedup
+        marks = [
+            Mark("theory", THEORY, one.theory_speedup and share * one.theory_speedup),
+            Mark("Theorem 1", APPROXIMATION, one.theorem1_speedup and share * one.theorem1_speedup),
+            Mark("simulated", MEASURED, speedup),
+        ]
+        rows.append(_method_row(one, marks, speedup, ranked.speedup if _has_two_speedups(ranked) else None))
+    return marks_figure(rows, CEILING_AXIS if prediction.is_ceiling else f"speedup {ON_EQUAL_HARDWARE}")
+
+
+def _has_two_speedups(one: RankedMethod) -> bool:
+    return not one.on_all_cores and one.speedup != one.equal_hardware_speedup
+
+
+def _method_row(
+    settings: Settings, marks: list[Mark], speedup: float, as_the_paper_counts: float | None
+) -> MarkedRow:
+    other = f" ({as_the_paper_counts:.2f}× {AS_THE_PAPER_COUNTS})" if as_the_paper_counts else ""
+    marks = [*marks, Mark(AS_THE_PAPER_COUNTS, OTHER_COUNT, as_the_paper_counts)]
+    return MarkedRow(settings.plain_name, colour_of(settings.method), marks, f"<b>{speedup:.2f}×</b>{other}")
 
 
 def reproduction_figure(found: Sequence[Reproduction]) -> go.Figure:
@@ -87,13 +100,27 @@ def reproduction_figure(found: Sequence[Reproduction]) -> go.Figure:
 
 
 def marks_figure(rows: Sequence[MarkedRow], axis: str) -> go.Figure:
-    figure, legend, top = blank_figure(axis, None), {}, 1.0
-    for place, row in enumerate(rows):
-        if place % 2 == 0:
+    """The vertical axis is in pixels, downwards."""
+    figure, legend, top, bottom = blank_figure(axis, None), {}, 1.0, 0
+    for number, row in enumerate(rows):
+        lines = textwrap.wrap(row.label, max(16, _LINE_CHARACTERS - len(re.sub("<.*?>", "", row.remark))))
+        upper, bottom = bottom, bottom + _LINE_PIXELS * len(lines) + _MARKS_PIXELS
+        place = bottom - _MARKS_PIXELS / 2
+        if number % 2 == 0:
             figure.add_hrect(
-                place - 0.5, place + 0.5, fillcolor=GREY, opacity=0.1, line_width=0, layer="below"
+                upper,
+                bottom,
+                fillcolor=GREY,
+                opacity=0.1,
+                line_width=0,
+                layer="below",
+                exclude_empty_subplots=False,
             )
-        figure.add_annotation(x=1, xref="paper", xanchor="left", y=place, text=row.remark, showarrow=False)
+        above = {"xref": "paper", "y": upper, "yanchor": "top", "showarrow": False, "font_size": 12}
+        figure.add_annotation(
+            x=0, xanchor="left", align="left", text="<br>".join(map(escape, lines)), **above
+        )
+        figure.add_annotation(x=1, xanchor="right", text=row.remark, **above)
         for name, (symbol, shift), speedup, interval in row.marks:
             if speedup is None:
                 continue
@@ -113,19 +140,15 @@ def marks_figure(rows: Sequence[MarkedRow], axis: str) -> go.Figure:
     for name, symbol in legend.items():
         mark = {"symbol": symbol, "size": 10, "color": GREY, "line": _outline(GREY)}
         figure.add_scatter(x=[None], y=[None], name=name, mode="markers", marker=mark)
-    figure.add_vline(1, line={"color": GREY, "dash": "dot", "width": 1})
-    figure.update_xaxes(range=[0, 1.06 * top], ticksuffix="×", showgrid=True)
-    figure.update_yaxes(
-        tickvals=list(range(len(rows))),
-        ticktext=[escape(row.label) for row in rows],
-        range=[len(rows) - 0.5, -0.5],
-        showgrid=False,
-        zeroline=False,
-        automargin=True,
+    figure.add_vline(1, line={"color": GREY, "dash": "dot", "width": 1}, opacity=0.6, layer="below")
+    # A grid would run through the labels.
+    figure.update_xaxes(
+        range=[0, 1.06 * top], ticksuffix="×", showgrid=False, zeroline=False, ticks="outside"
     )
+    figure.update_yaxes(range=[bottom, 0], visible=False, fixedrange=True)
     return figure.update_layout(
-        height=110 + _ROW_PIXELS * len(rows),
-        margin={"r": _REMARK_PIXELS},
+        height=130 + bottom,
+        margin={"l": 10, "r": 10},
         legend={"itemclick": False, "itemdoubleclick": False, "y": 1},
     )
 

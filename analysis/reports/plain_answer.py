@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.numbers import counted, rounded
 from ..prediction.answer import GpuPrediction, GpuResult
-from ..prediction.ranking import WORTHWHILE
+from ..prediction.ranking import ON_EQUAL_HARDWARE, WORTHWHILE
 from ..scenario.drafters import DRAFTER_NAMES
 from .gpu_verdict import (
     chance_in_words,
@@ -52,7 +52,7 @@ def plain_answer(prediction: GpuPrediction) -> PlainAnswer:
 def _headline(prediction: GpuPrediction, leader: GpuResult) -> str:
     gain, what = leader.speedup_per_device, "look-up" if tried_only_look_up(prediction) else "speculation"
     digits = 1 if gain >= WORTHWHILE else 2
-    speed = f"about {gain:.{digits}f}× as fast{' for each GPU' if leader.draft_gpus else ''}"
+    speed = f"about {gain:.{digits}f}× as fast{f' {ON_EQUAL_HARDWARE}' if leader.draft_gpus else ''}"
     head = ", once it has a head" if lacks_head(prediction) else ""
     return {
         "yes": f"Yes{head}: {what} should make it {speed}.",

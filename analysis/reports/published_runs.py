@@ -11,10 +11,12 @@ import plotly.graph_objects as go
 from ...data import SHIPPED
 from ...sim.costs.model_catalog import short_name
 from ...sim.support.validated import Record
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from .figures import GREY, METHOD_COLOURS, SPEEDUP_AXIS, SpeedupPoint, scatter_figure
 from .glossary import LEFT_OUT
-from .marks import FORECAST, MEASURED, THEORY, Mark, MarkedRow, marks_figure
+from .marks import FORECAST, MEASURED, OTHER_COUNT, THEORY, Mark, MarkedRow, marks_figure
 from .tables import ABSENT, Row
+from .verdict import both_speedups
 
 _DRAFTERS = {"eagle3": "EAGLE-3 head", "dflash": "DFlash head", "ngram": "n-gram look-up", "mtp": "MTP layer"}
 _METHODS = {
@@ -27,11 +29,12 @@ _METHODS = {
     "ssd": "Speculative Speculative Decoding",
 }
 _COLOURS = METHOD_COLOURS | {"eagle3": "#5F7A99", "dflash": "#8CC084", "ngram": "#D9756C", "ssd": "#9467BD"}
+# Both sources of parallel runs gave the draft one GPU, and their baseline only the target's.
+_DRAFT_GPUS = {"pearl": 1, "ssd": 1}
 _DOUBTFUL_MARK = "x-open"
 EXPLANATION = (
-    "Theory is for one request, if checking several tokens cost no more than checking one, and not every "
-    "method has it. The forecast is given how many draft tokens the run accepted, and its GPU costs were "
-    "fitted without this set-up. A tree drafts several candidates for each token."
+    "Theory is for one request, and not every method has it. Our forecast is given how many draft tokens the "
+    "run accepted."
 )
 
 
@@ -53,6 +56,16 @@ class PublishedRun(Record):
     @property
     def error(self) -> float:
         return self.forecast / self.published - 1
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.method in _DRAFT_GPUS
+
+    @property
+    def on_equal_hardware(self) -> float:
+        """The published speedup, for each GPU."""
+        gpus = int(self.gpus.split()[0])
+        return self.published * (gpus - _DRAFT_GPUS.get(self.method, 0)) / gpus
 
     @property
     def pair(self) -> str:
@@ -104,12 +117,17 @@ def all_runs() -> list[PublishedRun]:
 
 
 def error_sentence(runs: Sequence[PublishedRun]) -> str:
-    speedups, errors = [run.published for run in runs], np.abs([run.error for run in runs])
+    errors, speedups = np.abs([run.error for run in runs]), _span([run.published for run in runs])
+    if any(run.is_parallel for run in runs):
+        speedups = both_speedups(speedups, _span([run.on_equal_hardware for run in runs]))
     return (
-        f"In {len(runs)} published runs of {runs[0].pair}, the speedup was {min(speedups):.2f}× to "
-        f"{max(speedups):.2f}×. Our forecast is off by {np.median(errors):.0%} at the median, and by "
-        f"{errors.max():.0%} at worst."
+        f"In {len(runs)} published runs of {runs[0].pair}, the speedup was {speedups}. Our forecast is off "
+        f"by {np.median(errors):.0%} at the median, and by {errors.max():.0%} at worst."
     )
+
+
+def _span(speedups: Sequence[float]) -> str:
+    return f"{min(speedups):.2f}× to {max(speedups):.2f}×"
 
 
 def source_sentence(group: PublishedRuns) -> str:
@@ -131,7 +149,8 @@ def doubts(runs: Sequence[PublishedRun]) -> list[str]:
 
 
 def run_table(runs: Sequence[PublishedRun]) -> list[Row]:
-    shows_doubt = any(run.is_doubtful for run in runs)
+    shows_doubt, has_two = any(run.is_doubtful for run in runs), any(run.is_parallel for run in runs)
+    published = f"published run, {AS_THE_PAPER_COUNTS}" if has_two else "published run"
     return [
         {
             "task": run.task,
@@ -141,9 +160,10 @@ def run_table(runs: Sequence[PublishedRun]) -> list[Row]:
             "draft length": run.draft_length,
             "theory": ABSENT if run.theory is None else f"{run.theory:.2f}×",
             LEFT_OUT: f"{run.forecast:.2f}×",
-            "published run": f"{run.published:.2f}×",
+            published: f"{run.published:.2f}×",
             "error": f"{run.error:+z.0%}",
         }
+        | ({f"published run, {ON_EQUAL_HARDWARE}": f"{run.on_equal_hardware:.2f}×"} if has_two else {})
         | ({"baseline": "in doubt" if run.is_doubtful else ""} if shows_doubt else {})
         for run in runs
     ]
@@ -177,14 +197,20 @@ def comparison_figure(runs: Sequence[PublishedRun]) -> go.Figure:
             _COLOURS.get(run.method, GREY),
             [
                 Mark("theory", THEORY, run.theory),
-                Mark("forecast", FORECAST, run.forecast),
+                Mark(LEFT_OUT, FORECAST, run.forecast),
                 Mark("published run", MEASURED, run.published),
+                Mark(
+                    f"published, {ON_EQUAL_HARDWARE}",
+                    OTHER_COUNT,
+                    run.on_equal_hardware if run.is_parallel else None,
+                ),
             ],
-            f"<b>{run.published:.2f}×</b>, forecast {run.error:+z.0%}",
+            f"<b>{run.published:.2f}×</b>, error {run.error:+z.0%}",
         )
         for run in sorted(runs, key=lambda run: (run.method, run.gamma, run.is_tree, run.concurrency))
     ]
-    return marks_figure(rows, SPEEDUP_AXIS)
+    is_parallel = any(run.is_parallel for run in runs)
+    return marks_figure(rows, f"speedup {AS_THE_PAPER_COUNTS}" if is_parallel else SPEEDUP_AXIS)
 
 
 def agreement_figure(runs: Sequence[PublishedRun], chosen: Sequence[PublishedRun] = ()) -> go.Figure:

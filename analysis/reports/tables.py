@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...sim.methods.settings import Settings
 from ...sim.profiles.profile import HradSummary
@@ -10,7 +10,7 @@ from ...sim.records.metrics import Metrics
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.numbers import rounded
 from ..prediction.answer import GpuPrediction, Prediction
-from ..prediction.ranking import RankedMethod
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, RankedMethod
 from ..scenario.drafters import brief_label, draft_label
 from ..spreadsheet import as_text
 from ..validation.measurement import SCRIPTED, Measurement
@@ -22,7 +22,9 @@ from .gpu_verdict import chance_in_words, engine_name
 Row = dict[str, str]
 ABSENT = "–"
 # Captions, for where the draft has a device of its own and so the placements differ.
-_OWN_DEVICES = "With each model on its own device, against the target alone on its own"
+_OWN_DEVICES = (
+    f"With each model on its own device, against the target alone on its own ({AS_THE_PAPER_COUNTS})"
+)
 _ONE_GPU = "With both models on one GPU, against the target alone on it"
 ALL_CORES = "With both models on all the cores, against the target alone on all of them"
 
@@ -44,21 +46,23 @@ def transposed(rows: list[Row]) -> list[Row]:
 def ranking_table(prediction: Prediction) -> list[Row]:
     """What the verdict rests on, best first."""
     source = "at most" if prediction.is_ceiling else "simulated"
-    heading = f"{'on equal hardware' if _placements_differ(prediction) else 'speedup'}, {source}"
+    apart = {one.method: one.speedup for one in prediction.results}
     return [
-        {"method": one.plain_name, heading: f"{one.equal_hardware_speedup:.2f}×"} | _how(one, prediction)
+        {"method": one.plain_name} | _speedups(one, apart, source, prediction) | _how(one, prediction)
         for one in prediction.ranking
     ]
 
 
 def outcome_table(report: ValidationReport) -> list[Row]:
     """The same for a report, beside its forecast."""
-    rows = report.leaderboard.on_equal_hardware
+    rows, evidence = report.leaderboard.on_equal_hardware, report.measurement.evidence
+    apart = {one.method: one.measured_speedup for one in report.results}
+    forecast = f"{ON_EQUAL_HARDWARE}, forecast" if placements_differ(report) else "forecast"
     return [
-        {
-            "method": one.plain_name,
-            report.measurement.evidence: f"{one.equal_hardware_speedup:.2f}×",
-            "forecast": f"{rows[one.method].forecast_speedup:.2f}×" if one.method in rows else ABSENT,
+        {"method": one.plain_name}
+        | _speedups(one, apart, evidence, report)
+        | {
+            forecast: f"{rows[one.method].forecast_speedup:.2f}×" if one.method in rows else ABSENT,
             "error": f"{rows[one.method].forecast_error:+z.0%}" if one.method in rows else ABSENT,
         }
         | _how(one, report)
@@ -66,13 +70,27 @@ def outcome_table(report: ValidationReport) -> list[Row]:
     ]
 
 
-def _placements_differ(answer: Prediction | ValidationReport) -> bool:
+def placements_differ(answer: Prediction | ValidationReport) -> bool:
+    """If they do not, every method has the same hardware, and so only one speedup."""
     return answer.ar_all_cores_speedup is not None or any(one.needs_extra_device for one in answer.ranking)
+
+
+def _speedups(
+    one: RankedMethod, apart: Mapping[str, float], source: str, answer: Prediction | ValidationReport
+) -> Row:
+    """`apart` has each method's speedup with each model on its own device. That of `ar` is 1."""
+    equal = f"{one.equal_hardware_speedup:.2f}×"
+    if not placements_differ(answer):
+        return {f"speedup, {source}": equal}
+    return {
+        f"{AS_THE_PAPER_COUNTS}, {source}": f"{apart.get(one.method, 1):.2f}×",
+        f"{ON_EQUAL_HARDWARE}, {source}": equal,
+    }
 
 
 def _how(one: RankedMethod, answer: Prediction | ValidationReport) -> Row:
     where = {"runs on": _placement(one, answer.ar_all_cores_speedup is not None)}
-    return (where if _placements_differ(answer) else {}) | {"settings": one.describe() or ABSENT}
+    return (where if placements_differ(answer) else {}) | {"settings": one.describe() or ABSENT}
 
 
 def _placement(one: RankedMethod, has_all_cores: bool) -> str:
@@ -84,7 +102,11 @@ def _placement(one: RankedMethod, has_all_cores: bool) -> str:
 
 
 def prediction_table(prediction: Prediction) -> list[Row]:
-    heading = "speedup, at most" if prediction.is_ceiling else "speedup, simulated"
+    source, has_two = "at most" if prediction.is_ceiling else "simulated", placements_differ(prediction)
+    heading, equal = (
+        f"{AS_THE_PAPER_COUNTS if has_two else 'speedup'}, {source}",
+        f"{ON_EQUAL_HARDWARE}, {source}",
+    )
     return [
         {
             "method": result.plain_name,
@@ -92,6 +114,7 @@ def prediction_table(prediction: Prediction) -> list[Row]:
             heading: f"{result.speedup:.2f}× ± {result.speedup_stderr:.2f}",
             "closed form": _format(result.theory_speedup, "{:.2f}×"),
             "Theorem 1": _format(result.theorem1_speedup, "{:.2f}×"),
+            **({equal: f"{result.equal_hardware_speedup:.2f}×"} if has_two else {}),
             **_metric_cells(result),
         }
         for result in prediction.results
@@ -110,14 +133,15 @@ def leading_placements(prediction: GpuPrediction, all_methods: bool = False) -> 
     ]
     shown.sort(key=lambda one: (one != leader, -one.expected_gain))
     has_more_gpus = any(one.draft_gpus for one in shown)
+    speedup = f"{AS_THE_PAPER_COUNTS if has_more_gpus else 'speedup'} (90% interval)"
     all_deployable, in_engine = all(one.deployable for one in shown), f"in {engine_name(prediction)}"
     return [
         {
             **({} if all_deployable else {"method": one.plain_name}),
             "draft": brief_label(one.draft, one.drafter) if one.draft else ABSENT,
             "length": str(one.gamma or ABSENT),
-            "speedup (90% interval)": with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
-            **({"per GPU": f"{one.speedup_per_device:.2f}×"} if has_more_gpus else {}),
+            speedup: with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
+            **({ON_EQUAL_HARDWARE: f"{one.equal_hardware_speedup:.2f}×"} if has_more_gpus else {}),
             "chance it pays": chance_in_words(one.chance_it_pays or 0),
             **({} if all_deployable else {in_engine: "yes" if one.deployable else "no"}),
         }
@@ -135,9 +159,9 @@ def placement_table(prediction: GpuPrediction) -> list[Row]:
             "GPUs": f"{prediction.tp} + {one.draft_gpus}" if one.draft_gpus else str(one.gpus),
             "settings": settings_cell(one, one.on_miss),
             "tokens/s": f"{one.tokens_per_second:,.0f}",
-            "speedup": f"{one.speedup:.2f}×",
+            AS_THE_PAPER_COUNTS: f"{one.speedup:.2f}×",
             "90% interval": f"{one.speedup_low:.2f}–{one.speedup_high:.2f}" if one.draft else ABSENT,
-            "per GPU": f"{one.speedup_per_device:.2f}×",
+            ON_EQUAL_HARDWARE: f"{one.equal_hardware_speedup:.2f}×",
         }
         for one in prediction.placements
     ]
@@ -151,7 +175,10 @@ def placement_caption(prediction: GpuPrediction) -> str:
             f"With {prediction.tp} + {own.draft_gpus} GPUs the draft has its own; otherwise it shares the "
             "target's. "
         )
-    return f"{caption}Speedups are over no speculation on the target's GPUs."
+    return (
+        f"{caption}A speedup {AS_THE_PAPER_COUNTS} is over no speculation on the target's GPUs, and one "
+        f"{ON_EQUAL_HARDWARE} is for each GPU."
+    )
 
 
 def comparison_tables(report: ValidationReport) -> dict[str, list[Row]]:
@@ -242,7 +269,6 @@ def _metric_cells(metrics: Metrics) -> Row:
     joules = metrics.joules_per_token
     kv_mib = None if metrics.peak_kv_bytes is None else metrics.peak_kv_bytes / 2**20
     return {
-        "speedup per device": f"{metrics.speedup_per_device:.2f}×",
         "α": _format(metrics.alpha, "{:.3f}"),
         "draft acceptance rate": _format(metrics.draft_acceptance_rate, "{:.3f}"),
         "tokens per round": f"{metrics.tokens_per_round:.2f}",

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from ...data import SHIPPED
 from ..paper.published import PublishedPair, Reproduction, load_paper, reproduce
-from ..validation.accuracy import timed_cells
+from ..validation.accuracy import ranked_cells
 from ..validation.report import ValidationReport
 from .figures import SpeedupPoint, scatter_figure
 from .gpu_results import hardware_of, is_on_gpu
@@ -82,7 +82,7 @@ def _speedups(entry: Entry) -> Iterator[tuple[str, str, float, float]]:
         if is_on_gpu(measurement.setup):
             kind = SCRIPTED_ON_GPUS if measurement.is_scripted else _OWN_ON_GPUS
             where = f", on {hardware_of(measurement.setup)}"
-        for cell in timed_cells([entry]):
+        for cell in ranked_cells([entry]):
             yield kind, cell.in_words + where, cell.forecast_speedup, cell.measured_speedup
         for row in (one for one in entry.under_load if one.method != "ar"):
             what = f"{row.in_words}, {row.concurrency} at once{where}"

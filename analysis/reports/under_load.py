@@ -5,6 +5,7 @@ from statistics import median
 import plotly.graph_objects as go
 
 from ...sim.methods.lookup import plain_name
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ..validation.load.records import LoadResult
 from ..validation.report import ValidationReport
 from .figures import blank_figure, colour_of
@@ -12,11 +13,9 @@ from .tables import Row, settings_cell
 
 UNDER_LOAD = "With several requests at once"
 CAPTION = (
-    "The load, or concurrency, is the number of requests in flight. Throughput counts all output tokens a "
-    "second, with the time for reading prompts. TTFT is the mean time to a first token, and TPOT the mean "
-    "time for each later one. Each method has the settings that were forecast to be best at that load, and "
-    "speedups are over no speculation on equal hardware. The forecast rests on other prompts, and on "
-    "passes over random tokens that were timed in turns with the runs."
+    "Throughput includes the time for reading prompts. Each method has the settings that were forecast to "
+    "be best at that load. The forecast rests on other prompts, and on passes over random tokens that were "
+    "timed in turns with the runs."
 )
 
 
@@ -27,7 +26,8 @@ def load_sentence(report: ValidationReport) -> str:
     outcome = (
         "no speculation was fastest"
         if best.method == "ar"
-        else f"{best.plain_name} was {best.measured_speedup:.2f}× as fast as no speculation"
+        else f"{best.plain_name} was {best.measured_speedup:.2f}× as fast as no speculation "
+        f"{ON_EQUAL_HARDWARE}"
     )
     return (
         f"With {best.concurrency} requests at once, {outcome} ({report.measurement.evidence}). The "
@@ -36,6 +36,7 @@ def load_sentence(report: ValidationReport) -> str:
 
 
 def load_table(report: ValidationReport) -> list[Row]:
+    plain = {one.concurrency: one for one in report.under_load if one.method == "ar"}
     return [
         {
             "load": str(one.concurrency),
@@ -44,10 +45,18 @@ def load_table(report: ValidationReport) -> list[Row]:
             "forecast tokens/s": f"{one.forecast_throughput:,.1f}",
             "measured tokens/s": f"{one.measured_throughput:,.1f}",
             "error": f"{_error(one):+z.1%}",
-            "speedup": f"{one.measured_speedup:.2f}×",
+            AS_THE_PAPER_COUNTS: _as_the_paper_counts(one, plain.get(one.concurrency)),
+            ON_EQUAL_HARDWARE: f"{one.measured_speedup:.2f}×",
         }
         for one in report.under_load
     ]
+
+
+def _as_the_paper_counts(one: LoadResult, plain: LoadResult | None) -> str:
+    """On a CPU under load, the target alone is timed only on all the cores."""
+    if plain is None or plain.on_all_cores:
+        return "not timed"
+    return f"{one.measured_throughput / plain.measured_throughput:.2f}×"
 
 
 def latency_table(report: ValidationReport) -> list[Row]:
@@ -82,7 +91,7 @@ def break_even_table(report: ValidationReport) -> list[Row]:
 
 
 def load_figure(report: ValidationReport) -> go.Figure:
-    figure = blank_figure("requests at once (lines: forecast; dots: measured)", "output tokens/s")
+    figure = blank_figure("requests at once<br>(lines: forecast; dots: measured)", "output tokens/s")
     for method in dict.fromkeys(one.method for one in report.under_load):
         own, colour = [one for one in report.under_load if one.method == method], colour_of(method)
         shared = {"x": [one.concurrency for one in own], "name": own[0].plain_name, "legendgroup": method}

@@ -3,11 +3,23 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..prediction.ranking import BREAK_EVEN, WORTHWHILE, Hardware, RankedMethod, recommended_of
+from ..prediction.ranking import (
+    AS_THE_PAPER_COUNTS,
+    BREAK_EVEN,
+    ON_EQUAL_HARDWARE,
+    WORTHWHILE,
+    Hardware,
+    RankedMethod,
+    recommended_of,
+)
 
 CEILING = "a ceiling: simulated at unit costs, where checking more tokens takes no longer"
 
 NOTHING_TO_COMPARE = "No method with speculation was run, so there is nothing to compare."
+
+
+def both_speedups(as_the_paper_counts: str, on_equal_hardware: str) -> str:
+    return f"{as_the_paper_counts} {AS_THE_PAPER_COUNTS} and {on_equal_hardware} {ON_EQUAL_HARDWARE}"
 
 
 class SpeedupVerdict(NamedTuple):
@@ -40,27 +52,28 @@ class SpeedupVerdict(NamedTuple):
         if gain >= WORTHWHILE and not is_ceiling:
             return f"Speculation pays: {result}"
         if gain >= WORTHWHILE and best.needs_extra_device:
-            return f"Speculation pays at most {gain:.2f}× per {self.hardware.unit}: {result}"
+            return f"Speculation pays at most {gain:.2f}× {ON_EQUAL_HARDWARE}: {result}"
         if gain >= WORTHWHILE:
             return f"Speculation pays at most {gain:.2f}×, with {best.in_words}. That is {CEILING}."
         if gain >= BREAK_EVEN:
             return f"Speculation barely pays: {at_best}{result}"
         gains_from_more = any(one.speedup >= BREAK_EVEN and one.needs_extra_device for one in speculative)
         if self.untimed and gains_from_more:
-            answer = "Speculation was not shown to pay on equal hardware"
+            answer = f"Speculation was not shown to pay {ON_EQUAL_HARDWARE}"
         elif self.untimed:
             answer = "Speculation does not pay as timed"
         elif gains_from_more:
-            answer = "Speculation does not pay on equal hardware"
+            answer = f"Speculation does not pay {ON_EQUAL_HARDWARE}"
         else:
             answer = "Speculation does not pay"
         return f"{answer}, so leave it off: {'' if best.needs_extra_device else at_best}{result}"
 
     def _result(self, best: RankedMethod) -> str:
         hardware = self.hardware
+        if best.needs_extra_device:
+            return self._with_more(best)
         if hardware.ar_all_cores_speedup is None:
-            needs = f", but {self._needs(best)}" if best.needs_extra_device else ""
-            return f"{best.in_words} is {self._times(best.speedup)} as fast as no speculation{needs}"
+            return f"{best.in_words} is {self._times(best.speedup)} as fast as no speculation"
         placement = f" on {hardware.all_cores}"
         if not best.on_all_cores:
             placement = ", with the cores split between the models," if best.gamma else ""
@@ -73,9 +86,13 @@ class SpeedupVerdict(NamedTuple):
         """What the best method needs, and the best one that needs more hardware than it, or less."""
         hardware, best = self.hardware, speculative[0]
         if (all_cores := hardware.ar_all_cores_speedup) is not None:
-            return [
-                f"The target alone is {all_cores:.2f}× as fast on {hardware.all_cores} as on its own share."
-            ]
+            alone = (
+                f"The target alone is {all_cores:.2f}× as fast on {hardware.all_cores} as on its own share"
+            )
+            split = next((one for one in speculative if one.gamma and not one.on_all_cores), None)
+            if split is None or not hardware.ar.on_all_cores:
+                return [f"{alone}."]
+            return [f"{alone}, so with the cores split, {split.in_words} gives {self._both(split)}."]
         if hardware.is_equal:
             return []
         other = next((one for one in speculative if one.needs_extra_device != best.needs_extra_device), None)
@@ -88,16 +105,16 @@ class SpeedupVerdict(NamedTuple):
         if best.gamma and not hardware.cores and self.recommended == best.method:
             sentences.append(f"It {no_extra} if both models fit on the target's: they take turns.")
         if other:
-            sentences.append(
-                f"With {other.in_words} the speedup is {self._times(other.speedup)}, but that "
-                f"{self._needs(other)}."
-            )
+            sentences.append(f"By contrast, {self._with_more(other)}.")
         return sentences
 
-    def _needs(self, one: RankedMethod) -> str:
+    def _with_more(self, one: RankedMethod) -> str:
         unit = self.hardware.unit
         extra = "the draft's cores as well" if self.hardware.cores else f"another {unit} for the draft"
-        return f"needs {extra}, which makes that {self._times(one.equal_hardware_speedup)} per {unit}"
+        return f"{one.in_words} needs {extra}, and gives {self._both(one)}"
+
+    def _both(self, one: RankedMethod) -> str:
+        return both_speedups(self._times(one.speedup), self._times(one.equal_hardware_speedup))
 
     def _times(self, speedup: float) -> str:
         return f"at most {speedup:.2f}×" if self.evidence == CEILING else f"{speedup:.2f}×"

@@ -34,6 +34,14 @@ def timed_cells(reports: Iterable[ValidationReport]) -> list[MethodResult]:
     return [one for group in cells for one in group if one.method != "ar"]
 
 
+def ranked_cells(reports: Iterable[ValidationReport]) -> list[MethodResult]:
+    """Each method on equal hardware, as its report's table has it. Every headline sums up these.
+
+    On a CPU their errors include that of the forecast for `ar` on all the cores, which `timed_cells` lack.
+    """
+    return [one for report in reports for one in report.leaderboard.on_equal_hardware.values()]
+
+
 def errors_of(cells: Iterable[MethodResult], prediction: str) -> ErrorSummary:
     """`prediction` names a field of the cells."""
     return ErrorSummary.of((getattr(cell, prediction), cell.measured_speedup) for cell in cells)

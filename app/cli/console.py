@@ -44,7 +44,7 @@ def show_prediction(
     else:
         print_rows(tables.ranking_table(prediction))
         if details:
-            print_across(tables.prediction_table(prediction), "Each method, with a device for each model")
+            print_across(tables.prediction_table(prediction), "Each method, in full")
     if not details:
         print(MORE)
     elif any(one.gamma for one in prediction.results):

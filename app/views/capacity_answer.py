@@ -36,7 +36,7 @@ def show(plan: Plan) -> None:
     if plan.day:
         display.section("Over the day")
         display.caption(f"Each hour runs the fewest replicas that meet the objective. {plan.day.basis}")
-        display.chart(day_tables.day_figure(plan.day))
+        display.chart(day_tables.day_figure(plan.day), "Price over the day")
         display.table(day_tables.hour_table(plan.day), "hours")
     if plan.by_load:
         display.section("Draft length by load")
@@ -59,17 +59,17 @@ def _show_fleet(plan: Plan) -> None:
     assert plan.leader
     display.section("The fleet at the peak" if plan.day else "The fleet")
     display.caption(f"A square is a GPU, and a frame is a replica. {plan_tables.separation_aside(plan)}")
-    display.chart(fleet_figures.fleet_figure(plan.leader))
+    display.chart(fleet_figures.fleet_figure(plan.leader), "The fleet")
     if plan.drain:
         display.section("How the job drains")
-        display.chart(fleet_figures.drain_figure(plan))
+        display.chart(fleet_figures.drain_figure(plan), "How the job drains")
     if plan.frontier:
         display.section("Cost against speed")
         st.caption(
             "Each point is a replica that is kept busy by a fixed number of users. More users make a token "
             "cheaper, and each answer slower. The lines join the best points of the plan's leading layouts."
         )
-        display.chart(fleet_figures.frontier_figure(plan))
+        display.chart(fleet_figures.frontier_figure(plan), "Cost against speed")
 
 
 def _show_commands(plan: Plan) -> None:

@@ -32,7 +32,7 @@ def show() -> None:
         else:
             claims = _cpu_claims()
             display.answer(claims_sentence(claims, ON_CPUS if on_gpu else ""))
-            st.caption(SCOPE)
+            display.caption(SCOPE)
             _show_claims(claims, "The shipped reports")
         display.repeat_with(
             "python -m benchmarks.write_docs", "In a clone, this writes them to docs/claims.md"
@@ -54,12 +54,11 @@ def _show_gpu(results: GpuResults) -> None:
 
 
 def _show_claims(claims: list[Claim], source: str) -> None:
-    display.explain(" ".join(claim.title for claim in claims))
     for claim in claims:
         colour = _COLOURS.get(claim.outcome, "gray")
         with st.expander(f":{colour}-badge[{claim.verdict}] {plain(claim.title)}"):
-            st.markdown(f"**Published:** {claim.published}\n\n**Our test:** {claim.rule}")
-            display.explain(f"{claim.published} {claim.rule}")
+            published, rule = map(display.marked, (claim.published, claim.rule))
+            st.markdown(f"**Published:** {published}\n\n**Our test:** {rule}")
             display.carry(f"{source}. {claim.rule}")
             if claim.rows:
                 display.table(claim.rows, claim.title)

@@ -6,7 +6,7 @@ from ...analysis.commands.predicting import Prediction, predict
 from ...analysis.jobs.command_line import command_line
 from ...analysis.paper.published import PublishedPair
 from ...analysis.reports import figures, marks, tables
-from ...analysis.reports.accuracy import coverage_sentence, error_table
+from ...analysis.reports.accuracy import ERRORS_EXPLAINED, coverage_sentence, error_table
 from ...analysis.reports.gpu_results import CPUS, SCRIPT_EXPLAINED, hardware_of
 from ...analysis.reports.library import OUR_GPU_RUNS, Entry, Library, library_version, load_library
 from ...analysis.reports.published_runs import PublishedRuns
@@ -85,10 +85,13 @@ def _show_accuracy(all_reports: list[ValidationReport], hardware: str) -> None:
     left, right = st.columns(2)
     with right:
         name = ask.choice("Prediction", "prediction", list(_PREDICTIONS), radio=True)
-        display.caption(f"Error against the measured speedup. {coverage_sentence(reports)}")
         display.table(error_table(reports), "errors")
+        display.caption(f"{ERRORS_EXPLAINED} {coverage_sentence(reports)}")
     with left:
-        display.chart(figures.agreement_figure(reports, _PREDICTIONS[name], name))
+        display.chart(
+            figures.agreement_figure(reports, _PREDICTIONS[name], name),
+            f"Measured speedups against the {name}",
+        )
 
 
 def _show_profile(stored: StoredPair) -> None:
@@ -102,7 +105,7 @@ def _show_profile(stored: StoredPair) -> None:
     display.notes(prediction.notes)
     display.repeat_with(command_line("predict", {"pair": name, "alpha": alpha}))
     display.table(tables.ranking_table(prediction), "ranking")
-    display.chart(marks.prediction_figure(prediction))
+    display.chart(marks.prediction_figure(prediction), f"Simulated speedups: {name}")
     with st.expander("Every figure"):
         display.table(tables.transposed(tables.prediction_table(prediction)), "prediction")
     st.caption("This profile has not been checked against timed runs. To do that:")

@@ -5,17 +5,17 @@ import streamlit as st
 from ...analysis.reports import published_runs
 from .parts import display
 from .parts.controls import ask
-from .parts.page import current
 
 
 def show(group: published_runs.PublishedRuns) -> None:
-    current().explained |= {"forecast", "theory"}  # which have another meaning here, and their own caption
     display.answer(published_runs.error_sentence(group.runs), "")
     display.caption(" ".join([published_runs.source_sentence(group), *published_runs.doubts(group.runs)]))
     display.carry(published_runs.source_sentence(group))
     task = ask.choice("Task", "task", group.tasks, radio=True)
-    display.chart(published_runs.comparison_figure([run for run in group.runs if run.task == task]))
-    display.caption(published_runs.EXPLANATION)
+    of_task = [run for run in group.runs if run.task == task]
+    display.chart(published_runs.comparison_figure(of_task), f"Published speedups: {of_task[0].pair}, {task}")
+    others = " The headline sums up every task, as the table below has them." if group.tasks[1:] else ""
+    display.caption(published_runs.EXPLANATION + others)
     with st.expander("Every run of this pair"):
         display.table(published_runs.run_table(group.runs), "published runs")
 
@@ -25,7 +25,9 @@ def show(group: published_runs.PublishedRuns) -> None:
     runs = published_runs.all_runs()
     left, right = st.columns(2)
     with left:
-        display.chart(published_runs.agreement_figure(runs, group.runs))
+        display.chart(
+            published_runs.agreement_figure(runs, group.runs), "Our forecasts of published speedups"
+        )
     with right:
         st.caption("Each point is a run, and this pair's are larger. Below the line, we forecast too little.")
         display.table(published_runs.error_table(runs), "errors")

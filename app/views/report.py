@@ -20,7 +20,7 @@ def show_report(report: ValidationReport) -> None:
     display.carry(report.measurement.command)
     speculative = {result.method: result for result in report.results if result.method != "ar"}
     if speculative:
-        display.chart(marks.comparison_figure(report))
+        display.chart(marks.comparison_figure(report), f"Speedups: {report.measurement.label}")
         display.table(tables.outcome_table(report), "ranking")
     display.caption(f"{tables.conditions_sentence(report)} {tables.noise_sentence(report)}")
     display.notes(report.notes)
@@ -37,17 +37,19 @@ def show_report(report: ValidationReport) -> None:
         _show_acceptance(report, speculative[method])
     with st.expander("Every timed setting, and the measured costs"):
         for title, rows in tables.comparison_tables(report).items():
-            st.markdown(f"**{title}**")
+            st.markdown(f"**{display.marked(title)}**")
             display.table(rows, "all cores" if title == tables.ALL_CORES else "methods")
-        display.chart(figures.cost_figure(report.measurement.costs))
+        display.chart(
+            figures.cost_figure(report.measurement.costs), f"Measured costs: {report.measurement.label}"
+        )
         display.caption(tables.provenance_sentence(report))
 
 
 def _show_load(report: ValidationReport) -> None:
     display.section(under_load.UNDER_LOAD)
     display.say(under_load.load_sentence(report))
-    display.chart(under_load.load_figure(report))
-    st.caption(under_load.CAPTION)
+    display.chart(under_load.load_figure(report), f"Throughput under load: {report.measurement.label}")
+    display.caption(under_load.CAPTION)
     if rows := under_load.break_even_table(report):
         display.table(rows, "break-even loads")
     with st.expander("Throughput and latency at each load"):
@@ -62,14 +64,13 @@ def _show_timelines(report: ValidationReport, result: MethodResult) -> None:
         prompt = ask.number("Prompt number", "shown_prompt", 1, 1, len(measurement.traces)) - 1
     with middle:
         rounds = ask.number("Rounds shown", "rounds", 14, 1, 200)
-    right.caption(
-        f"{display.TIMELINE_CAPTION} Both models ran at once for {result.overlap:.0%} of the measured time."
-    )
+    right.caption(f"Both models ran at once for {result.overlap:.0%} of the measured time.")
     runs = {
         "simulated (replay)": replay_of(measurement, result.method).runs[prompt],
         measurement.evidence: measurement.runs(result.method)[prompt],
     }
-    display.chart(figures.timeline_figure(runs, rounds, "s"))
+    title = f"Timeline of {result.plain_name}, prompt {prompt + 1}: {measurement.label}"
+    display.chart(figures.timeline_figure(runs, rounds, "s"), title)
     display.offer_chrome_trace(runs)
 
 
@@ -77,8 +78,9 @@ def _show_acceptance(report: ValidationReport, result: MethodResult) -> None:
     left, right = st.columns(2)
     with left:
         runs, alpha = report.measurement.runs(result.method), result.measured.alpha or 0.0
-        display.chart(figures.accepted_length_figure(runs, result.method, alpha, report.measurement.evidence))
-        st.caption(
+        figure = figures.accepted_length_figure(runs, result.method, alpha, report.measurement.evidence)
+        display.chart(figure, f"Accepted tokens of {result.plain_name}: {report.measurement.label}")
+        display.caption(
             "Theory takes each token to be accepted with the same chance, whatever came before, up to the "
             "number of tokens that the round tested."
         )

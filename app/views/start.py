@@ -22,7 +22,7 @@ from . import how_it_works, pairs
 from .capacity_form import MODEL_HELP, TARGET, model_label, offered_targets
 from .parts import display
 from .parts.controls import ask, current_address
-from .parts.page import errors_shown, page, worded
+from .parts.page import errors_shown, page
 from .parts.wording import plain
 
 _INTRODUCTION = f"""
@@ -127,9 +127,9 @@ def _predicted(options: dict[str, Any], version: int) -> GpuPrediction:
 
 def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Page) -> None:
     said = plain_answer(prediction)
-    st.markdown(f"#### {worded(said.headline)}")
+    display.answer(said.headline, "")
     parts = {"The gain": said.gain, "How": said.how, "What it rests on": said.basis, "Next": said.next_step}
-    st.markdown("\n\n".join(f"**{name}.** {worded(text)}" for name, text in parts.items()))
+    st.markdown("\n\n".join(f"**{name}.** {display.marked(text)}" for name, text in parts.items()))
     asked = {"target": options["target"], "gpu": options["gpu"], "draft": options["draft"]}
     asked |= {
         "input": options["prompt_tokens"] or ASSUMED_TOKENS["input"],
@@ -143,7 +143,6 @@ def _answer(prediction: GpuPrediction, options: dict[str, Any], capacity: st.Pag
         icon=_ARROW,
         query_params={name: str(value) for name, value in asked.items() if value is not None},
     )
-    display.explain(" ".join(parts.values()))
     display.notes(prediction.caveats)
     commands = {"To start the server:": prediction.command, "To try the draft:": prediction.trial_command}
     for caption, command in commands.items():
@@ -160,12 +159,13 @@ def _show_trust(pairs_page: st.Page) -> None:
     display.section("How far to trust it")
     points = _points(library_version())
     st.caption("Each dot is a speedup that was predicted, and also run for real. Point at one for more.")
-    clicked = st.plotly_chart(
+    display.carry("Every published run and report that ships with specbranch, and every report of yours.")
+    clicked = display.chart(
         trust.trust_figure(points),
+        "Predicted against real speedups",
         key="_trust",
         on_select="rerun",
         selection_mode="points",
-        config={"displayModeBar": False},
     )
     if found := next((one["customdata"] for one in clicked.selection.points if one.get("customdata")), None):
         # Switching at once would add two steps to the browser's history, and spoil Back.
@@ -175,9 +175,8 @@ def _show_trust(pairs_page: st.Page) -> None:
     st.caption(
         "Your answer is made as the first row's were: from the kind of traffic, the temperature and the "
         "lengths, with nothing else from that publisher. The second row's also knew how many guesses the "
-        "target accepted, as yours will once it has a server's log. A baseline is in doubt where the source "
-        "reports more gain than speculation can give. The paper's figures are predicted from its own "
-        "figures for a rival method."
+        "target accepted, as yours will once it has a server's log. The paper's figures are predicted "
+        "from its own figures for a rival method."
     )
     if any(one.series == trust.SCRIPTED_ON_GPUS for one in points):
         st.caption(

@@ -9,7 +9,7 @@ from ...analysis.commands.predicting import Prediction, predict
 from ...analysis.jobs.command_line import command_line
 from ...analysis.prediction import what_if
 from ...analysis.prediction.method_map import SERVERS, MapCell, MethodMap
-from ...analysis.prediction.ranking import BREAK_EVEN, recommended_of
+from ...analysis.prediction.ranking import AS_THE_PAPER_COUNTS, BREAK_EVEN, ON_EQUAL_HARDWARE, recommended_of
 from ...analysis.reports import figures, marks, tables
 from ...analysis.reports.glossary import TERMS, capitalized
 from ...sim.costs.tables import Costs
@@ -44,27 +44,36 @@ def show() -> None:
         display.notes(prediction.notes)
         methods = [method_argument(method_named(name)) for name in options["method"]]
         brief = {"method": methods, "round_overhead": options["round_overhead"] or None}
-        display.repeat_with(command_line("predict", options | brief))
+        command = command_line("predict", options | brief)
+        display.carry(command)
+        display.chart(marks.prediction_figure(prediction), "Each method at unit costs")
         display.table(tables.ranking_table(prediction), "ranking")
+        display.repeat_with(command)
 
         display.section(f"What wins on {on_map['server']}")
         place = st.container()
-        display.section(
-            "Each method, with a device for each model" if not on_map["shared"] else "Each method"
-        )
-        display.chart(marks.prediction_figure(prediction))
         _show_curves(prediction, options)
         with st.expander("Every figure"):
             display.table(tables.transposed(tables.prediction_table(prediction)), "prediction")
         # It is drawn last because it is the slowest part, when it has to be worked out again.
         with place, st.spinner("Simulating the map"):
-            st.plotly_chart(figures.map_figure(_cells(on_map), alpha, c), config={"displayModeBar": False})
-            per_gpu = " for each GPU" * (on_map["per_gpu"] and not on_map["shared"])
-            st.caption(
-                f"Each square has the best method and its speedup{per_gpu}, at its best draft length, for "
-                "one request at a time. Passes cost what we estimate for these GPUs. A lead of under 3% goes "
-                "to the simpler method. The ring marks your two numbers."
-            )
+            _show_map(on_map, alpha, c, command)
+
+
+def _show_map(on_map: dict[str, Any], alpha: float, c: float, command: str) -> None:
+    first, other = ON_EQUAL_HARDWARE, AS_THE_PAPER_COUNTS
+    if not (on_map["per_gpu"] or on_map["shared"]):
+        first, other = other, first
+    cells = _cells(on_map)
+    below = f", and in brackets {other}" if any(one.has_two_speedups for one in cells) else ""
+    about = (
+        f"Each cell has the best method at its best draft length, with its speedup {first}{below}. It is "
+        "simulated for one request at a time, at the costs that we estimate for these GPUs. A lead of under "
+        "3% goes to the simpler method."
+    )
+    display.carry(f"{about} The methods, and the α and c of the framed cell, are those of: {command}")
+    display.chart(figures.map_figure(cells, alpha, c), f"What wins on {on_map['server']}")
+    display.caption(f"{about} The frame marks the cell nearest to your two numbers.")
 
 
 def _ask() -> tuple[dict[str, Any], dict[str, Any]]:
@@ -87,11 +96,11 @@ def _ask() -> tuple[dict[str, Any], dict[str, Any]]:
         server = ask.choice("GPUs of the map", "server", list(_SERVERS))
         shared = ask.toggle("The models share one device", "shared", help="Then they take turns.")
         per_gpu = ask.toggle(
-            "Count the draft's GPU in the map",
+            f"Rank the map {ON_EQUAL_HARDWARE}",
             "per_device",
             True,
             disabled=shared,
-            help="A draft that works beside the target needs one more GPU.",
+            help=f"A parallel method needs one more GPU. Off, that GPU is free, {AS_THE_PAPER_COUNTS}.",
         )
         overhead = ask.number("Cost of a round, in draft steps", "overhead", 0, 0, 1000, 0.5)
     options = {"alpha": alpha, "latency_ratio": c, "gamma": None if is_open else gamma, "method": methods}
@@ -130,12 +139,12 @@ def _answer(prediction: Prediction, at_best: Prediction, gamma: int | None, on_m
     """Neither a poor draft length nor a small server must pass for a verdict on speculation."""
     (mapped,) = MethodMap(**_map_arguments(on_map)).best(prediction.alpha, [prediction.latency_ratio])
     ours, best = (recommended_of(one.ranking) for one in (prediction, at_best))
-    better = f"{best.in_words} gives at most {best.equal_hardware_speedup:.2f}×"
+    better = f"{best.in_words} gives at most {best.equal_hardware_speedup:.2f}× {ON_EQUAL_HARDWARE}"
     if ours.equal_hardware_speedup < BREAK_EVEN <= best.equal_hardware_speedup:
         display.answer(f"A draft length of {gamma} loses here, but another pays: {better}.", "")
     elif ours.equal_hardware_speedup < BREAK_EVEN and mapped.settings.method != "ar":
         display.answer(
-            "It depends on your GPUs.", "At unit costs, and on equal hardware, no draft length pays."
+            "It depends on your GPUs.", f"At unit costs, and {ON_EQUAL_HARDWARE}, no draft length pays."
         )
     else:
         display.answer(prediction.verdict)
@@ -148,10 +157,8 @@ def _on_real_gpus(best: MapCell, on_map: dict[str, Any]) -> str:
     opening = f"That is for a target on one device. For {on_map['server']}, as in the map below,"
     if best.settings.method == "ar":
         return f"{opening} no method gains 3% or more."
-    gain = f"{best.settings.in_words} would give about {best.speedup:.1f}×"
-    if on_map["shared"] or not best.settings.schedule.has_lanes:
-        return f"{opening} {gain}."
-    return f"{opening} {gain}{' for each GPU' * on_map['per_gpu']}, with one more GPU for the draft."
+    more = ", with one more GPU for the draft" if best.has_two_speedups else ""
+    return f"{opening} {best.settings.in_words} would give about {figures.cell_speedups(best)}{more}."
 
 
 def _show_curves(prediction: Prediction, options: dict[str, Any]) -> None:
@@ -161,17 +168,24 @@ def _show_curves(prediction: Prediction, options: dict[str, Any]) -> None:
     left, right = st.columns(2)
     with left:
         display.section("At another acceptance")
-        display.chart(figures.alpha_figure(what_if.speedups_by_alpha(prediction.results, costs), alpha))
+        speedups = what_if.speedups_by_alpha(prediction.results, costs)
+        display.chart(figures.alpha_figure(speedups, alpha, costs.device_ratio), "Speedup by acceptance")
     with right:
         display.section("At another length, in theory")
-        display.chart(figures.gamma_figure(alpha, c, gamma, max(gamma, _LONGEST_DRAWN)))
+        display.chart(
+            figures.gamma_figure(alpha, c, gamma, max(gamma, _LONGEST_DRAWN)),
+            "Speedup by draft length, in theory",
+        )
     display.section(f"Writing the same {what_if.TIMELINE_TOKENS} tokens")
-    st.caption(
-        f"The shortest is the fastest, in this one simulated sample. A last round may give a few more. "
-        f"{display.TIMELINE_CAPTION}"
+    free = "" if options["shared_device"] else f" The draft's device is free here, {AS_THE_PAPER_COUNTS}."
+    display.caption(
+        f"The shortest is the fastest, in this one simulated sample. A last round may give a few more.{free}"
     )
     runs = what_if.short_runs(prediction.results, costs, alpha)
-    display.chart(figures.timeline_figure(runs, what_if.TIMELINE_TOKENS, "draft steps"))
+    display.chart(
+        figures.timeline_figure(runs, what_if.TIMELINE_TOKENS, "draft steps"),
+        f"Timelines of {what_if.TIMELINE_TOKENS} tokens",
+    )
     display.offer_chrome_trace(runs, _TRACE_SECONDS_PER_STEP)
 
 

@@ -19,6 +19,7 @@ def results(reports: list[ValidationReport]) -> Iterator[str]:
             f"c = {report.latency_ratio:.1f}. The target alone decodes {ar.tokens_per_second:.1f} tokens/s."
         )
         yield report.verdict
+        yield markdown(tables.outcome_table(report))
         for caption, (_, *rows) in tables.comparison_tables(report).items():
             if rows:
                 yield f"{caption}:"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from benchmarks.manual import cases, headlines, under_load
 from benchmarks.manual.tables import markdown
 from specbranch.analysis import ValidationReport
+from specbranch.analysis.prediction.ranking import ON_EQUAL_HARDWARE
 from specbranch.analysis.reports import paper
 from specbranch.analysis.reports.accuracy import coverage_sentence, error_table
 from specbranch.analysis.reports.claims import Claim
@@ -20,7 +21,7 @@ def validated(found: list[GpuResults]) -> list[GpuResults]:
 def headline_rows(found: list[GpuResults]) -> Iterator[Row]:
     for results in validated(found):
         reports, where = results.reports, f"on {results.hardware}, with scripted acceptance"
-        errors = accuracy.errors_of(accuracy.timed_cells(reports), "forecast_speedup")
+        errors = accuracy.errors_of(accuracy.ranked_cells(reports), "forecast_speedup")
         pairs = "one pair" if results.pair_count == 1 else f"{results.pair_count} pairs"
         yield {
             "what": f"[Forecast error](docs/accuracy.md#on-gpus) for one request, over {errors.cells} "
@@ -42,23 +43,20 @@ def headline_rows(found: list[GpuResults]) -> Iterator[Row]:
 
 
 def _gains(reports: list[ValidationReport]) -> str:
-    """On equal hardware, from the worst case to the best."""
+    """From the worst case to the best."""
     speculative = [[one for one in report.ranking if one.method != "ar"] for report in reports]
     best = [ranking[0].equal_hardware_speedup for ranking in speculative if ranking]
-    own = [one.equal_hardware_speedup for each in speculative for one in each if one.method == "specbranch"]
     if not best:
         return ""
     alphas = [report.measurement.scripted_alpha or 0.0 for report in reports]
     figure = (
         f"At an assumed acceptance rate of {headlines.span(alphas, 2)}, the best method is "
-        f"{headlines.span(best)}× as fast"
+        f"{headlines.span(best)}× as fast {ON_EQUAL_HARDWARE}"
     )
-    if own:
-        figure += f", and SpecBranch {headlines.span(own)}×"
+    if own := headlines.parallel_gain(reports, "specbranch"):
+        figure += f", and {own}"
     shared = [shares_a_gpu(report.measurement.setup) for report in reports]
-    if all(shared):
-        return f"{figure}, with both models on one GPU"
-    return f"{figure}, per GPU where a method needs one more"
+    return f"{figure}, with both models on one GPU" if all(shared) else figure
 
 
 def _is_loaded(results: GpuResults) -> bool:

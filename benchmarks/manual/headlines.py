@@ -1,10 +1,14 @@
 """The README's figures, and the tables that they come from."""
 
+from collections.abc import Sequence
+
 from benchmarks.manual import as_asked, gpu_costs, speed, under_load
 from benchmarks.manual.tables import measured
 from specbranch.analysis import ValidationReport, predict
+from specbranch.analysis.prediction.ranking import ON_EQUAL_HARDWARE
 from specbranch.analysis.reports.plain_answer import plain_answer
 from specbranch.analysis.reports.tables import Row
+from specbranch.analysis.reports.verdict import both_speedups
 from specbranch.analysis.validation import accuracy
 
 _SERVING_RESULTS = {
@@ -25,7 +29,7 @@ def serving_errors() -> list[Row]:
 
 
 def interval_share(reports: list[ValidationReport]) -> str:
-    cells = accuracy.timed_cells(reports)
+    cells = accuracy.ranked_cells(reports)
     return f"{sum(map(accuracy.is_covered, cells)) / len(cells):.0%}"
 
 
@@ -44,14 +48,23 @@ def recommendations(reports: list[ValidationReport]) -> str:
     return figure + f". Another {others} {untimed}" * bool(others)
 
 
-def span(values: list[float], decimals: int = 1) -> str:
+def span(values: Sequence[float], decimals: int = 1) -> str:
     return "–".join(dict.fromkeys(f"{end(values):.{decimals}f}" for end in (min, max)))
 
 
+def parallel_gain(reports: list[ValidationReport], method: str) -> str:
+    """From the worst case to the best. Empty if no report has the method."""
+    own = [one for report in reports for one in report.ranking if one.method == method]
+    if not own:
+        return ""
+    spans = (
+        f"{span(each)}×"
+        for each in zip(*((one.speedup, one.equal_hardware_speedup) for one in own), strict=True)
+    )
+    return f"{own[0].plain_name} gives {both_speedups(*spans)}"
+
+
 def gains(reports: list[ValidationReport]) -> str:
-    hedged = [
-        one.equal_hardware_speedup for case in reports for one in case.ranking if one.method == "hedged"
-    ]
     serial = [
         max(one.measured_speedup for one in case.all_cores_results if one.method != "ar")
         * min(1.0, case.ar_all_cores_speedup or 1.0)
@@ -59,12 +72,14 @@ def gains(reports: list[ValidationReport]) -> str:
         if case.all_cores_results[1:]
     ]
     figure = (
-        f"Drafting on one core while verifying on the other is {span(hedged)}× as fast, depending on the task"
+        f"Depending on the task, {parallel_gain(reports, 'specbranch')}; {parallel_gain(reports, 'hedged')}"
     )
     if not serial:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))
-    return f"{figure}. The best serial method on both cores is {span(serial)}× as fast{among}"
+    return (
+        f"{figure}. The best serial method, on both cores, gives {span(serial)}× {ON_EQUAL_HARDWARE}{among}"
+    )
 
 
 def opening() -> str:
@@ -76,7 +91,7 @@ def opening() -> str:
 
 def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
     """`reports` are the CPU's, and begin with the pair that has the most."""
-    cells, serving = accuracy.timed_cells(reports), measured("serving_accuracy")
+    cells, serving = accuracy.ranked_cells(reports), measured("serving_accuracy")
     forecast = accuracy.errors_of(cells, "forecast_speedup")
     throughput, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
     first, suggested = reports[0].measurement, measured("loop/published")
@@ -95,7 +110,7 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
             f"{suggested['errors']['output_throughput']['median']:.1%} for throughput, at the median"
         ),
         f"[Error against our own engine](docs/accuracy.md#check-your-own-pair), over {len(cells)} speedups "
-        f"measured for {pairs} small model pairs on two CPU cores": forecast.in_words,
+        f"{ON_EQUAL_HARDWARE}, measured for {pairs} small model pairs on two CPU cores": forecast.in_words,
         f"[The same under load](docs/accuracy.md#under-load), over {loaded.cells} throughputs measured "
         f"{where}with 2 to 16 requests at once": loaded.in_words,
         "The recommended method and settings, against all others timed on those cores": (

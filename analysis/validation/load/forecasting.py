@@ -16,6 +16,7 @@ from ....sim.serving.deployment import OnMiss
 from ...estimate.resolving import resolve
 from ...estimate.sources import Sources
 from ...options import OWN_ENGINE
+from ...prediction.ranking import Hardware
 from ...scenario.scenario import Scenario
 from ..measurement import Measurement
 from .records import BatchCosts, BreakEvenConcurrency, LoadMeasurement, LoadResult, LoadRun, MethodSetup
@@ -123,10 +124,10 @@ def _results(measurement: Measurement, load: LoadMeasurement) -> list[LoadResult
         "forecast": [load_test.simulate(run, load.concurrent_costs, deals) for run in load.runs],
         "measured": list(map(_measured, load.runs)),
     }
-    results = []
+    results, hardware = [], Hardware.of(measurement.costs, measurement.setup)
     for at, run in enumerate(load.runs):
-        has_extra_device = run.settings.schedule.uses_draft and not load.costs.all_cores
-        devices = measurement.costs.device_ratio if has_extra_device else 1.0
+        placed = hardware.on_own_devices(run.settings, 1.0, run.settings.schedule.has_lanes)
+        devices = hardware.ratio if placed.needs_extra_device and not load.costs.all_cores else 1.0
         fields: dict[str, Any] = {}
         for source, rows in figures.items():
             fields |= {f"{source}_{name}": value for name, value in rows[at]._asdict().items()}

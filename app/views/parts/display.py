@@ -1,4 +1,4 @@
-"""Answers, notes, tables, charts and downloads. Each explains the terms that the page has not used before."""
+"""Answers, notes, tables, charts and downloads. A term explains itself when it is pointed at."""
 
 import json
 import secrets
@@ -11,21 +11,16 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
+from ....analysis.reports import in_browser
 from ....analysis.reports.chrome_trace import chrome_trace
-from ....analysis.reports.glossary import capitalized, terms_in
 from ....analysis.reports.tables import ABSENT, Row, as_csv
 from ....sim.methods.lookup import installed_methods
 from ....sim.methods.table import METHODS
 from ....sim.records.rounds import Run
 from ....sim.support.files import slug
 from ....sim.support.notes import Note, by_severity
-from .page import current, worded
-from .wording import note_for_page, plain, without_folders
-
-TIMELINE_CAPTION = (
-    "The upper bar of each pair is the target, and the lower one the draft. Rolled-back work drafted tokens "
-    "that were thrown away."
-)
+from .page import current
+from .wording import for_page, note_for_page, with_terms, without_folders
 
 
 def answer(text: str, rest: str | None = None) -> None:
@@ -33,33 +28,30 @@ def answer(text: str, rest: str | None = None) -> None:
     if rest is None:
         text, stop, rest = text.partition(". ")
         text += stop.strip()
-    st.markdown(f"#### {worded(text)}")
+    st.markdown(f"#### {marked(text)}")
     if rest:
-        st.markdown(worded(rest))
-    explain(f"{text} {rest}")
+        say(rest)
 
 
 def say(text: str) -> None:
-    st.markdown(worded(text))
-    explain(text)
+    st.markdown(marked(text))
 
 
 def caption(text: str) -> None:
-    st.caption(worded(text))
-    explain(text)
+    st.caption(marked(text))
 
 
 def section(title: str) -> None:
     st.subheader(title, anchor=False)
 
 
-def explain(text: str) -> None:
-    explained = current().explained
-    if terms := terms_in(text, explained):
-        explained.update(terms)
-        st.caption(
-            " ".join(f"**{capitalized(term.rstrip(' /'))}:** {plain(what)}" for term, what in terms.items())
-        )
+def marked(text: str) -> str:
+    """As Markdown, with the page's controls in place of flags, and with each term marked once."""
+    return _with_terms(for_page(text, current().labels))
+
+
+def _with_terms(text: str) -> str:
+    return with_terms(text, set(current().explained))
 
 
 def notes(found: Iterable[Note]) -> None:
@@ -67,10 +59,9 @@ def notes(found: Iterable[Note]) -> None:
     warnings, remarks = ([note_for_page(one, labels) for one in some] for some in by_severity(found))
     if warnings:
         bullet = "- " if len(warnings) > 1 else ""
-        st.warning("\n".join(bullet + plain(one) for one in warnings))
+        st.warning("\n".join(bullet + _with_terms(one) for one in warnings))
     if text := " ".join(remarks):
-        st.caption(plain(text))
-        explain(text)
+        st.caption(_with_terms(text))
 
 
 def repeat_with(command: str, label: str = "The same answer in a terminal") -> None:
@@ -89,18 +80,22 @@ def table(rows: list[Row], name: str | None = None) -> None:
     """Its cells wrap, so nothing is cut off. `name` is that of its download, and the page's only such."""
     rows = [{heading: without_folders(cell) for heading, cell in row.items()} for row in rows]
     headings = [heading for heading in rows[0] if any(row[heading] != ABSENT for row in rows)]
+    explained = set(current().explained)
+    cells = [[with_terms(row[heading], explained) for heading in headings] for row in rows]
     st.table(
-        pd.DataFrame(rows)[headings].map(plain).rename(columns=plain), border="horizontal", hide_index=True
+        pd.DataFrame(cells, columns=list(map(_with_terms, headings))), border="horizontal", hide_index=True
     )
-    explain(" ".join([*headings, *(row[heading] for row in rows for heading in headings)]))
     if name:
         download("Download CSV", partial(as_csv, rows, current().inputs), f"{slug(name)}.csv")
 
 
-def chart(figure: go.Figure, **options: Any) -> Any:
-    # Its own export would be a picture without its inputs.
-    shown = st.plotly_chart(figure, config={"displayModeBar": False}, **options)
-    explain(" ".join(trace.name or "" for trace in figure.data))
+def chart(figure: go.Figure, title: str | None = None, **options: Any) -> Any:
+    """`title` is that of its download, which carries the page's inputs."""
+    figure = in_browser.for_download(figure, title, current().inputs or f"The page “{current().title}”")
+    with st.container(gap=None):
+        # Plotly's own export would be in the page's theme, and without the inputs.
+        shown = st.plotly_chart(figure, config={"displayModeBar": False}, **options)
+        st.html(in_browser.SVG_BUTTON)
     return shown
 
 

@@ -9,17 +9,34 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from ....analysis.reports import in_browser
 from ....sim.support.errors import InputError
 from .wording import for_page, plain
 
 # Streamlit's own margins take a fifth of a laptop's screen.
 # It also keeps a used uploader below its successor until the page is done.
-_STYLE = """<style>
+_STYLE = """
 [data-testid="stMainBlockContainer"] { padding: 3.5rem 2.5rem 5rem; max-width: 90rem }
 [data-testid="stTable"] :is(th, td) { overflow-wrap: break-word; padding: .3rem .5rem }
 [data-testid="stCaptionContainer"] { opacity: .8 }
 [class*="st-key-_upload-"] ~ [class*="st-key-_upload-"] { display: none }
-</style>"""
+[data-testid="stElementContainer"]:has(.stHtml > script) { display: none }
+.download-svg::before {
+    content: "download" / ""; font: 1rem "Material Symbols Rounded"; margin-right: .5rem;
+    vertical-align: -.2em
+}
+@media (max-width: 640px) {
+    [data-testid="stMainBlockContainer"] { padding-inline: .75rem }
+    [data-testid="stMain"] h2 { font-size: 1.6rem }
+    [data-testid="stMain"] h3 { font-size: 1.3rem }
+    [data-testid="stMain"] h4 { font-size: 1.15rem }
+    [data-testid="stExpanderDetails"] { padding-inline: .4rem }
+    [data-testid="stTable"] :is(th, td) { padding-inline: .2rem }
+    [data-testid="stTable"] :is(th, td) p { font-size: 12px }
+    [data-testid="stExpandSidebarButton"] { width: auto }
+    [data-testid="stExpandSidebarButton"]::after { content: "Pages and inputs"; font-size: 14px }
+}
+"""
 
 
 @dataclass
@@ -27,7 +44,7 @@ class Page:
     title: str
     notices: DeltaGenerator  # just below the title
     loaded: set[str]  # the keys of the controls that the browser had drawn when it asked for this run
-    explained: set[str]
+    explained: set[str]  # by the introduction, so that they are not marked as terms
     inputs: str = ""  # which downloads carry
     # These three outlast a run, since a control's callback comes before the next one. For each control, they
     # have the writer of its value for the address, its label by its flag, and the labels of what it chose.
@@ -43,7 +60,8 @@ def current() -> Page:
 @contextmanager
 def page(title: str, introduction: str, explained: tuple[str, ...] = ()) -> Iterator[None]:
     """`introduction` is Markdown, and has `explained` some terms."""
-    st.html(_STYLE)
+    st.html(f"<style>{_STYLE}{in_browser.STYLE}</style>")
+    st.html(in_browser.script(), unsafe_allow_javascript=True)
     st.header(title, anchor=False)
     st.markdown(introduction)
     before = st.session_state.get("_page")

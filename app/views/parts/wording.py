@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from ....analysis.reports.in_browser import linked
 from ....sim.support.files import home
 from ....sim.support.notes import Note, flag_of
 
@@ -15,7 +16,17 @@ _WITH_FLAGS_IN_TEXT = ("stored", "file_left_out")
 
 def plain(text: str) -> str:
     """Escape text that may come from a user's file, so that Markdown shows it as it is."""
-    return re.sub(r"([\\`*_\[\]<>$~#|:&])", r"\\\1", " ".join(text.split()))
+    return _escaped(" ".join(text.split()))
+
+
+def with_terms(text: str, explained: set[str]) -> str:
+    """The same, but a term that is not yet `explained` shows its meaning when the reader points at it."""
+    return linked(" ".join(text.split()), _escaped, "[{words}]({href})", explained)
+
+
+def _escaped(text: str) -> str:
+    """A "!" before a term would make its link an image."""
+    return re.sub(r"([\\`*_\[\]<>$~#|:&]|!$)", r"\\\1", text)
 
 
 def without_folders(text: str) -> str:

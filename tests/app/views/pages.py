@@ -26,7 +26,7 @@ def opened(app_or_widget):
 
 
 def shown(markdown):
-    return re.sub(r"\\(.)", r"\1", markdown)
+    return re.sub(r"\\(.)", r"\1", re.sub(r"(?<!\\)\[([^[\]]+)\]\(#term=[^)]+\)", r"\1", markdown))
 
 
 def answer(app):
