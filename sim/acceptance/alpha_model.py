@@ -94,7 +94,7 @@ Acceptance = AlphaModel | Sequence[Trace]
 
 
 def rank_odds(acceptance: Acceptance) -> list[list[float]]:
-    """The table by which `hedged` places its lanes."""
+    """The table by which `hedged` places its lanes, and `tree` its nodes."""
     if isinstance(acceptance, AlphaModel):
         return geometric_odds(acceptance.runner_up).tolist()
     rank, confidence = _drafted(acceptance, "rank", "confidence")

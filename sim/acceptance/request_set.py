@@ -17,6 +17,7 @@ from .recorded import UNLIMITED, Trace
 from .statistics import column, recorded_passes, was_drafted
 
 MAX_TOKENS = 5_000_000
+STRAYS = 4096
 
 
 class Columns(NamedTuple):
@@ -32,6 +33,9 @@ class Columns(NamedTuple):
     stand_in: Any  # the position whose confidence and entropy the draft shows here after a wrong token
     passes: Any  # [positions, 3]: lookahead's pass from here, as in `Passes`
     odds: Any
+    # [rows, some draws]: the draft's confidence at a tree's nodes that are off the text's path
+    strays: Any
+    stray_row: Any  # by position; empty if there is only one row
 
     def as_lists(self) -> "Columns":
         return Columns(*(values.tolist() for values in self))
@@ -42,7 +46,7 @@ class RequestSet:
 
     Traces are played once each. An AlphaModel draws `tokens` tokens: as one long request, or as requests
     with the lengths of the traces in `like`, which matters when costs grow with context. `odds` is what
-    `hedged` believes, by default the truth about these requests.
+    `hedged` and `tree` believe, by default the truth about these requests.
     """
 
     def __init__(
@@ -75,6 +79,8 @@ class RequestSet:
             if self._odds is None:
                 self._odds = np.array(rank_odds(self.acceptance))
             columns = columns._replace(odds=self._odds)
+        if method.grows_tree:
+            columns = columns._replace(strays=self._strays)
         if not settings.hrad:
             return columns
         gamma = settings.gamma if isinstance(self.acceptance, AlphaModel) else None
@@ -95,6 +101,11 @@ class RequestSet:
             seen = np.flatnonzero(was_drafted(self.acceptance))
             stand_in = rng.choice(seen if len(seen) else [0], length)
         return self._blank._replace(rank=rank, confidence=confidence, entropy=entropy, stand_in=stand_in)
+
+    @cached_property
+    def _strays(self) -> np.ndarray:
+        columns = self._plain
+        return np.random.default_rng([self.seed, 3]).choice(columns.confidence[columns.stand_in], (1, STRAYS))
 
     def _signals_for(self, gamma: int) -> np.ndarray:
         if isinstance(self.acceptance, AlphaModel):
@@ -125,6 +136,5 @@ def _blank(shapes: Sequence[tuple[int, int, int]]) -> Columns:
     lengths, prompt_tokens, room = (np.array(values, np.int64) for values in zip(*shapes, strict=True))
     whole, real = np.empty(0, np.int64), np.empty(0, np.float64)
     starts = np.concatenate([[0], lengths.cumsum()])
-    return Columns(
-        starts, prompt_tokens, room, whole, real, real, whole, whole, whole.reshape(0, 3), real.reshape(0, 1)
-    )
+    passes, table = whole.reshape(0, 3), real.reshape(0, 1)
+    return Columns(starts, prompt_tokens, room, whole, real, real, whole, whole, passes, table, table, whole)

@@ -24,7 +24,9 @@ def work_of(plan: RoundPlan, seconds: Seconds, prompt_tokens: int, backlog: int,
         rollback = Latency(seconds.rollback, seconds.rollback)
         hrad = Latency(seconds.hrad, seconds.hrad) if uses_hrad else NOTHING
     if plan.alone_steps:
-        alone = _draft_steps(seconds, backlog, 1, plan.alone_steps, context)
+        # A tree's later steps are costed at their mean width.
+        size = 1 + plan.side_reads / max(1, plan.alone_steps - 1)
+        alone = _draft_steps(seconds, backlog, size, plan.alone_steps, context)
     if plan.lane_steps:
         finds_branch_point = plan.lane_steps == plan.lane_length
         first_size = 1 if finds_branch_point else plan.lanes
@@ -36,13 +38,13 @@ def work_of(plan: RoundPlan, seconds: Seconds, prompt_tokens: int, backlog: int,
 def settling_time(plan: RoundPlan, outcome: Outcome, seconds: Seconds) -> float:
     """What a sampled round takes after its barrier, to decide the token that follows the accepted ones."""
     tests_branch_point = plan.lanes > 0 and outcome.committed > plan.trunk
-    resamples = outcome.rejected and uses_draft(plan)
+    resamples = (outcome.rejected and uses_draft(plan)) + outcome.siblings
     return tests_branch_point * seconds.accept_test + resamples * seconds.resample
 
 
 def backlog_after(plan: RoundPlan, outcome: Outcome) -> int:
     """A bonus token follows a draft token that the draft wrote but never read."""
-    return 2 if plan.lanes == 0 and plan.alone_steps == plan.trunk and not outcome.rejected else 1
+    return 2 if plan.lanes == 0 and outcome.committed > plan.alone_steps else 1
 
 
 def ar_duration(seconds: Seconds, prompt_tokens: int, tokens: int) -> float:
@@ -57,7 +59,7 @@ def ar_duration(seconds: Seconds, prompt_tokens: int, tokens: int) -> float:
     return total
 
 
-def _draft_steps(seconds: Seconds, first_size: int, size: int, steps: int, context: int) -> Latency:
+def _draft_steps(seconds: Seconds, first_size: int, size: float, steps: int, context: int) -> Latency:
     later = look_up(seconds.draft, size, context)
     first = later if first_size == size else look_up(seconds.draft, first_size, context)
     return Latency(

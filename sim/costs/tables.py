@@ -48,13 +48,13 @@ class Seconds(NamedTuple):
     kv_bytes: tuple[int, int]  # per token, of the target and of the draft; 0 if unknown
 
 
-def look_up(cells: Cells, size: int, context: int) -> Latency:
+def look_up(cells: Cells, size: float, context: int) -> Latency:
     """Interpolated between the measured points, and continued in a straight line above them."""
     if len(cells.sizes) == 1 and len(cells.contexts) == 1:
         return Latency(cells.alone[0][0], cells.side_by_side[0][0])
     context = step_end(context, cells.min_span)
     if cells.padded and size > cells.sizes[-1]:  # the measured sizes have both sides of each step
-        size = int(padded_width(size))
+        size = padded_width(size)
     (shorter, longer, past), at_size = _locate(cells.contexts, context), _locate(cells.sizes, size)
     alone, together = cells.alone, cells.side_by_side
     return Latency(
@@ -73,7 +73,7 @@ def linear_until(cells: Cells, context: int, last: int) -> int:
     return last
 
 
-def _locate(points: Sequence[int], at: int) -> tuple[int, int, float]:
+def _locate(points: Sequence[int], at: float) -> tuple[int, int, float]:
     """The two points to interpolate between, and how far `at` is past the second, in their distances."""
     if len(points) == 1 or at <= points[0]:
         return 0, 0, 0.0

@@ -15,6 +15,10 @@ ALL_REJECT, USE_CONFIDENCE, ALL_ACCEPT = range(3)
 # [confidence band][rank]: the chance that the emitted token has this rank. It never rises from rank 1 on.
 RankOdds = Sequence[Sequence[float]]
 
+# What the loops ask a method, by the kind of round in which they ask it.
+CHAIN_DECISIONS, LANE_DECISIONS = ("trunk_length",), ("lane_count", "has_lane")
+TREE_DECISIONS = ("level_width", "node_score")
+
 _EVEN_STEPS = 10
 # What a method says of itself stops holding once a subclass changes its decisions.
 _NOT_INHERITED = (
@@ -47,6 +51,7 @@ class Setting:
     flag: str = ""  # a second one, beside its name's
     below: str = ""  # another setting, which it must be less than
     slider: float | None = None  # where the app's control starts; without it, the app searches
+    default: float | None = None  # with it, the setting is optional, and is not searched
 
     def __post_init__(self) -> None:
         if self.kind not in (int, float, bool) or not -1e15 < self.low <= self.high < 1e15:
@@ -86,6 +91,7 @@ class Method:
     plain_name: ClassVar[str]  # for sentences and charts; by default its name
     colour: ClassVar[str] = "#8B5A2B"
     has_lanes: ClassVar[bool] = False  # whether the draft works on during the target's pass
+    grows_tree: ClassVar[bool] = False  # whether the draft, working alone, writes a tree and not a chain
     uses_draft: ClassVar[bool] = True
     replays_passes: ClassVar[bool] = False  # it guesses for itself, so only its own recording can simulate it
     # Turning these off saves work, in the engine and in the serving simulator.
@@ -111,6 +117,7 @@ class Method:
         title="draft length",
     )
     hrad: Any = False
+    verified_tokens: Any = 0
     settings: ClassVar[dict[str, Setting]]  # all that it declares or inherits, but the switch for H-RAD
 
     def trunk_length(self, confidences: Sequence[float], entropies: Sequence[float], signal: int) -> int:
@@ -135,6 +142,17 @@ class Method:
         """
         return agreed == len(confidences) - 1 and rank < lanes
 
+    def level_width(self, depth: int) -> int:
+        """The most nodes that a tree has at this depth, from 1 to MAX_LANES. The root's children are at 1."""
+        return 1
+
+    def node_score(self, chance: float, depth: int, rank: int) -> float:
+        """A tree's level keeps the nodes with the highest scores above 0, and a node's children by rank.
+
+        `chance` is that of the emitted text reaching the node, and `rank` its token's among its siblings.
+        """
+        return chance
+
     def stops_early(self, signal: int) -> bool:
         """Whether what a draft step shows can end the drafting. If not, a GPU need not wait for the host."""
         return True
@@ -144,7 +162,15 @@ class Method:
         return self
 
     @property
+    def most_nodes(self) -> int:
+        """In a tree, before any pruning and without its root."""
+        depths = range(1, self.gamma + 1) if self.grows_tree else ()
+        return sum(level_width(self, depth) for depth in depths)
+
+    @property
     def widest_pass(self) -> int:
+        if self.grows_tree:
+            return min(1 + self.most_nodes, self.verified_tokens or 1 + self.most_nodes)
         return self.gamma + (not self.has_lanes)
 
     @property
@@ -174,10 +200,14 @@ class Method:
 
     @classmethod
     def reads_odds(cls) -> bool:
-        return cls.has_lane is not Method.has_lane
+        return cls.grows_tree or cls.has_lane is not Method.has_lane
 
     def with_values(self, **values: Any) -> Self:
         return type(self)(**vars(self) | values)
+
+
+def level_width(schedule: Method, depth: int) -> int:
+    return min(max(1, int(schedule.level_width(depth))), MAX_LANES)
 
 
 def geometric_sum(alpha: float, terms: int) -> float:

@@ -20,7 +20,7 @@ class Hedged(Method):
         int,
         1,
         MAX_LANES,
-        "The outcomes of a pass that get a lane each.",
+        "The outcomes of a pass that get a lane each, or the nodes in a level of a tree.",
         candidates=(1, 2, 3, 4, 6, 8, 12, 16),
         starts=(6, 6),
     )

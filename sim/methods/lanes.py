@@ -7,7 +7,7 @@ choices". Rank 0 is the draft's own sample, which can be the emitted token only 
 from collections.abc import Sequence
 
 from ..support.errors import InputError
-from .base import MAX_LANES, Method, RankOdds
+from .base import MAX_LANES, Method, RankOdds, level_width
 
 BANDS = 10
 
@@ -22,6 +22,9 @@ def lane_count(schedule: Method, confidence: float) -> int:
 
 
 def most_lanes(schedule: Method) -> int:
+    """The most tokens of one request in a draft step."""
+    if schedule.grows_tree:
+        return max((level_width(schedule, depth) for depth in range(1, schedule.gamma)), default=1)
     return max(lane_count(schedule, max(1e-12, band / BANDS)) for band in range(BANDS + 1))
 
 

@@ -45,4 +45,4 @@ class Lookahead(Method):
 
 def plan_lookahead(position: int, guessed: int, side_tokens: int) -> RoundPlan:
     """A pass without the draft, whose guesses are `guessed` tokens deep."""
-    return RoundPlan(position, USE_CONFIDENCE, guessed, 0, 0, 0, 0, side_tokens)
+    return RoundPlan(position, USE_CONFIDENCE, guessed, 0, 0, 0, 0, side_tokens, 0)

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..support.errors import InputError
 from .base import Method, Setting
+from .decisions import require_effective
 from .table import BUILT_IN, METHODS, SETTINGS
 
 ENTRY_POINTS = "specbranch.methods"
@@ -38,7 +39,7 @@ _own: dict[str, type[Method]] = {}
 
 
 def parse_methods(methods: Methods) -> list[str]:
-    """Names for a method, a comma list or a sequence. None, "all" and "auto" mean the seven methods."""
+    """Names for a method, a comma list or a sequence. None, "all" and "auto" mean all the built-in ones."""
     return list(dict.fromkeys(name for part in _parts(methods) for name in _names_of(part)))
 
 
@@ -216,6 +217,7 @@ def _require_usable(method: type[Method]) -> None:
         )
     if not method.uses_draft or "gamma" not in method.settings:
         raise InputError(f"{name} must use the draft, and keep the setting gamma.")
+    require_effective(method)
     for key, setting in method.settings.items():
         shared = SETTINGS.get(key, setting)
         fits = shared.kind is setting.kind and shared.low <= setting.low and setting.high <= shared.high
@@ -223,7 +225,7 @@ def _require_usable(method: type[Method]) -> None:
             not fits
             or _RESERVED.fullmatch(key)
             or key != key.lower()
-            or (hasattr(Method, key) and key != "gamma")
+            or (hasattr(Method, key) and key not in SETTINGS.keys() - {"hrad"})
         ):
             raise InputError(
                 f"{name} cannot have a setting named {key}: that name means something else. Rename it."

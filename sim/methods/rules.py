@@ -55,7 +55,7 @@ def plan_round(
     lane_length = schedule.gamma if lanes else 0
     knows_branch_point = drafted > trunk
     lane_steps = lane_length - 1 if lanes and knows_branch_point else lane_length
-    return RoundPlan(position, signal, trunk, drafted - carried, lanes, lane_length, lane_steps, 0)
+    return RoundPlan(position, signal, trunk, drafted - carried, lanes, lane_length, lane_steps, 0, 0)
 
 
 def is_biased(plan: RoundPlan) -> bool:
@@ -70,9 +70,9 @@ def settle(plan: RoundPlan, agreed: int, is_own_sample: bool, heads_a_lane: bool
     own sample and may head a lane. The request ends after `remaining` more tokens.
     """
     if agreed >= remaining:
-        return Outcome(remaining, remaining, False, False)
+        return Outcome(remaining, remaining, False, False, 0)
     if agreed < plan.trunk:
-        return Outcome(agreed, agreed + 1, True, heads_a_lane)
+        return Outcome(agreed, agreed + 1, True, heads_a_lane, 0)
     if plan.lanes == 0:
-        return Outcome(agreed, agreed + 1, False, False)
-    return Outcome(agreed + is_own_sample, agreed + 1, not is_own_sample, heads_a_lane)
+        return Outcome(agreed, agreed + 1, False, False, 0)
+    return Outcome(agreed + is_own_sample, agreed + 1, not is_own_sample, heads_a_lane, 0)

@@ -98,6 +98,7 @@ class Settings(Choices):
         if name not in BUILT_IN and fields.get("own") is not None:
             return fields
         method = method_named(name)
+        fields = fields | {key: one.default for key, one in _left_to_default(method, fields).items()}
         if missing := [key for key in method.settings if fields.get(key) is None]:
             raise ValueError(f"{name} needs {' and '.join(missing)}")
         if fields.get("hrad") and not method.takes_hrad():
@@ -141,6 +142,7 @@ class Settings(Choices):
         """The settings in short, such as "γ=6, k_max=4, ε=0.3, H-RAD"."""
         given, symbols = self.keywords, {name: one.symbol for name, one in SETTINGS.items()}
         names = BUILT_IN[self.method].settings if self.method in BUILT_IN else given
+        given |= {name: None for name, one in SETTINGS.items() if given[name] == one.default}
         parts = [
             f"{symbols.get(name) or name}={given[name]:g}"
             for name in names
@@ -149,9 +151,17 @@ class Settings(Choices):
         return ", ".join([*parts, "H-RAD"] if self.hrad else parts)
 
 
+def _left_to_default(method: type[Method], given: Mapping[str, Any]) -> dict[str, Setting]:
+    return {
+        name: one
+        for name, one in method.settings.items()
+        if given.get(name) is None and one.default is not None
+    }
+
+
 def _checked(method: type[Method], given: Mapping[str, Any]) -> dict[str, Any]:
     values = {
-        name: None if given.get(name) is None else setting.checked(name, given[name])
+        name: setting.default if given.get(name) is None else setting.checked(name, given[name])
         for name, setting in method.settings.items()
     }
     _require_order(method.settings, values)

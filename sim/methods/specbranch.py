@@ -33,7 +33,7 @@ class SpecBranch(Method):
         float,
         0,
         1,
-        "The confidence at which a trunk ends.",
+        "The confidence at which a trunk ends, or the chance at which a tree's path does.",
         candidates=(0.0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8),
         starts=(0.0, 0.4),
         symbol="ε",

@@ -19,7 +19,7 @@ from ..records.rounds import IDLE, Outcome, Round, RoundPlan, Run, Span, Times, 
 from ..records.totals import NO_ROUNDS, Totals, add_round
 from ..support.jit import compile_cached, compiled, first_cause
 from .dispatch import packed
-from .replay import carried_over, next_round
+from .replay import Scratch, carried_over, next_round, scratch_for
 
 _PLAN, _OUTCOME, _SPANS = len(RoundPlan._fields), len(Outcome._fields), len(Times._fields)
 _RECORD = _PLAN + _OUTCOME + 2 * _SPANS
@@ -41,7 +41,7 @@ def play(schedule: Method, columns: Columns, seconds: Seconds, keep_records: boo
     ar_durations, pace = np.empty(len(columns.room)), np.empty((most_rounds, 2))
     # None is another type, so the code that writes records is compiled only if it is ever needed.
     records = np.empty((most_rounds, _RECORD)) if keep_records else None
-    scratch = np.empty((2, schedule.gamma + 1))
+    scratch = scratch_for(schedule)
     kernel = _built_in_kernel if schedule.name in BUILT_IN else _own_kernel
     totals = kernel(packed(schedule), columns, seconds, scratch, ar_durations, pace, records)
     return Played(
@@ -54,7 +54,7 @@ def obstacle(schedule: Method) -> str | None:
     method = type(schedule)
     if method.name not in BUILT_IN and method not in _obstacles:
         columns = RequestSet(AlphaModel(), 1, 0).of(Settings(method="ar"))
-        outputs = np.empty((0, 0)), np.empty(0), np.empty((0, 0)), None
+        outputs = scratch_for(schedule), np.empty(0), np.empty((0, 0)), None
         try:
             arguments = packed(schedule), columns, Costs.unit(1).seconds_as_arrays, *outputs
             _own_kernel.compile(tuple(map(numba.typeof, arguments)))
@@ -72,10 +72,10 @@ def runs_of(schedule: Method, columns: Columns, seconds: Seconds) -> list[Run]:
     # Each request that decodes anything has exactly one round at position 1.
     waiting = (run for run, length in zip(runs, np.diff(columns.starts), strict=True) if length > 1)
     for row, times in zip(counts, spans, strict=True):
-        plan, (accepted, committed, rejected, hit) = RoundPlan(*row[:_PLAN]), row[_PLAN:]
+        plan, (accepted, committed, rejected, hit, siblings) = RoundPlan(*row[:_PLAN]), row[_PLAN:]
         if plan.position == 1:
             run = next(waiting)
-        outcome = Outcome(accepted, committed, bool(rejected), bool(hit))
+        outcome = Outcome(accepted, committed, bool(rejected), bool(hit), siblings)
         run.rounds.append(Round(plan, outcome, Times(*(Span(*span) for span in times))))
     return runs
 
@@ -84,7 +84,7 @@ def _play(
     schedule: Method,
     columns: Columns,
     seconds: Seconds,
-    scratch: Any,
+    scratch: Scratch,
     ar_durations: Any,
     pace: Any,
     records: Any,
@@ -98,7 +98,7 @@ def _play(
         ar_durations[request] = ar_duration(seconds, prompt_tokens, length - 1)
         position, carried, backlog, now = 1, 0, 1, 0.0
         while position < length:
-            plan, outcome = next_round(schedule, columns, request, position, carried, scratch[0], scratch[1])
+            plan, outcome = next_round(schedule, columns, request, position, carried, scratch)
             jobs = work_of(plan, seconds, prompt_tokens, backlog, schedule.hrad)
             times = _times(plan, outcome, jobs, seconds, now)
             round_ = Round(plan, outcome, times)
@@ -148,7 +148,7 @@ def _write(round_: Round, record: Any) -> None:
     plan, outcome, times = round_
     for index in range(_PLAN):
         record[index] = plan[index]
-    record[_PLAN], record[_PLAN + 1], record[_PLAN + 2], record[_PLAN + 3] = outcome
+    record[_PLAN], record[_PLAN + 1], record[_PLAN + 2], record[_PLAN + 3], record[_PLAN + 4] = outcome
     for index in range(_SPANS):
         record[_PLAN + _OUTCOME + 2 * index], record[_PLAN + _OUTCOME + 2 * index + 1] = times[index]
 

@@ -17,7 +17,15 @@ from ..methods.base import Method
 from ..methods.table import BUILT_IN, METHODS, SETTINGS
 from ..support.jit import OPTIONS, jitable
 
-_TRAITS = ("uses_draft", "has_lanes", "replays_passes", "reads_confidence", "reads_entropy", "reach")
+_TRAITS = (
+    "uses_draft",
+    "has_lanes",
+    "grows_tree",
+    "replays_passes",
+    "reads_confidence",
+    "reads_entropy",
+    "reach",
+)
 _NUMBERED = [BUILT_IN[name] for name in METHODS]  # an ablation decides as the whole method does
 
 Packed = namedtuple("Packed", ["number", *_TRAITS, *SETTINGS])  # type: ignore[misc]
@@ -63,6 +71,16 @@ def _lane_count(self: Any, confidence: Any) -> Any:
 @_tuple_method("has_lane")
 def _has_lane(self: Any, odds: Any, confidences: Any, agreed: Any, rank: Any, lanes: Any) -> Any:
     return _decision(self.instance_class, "has_lane")
+
+
+@_tuple_method("level_width")
+def _level_width(self: Any, depth: Any) -> Any:
+    return _decision(self.instance_class, "level_width")
+
+
+@_tuple_method("node_score")
+def _node_score(self: Any, chance: Any, depth: Any, rank: Any) -> Any:
+    return _decision(self.instance_class, "node_score")
 
 
 @cache

@@ -1,22 +1,46 @@
 """Play a schedule on given acceptance. Rounds end at a barrier, so time never decides what they commit."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..acceptance.request_set import Columns
+import numpy as np
+
+from ..acceptance.request_set import STRAYS, Columns
 from ..methods.base import KEEP_DRAFTING, USE_CONFIDENCE, Method
 from ..methods.lanes import lane_count
+from ..methods.levels import (
+    CONFIDENCE,
+    PARENT,
+    RANK,
+    VERIFIED,
+    empty_tree,
+    grow_level,
+    plan_tree,
+    prune,
+    settle_tree,
+)
 from ..methods.lookahead import plan_lookahead
 from ..methods.rules import cut_trunk, fits, plan_round, settle
 from ..records.rounds import Outcome, RoundPlan
 
 
+class Scratch(NamedTuple):
+    """Room for a round, since compiled code allocates nothing."""
+
+    confidences: Any
+    entropies: Any
+    tree: Any
+
+
+def scratch_for(schedule: Method) -> Scratch:
+    return Scratch(np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.array(empty_tree(schedule)))
+
+
 def replay(schedule: Method, columns: Columns, request: int) -> Iterator[tuple[RoundPlan, Outcome]]:
     """The rounds of one request."""
-    confidences, entropies = ([0.0] * (schedule.gamma + 1) for _ in range(2))
-    position, carried = 1, 0
+    scratch, position, carried = Scratch(*(part.tolist() for part in scratch_for(schedule))), 1, 0
     while position < columns.starts[request + 1] - columns.starts[request]:
-        plan, outcome = next_round(schedule, columns, request, position, carried, confidences, entropies)
+        plan, outcome = next_round(schedule, columns, request, position, carried, scratch)
         yield plan, outcome
         position += outcome.committed
         carried = carried_over(plan, outcome)
@@ -33,10 +57,9 @@ def next_round(
     request: int,
     position: int,
     carried: int,
-    confidences: Any,
-    entropies: Any,
+    scratch: Scratch,
 ) -> tuple[RoundPlan, Outcome]:
-    """The round at `position`. `confidences` and `entropies` are scratch space for γ + 1 values."""
+    """The round at `position`."""
     first, end = columns.starts[request] + position, columns.starts[request + 1]
     if schedule.replays_passes:
         guessed, side_tokens, accepted = (
@@ -47,8 +70,11 @@ def next_round(
         plan = plan_lookahead(position, guessed, side_tokens)
         return plan, settle(plan, accepted, False, False, end - first)
     if not schedule.uses_draft or not fits(schedule, position, columns.room[request]):
-        return RoundPlan(position, USE_CONFIDENCE, 0, 0, 0, 0, 0, 0), Outcome(0, 1, False, False)
+        return RoundPlan(position, USE_CONFIDENCE, 0, 0, 0, 0, 0, 0, 0), Outcome(0, 1, False, False, 0)
+    if schedule.grows_tree:
+        return _tree_round(schedule, columns, position, first, end, scratch.tree)
 
+    confidences, entropies = scratch.confidences, scratch.entropies
     signal = columns.signal[first - 1] if schedule.hrad else USE_CONFIDENCE
     run = 0  # of accepted positions, as far as this round can test
     while run < schedule.gamma and first + run < end and columns.rank[first + run] == 0:
@@ -70,6 +96,34 @@ def next_round(
         schedule.has_lane(columns.odds, confidences[: trunk + 1], agreed, rank, lanes)
     )
     return plan, settle(plan, agreed, rank == 0, heads_a_lane, end - first)
+
+
+def _tree_round(
+    schedule: Method, columns: Columns, position: int, first: int, end: int, tree: Any
+) -> tuple[RoundPlan, Outcome]:
+    """A trace knows the nodes on the text's path. The others compete with them, at drawn confidences."""
+    steps, level, grown, on_path = 0, 0, 1, 0
+    while steps < schedule.gamma and level < grown:
+        at = min(first + steps, end - 1)
+        strays = columns.strays[columns.stray_row[at] if len(columns.stray_row) else 0]
+        # Any start will do that differs from round to round.
+        start = 61 * (position + steps) + int(columns.confidence[at] * 2**20)
+        for node in range(level, grown):
+            tree[CONFIDENCE][node] = strays[(start + node) % STRAYS]
+        is_followed = on_path >= level and first + steps < end
+        if is_followed:
+            tree[CONFIDENCE][on_path] = columns.confidence[at]
+        steps += 1
+        level, grown = grown, grow_level(schedule, columns.odds, tree, steps, level, grown)
+        for node in range(level, grown if is_followed else level):
+            if tree[PARENT][node] == on_path and tree[RANK][node] == columns.rank[at]:
+                on_path = node
+                break
+    prune(schedule, tree, grown)
+    reached = on_path
+    while not tree[VERIFIED][reached]:
+        reached = int(tree[PARENT][reached])
+    return plan_tree(position, tree, steps, level, grown), settle_tree(tree, grown, reached, end - first)
 
 
 def _draft_step(columns: Columns, first: int, offset: int, run: int, end: int) -> tuple[float, float]:

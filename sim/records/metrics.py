@@ -44,7 +44,7 @@ def measure(runs: Sequence[Run], ar_rate: float, costs: Costs) -> Metrics:
 
 
 def metrics_of(totals: Totals, speedup: float, costs: Costs) -> Metrics:
-    # A rejection that is no miss commits another lane's head.
+    # A rejection that is no miss commits another lane's head, or a tree's sibling.
     kept = totals.accepted + totals.rejections - totals.misses
     joules = _joules(costs, totals)
     return Metrics(

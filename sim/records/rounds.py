@@ -8,17 +8,24 @@ class RoundPlan(NamedTuple):
 
     position: int  # output position of the first undecided token; the prefill gives position 0
     signal: int  # H-RAD's signal, or 1 where it did not run
-    trunk: int  # draft tokens in the target's pass; for lookahead, the length of its guesses
+    trunk: int  # draft tokens in the target's pass; for a tree or lookahead, their depth
     alone_steps: int  # draft steps before the pass
     lanes: int
     lane_length: int  # tokens in each lane, its head included
     lane_steps: int  # draft steps beside the pass
-    side_tokens: int = 0  # lookahead's other tokens in the pass: its window, and all guesses but one
+    # The pass's other tokens: a tree's nodes beside one deepest path, or lookahead's window and guesses.
+    side_tokens: int = 0
+    side_reads: int = 0  # the nodes of a tree that its draft steps read, beyond one each
 
 
 def tested_tokens(plan: RoundPlan) -> int:
-    """Draft tokens sent for verification; a branch point is one of them."""
+    """Draft tokens sent for verification; a branch point is one of them. Of a tree, one path's."""
     return plan.trunk + (plan.lanes > 0)
+
+
+def side_nodes(plan: RoundPlan) -> int:
+    """A tree's draft tokens beside its deepest path. They too are drafted and verified."""
+    return plan.side_tokens if plan.alone_steps else 0
 
 
 def uses_draft(plan: RoundPlan) -> bool:
@@ -30,8 +37,9 @@ class Outcome(NamedTuple):
 
     accepted: int  # the draft's own samples that were committed
     committed: int
-    rejected: bool  # one of the draft's own samples was rejected
+    rejected: bool  # the last token took the place of one of the draft's own samples
     hit: bool  # a lane survived
+    siblings: int = 0  # other nodes of a tree that were committed, each in place of a rejected sample
 
     @property
     def missed(self) -> bool:

@@ -43,7 +43,10 @@ def overlap_share(runs: list[Run]) -> float:
 
 def _steps_kept(run: Run) -> list[tuple[int, int]]:
     """For each round, how many of its steps alone and of its lane steps drafted a committed token."""
-    useful = [outcome.accepted + (outcome.hit and outcome.rejected) for _, outcome, _ in run.rounds]
+    useful = [
+        outcome.accepted + outcome.siblings + (outcome.hit and outcome.rejected)
+        for _, outcome, _ in run.rounds
+    ]
     kept = []
     for index, (plan, outcome, _) in enumerate(run.rounds):
         in_lanes = 0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .rounds import Round, RoundPlan, Run, tested_tokens, uses_draft
+from .rounds import Round, RoundPlan, Run, side_nodes, tested_tokens, uses_draft
 
 
 class Totals(NamedTuple):
@@ -44,10 +44,10 @@ def add_round(
         totals.rounds + 1,
         totals.tokens + outcome.committed,
         totals.accepted + outcome.accepted,
-        totals.rejections + outcome.rejected,
+        totals.rejections + outcome.rejected + outcome.siblings,
         totals.misses + (outcome.rejected and not outcome.hit),
-        totals.tested + min(tested_tokens(plan), end - plan.position),
-        totals.drafted + max(0, min(branch_point + plan.lane_length, end) - first_drafted),
+        totals.tested + min(tested_tokens(plan), end - plan.position) + side_nodes(plan),
+        totals.drafted + max(0, min(branch_point + plan.lane_length, end) - first_drafted) + side_nodes(plan),
         max(totals.peak_kv_bytes, in_target * kv_bytes[0] + in_draft * kv_bytes[1]),
         totals.duration + (times.whole.end - times.whole.start),
         totals.target_busy + (times.target.end - times.target.start) + (times.hrad.end - times.hrad.start),
@@ -63,4 +63,4 @@ def cached_tokens(plan: RoundPlan, prompt_tokens: int) -> tuple[int, int]:
     # The newest token of a trunk or lane is written but not yet read, so it has no cache entry.
     if plan.lanes:
         return shared, shared + plan.lanes * (plan.lane_length - 1)
-    return shared, prompt_tokens + plan.position + plan.alone_steps - 1
+    return shared + plan.side_tokens, prompt_tokens + plan.position + plan.alone_steps - 1 + plan.side_reads

@@ -39,9 +39,13 @@ class Room(NamedTuple):
 
 def reserved_slots(schedule: Method, lane_share: float = 1.0, state: float = 0.0) -> int:
     """The room that a request holds past its text, for its widest pass and its lanes."""
-    in_lanes = most_lanes(schedule) * (schedule.gamma - 1) * lane_share
+    in_pass = max(schedule.widest_pass, schedule.gamma + 1)
+    in_lanes = most_lanes(schedule) * (schedule.gamma - 1)
+    if schedule.grows_tree:  # only nodes that were pruned are in the draft's cache alone
+        in_lanes = max(0, 1 + schedule.most_nodes - in_pass)
     # A recurrent state cannot be rolled back, so one is kept for each draft token.
-    return max(schedule.widest_pass, schedule.gamma + 1) + ceil(in_lanes + schedule.gamma * state)
+    states = in_pass - 1 if schedule.grows_tree else schedule.gamma
+    return in_pass + ceil(in_lanes * lane_share + states * state)
 
 
 def enqueue(replica: Any, requests: Any, number: int) -> None:

@@ -69,10 +69,10 @@ class DraftLengths(RootModel[tuple[Row, ...]], frozen=True):
         return self.root[max(0, bisect_right(self.root, batch, key=lambda row: row[0]) - 1)][2]
 
     def require_suited(self, method: type[Method] | Method, gamma: int | None) -> None:
-        if method.has_lanes or not method.uses_draft:
+        if method.has_lanes or method.grows_tree or not method.uses_draft:
             raise InputError(
-                f"gamma_by_batch is for a method that drafts and then verifies, such as sps, and not for "
-                f"{method.name}."
+                f"gamma_by_batch is for a method that drafts a chain and then verifies it, "
+                f"such as sps, and not for {method.name}."
             )
         if gamma not in (None, self.longest):
             raise InputError(f"gamma should be the longest of gamma_by_batch, {self.longest}. Leave it out.")

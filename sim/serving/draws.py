@@ -13,12 +13,12 @@ import numpy as np
 
 from ..acceptance.alpha_model import AlphaModel, rank_odds
 from ..acceptance.recorded import MIN_CONFIDENCE, UNLIMITED, Trace
-from ..acceptance.request_set import Columns
+from ..acceptance.request_set import STRAYS, Columns
 from ..methods.base import MAX_LANES, Method
 from ..methods.lookahead import LookaheadShape
 from ..methods.rules import batch_signal
 from ..methods.settings import Settings
-from ..pipeline.replay import next_round
+from ..pipeline.replay import Scratch, next_round, scratch_for
 from ..records.rounds import Outcome, RoundPlan
 from ..support.errors import InputError
 from .position_acceptance import PositionAcceptance
@@ -38,8 +38,7 @@ class Draws(NamedTuple):
     entropy_slope: float
     passes: Any  # [some draws, 3]: lookahead's
     window: Columns
-    confidences: Any  # scratch space, as the next is
-    entropies: Any
+    scratch: Scratch
     recorded: Any  # [3, positions]: rank, confidence and entropy, of traces end to end; empty without any
 
 
@@ -52,9 +51,10 @@ def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed
     if not recorded.size:
         raise InputError("Every request ended at its first token. Use prompts that get longer answers.")
     starts = np.cumsum([-1, *(len(one) - 1 for one in traces[:-1])])
+    strays = np.random.default_rng([seed, 3]).choice(recorded[1], (1, STRAYS))
     return draws._replace(
         first_draw=np.resize(starts, len(traffic)),
-        window=draws.window._replace(odds=np.array(rank_odds(traces))),
+        window=draws.window._replace(odds=np.array(rank_odds(traces)), strays=strays),
         recorded=recorded,
     )
 
@@ -78,6 +78,8 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         stand_in=np.arange(reach + 1),
         passes=np.zeros((2, 3), np.int64),
         odds=np.array(rank_odds(model)),
+        strays=_strays() if settings.schedule.grows_tree else np.zeros((0, 1)),
+        stray_row=np.zeros(reach + 1, np.int64),
     )
     return Draws(
         first_draw,
@@ -87,8 +89,7 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         model.entropy_slope,
         model.draw_passes(_POOL if settings.schedule.replays_passes else 1, shape, rng),
         window,
-        np.zeros(reach),
-        np.zeros(reach),
+        scratch_for(settings.schedule),
         np.zeros((3, 0)),
     )
 
@@ -103,6 +104,17 @@ def _pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     confidence = np.stack([rng.beta(accepts + hit, rejections + 1 - hit, size) for hit in (0, 1)])
     rank = np.minimum(rng.geometric(model.runner_up, _POOL), MAX_LANES)
     return thresholds / (1 - thresholds), rank, np.maximum(confidence, MIN_CONFIDENCE)
+
+
+@lru_cache(maxsize=1)
+def _strays() -> np.ndarray:
+    """[α in hundredths, some draws]: confidences, whatever the verdict."""
+    accepts = (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS
+    rng, (if_rejected, if_accepted) = np.random.default_rng(1), _pool()[2]
+    some = rng.integers(_CONFIDENCES, size=STRAYS)
+    return np.ascontiguousarray(
+        np.where(rng.random(STRAYS) < accepts, if_accepted[:, some], if_rejected[:, some])
+    )
 
 
 def draw_round(
@@ -124,7 +136,7 @@ def draw_round(
             )
     elif schedule.uses_draft:
         _fill_window(schedule, draws, request, first)
-    return next_round(schedule, window, 0, position, carried, draws.confidences, draws.entropies)
+    return next_round(schedule, window, 0, position, carried, draws.scratch)
 
 
 def shortened(plan: RoundPlan, outcome: Outcome, gamma: int, at_once: bool) -> tuple[RoundPlan, Outcome]:
@@ -132,8 +144,8 @@ def shortened(plan: RoundPlan, outcome: Outcome, gamma: int, at_once: bool) -> t
     steps = plan.alone_steps if at_once and gamma else min(plan.alone_steps, gamma)
     trunk, rejected = min(plan.trunk, gamma), outcome.rejected and outcome.accepted < gamma
     return (
-        RoundPlan(plan.position, plan.signal, trunk, steps, 0, 0, 0, 0),
-        Outcome(min(outcome.accepted, gamma), min(outcome.committed, gamma + 1), rejected, False),
+        RoundPlan(plan.position, plan.signal, trunk, steps, 0, 0, 0, 0, 0),
+        Outcome(min(outcome.accepted, gamma), min(outcome.committed, gamma + 1), rejected, False, 0),
     )
 
 
@@ -143,8 +155,8 @@ def _fill_window(schedule: Method, draws: Draws, request: int, first: int) -> No
         at, odds = (first + offset) % _POOL, draws.position_odds[offset] * draws.request_odds[request]
         accepted = draws.thresholds[at] < odds
         window.rank[1 + offset] = 0 if accepted else draws.rank[at]
-        if schedule.reads_confidence:
-            level = min(int(_LEVELS * odds / (1 + odds)), _LEVELS - 1)
+        if schedule.reads_confidence or schedule.grows_tree:
+            level = window.stray_row[1 + offset] = min(int(_LEVELS * odds / (1 + odds)), _LEVELS - 1)
             confidence = draws.confidence[int(accepted), level, at % _CONFIDENCES]
             window.confidence[1 + offset] = confidence
             if schedule.reads_entropy:

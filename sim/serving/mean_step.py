@@ -45,9 +45,9 @@ def step_seconds(work: StepWork, costs: StepCosts, round_: MeanRound, batch: Mea
     """`work` is scratch space, with room for the round's draft steps."""
     trunk, steps, has_lanes, draft_reads = round_
     if has_lanes:
-        plan = RoundPlan(0, USE_CONFIDENCE, trunk, 0, 1, steps, steps, 0)
+        plan = RoundPlan(0, USE_CONFIDENCE, trunk, 0, 1, steps, steps, 0, 0)
     else:
-        plan = RoundPlan(0, USE_CONFIDENCE, trunk, steps, 0, 0, 0, 0)
+        plan = RoundPlan(0, USE_CONFIDENCE, trunk, steps, 0, 0, 0, 0, 0)
     # They are spread evenly over as many ranks as there are requests for.
     busy = min(costs.target.ranks, max(1.0, batch.decodes + batch.prefills))
     add_round(work, costs, plan, batch.context, batch.decodes / busy)

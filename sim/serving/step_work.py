@@ -75,7 +75,11 @@ def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: float,
     if plan.alone_steps and costs.drafts_at_once:
         _add(work.alone[1], count, 1 + plan.alone_steps, context, 0.0)
     elif plan.alone_steps:
-        _add(work.alone[plan.alone_steps], count, costs.draft_width, context, 0.0)
+        # A tree's first step reads its root alone, and the others are costed at their mean width.
+        wider = plan.side_reads / max(1, plan.alone_steps - 1)
+        _add(work.alone[plan.alone_steps], count, costs.draft_width + wider, context, wider * context)
+        work.alone[plan.alone_steps, REQUESTS] += count * wider  # each node has its own logits
+        work.alone[0, TOKENS] -= count * wider
         work.alone[0, TOKENS] += count * plan.trunk if costs.draft_rereads else 0
     if plan.lane_steps:
         _add(work.beside[plan.lane_steps], count, plan.lanes, context, (plan.lanes - 1) * context)
