@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,11 @@ _TOKENS, _CONTEXT = 3000, 512
 ALPHAS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 RATIOS = (1, 2, 4, 8, 16, 32)
 _GAMMAS = (1, 2, 3, 4, 6, 8, 16, 32)
-_WIDTHS = [1, 2, 4, 8, 16, 32, 64]
+_WIDTHS = [1, 2, 4, 8, 16, 32, 64, 128, 256]
 # A search in every cell would be too slow, so a setting that is open takes one of these, or its first start.
 _USUAL = {"stop_threshold": 0.4, "restart": 0, "epsilon": 0.0, "lanes": 8, "k_max": 6}
+# A tree's width costs the target time, so no one shape suits every cell.
+_USUAL_TREES = ({"lanes": 2, "epsilon": 0.05}, {"lanes": 8, "epsilon": 0.02})
 # A simpler method, which comes earlier, keeps a cell unless it is beaten by this factor.
 _CLEAR_LEAD = 1.03
 
@@ -74,7 +76,11 @@ class MethodMap:
         """With `per_gpu`, a method whose draft works beside the target pays for one more GPU."""
         self.round_overhead, self.shared_device = round_overhead, shared_device
         self.per_gpu, self.gpu_ratio = per_gpu, 1.0 if shared_device else 1 + 1 / server.gpus
-        found = (_settings(method, choices, gamma) for method, gamma in product(methods, _GAMMAS))
+        found = (
+            _settings(method, choices, _USUAL | shape | {"gamma": gamma})
+            for method, gamma in product(methods, _GAMMAS)
+            for shape in (_USUAL_TREES if method_named(method).grows_tree else [{}])
+        )
         self.candidates = [one for one in found if one and one.gamma]
         placement = (
             Scenario()
@@ -123,12 +129,15 @@ def _table(times: np.ndarray) -> LatencyTable:
     return LatencyTable(contexts=[1], sizes=_WIDTHS, alone=[times.tolist()], side_by_side=[times.tolist()])
 
 
-def _settings(method: str, choices: Choices, gamma: int) -> Settings | None:
+def _settings(method: str, choices: Choices, usual: dict[str, Any]) -> Settings | None:
     found = method_named(method)
-    given = (
-        _USUAL | {name: one for name, one in choices.keywords.items() if one is not None} | {"gamma": gamma}
-    )
-    values = {name: given.get(name, one.starts[0]) for name, one in found.settings.items()}
+    given = usual | {
+        name: one for name, one in choices.keywords.items() if one is not None and name != "gamma"
+    }
+    values = {
+        name: given.get(name, one.starts[0] if one.default is None else one.default)
+        for name, one in found.settings.items()
+    }
     try:
         return Settings.checked(method=method, hrad=choices.hrad and found.takes_hrad(), **values)
     except InputError:  # not every γ goes with the other settings

@@ -149,6 +149,12 @@ class RoundSimulator:
             notes += extrapolations(self.costs, chosen, longest_context(self.traces))
         if profile and not isinstance(self.acceptance, AlphaModel):
             notes += [note for settings in chosen for note in profile.hrad_caveats(settings, choices)]
+        if isinstance(self.acceptance, AlphaModel) and any(one.schedule.grows_tree for one in chosen):
+            text = (
+                "A tree also gains when the draft's second or later choice is right. That is assumed to be "
+                "as likely as for the shipped SmolLM2 pair at every α, which flatters a tree where α is low."
+            )
+            notes.append(remark("ranks_assumed", text))
         if any(map(self.is_assumed, chosen)):
             text = (
                 "Lookahead has no draft, so α says nothing about it. Its figure assumes the tokens per pass "

@@ -13,7 +13,7 @@ from ...sim.methods.base import Method
 from ...sim.methods.lookup import method_named, own_methods, plain_name
 from ...sim.methods.table import BUILT_IN
 from ...sim.records.metrics import accepted_length_shares
-from ...sim.records.rounds import Run
+from ...sim.records.rounds import Run, side_nodes
 from ...sim.records.timelines import timeline
 from ...sim.support.numbers import rounded
 from ...sim.theory import CLOSED_FORMS, theorem1_speedup
@@ -203,7 +203,7 @@ def map_figure(cells: Sequence[MapCell], alpha: float, latency_ratio: float) -> 
             showgrid=False,
             zeroline=False,
             fixedrange=True,
-            title_standoff=6,
+            title_standoff=12,
         )
     return figure.update_layout(showlegend=True, barmode="overlay", height=440, margin={"r": 0})
 
@@ -221,17 +221,28 @@ def _cell_text(cell: MapCell) -> str:
 
 
 def accepted_length_figure(runs: Sequence[Run], method: str, alpha: float, evidence: str) -> go.Figure:
-    observed, expected = accepted_length_shares(runs, alpha)
     figure = blank_figure("draft tokens accepted in a round", "share of rounds")
+    figure.update_xaxes(dtick=1).update_yaxes(tickformat=".0%", hoverformat=".1%")
+    if has_trees(runs):
+        counts = np.bincount(
+            [one.outcome.accepted + one.outcome.siblings for run in runs for one in run.rounds]
+        )
+        shares = counts / counts.sum()
+        return figure.add_bar(y=shares, name=evidence, marker_color=colour_of(method), showlegend=True)
+    observed, expected = accepted_length_shares(runs, alpha)
     figure.add_bar(y=observed, name=evidence, marker_color=colour_of(method))
-    figure.add_scatter(
+    return figure.add_scatter(
         y=expected,
         name=f"theory, at α = {alpha:.2f}",
         mode="lines+markers",
         line={"color": GREY, "dash": "dot"},
         marker={"size": 10, "line": {"color": "white", "width": 1}},
     )
-    return figure.update_xaxes(dtick=1).update_yaxes(tickformat=".0%", hoverformat=".1%")
+
+
+def has_trees(runs: Sequence[Run]) -> bool:
+    """The theory of a chain's accepted tokens does not hold for them."""
+    return any(side_nodes(one.plan) for run in runs for one in run.rounds)
 
 
 def timeline_figure(runs: Mapping[str, Run], rounds: int, unit: str) -> go.Figure:
@@ -313,7 +324,10 @@ def cost_figure(costs: Costs) -> go.Figure:
 def _round_label(run: Run, index: int) -> str:
     plan, outcome, _ = run.rounds[index]
     result = "a lane survived" if outcome.hit else "a rejection" if outcome.missed else "no rejection"
-    return f"round {index + 1}: {plan.trunk} checked, {plan.lanes} lanes, {result}, {outcome.committed} kept"
+    drafted = f"{plan.trunk} checked, {plan.lanes} lanes"
+    if nodes := side_nodes(plan):
+        drafted = f"a tree of {plan.trunk + nodes} checked, {plan.trunk} deep"
+    return f"round {index + 1}: {drafted}, {result}, {outcome.committed} kept"
 
 
 def blank_figure(x_title: str | None, y_title: str | None) -> go.Figure:

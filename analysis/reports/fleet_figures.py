@@ -1,5 +1,6 @@
 """A plan's fleet, its cost against each user's speed, and how a batch job drains."""
 
+import textwrap
 from html import escape
 from typing import Any, NamedTuple
 
@@ -19,7 +20,8 @@ _LINES = {
 }
 _PREFILL, _DECODE, _DRAFT = (METHOD_COLOURS[name] for name in ("specbranch", "sps", "pearl"))
 _ROW, _MOST_DRAWN = 40, 240  # GPUs
-_UNIT, _GAP, _TITLE = 22, 0.8, 2.6  # pixels of a GPU's square; squares between replicas, and above a pool
+_UNIT, _GAP, _LINE = 22, 0.8, 0.8  # pixels of a GPU's box; boxes between replicas, and for a line of text
+_TITLE_WIDTH = 64  # characters, which a phone has room for
 _ROUTING = {"least-loaded": "to the least loaded", "round-robin": "in turn", "prefix": "by their prefixes"}
 
 
@@ -30,18 +32,19 @@ class _Pool(NamedTuple):
 
 
 def fleet_figure(choice: Choice) -> go.Figure:
-    """A square is a GPU, and a frame is a replica."""
+    """A box is a GPU, and a frame is a replica. A narrow page narrows the boxes, and keeps the heights."""
     figure, top = go.Figure(), 0.0
     for pool in _pools(choice):
+        lines = [line for part in pool.title.split("<br>") for line in textwrap.wrap(part, _TITLE_WIDTH)]
+        text = " <br>".join(lines)
         figure.add_annotation(
-            x=-0.5, y=top, text=pool.title, xanchor="left", yanchor="top", align="left", showarrow=False
+            x=-0.5, y=top, text=text, xanchor="left", yanchor="top", align="left", showarrow=False
         )
-        top = _draw(figure, pool, top - _TITLE)
+        top = _draw(figure, pool, top - 1 - _LINE * len(lines))
     hidden = {"visible": False, "fixedrange": True}
     return figure.update_layout(
-        xaxis=hidden | {"range": [-1, _ROW], "constrain": "domain", "constraintoward": "left"},
-        yaxis=hidden
-        | {"range": [top + 0.5, 0], "scaleanchor": "x", "constrain": "domain", "constraintoward": "top"},
+        xaxis=hidden | {"range": [-1, _ROW]},
+        yaxis=hidden | {"range": [top + 0.5, 0]},
         height=round(_UNIT * -top) + 10,
         margin={"t": 0, "b": 0, "l": 0, "r": 0},
         showlegend=False,

@@ -14,7 +14,8 @@ from ..prediction.answer import Prediction
 from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, RankedMethod
 from ..validation.report import ValidationReport
 from ..validation.results import Interval
-from .figures import CEILING_AXIS, GREY, SPEEDUP_AXIS, blank_figure, colour_of
+from .figures import CEILING_AXIS, GREY, blank_figure, colour_of
+from .paper import on_equal_hardware
 
 # Each kind's symbol, and its place within a row in pixels, so that equal values do not hide each other.
 THEORY, APPROXIMATION = ("diamond-open", -11.0), ("x-thin-open", -11.0)
@@ -91,12 +92,14 @@ def reproduction_figure(found: Sequence[Reproduction]) -> go.Figure:
                 Mark("PEARL, published", THEORY, one.pearl),
                 Mark("SpecBranch, simulated", FORECAST, one.predicted),
                 Mark("SpecBranch, published", MEASURED, one.specbranch),
+                Mark(f"the same, {ON_EQUAL_HARDWARE}", OTHER_COUNT, equal),
             ],
-            f"<b>{one.specbranch:.2f}×</b>, simulated {one.error:+z.0%}",
+            f"<b>{one.specbranch:.2f}×</b> ({equal:.2f}× {ON_EQUAL_HARDWARE})",
         )
         for one in found
+        for equal in [on_equal_hardware(one.specbranch)]
     ]
-    return marks_figure(rows, SPEEDUP_AXIS)
+    return marks_figure(rows, f"speedup {AS_THE_PAPER_COUNTS}")
 
 
 def marks_figure(rows: Sequence[MarkedRow], axis: str) -> go.Figure:
@@ -147,7 +150,7 @@ def marks_figure(rows: Sequence[MarkedRow], axis: str) -> go.Figure:
     )
     figure.update_yaxes(range=[bottom, 0], visible=False, fixedrange=True)
     return figure.update_layout(
-        height=130 + bottom,
+        height=110 + bottom + _LINE_PIXELS * len(legend),
         margin={"l": 10, "r": 10},
         legend={"itemclick": False, "itemdoubleclick": False, "y": 1},
     )

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from statistics import median
 
 from ...sim.costs.model_catalog import catalogued_name
+from ...sim.costs.tables import Costs
 from ...sim.profiles.profile import Setup
 from ..paper.published import ASSUMED_K_MAX, PublishedPair, Reproduction, load_paper
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from .claims import SOURCES, Claim, check_claims, claims_sentence
 from .gpu_results import SCRIPT_EXPLAINED, GpuResults, shares_a_gpu
 from .tables import ABSENT, Row
@@ -16,13 +18,15 @@ LATENCY_RATIOS = (
     "GPUs, and our simulations of its figures assume that. Its PEARL speedups set a minimum, since PEARL "
     "cannot be more than c times as fast as no speculation."
 )
-ASSUMPTIONS = (
+_METHOD = (
     "α is fitted so that PEARL's exact closed form, at its best γ, gives the published speedup. SpecBranch "
-    "is then simulated at that α, with γ and ε optimized. c is an estimate from the models' shapes, as "
-    "plain PyTorch would run them, without CUDA graphs or tensor parallelism. "
-    "Assumed: unit costs, "
+    "is then simulated at that α, with γ and ε optimized. Assumed: unit costs, one device for each model, "
     f"k_max = {ASSUMED_K_MAX}, and a draft whose confidence and H-RAD tell as much as those of the shipped "
     "SmolLM2 pair."
+)
+ASSUMPTIONS = (
+    f"{_METHOD} c is an estimate from the models' shapes, as plain PyTorch would run them, without CUDA "
+    "graphs or tensor parallelism."
 )
 _NOT_IN_THE_PAPER = "not in the paper"
 _COMPARED = {"ar", "pearl", "specbranch"}
@@ -99,16 +103,28 @@ def reproduction_sentence(found: list[Reproduction]) -> str:
     )
 
 
-def reproduction_table(found: list[Reproduction]) -> list[Row]:
+def assumptions(is_c_given: bool) -> str:
+    return f"{_METHOD} c is the one that you gave." if is_c_given else ASSUMPTIONS
+
+
+def on_equal_hardware(speedup: float) -> float:
+    """Of a parallel method in the paper, where each model is assumed to have one device."""
+    return speedup / Costs.unit(1).device_ratio
+
+
+def reproduction_table(found: list[Reproduction], is_c_given: bool = False) -> list[Row]:
+    paper, equal = f"published, {AS_THE_PAPER_COUNTS}", f"published, {ON_EQUAL_HARDWARE}"
     return [
         {
             "task": one.task,
-            "c, estimated": f"{one.latency_ratio:g}",
-            "PEARL, published": f"{one.pearl:.2f}×",
+            "c, given" if is_c_given else "c, estimated": f"{one.latency_ratio:g}",
+            f"PEARL, {paper}": f"{one.pearl:.2f}×",
             "α, fitted": f"{one.alpha:.2f}",
-            "SpecBranch, simulated": f"{one.predicted:.2f}×",
-            "SpecBranch, published": f"{one.specbranch:.2f}×",
+            f"SpecBranch, simulated, {AS_THE_PAPER_COUNTS}": f"{one.predicted:.2f}×",
+            f"SpecBranch, {paper}": f"{one.specbranch:.2f}×",
             "error": f"{one.error:+z.1%}",
+            f"PEARL, {equal}": f"{on_equal_hardware(one.pearl):.2f}×",
+            f"SpecBranch, {equal}": f"{on_equal_hardware(one.specbranch):.2f}×",
         }
         for one in found
     ]

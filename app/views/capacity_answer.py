@@ -58,14 +58,14 @@ def show(plan: Plan) -> None:
 def _show_fleet(plan: Plan) -> None:
     assert plan.leader
     display.section("The fleet at the peak" if plan.day else "The fleet")
-    display.caption(f"A square is a GPU, and a frame is a replica. {plan_tables.separation_aside(plan)}")
+    display.caption(f"A box is a GPU, and a frame is a replica. {plan_tables.separation_aside(plan)}")
     display.chart(fleet_figures.fleet_figure(plan.leader), "The fleet")
     if plan.drain:
         display.section("How the job drains")
         display.chart(fleet_figures.drain_figure(plan), "How the job drains")
     if plan.frontier:
         display.section("Cost against speed")
-        st.caption(
+        display.caption(
             "Each point is a replica that is kept busy by a fixed number of users. More users make a token "
             "cheaper, and each answer slower. The lines join the best points of the plan's leading layouts."
         )

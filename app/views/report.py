@@ -80,9 +80,10 @@ def _show_acceptance(report: ValidationReport, result: MethodResult) -> None:
         runs, alpha = report.measurement.runs(result.method), result.measured.alpha or 0.0
         figure = figures.accepted_length_figure(runs, result.method, alpha, report.measurement.evidence)
         display.chart(figure, f"Accepted tokens of {result.plain_name}: {report.measurement.label}")
-        display.caption(
-            "Theory takes each token to be accepted with the same chance, whatever came before, up to the "
-            "number of tokens that the round tested."
-        )
+        if not figures.has_trees(runs):
+            display.caption(
+                "Theory takes each token to be accepted with the same chance, whatever came before, up to "
+                "the number of tokens that the round tested."
+            )
     with right:
         display.table(tables.metrics_table(result, report.measurement.is_scripted), "metrics")

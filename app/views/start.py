@@ -174,9 +174,9 @@ def _show_trust(pairs_page: st.Page) -> None:
     display.table(trust.trust_table(points))
     st.caption(
         "Your answer is made as the first row's were: from the kind of traffic, the temperature and the "
-        "lengths, with nothing else from that publisher. The second row's also knew how many guesses the "
-        "target accepted, as yours will once it has a server's log. The paper's figures are predicted "
-        "from its own figures for a rival method."
+        "lengths, with nothing else from that publisher. The second row has other runs, those on Pairs. "
+        "Their forecasts also knew how many guesses the target accepted, as yours will once it has a "
+        "server's log. The paper's figures are predicted from its own figures for a rival method."
     )
     if any(one.series == trust.SCRIPTED_ON_GPUS for one in points):
         st.caption(

@@ -1,6 +1,5 @@
 """Every method at an acceptance and a draft speed that the user makes up."""
 
-import inspect
 from typing import Any
 
 import streamlit as st
@@ -13,7 +12,7 @@ from ...analysis.prediction.ranking import AS_THE_PAPER_COUNTS, BREAK_EVEN, ON_E
 from ...analysis.reports import figures, marks, tables
 from ...analysis.reports.glossary import TERMS, capitalized
 from ...sim.costs.tables import Costs
-from ...sim.methods.base import MAX_GAMMA, Setting
+from ...sim.methods.base import MAX_GAMMA, Method, Setting
 from ...sim.methods.keywords import explanation, split_settings
 from ...sim.methods.lookup import method_argument, method_named, plain_name
 from ...sim.methods.settings import Choices
@@ -110,13 +109,18 @@ def _ask() -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _ask_for_settings(methods: list[str]) -> dict[str, Any]:
-    """A control for each setting but γ, under the first method that reads it."""
-    values: dict[str, Any] = {}
+    """A control for each setting but γ, under the methods that read it."""
+    declared: dict[str, Setting] = {}
+    readers: dict[str, list[type[Method]]] = {}
     for method in map(method_named, methods):
-        declared = method.settings | ({"hrad": method.hrad} if method.takes_hrad() else {})
-        if new := {name: one for name, one in declared.items() if name not in ("gamma", *values)}:
-            st.caption(plain(f"For {method.plain_name}"), help=plain(inspect.getdoc(method) or "") or None)
-            values |= {name: _control(name, setting) for name, setting in new.items()}
+        for name, one in (method.settings | ({"hrad": method.hrad} if method.takes_hrad() else {})).items():
+            if name != "gamma":
+                declared.setdefault(name, one)
+                readers.setdefault(name, []).append(method)
+    values: dict[str, Any] = {}
+    for group in dict.fromkeys(map(tuple, readers.values())):
+        display.caption(f"For {', '.join(one.plain_name for one in group)}")
+        values |= {name: _control(name, declared[name]) for name in declared if tuple(readers[name]) == group}
     return values
 
 
@@ -127,7 +131,8 @@ def _control(name: str, setting: Setting) -> Any:
     if setting.kind is bool:
         return ask.toggle(label, key, True, help=about)
     step = 1 if setting.kind is int else float(setting.high - setting.low) / 20
-    return ask.number(label, key, setting.slider, setting.low, setting.high, step, "the best", help=about)
+    empty = "the best" if setting.default is None else f"{setting.default:g}"
+    return ask.number(label, key, setting.slider, setting.low, setting.high, step, empty, help=about)
 
 
 @st.cache_resource(max_entries=128, show_spinner=False)

@@ -111,6 +111,16 @@ class App:
     def rows(self, index=0):
         return list(csv.DictReader(io.StringIO(self.download("Download CSV", index).decode("utf-8-sig"))))
 
+    def table(self, heading):
+        """The rows of the first that has this heading, as the page has them."""
+        cells = (
+            "all => all.map(one => [...one.rows].map(row => [...row.cells].map(cell => cell.textContent)))"
+        )
+        names, *rows = next(
+            one for one in self.main.locator("table").evaluate_all(cells) if heading in one[0]
+        )
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
     def command(self):
         return self.main.locator("code", has_text=re.compile("^specbranch (?!serve)")).first.inner_text()
 
@@ -137,9 +147,11 @@ class App:
 
 
 @contextmanager
-def visitor(browser, server, scheme="light"):
+def visitor(browser, server, scheme="light", width=1280, **options):
     """A new one, who fails the test if the page asks any other host for anything."""
-    with browser.new_context(viewport={"width": 1280, "height": 1000}, color_scheme=scheme) as context:
+    with browser.new_context(
+        viewport={"width": width, "height": 1000}, color_scheme=scheme, **options
+    ) as context:
         elsewhere = []
 
         def refuse(route):
@@ -155,6 +167,12 @@ def visitor(browser, server, scheme="light"):
 @pytest.fixture
 def app(browser, server, request):
     with visitor(browser, server, getattr(request, "param", "light")) as one:
+        yield one
+
+
+@pytest.fixture
+def phone(browser, server):
+    with visitor(browser, server, width=390, has_touch=True) as one:
         yield one
 
 

@@ -37,6 +37,12 @@ def test_a_page_can_be_read_at_1280_px(app, name, request):
     app.inspect(request.node.callspec.id)
 
 
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_can_be_read_on_a_phone(phone, name):
+    phone.open(PAGES[name])
+    phone.inspect(f"{name}-phone")
+
+
 def test_the_check_of_a_page_can_fail(app):
     app.open("measure")
     app.answer.evaluate("one => one.style = 'width: 40px; overflow: hidden; white-space: nowrap'")

@@ -14,8 +14,13 @@ def test_it_agrees_with_predict_and_with_its_own_command(app):
     app.open("what-if?alpha=0.8&c=8&gamma=6")
     expected = predict(0.8, 8, gamma=6)
     assert expected.verdict.startswith(app.answer.inner_text().strip())
-    for result in (one for one in expected.results if one.gamma):
-        expect(app.main.locator(".annotation", has_text=f"{result.speedup:.2f}×, ").first).to_be_visible()
+    remarks = app.main.locator(".js-plotly-plot").first.locator(".annotation").all_text_contents()
+    assert remarks[1::2] == [
+        f"{one.equal_hardware_speedup:.2f}×"
+        + (f" ({one.speedup:.2f}× as the paper counts)" if one.schedule.has_lanes else "")
+        for one in expected.ranking
+        if one.gamma
+    ]
     _, *words = shlex.split(app.command())
     printed = subprocess.check_output([Path(sys.executable).with_name("specbranch"), *words, "--json"])
     assert json.loads(printed)["verdict"] == expected.verdict
@@ -24,14 +29,14 @@ def test_it_agrees_with_predict_and_with_its_own_command(app):
 
 def test_a_poor_draft_length_is_no_verdict_on_speculation(app):
     app.open("what-if?alpha=0.5&c=2&gamma=8")
-    # The map's square for these numbers is told in the answer.
+    # The map's cell for these numbers is told in the answer.
     cell = next(
-        text
-        for trace in app.charts()[0]
-        for x, y, text in zip(trace["x"], trace["y"], trace.get("text", ()), strict=False)
-        if (x, y) == (4, 2)
+        re.search(r"[\d.]+×", text)[0]
+        for trace in app.charts()[1]
+        for x, base, text in zip(trace["x"], trace["base"], trace["text"], strict=True)
+        if (x, round(base + 0.5)) == (4, 1)
     )
-    app.shows(f"would give about {cell}" if cell != "1.0×" else "no method gains")
+    app.shows(re.compile(f"would give about (.* and )?{cell}") if cell != "1.0×" else "no method gains")
     expect(app.answer).not_to_contain_text("Speculation does not pay")
     app.open("what-if?alpha=0.6&c=4&gamma=20&methods=sps")
     expect(app.answer).to_contain_text("A draft length of 20 loses here, but another pays")
@@ -39,7 +44,7 @@ def test_a_poor_draft_length_is_no_verdict_on_speculation(app):
 
 def test_the_map_has_several_winners_which_depend_on_the_gpus(app):
     def winners():
-        return {trace["name"]: len(trace["x"]) for trace in app.charts()[0] if "text" in trace}
+        return {trace["name"]: len(trace["x"]) for trace in app.charts()[1]}
 
     app.open("what-if")
     on_four = winners()
@@ -51,7 +56,7 @@ def test_the_map_has_several_winners_which_depend_on_the_gpus(app):
 
 def test_the_slowest_method_has_the_longest_timeline(app):
     app.open("what-if")
-    expect(timelines := app.main.locator(".annotation", has_text="tokens in")).to_have_count(6)
+    expect(timelines := app.main.locator(".annotation", has_text="tokens in")).to_have_count(7)
     titles = timelines.all_text_contents()
     found = [re.fullmatch(r"(.+): (\d+) tokens in ([\d.]+) draft steps", one).groups() for one in titles]
     assert all(48 <= int(tokens) <= 48 + 6 for _, tokens, _ in found)

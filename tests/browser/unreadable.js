@@ -1,8 +1,9 @@
 // What a reader could not read: a box that scrolls or clips sideways, and in a chart, text that is slanted,
-// lies outside it, or lies on other text.
+// lies outside it, or lies on other text. On a phone, a table of six columns or more may scroll.
 () => {
     const found = [], all = selector => [...document.querySelectorAll(selector)].filter(one => one.checkVisibility())
-    for (const one of all('[data-testid=stMain] *:not(svg *, input, textarea)'))
+    const mayScroll = one => innerWidth < 640 && one.querySelector(':scope > table th:nth-child(6)')
+    for (const one of all('[data-testid=stMain] *:not(svg *, input, textarea)').filter(one => !mayScroll(one)))
         if (one.clientWidth > 1 && one.scrollWidth > one.clientWidth + 2 && getComputedStyle(one).overflowX != 'visible')
             found.push('cut off: ' + one.textContent.slice(0, 60))
     for (const plot of all('.js-plotly-plot')) {

@@ -32,7 +32,13 @@ _STYLE = """
     [data-testid="stMain"] h4 { font-size: 1.15rem }
     [data-testid="stExpanderDetails"] { padding-inline: .4rem }
     [data-testid="stTable"] :is(th, td) { padding-inline: .2rem }
-    [data-testid="stTable"] :is(th, td) p { font-size: 12px }
+    [data-testid="stTable"] :is(th, td) * { font-size: 12px !important }
+    /* A table that cannot fit scrolls sideways, beside its first column. */
+    [data-testid="stTable"] tr:has(> :nth-child(6)) > td > * { width: max-content; max-width: 13rem }
+    [data-testid="stTable"] tr:has(> :nth-child(6)) > td:first-child > * { max-width: 6.5rem }
+    [data-testid="stTable"] tr:has(> :nth-child(6)) > :first-child {
+        position: sticky; left: 0; z-index: 1; background: Canvas; box-shadow: 1px 0 #8C8C8C66
+    }
     [data-testid="stExpandSidebarButton"] { width: auto }
     [data-testid="stExpandSidebarButton"]::after { content: "Pages and inputs"; font-size: 14px }
 }
