@@ -89,10 +89,9 @@ class SpeedupVerdict(NamedTuple):
             alone = (
                 f"The target alone is {all_cores:.2f}× as fast on {hardware.all_cores} as on its own share"
             )
-            split = next((one for one in speculative if one.gamma and not one.on_all_cores), None)
-            if split is None or not hardware.ar.on_all_cores:
+            if best.on_all_cores or not hardware.ar.on_all_cores:
                 return [f"{alone}."]
-            return [f"{alone}, so with the cores split, {split.in_words} gives {self._both(split)}."]
+            return [f"{alone}, so {best.plain_name} gives {self._both(best)}."]
         if hardware.is_equal:
             return []
         other = next((one for one in speculative if one.needs_extra_device != best.needs_extra_device), None)

@@ -51,7 +51,7 @@ def test_a_reports_headline_and_the_summary_of_all_reports(app):
         assert_sums_up(headline, column(rows, "error"))
         speedup = next(name for name in rows[0] if name.startswith(("on equal hardware", "speedup")))
         assert_names_the_best(headline, rows, speedup)
-        if "measured" in speedup:
+        if "scripted" not in path:
             errors += map(abs, column(rows, "error"))
     app.open("pairs")
     summary = app.table("worst")[0]

@@ -11,6 +11,7 @@ from specbranch.sim import Choices, Costs, load_pair
 from specbranch.sim.support.files import save
 
 FIXED = {"method": "ar,sps,hedged", "tokens": 3000}
+EQUAL = {"equal_hardware_speedup"}
 
 
 @pytest.fixture
@@ -38,7 +39,10 @@ def test_at_unit_costs_every_figure_of_the_verdict_is_a_ceiling(alpha, shared_de
     prediction = predict(alpha, 10.7, shared_device=shared_device, **FIXED)
     assert prediction.is_ceiling and "a ceiling" in prediction.verdict
     assert prediction.verdict.count("at most") == prediction.verdict.count("×") > 0
-    assert "speedup, at most" in tables.prediction_table(prediction)[0]
+    heading = "speedup, at most" if shared_device else "as the paper counts, at most"
+    assert (
+        heading in tables.prediction_table(prediction)[0] and heading in tables.ranking_table(prediction)[0]
+    )
     assert ("another device" in prediction.verdict) != shared_device
 
 
@@ -53,15 +57,15 @@ def test_a_method_that_takes_a_second_gpu_is_ranked_by_its_gain_per_gpu(predict_
     assert hedged > sps > hedged / 2
     assert prediction.recommended == "sps"
     assert "It needs no extra GPU" in prediction.verdict
-    assert (
-        f"needs another GPU for the draft, which makes that {hedged / 2:.2f}× per GPU" in prediction.verdict
-    )
+    both = f"{hedged:.2f}× as the paper counts and {hedged / 2:.2f}× on equal hardware"
+    assert f"needs another GPU for the draft, and gives {both}" in prediction.verdict
+    assert [one.equal_hardware_speedup for one in prediction.results] == [1, sps, hedged / 2]
 
 
 def test_beside_a_target_on_four_gpus_one_more_can_pay(predict_on):
     prediction = predict_on("cuda:0,1,2,3", "cuda:4", spread=(4, 1))
     assert prediction.recommended == "hedged"
-    assert f"{speedups(prediction)['hedged'] / 1.25:.2f}× per GPU" in prediction.verdict
+    assert f"{speedups(prediction)['hedged'] / 1.25:.2f}× on equal hardware" in prediction.verdict
     assert "The best method that needs no extra GPU is plain speculation" in prediction.verdict
 
 
@@ -80,16 +84,20 @@ def test_a_gain_that_is_smaller_than_its_extra_gpu_does_not_pay(predict_on):
 def test_on_a_cpu_the_serial_methods_and_ar_get_all_the_cores(predict_on, pass_time, winner):
     faster = Costs.unit(pass_time, shared_device=True)
     prediction, without = (predict_on("cpu:0", "cpu:1", all_cores_costs=one) for one in (faster, None))
-    assert prediction.results == without.results
+    assert speedups(prediction) == speedups(without)
     assert prediction.ar_all_cores_speedup == pytest.approx(10 / pass_time)
     (_, sps) = prediction.all_cores_results
-    assert sps == predict_on("cpu", "cpu", latency_ratio=pass_time, shared_device=True).results[1]
+    alone = predict_on("cpu", "cpu", latency_ratio=pass_time, shared_device=True).results[1]
+    assert sps.model_dump(exclude=EQUAL) == alone.model_dump(exclude=EQUAL)
     best = prediction.ranking[0]
     assert (prediction.recommended, best.on_all_cores) == (winner, winner == "sps")
     # Where more cores slow `ar`, it does without them.
     expected = sps.speedup if winner == "sps" else speedups(prediction)["hedged"] / max(1, 10 / pass_time)
     assert best.equal_hardware_speedup == pytest.approx(expected)
     assert f"{expected:.2f}× as fast as no speculation" in prediction.verdict
+    results = prediction.all_cores_results if best.on_all_cores else prediction.results
+    assert results[-1].equal_hardware_speedup == best.equal_hardware_speedup
+    assert ("as the paper counts" in prediction.verdict) == (pass_time == 9)
 
 
 def test_a_profile_without_timings_on_all_the_cores_says_so(predict_on):

@@ -6,11 +6,12 @@ import pytest
 
 from benchmarks.manual.tables import measured
 from specbranch.analysis.reports import stepped, trust
-from specbranch.analysis.reports.glossary import terms_in
+from specbranch.analysis.reports.glossary import with_terms
 from specbranch.analysis.reports.library import load_library
 from specbranch.analysis.reports.published_runs import all_runs
 from specbranch.analysis.reports.stored import shipped_reports
-from specbranch.analysis.validation.accuracy import timed_cells
+from specbranch.analysis.reports.tables import outcome_table
+from specbranch.analysis.validation.accuracy import ranked_cells
 from specbranch.sim.support.numbers import rounded
 
 
@@ -24,11 +25,20 @@ def test_numbers_have_no_exponent_and_no_negative_zero():
     assert list(map(rounded, values)) == ["1,083", "12,345,679", "0.0000123", "0", "100", "100", "2.5"]
 
 
-def test_terms_come_in_the_texts_order_and_once():
-    assert list(terms_in("PEARL has lanes, and PEARL has a draft length", {"lanes"})) == [
-        "PEARL",
-        "draft length",
-    ]
+def test_the_longest_term_is_found_and_none_within_a_name():
+    text = "Draft acceptance rates of PEARL, in rounds. --lanes, nano-PEARL and a/forecast or replay.csv"
+    pieces = list(with_terms(text))
+    assert "".join(words for words, _ in pieces) == text
+    assert [term for _, term in pieces if term] == ["draft acceptance rate", "PEARL", "round"]
+
+
+def test_a_method_has_the_same_two_speedups_in_a_reports_table_as_in_its_data(reports):
+    for report in reports:
+        rows = {row["method"]: row for row in outcome_table(report)}
+        for one in (one for one in report.results if one.schedule.has_lanes):
+            equal = one.measured_speedup / max(1, report.ar_all_cores_speedup)
+            assert rows[one.plain_name]["as the paper counts, measured"] == f"{one.measured_speedup:.2f}×"
+            assert rows[one.plain_name]["on equal hardware, measured"] == f"{equal:.2f}×"
 
 
 def test_the_diagram_keeps_just_what_each_round_committed(reports):
@@ -51,7 +61,7 @@ def test_the_plot_has_every_case_and_each_point_leads_to_its_own(reports):
     doubtful = sum(run.is_doubtful for run in all_runs())
     assert counts["published, baseline in doubt"] == doubtful > 0
     assert counts["published, given the acceptance"] == len(all_runs()) - doubtful
-    assert counts["measured, on CPUs"] == len(timed_cells(reports)) + sum(
+    assert counts["measured, on CPUs"] == len(ranked_cells(reports)) + sum(
         one.method != "ar" for one in loaded
     )
     assert points[0].series == "published, asked as you ask" == trust.trust_table(points)[0]["speedups"]
