@@ -10,8 +10,9 @@ from ..sim.methods.lookup import AUTO, MethodLike, method_named, parse_decoder
 from ..sim.methods.settings import Choices, Settings, in_order
 from ..sim.methods.sps import Sps
 from ..sim.methods.table import METHODS
+from ..sim.pipeline.compiling import compile_notes
 from ..sim.pipeline.search import SEARCH_TOKENS, best_settings
-from ..sim.pipeline.simulation import compile_notes, simulate
+from ..sim.pipeline.simulation import simulate
 from ..sim.profiles.profile import NO_HRAD, Timings
 from ..sim.profiles.store import StoredPair
 from ..sim.sampling import Sampling

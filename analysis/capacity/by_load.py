@@ -47,7 +47,7 @@ def can_vary(option: Resolved) -> bool:
     speculation = option.scenario.speculation
     return (
         bool(speculation.gamma)
-        and speculation.is_serial
+        and option.settings.schedule.in_vllm
         and option.deployable
         and takes_lengths(option.scenario)
     )

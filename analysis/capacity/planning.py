@@ -10,10 +10,9 @@ from typing import Any
 
 from ...sim.support.notes import remark, warning
 from ...sim.support.progress import Progress
-from ..estimate.candidates import gammas_for
+from ..estimate.candidates import gammas_for, with_gamma
 from ..estimate.resolved import Resolved
 from ..scenario.engines import with_widest_batch
-from ..scenario.scenario import settings_for
 from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
 from .by_load import ByLoad, by_load, can_vary, with_best_lengths
 from .choice import Choice
@@ -227,7 +226,7 @@ class Planner(Problem):
         possible = gammas_for(speculation.drafter, speculation.longest_draft)
         allowed = self.question.gamma or set(possible) & set(_LONGER_GAMMAS)
         longer = (
-            option.changed(settings=settings_for(option.settings.method, gamma))
+            with_gamma(option, option.settings.method, gamma)
             for gamma in sorted(allowed)
             if option.gamma < gamma < option.deployment.max_step_tokens
         )

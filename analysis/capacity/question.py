@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.placement import Drafter
 from ...sim.methods.base import MAX_GAMMA
+from ...sim.methods.lookup import parse_methods
 from ...sim.serving import Objective
 from ...sim.serving.deployment import MAX_REPLICAS, Router
 from ...sim.support.errors import InputError
@@ -123,7 +124,9 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
     percentile: float = option("The percentile that they limit.", 99.0, ge=1, le=99.9)
     headroom: float = option("The share of more traffic to be met too.", 0.03, ge=0, le=1)
 
-    method: Annotated[tuple[str, ...], *_List] = _searched("Methods to compare with no speculation.")
+    method: Annotated[tuple[str, ...], *_List] = _searched(
+        "Methods to compare with no speculation, or your own by its .py file."
+    )
     gamma: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_GAMMA)], ...], *_List] = _searched(
         "Draft lengths."
     )
@@ -228,7 +231,7 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
         notes: list[Note] | None = None,
     ) -> Self:
         """The scenario's fields, with those of `options` that are not None in their place."""
-        given = {name: _plain(value) for name, value in options.items()}
+        given = {name: _plain(value) for name, value in (dict(options) | _own_methods(options)).items()}
         given = {name: value for name, value in given.items() if value not in (None, (), [])}
         if isinstance(given.get("pair"), Path):
             given["pair"] = str(given["pair"])
@@ -252,6 +255,18 @@ class Question(Stored, HostCacheOptions, ConversationOptions, TrafficOptions, Se
     def to_toml(self) -> str:
         fields = self.model_dump(mode="json", exclude_defaults=True)
         return tomli_w.dumps({"format_version": self.format_version} | fields)
+
+
+def _own_methods(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A caller may give a method's class or file. A scenario only ever names one."""
+    if not (given := options.get("method")):
+        return {}
+    parts = (
+        given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+    )
+    is_name = (isinstance(one, str) and ".py" not in one.lower() for one in parts)
+    names = ([one] if named else parse_methods(one) for one, named in zip(parts, is_name, strict=True))
+    return {"method": [name for some in names for name in some]}
 
 
 def inputs_version(question: Question) -> list[int]:

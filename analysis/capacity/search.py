@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...sim.methods.base import Method
-from ...sim.methods.table import BUILT_IN
+from ...sim.methods.lookup import method_named
 from ...sim.serving import Objective, PositionAcceptance, Service
 from ...sim.serving.service import replays_surely_meet, serve, serve_unless_hopeless
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.support.progress import Progress, silent
+from ..estimate.candidates import useful_values
 from ..estimate.resolved import Resolved
 from ..scenario.scenario import settings_for
 from .load import IDLE_SHARE, Effort, Load
@@ -477,15 +478,14 @@ def _saturated_rate(load: Load, option: Resolved, alpha_factor: float, overfills
 
 def _variants(option: Resolved) -> Iterator[list[Resolved]]:
     """Ways to change one setting other than γ. Each is a list of steps that go further and further."""
-    method = BUILT_IN[option.settings.method]
-    chosen = {name: getattr(option.settings, name) for name in method.assumed}
+    method = method_named(option.settings.method)
+    chosen = {name: getattr(option.settings, name) for name in method.usual()}
 
     def changed(values: dict[str, float]) -> Resolved:
         return option.changed(settings=settings_for(method.name, option.gamma, "skip", **chosen | values))
 
-    for name in method.assumed if method.uses_draft else ():
-        setting, now = method.settings[name], chosen[name]
-        values = [one for one in setting.candidates if not setting.below or one < option.gamma]
+    for name in chosen if method.uses_draft else ():
+        now, values = chosen[name], useful_values(option, name)
         for steps in ([one for one in values if one > now], [one for one in values if one < now][::-1]):
             yield [changed({name: value}) for value in steps[1::2] or steps]
     if method.in_a_batch is not Method.in_a_batch:

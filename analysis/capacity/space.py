@@ -6,16 +6,19 @@ from functools import cache
 from typing import NamedTuple
 
 from ...sim.costs.model_catalog import short_name
-from ...sim.methods.lookup import parse_methods
+from ...sim.methods.lookahead import Lookahead
+from ...sim.methods.lookup import is_method_name, method_named, own_methods, parse_methods
 from ...sim.methods.sps import Sps
-from ...sim.methods.table import ABLATIONS, BUILT_IN, METHODS
+from ...sim.methods.table import ABLATIONS, METHODS
+from ...sim.methods.tree import Tree
+from ...sim.pipeline.compiling import ADVICE, obstacle
 from ...sim.profiles.store import load_pair
 from ...sim.serving.deployment import Role
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, flag_of, warning
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_once
-from ..estimate.candidates import own_gpus, suits, useful_gammas
+from ..estimate.candidates import own_gpus, suited, useful_gammas, with_gamma
 from ..estimate.checks import DoesNotFitError, UnevenSplitError, UnsupportedGpuError, require_even
 from ..estimate.drafts import DraftFinder
 from ..estimate.resolved import Resolved
@@ -23,10 +26,12 @@ from ..estimate.resolving import UNNAMED_PRICE, resolve
 from ..estimate.server import as_in_files
 from ..estimate.sources import Sources
 from ..evidence.tasks import require_task
+from ..options import OWN_ENGINE
 from ..readers.evidence import Evidence
 from ..readers.names import same_model
 from ..readers.statistics import LOOK_UP
 from ..scenario import catalogs
+from ..scenario.drafters import DRAFTER_NAMES
 from ..scenario.engines import GPU_COUNTS, own_engine_serves, splits
 from ..scenario.scenario import Scenario, Speculation, scenario_of, settings_for
 from .question import Question
@@ -35,6 +40,7 @@ from .question import Question
 Family = list[Resolved]
 _RANK_COUNTS = (2, 4, 8, 16, 32, 64)
 _MOST_OVER_A_NETWORK = 32
+_DRAFT_TREES = ("sglang", OWN_ENGINE)
 
 
 class Layout(NamedTuple):
@@ -103,7 +109,8 @@ class SearchSpace:
             question.engine,
             question.gamma,
         )
-        self.drafts = finder.found() if any(BUILT_IN[name].uses_draft for name in self.methods) else []
+        self.drafts = finder.found() if any(method_named(name).uses_draft for name in self.methods) else []
+        self._require_drafts()
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
         self._unsupported: set[str | None] = set()
         self._resolved = cache(self._resolve)
@@ -116,7 +123,7 @@ class SearchSpace:
             for gpu in self.gpus
             for layout in self.layouts(gpu, role)
             for method in self.methods
-            if BUILT_IN[method].in_vllm or not (layout.has_ranks or role != "both")
+            if method_named(method).in_vllm or not (layout.has_ranks or role != "both")
             for speculation in self._placed(self.asked.changed(gpu=gpu, tp=layout.tp), method)
             if not (speculation and speculation.draft_gpus and (layout.has_ranks or role != "both"))
         )
@@ -152,7 +159,7 @@ class SearchSpace:
             return []
         gammas = sorted(set(self.question.gamma or useful_gammas(first, method))) if speculation else [0]
         usable = (gamma for gamma in gammas if gamma < first.deployment.max_step_tokens)
-        options = [first.changed(settings=settings_for(method, gamma)) for gamma in usable]
+        options = [with_gamma(first, method, gamma) for gamma in usable]
         # `ar` is what all else is compared with. Our own engine has no other to fall back on.
         is_ours = first.scenario.speculation.drafter in ("model", LOOK_UP)  # it runs no heads
         is_ours &= not layout.has_ranks and layout.role == "both"
@@ -234,6 +241,26 @@ class SearchSpace:
                 "or more. Set their number with --tp, and leave out --ep."
             )
 
+    def _require_drafts(self) -> None:
+        """A method that was asked for by name must not go missing without a word."""
+        kinds, named = [one.drafter for one in self.drafts], {name.lower() for name in self.question.method}
+        for method in named.intersection(self.methods):
+            if (
+                kinds
+                and method_named(method).uses_draft
+                and not suited(kinds, method, False, self.usual.server.engine)
+            ):
+                text = (
+                    f"This engine does not run {method} with {DRAFTER_NAMES[kinds[0] or 'model']}, so it is "
+                    "not planned. "
+                    + (
+                        "SGLang drafts trees with a head."
+                        if method == Tree.name
+                        else "It needs a draft model."
+                    )
+                )
+                self.notes.append(warning("not_planned", text, "engine" if method == Tree.name else "draft"))
+
     def _target(self) -> str:
         given, profile = self.question.target, self.sources.profile
         if profile and not same_model(given, profile.setup.target):
@@ -269,20 +296,24 @@ class SearchSpace:
         asked = self.question.method or ((Sps.name,) if self._is_own_cpu else ())
         named = [name.lower() for name in asked]
         # Before any look-up, which would run a file that a scenario names.
-        if unknown := [name for name in named if name not in (*BUILT_IN, "all")]:
+        if unknown := [name for name in named if name != "all" and not is_method_name(name)]:
             raise InputError(
-                f"There is no method {unknown[0]!r} that plans cover. Choose from {', '.join(METHODS)}."
+                f"There is no method {unknown[0]!r} that plans cover. Choose from {', '.join(METHODS)}. A "
+                "scenario runs no file, so give that of your own method with --method."
             )
         if ablations := set(named) & set(ABLATIONS):
             raise InputError(f"{min(ablations)} is an ablation, which plans do not cover.")
-        methods = [
-            name
-            for name in parse_methods(asked or None)
-            if name in named or not BUILT_IN[name].replays_passes
-        ]
-        for name in (name for name in methods if BUILT_IN[name].replays_passes):
+        unasked = {Lookahead.name, *(() if self.usual.server.runs_in in _DRAFT_TREES else [Tree.name])}
+        methods = [name for name in parse_methods(asked or None) if name in named or name not in unasked]
+        for name in (name for name in methods if method_named(name).replays_passes):
             text = f"{name} is assumed to gain as many tokens a pass as on the shipped SmolLM2 target."
             self.notes.append(warning("passes_assumed", text))
+        for own in own_methods(methods):
+            if cause := obstacle(settings_for(own.name, own.gamma.starts[0]).schedule):
+                raise InputError(
+                    f"numba cannot compile {own.name} ({cause}), and a plan has too many rounds for "
+                    f"Python. {ADVICE}"
+                )
         return list(dict.fromkeys(["ar", *methods]))
 
     def _tps(self, gpu: str | None) -> list[int]:
@@ -321,15 +352,15 @@ class SearchSpace:
 
     def _placed(self, scenario: Scenario, method: str) -> Iterator[Speculation | None]:
         """Each draft, on the target's GPUs or on its own."""
-        if not BUILT_IN[method].uses_draft:
+        found = method_named(method)
+        if not found.uses_draft:
             yield None
             return
         profile, wanted = self.sources.profile, self.question.placement
         # On shared GPUs the models take turns, which a parallel method gains nothing from.
-        usual = (
-            ["shared"] if self._is_own_cpu else ["own"] if BUILT_IN[method].has_lanes else ["shared", "own"]
-        )
-        for draft in (one for one in self.drafts if suits(one.drafter, method)):
+        usual = ["shared"] if self._is_own_cpu else ["own"] if found.has_lanes else ["shared", "own"]
+        kinds = suited([one.drafter for one in self.drafts], method, False, self.usual.server.engine)
+        for draft in (one for one in self.drafts if one.drafter in kinds):
             if profile and scenario.server.gpu in self.measured_gpus:
                 yield draft.model_copy(update={"draft_gpus": profile.costs.devices - 1})
                 continue

@@ -11,7 +11,7 @@ from ..evidence.acceptance_model import Case
 from ..evidence.calibration import Calibration
 from ..evidence.own_acceptance import of_answers, of_logs
 from ..evidence.tasks import kind_of
-from ..readers.observed import Observed
+from ..readers.observed import Observed, of_trees
 from ..readers.statistics import is_random_text
 from ..scenario.drafters import DRAFTER_NAMES
 from ..scenario.scenario import Scenario, Speculation, Workload
@@ -34,6 +34,8 @@ def acceptance_of(
         target, drafter, speculation.draft, workload.task, workload.temperature, workload.mean_context
     )
     draft = Speculation(**speculation.model_dump(include={"drafter", "draft", "stated_length"}))
+    if speculation.stated_length:  # which may be a tree's
+        draft = draft.model_copy(update={"settings": speculation.settings})
     prompts = Workload(task=workload.task, is_benchmark=workload.is_benchmark)
     accepted, caveats = _best(target, draft, prompts, case, sources, calibration, key)
     if accepted.is_modelled:
@@ -64,7 +66,9 @@ def _best(
         # A row of a table is one more run of the measured benchmark, unless it names other text.
         if is_real or (workload.is_benchmark and (not task or is_random_text(task))):
             fitted = AcceptanceEstimate(
-                calibration.acceptance(draft_key, task), "fitted to the imported runs"
+                calibration.acceptance(draft_key, task),
+                "fitted to the imported runs",
+                trees=calibration.trees(draft_key, task),
             )
             caveat = warning("random_text", "the runs measured the acceptance only on random text")
             return fitted, [] if is_real or task else [caveat]
@@ -72,8 +76,9 @@ def _best(
         return logged, []
     if speculation.stated_length:
         gamma, tokens = speculation.stated_length
-        stated = PositionAcceptance.of_rates([Observed.of(gamma, tokens, 1.0, (), None).rates])
-        return AcceptanceEstimate(stated, f"{tokens:g} tokens a round, as given", "given"), []
+        observed = Observed.of(gamma, tokens, 1.0, (), None).of_tree(speculation.tree)
+        stated, source = PositionAcceptance.of_rates([observed.rates]), f"{tokens:g} tokens a round, as given"
+        return AcceptanceEstimate(stated, source, "given", trees=of_trees([observed])), []
     if sources.profile and sources.profile.workloads:
         alpha = trace_alpha(sources.profile.workload(task).traces)
         return AcceptanceEstimate(

@@ -1,13 +1,16 @@
 """Where a draft may run, and how long its drafts may be. Every search tries these."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from ...sim.costs.placement import TYPICAL_BLOCK_DRAFTS, Drafter
 from ...sim.methods.lookup import method_named
+from ...sim.methods.tree import Tree
 from ...sim.serving.mean_step import SerialReplica
 from ...sim.serving.traffic import Lengths
+from ..scenario.drafters import can_run
 from ..scenario.engines import GPU_COUNTS, splits
-from ..scenario.scenario import Scenario
+from ..scenario.scenario import Scenario, settings_for
 from .evaluation import latency_ratio
 from .resolved import Resolved
 from .sources import Sources
@@ -28,19 +31,54 @@ def gammas_for(drafter: Drafter | None, longest: int | None = None) -> tuple[int
 def useful_gammas(resolved: Resolved, method: str) -> list[int]:
     """Those that may be best at some load. No batch gains from a longer draft than a lone request does."""
     speculation, workload = resolved.scenario.speculation, resolved.scenario.workload
-    gammas = gammas_for(speculation.drafter, speculation.longest_draft)
-    if not (method_named(method).in_vllm and resolved.acceptance):
+    gammas, found = gammas_for(speculation.drafter, speculation.longest_draft), method_named(method)
+    if not (resolved.acceptance and (found.in_vllm or found.grows_tree)):
         # Past c, a draft that works beside the target holds it up.
         return [one for one in gammas if one <= max(_ALWAYS_TRIED, 2 * (latency_ratio(resolved) or 0))]
     lengths = Lengths(workload.input_tokens or 1, workload.output_tokens or 1, workload.mean_context)
     alone = SerialReplica(resolved.deployment.costs, resolved.settings.schedule, lengths)
     seconds = [alone.answer_seconds(1, one, resolved.acceptance.tokens_per_round(one)) for one in gammas]
-    return list(gammas[: seconds.index(min(seconds)) + 2])  # one more, since a mean step is not exact
+    # One more, since a mean step is not exact, and another for what a tree catches.
+    return list(gammas[: seconds.index(min(seconds)) + 2 + found.grows_tree])
 
 
-def suits(drafter: Drafter | None, method: str) -> bool:
-    """A head or look-up waits for the target's pass, so it serves only plain speculation."""
-    return drafter in (None, "model") or method_named(method).in_vllm
+def suited(
+    drafters: Collection[Drafter | None], method: str, is_named: bool, engine: str | None = None
+) -> list[Drafter | None]:
+    """Those to try it with. A head gets what its engine runs, and a method by name if nothing else would."""
+    found = method_named(method)
+    takes_heads = found.in_vllm or (found is Tree and engine == "sglang")
+    possible = [one for one in drafters if can_run(one, method)]
+    return [one for one in possible if takes_heads or one in (None, "model")] or (
+        possible if is_named else []
+    )
+
+
+def tree_sizes(gamma: int, lanes: int) -> list[int]:
+    """The tokens that SGLang might verify of such a tree. With fewer, it would draft a level in vain."""
+    sizes = {gamma + 1, *Tree.verified_tokens.candidates}
+    return sorted(one for one in sizes if gamma < one <= 1 + gamma * lanes)
+
+
+def useful_values(option: Resolved, name: str) -> list[float]:
+    """For one of its settings other than γ, while the others stay."""
+    given, tree = option.settings.keywords, option.scenario.speculation.tree
+    setting = method_named(option.settings.method).settings[name]
+    if tree and option.tree_fit and name == "verified_tokens":
+        return list(tree_sizes(tree.gamma, tree.lanes))
+    if setting.default is not None or (tree and option.tree_fit and name == "epsilon"):  # which SGLang lacks
+        return []
+    if tree and name == "lanes":  # with one it is a chain
+        return [
+            one for one in setting.candidates if one > 1 and given["verified_tokens"] <= 1 + tree.gamma * one
+        ]
+    return [one for one in setting.candidates if not setting.below or one < given[setting.below]]
+
+
+def with_gamma(option: Resolved, method: str, gamma: int) -> Resolved:
+    """With the method's usual settings. SGLang's tree starts as the smallest that reaches this depth."""
+    pruned = {"verified_tokens": gamma + 1} if method == Tree.name and option.tree_fit else {}
+    return option.changed(settings=settings_for(method, gamma, "skip", **pruned))
 
 
 def own_gpus(scenario: Scenario, sources: Sources) -> int | None:

@@ -4,7 +4,7 @@ from ...sim.costs.model_catalog import short_name
 from ...sim.costs.models.architecture import Architecture
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning
-from ..scenario.drafters import DRAFTER_NAMES, draft_label
+from ..scenario.drafters import DRAFTER_NAMES, can_run, draft_label
 from ..scenario.engines import GPU_COUNTS, splits
 from ..scenario.scenario import Scenario, ServerConfig, Speculation
 from .sources import Sources
@@ -24,13 +24,18 @@ class UnsupportedGpuError(DoesNotFitError):
     """The engine cannot serve a model on this kind of GPU."""
 
 
-def require_suited(speculation: Speculation) -> None:
-    drafter = speculation.drafter
-    if drafter and drafter != "model" and (speculation.draft_gpus or not speculation.is_serial):
+def require_suited(speculation: Speculation, has_run: bool) -> None:
+    drafter, method = speculation.drafter, speculation.settings.method
+    if drafter in (None, "model") or speculation.is_hypothetical:
+        return
+    name = DRAFTER_NAMES[drafter or "model"]
+    if speculation.draft_gpus:
         raise InputError(
-            f"With {DRAFTER_NAMES[drafter]}, drafting waits for the target's pass. It runs on the "
-            "target's GPUs, and as sps. Other methods and draft_gpus need a draft model."
+            f"With {name}, drafting waits for the target's pass, and runs on the target's GPUs. "
+            "draft_gpus needs a draft model."
         )
+    if not (can_run(drafter, method) or (has_run and speculation.tree)):
+        raise InputError(f"With {name}, a draft comes in one piece. It runs as sps, and not as {method}.")
 
 
 def require_within_block(speculation: Speculation, gamma: int) -> None:

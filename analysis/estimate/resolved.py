@@ -7,13 +7,15 @@ from typing import Any, Self
 
 from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.costs.gpus import Gpu
+from ...sim.costs.placement import LOOK_UPS
 from ...sim.methods.settings import Settings
 from ...sim.serving import Deployment, PositionAcceptance, Traffic, TrafficShape
 from ...sim.serving.admission import BLOCK_TOKENS
-from ...sim.support.notes import Note
+from ...sim.support.notes import Note, warning
 from ..evidence.acceptance import AcceptanceEstimate, of_alpha
 from ..evidence.calibration import Calibration
 from ..evidence.intervals import time_factors
+from ..evidence.trees import TreeFit, as_chain
 from ..scenario.copies import copy_costs
 from ..scenario.engines import engine_runs
 from ..scenario.scenario import Scenario
@@ -21,6 +23,14 @@ from ..scenario.simulation import AnswerLengths, deployment_of, joined, longest_
 from .costs import CostEstimate
 
 CAUTIOUS_SHARE = 0.2  # of the servers that would accept less than a plan counts on
+HYPOTHETICAL = (
+    "this is hypothetical, since a head reads the target's newest states and so cannot draft beside it. "
+    "It is taken to accept as much without them"
+)
+_TREE_FITTED = (
+    "a tree's acceptance is fitted to public runs of small trees in SGLang, where most gave fewer tokens "
+    "than a chain of their depth"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +41,7 @@ class Resolved:
     watts: dict[str, Any] = field(default_factory=dict)  # as in `Deployment`
     calibration: Calibration | None = None
     known_acceptance: AcceptanceEstimate | None = None  # which a given α replaces
+    tree_fit: TreeFit | None = None  # None if a tree would lose nothing against its chain
     trace: Traffic | None = None
     context_limit: int = UNLIMITED
     same_vocabulary: bool = True  # vLLM refuses a draft model whose vocabulary is only padded otherwise
@@ -64,6 +75,13 @@ class Resolved:
 
     @cached_property
     def accepted(self) -> AcceptanceEstimate | None:
+        """As the simulator takes it. For a tree of one shape, that is a chain with its tokens a round."""
+        chain, tree = self.accepted_of_chain, self.scenario.speculation.tree
+        is_ranked = self.scenario.speculation.drafter not in LOOK_UPS
+        return as_chain(chain, tree, self.tree_fit) if chain and tree and is_ranked else chain
+
+    @cached_property
+    def accepted_of_chain(self) -> AcceptanceEstimate | None:
         speculation = self.scenario.speculation
         if speculation.drafter and speculation.alpha is not None:
             return of_alpha(speculation.alpha, speculation.gamma if speculation.is_serial else None)
@@ -71,7 +89,15 @@ class Resolved:
 
     @cached_property
     def acceptance(self) -> PositionAcceptance | None:
-        return self.accepted and self.accepted.at(self.score)
+        found = self.accepted and self.accepted.at(self.score)
+        if (
+            found
+            and self.tree_fit
+            and self.settings.schedule.grows_tree
+            and not self.scenario.speculation.tree
+        ):
+            return self.tree_fit.applied_to(found, self.gamma)
+        return found
 
     @property
     def tokens_range(self) -> tuple[float, float] | None:
@@ -131,4 +157,15 @@ class Resolved:
     def caveats_at(self, batch: int, step_tokens: int = 0) -> list[Note]:
         """Where it goes beyond its evidence."""
         context = self.scenario.workload.mean_context
-        return [*self.costs.caveats, *self.costs.reach.exceeded_by(batch, step_tokens, context, self.gamma)]
+        beyond = self.costs.reach.exceeded_by(batch, step_tokens, context, self.gamma)
+        return [*self.costs.caveats, *beyond, *self._method_caveats]
+
+    @property
+    def _method_caveats(self) -> list[Note]:
+        speculation, accepted = self.scenario.speculation, self.accepted
+        if speculation.is_hypothetical:
+            return [warning("hypothetical", HYPOTHETICAL)]
+        if not (accepted and self.tree_fit and self.settings.schedule.grows_tree):
+            return []
+        is_measured = any(one.tree == speculation.tree for one in accepted.trees)
+        return [] if is_measured else [warning("tree_fitted", _TREE_FITTED)]

@@ -68,7 +68,7 @@ def _resolve_pool(scenario: Scenario, sources: Sources) -> Resolved:
     gpu = sources.gpus.get(name or "") or (calibration.gpu if calibration else None)
     scenario = as_in_files(scenario, sources, calibration, key)
     target, speculation = scenario.server.target or "", scenario.speculation
-    require_suited(speculation)
+    require_suited(speculation, scenario.workload.is_benchmark)
 
     by_public_runs = gpu and target and not (profile or calibration)
     model = sources.architecture(target, not by_public_runs)
@@ -155,6 +155,9 @@ def _complete(scenario: Scenario, costs: CostEstimate, sources: Sources, **chose
         if not scenario.alone.is_at_hand:
             raise InputError("kv_cache_gib needs the target's config.json. Or else give kv_cache_tokens.")
         told = tokens_in((scenario if scenario.is_at_hand else scenario.alone).placement, server.kv_cache_gib)
+    # Public runs tell of SGLang's trees and of heads'. Others are as the method defines them.
+    if not server.is_own and (server.runs_in == "sglang" or scenario.speculation.drafter != "model"):
+        chosen["tree_fit"] = sources.tree_fit
     is_trusted = told and scenario.workload.is_benchmark
     if (told or costs.cache.tokens) < BLOCK_TOKENS or not (costs.cache.tokens or is_trusted):
         cause = (

@@ -15,6 +15,7 @@ from ...sim.support.notes import Note
 from ...sim.support.progress import Progress, silent
 from ..evidence.acceptance_model import AcceptanceModel
 from ..evidence.measured import Calibrations
+from ..evidence.trees import TreeFit, shipped_tree_fit
 from ..readers.evidence import Evidence
 from ..readers.names import model_key, same_model
 from ..readers.statistics import BenchmarkRun, ServerSetup
@@ -28,6 +29,7 @@ class Sources:
     timed: StepCosts | None = None  # on this machine, for the very scenario
     fit: Fit = field(default_factory=shipped_fit)
     acceptance_model: AcceptanceModel | None = None  # in place of the shipped one
+    tree_fit: TreeFit = field(default_factory=shipped_tree_fit)
     hardware: Mapping[str, Mapping[str, Any]] | None = None  # changes to the catalog of GPUs
     measured_gpus: Collection[str | None] | None = (
         None  # those that the runs or the profile are from, if known

@@ -38,6 +38,7 @@ class AcceptanceEstimate(NamedTuple):
     kind: AcceptanceKind = "measured"
     deviations: tuple[float, ...] = (0.0,)  # of its log-odds, by position. Later ones are like the last
     proposed_share: float | None = None  # of γ tokens a round, where logged answers tell it
+    trees: tuple[Observed, ...] = ()  # the user's own, which `acceptance` is the chain of
 
     @property
     def is_modelled(self) -> bool:

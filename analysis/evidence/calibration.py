@@ -24,6 +24,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.progress import Progress, silent
 from ..readers.evidence import Evidence
 from ..readers.names import same_model
+from ..readers.observed import Observed, of_chains, of_trees
 from ..readers.statistics import BenchmarkRun, is_random_text
 from ..scenario.catalogs import load_gpus
 from ..scenario.copies import copy_costs
@@ -141,6 +142,14 @@ class Calibration:
         rates = by_dataset.get(dataset) or self.on_real_text(draft) or tuple(chain(*by_dataset.values()))
         return _acceptance(rates, self.values["spread", draft])
 
+    def trees(self, draft: str, dataset: str | None) -> tuple[Observed, ...]:
+        """Among the runs that `acceptance` rests on."""
+        runs = self.runs_with(draft)
+        runs = [one for one in runs if one.dataset == dataset] or [
+            one for one in runs if not (self.on_real_text(draft) and is_random_text(one.dataset))
+        ]
+        return of_trees([observed for run in runs if (observed := run.observed)])
+
     def on_real_text(self, draft: str) -> tuple[Rates, ...]:
         return tuple(chain(*(rates for name, rates in self.rates[draft].items() if not is_random_text(name))))
 
@@ -165,6 +174,8 @@ class Calibration:
     def _simulated(self, run: BenchmarkRun, seed: int) -> Results:
         measured, draft = self.measured[run], draft_key(run) if run.k else None
         acceptance = None if draft is None else self.acceptance(draft, run.dataset)
+        if acceptance and run.tree and (observed := run.observed):
+            acceptance = _acceptance((observed.rates,), acceptance.spread)
         pools = tuple(
             _Measured(
                 one.scenario._replace(seed=_SEEDS_APART * seed), self._scaled(one.prior, draft), one.cache
@@ -322,7 +333,7 @@ def _rates(first: BenchmarkRun, runs: Sequence[BenchmarkRun], evidence: Evidence
         one for run in own if not run.gamma_by_batch and (one := run.observed)
     ] or evidence.acceptance_of(first.target, first.draft, is_random_text(first.dataset))
     # Runs share many of their prompts, so a longer run counts for less than its length.
-    rates = [one.rates._replace(weight=one.rounds**0.5) for one in observed]
+    rates = [one.rates._replace(weight=one.rounds**0.5) for one in of_chains(observed)]
     rates = rates or [geometric(run.alpha, run.k) for run in own if run.alpha is not None]
     answered = evidence.answered_by(first.target, first.draft)
     rates = rates or [Rates(tally.position_rates) for one in answered for tally in one.by_gamma]

@@ -11,6 +11,7 @@ from ...sim.serving import PositionAcceptance
 from ...sim.serving.position_acceptance import DEFAULT_SPREAD, Rates
 from ..readers.evidence import Evidence
 from ..readers.names import same_model
+from ..readers.observed import of_chains, of_trees
 from ..readers.statistics import LOOK_UP, is_random_text
 from ..scenario.simulation import match_share
 from .acceptance import AcceptanceEstimate, geometric
@@ -44,7 +45,7 @@ def of_logs(
     evidence: Evidence, target: str, draft: str | None, drafter: Drafter, prior: AcceptanceEstimate
 ) -> AcceptanceEstimate | None:
     observed, source = evidence.acceptance_of(target, draft), "measured, in the imported files"
-    share = 1.0
+    share, trees, observed = 1.0, of_trees(observed), of_chains(observed)
     if drafter in LOOK_UPS and any(one.counts_misses for one in observed):
         observed = [one for one in observed if one.counts_misses]
     elif drafter in LOOK_UPS and observed:
@@ -64,7 +65,7 @@ def of_logs(
     rates, deviations, source = _weighed(measured, tokens, prior, source)
     if share < 1:  # that share is as doubtful as the model
         deviations = prior.deviations
-    return AcceptanceEstimate(PositionAcceptance.of_rates(rates), source, deviations=deviations)
+    return AcceptanceEstimate(PositionAcceptance.of_rates(rates), source, deviations=deviations, trees=trees)
 
 
 def _tokens(measured: Sequence[Rates]) -> float:

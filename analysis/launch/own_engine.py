@@ -1,5 +1,6 @@
 """The command of our own engine."""
 
+from ...sim.methods.lookup import method_argument
 from .checkpoints import draft_located, located, trusts_remote_code
 from .flags import Launch, flag_words
 
@@ -14,8 +15,12 @@ def command(launch: Launch) -> list[str]:
         "draft": draft and "@".join(filter(None, draft_located(speculation))),
         "draft-device": f"cuda:{speculation.draft_gpus}" if draft and not on_cpu else None,
         "drafter": None if draft else speculation.drafter,
-        "method": settings.method,
-        **{name.replace("_", "-"): settings.keywords[name] for name in settings.schedule.settings},
+        "method": method_argument(type(settings.schedule)),
+        **{
+            name.replace("_", "-"): settings.keywords[name]
+            for name, setting in settings.schedule.settings.items()
+            if settings.keywords[name] != setting.default
+        },
         "gamma-by-batch": speculation.gamma_by_batch,
         "on-miss": speculation.on_miss if settings.schedule.has_lanes else None,
         "max-batch": server.max_batch,

@@ -175,10 +175,11 @@ def _own_share_falls_short(launch: Launch, gpu_gib: float) -> bool:
 
 
 def _speculation(speculation: Speculation, quantizes_target: bool) -> dict[str, Any]:
-    """A chain, as the plan assumes, where SGLang would draft a tree."""
+    """A chain's flags are given too, since by default SGLang would draft a tree for a Llama."""
     drafter, gamma, lengths = speculation.drafter or "model", speculation.gamma, speculation.gamma_by_batch
     model, revision = draft_located(speculation)
     is_block = drafter in (*BLOCK_HEADS, LOOK_UP)
+    _, lanes, verified = speculation.tree or (gamma, 1, gamma + 1)
     flags = {
         "algorithm": _ALGORITHMS[drafter],
         "draft-model-path": model,
@@ -186,8 +187,8 @@ def _speculation(speculation: Speculation, quantizes_target: bool) -> dict[str, 
         "draft-model-quantization": "unquant" if model and quantizes_target else None,
         "dspark-block-size": gamma if drafter == "dspark" else None,
         "num-steps": None if is_block else gamma,
-        "eagle-topk": None if is_block else 1,
-        "num-draft-tokens": gamma + 1,  # it counts the token that was committed last
+        "eagle-topk": None if is_block else lanes,
+        "num-draft-tokens": verified,  # it counts the token that was committed last
         "ngram-max-bfs-breadth": 1 if drafter == LOOK_UP else None,
         "adaptive-config": lengths and adaptive_config(lengths)[0],
     }

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from pydantic import Field, SkipValidation
 
 from ...sim.costs.placement import Drafter
+from ...sim.methods.lookahead import Lookahead
 from ...sim.methods.settings import Settings
-from ...sim.methods.table import BUILT_IN
+from ...sim.methods.tree import Tree
 from ...sim.records.metrics import Metrics
 from ...sim.records.rounds import Run
 from ...sim.serving.deployment import OnMiss
@@ -20,6 +21,8 @@ from .closed_forms import Theory
 from .ranking import BREAK_EVEN, WORTHWHILE, RankedMethod
 
 Answer = Literal["yes", "barely", "probably", "probably not", "no"]
+# A tree's figures are less sure than its chain's, so it must gain so much more to come first.
+_LEADS = {Tree.name: 1.05}
 
 
 class MethodPrediction(Theory, Metrics, Settings):
@@ -60,6 +63,7 @@ class Placed(Record):
     draft_gpus: int
     on_miss: OnMiss | None
     deployable: bool  # whether the serving engine runs it
+    hypothetical: bool = False  # a head that drafts beside the target, as none can today
 
 
 class GpuResult(Placed, MethodPrediction):
@@ -79,6 +83,9 @@ class GpuResult(Placed, MethodPrediction):
     acceptance_is_typical: bool  # of the drafter, since nothing is known of this pair
     # The tokens a round at which a deployable method is as fast as `ar`. It may be more than γ allows.
     break_even_length: float | None
+
+    def __hash__(self) -> int:
+        return hash((Settings.__hash__(self), self.draft, self.draft_gpus))
 
     @property
     def expected_gain(self) -> float:
@@ -133,10 +140,10 @@ class GpuPrediction(Prediction):
 
 
 def judged_of(results: Sequence[GpuResult]) -> list[GpuResult]:
-    """The speculation, by its expected gain. One whose passes are assumed is a last resort."""
+    """The speculation, by its expected gain. A hypothetical one, or one with assumed passes, comes last."""
     speculative = [one for one in results if one.method != "ar"]
-    grounded = [one for one in speculative if not BUILT_IN[one.method].replays_passes]
-    return sorted(grounded or speculative, key=lambda one: -one.expected_gain)
+    grounded = [one for one in speculative if not (one.hypothetical or one.method == Lookahead.name)]
+    return sorted(grounded or speculative, key=lambda one: -one.expected_gain / _LEADS.get(one.method, 1))
 
 
 def leader_of(judged: Sequence[GpuResult]) -> GpuResult | None:

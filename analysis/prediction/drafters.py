@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from ...sim.costs.placement import BLOCK_HEADS, LOOK_UPS, Drafter
 from ...sim.costs.tables import Costs, LatencyTable
-from ...sim.methods.lookup import parse_methods
+from ...sim.methods.table import METHODS
 from ...sim.support.errors import InputError
-from ..estimate.candidates import suits
+from ..estimate.candidates import suited
 from ..scenario.drafters import DRAFTER_NAMES
 
 # The passes that draft a whole trunk, where that is not one for each token.
@@ -23,10 +23,16 @@ def parse_drafters(given: str | Iterable[str]) -> list[Drafter]:
     return [known[name] for name in dict.fromkeys(names)]
 
 
-def methods_for(methods: list[str], drafters: Sequence[Drafter | None]) -> list[str]:
+def are_named(methods: Sequence[str]) -> bool:
+    return set(methods) != set(METHODS)
+
+
+def methods_for(
+    methods: list[str], drafters: Sequence[Drafter | None], engine: str | None = None
+) -> list[str]:
     """Of all the methods, those that one of the drafters suits. One that was named must suit."""
-    usable = [name for name in methods if any(suits(one, name) for one in drafters or [None])]
-    if usable != methods and methods != parse_methods(None):
+    usable = [name for name in methods if suited(drafters or [None], name, are_named(methods), engine)]
+    if usable != methods and are_named(methods):
         unusable = next(name for name in methods if name not in usable)
         raise InputError(
             f"{unusable} does not run with {DRAFTER_NAMES[drafters[0] or 'model']}. "

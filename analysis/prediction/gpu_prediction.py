@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices
-from ...sim.methods.table import BUILT_IN, METHODS
+from ...sim.methods.table import ABLATIONS
 from ...sim.support.errors import InputError
 from ...sim.support.notes import remark
-from ..estimate.candidates import suits
+from ..estimate.candidates import suited
 from ..launch.flags import Launch
 from ..launch.starting import command_notes, command_of
 from .answer import GpuPrediction, GpuRanked, GpuResult, judged_of, leader_of
-from .drafters import methods_for
+from .drafters import are_named, methods_for
 from .on_gpus import GpuPredictor
 
 _ASSUMED_PASSES = (
@@ -22,20 +23,20 @@ _ASSUMED_PASSES = (
 def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices) -> GpuPrediction:
     """Without its verdict and its basis."""
     drafts, server, workload = predictor.drafts, predictor.server, predictor.workload
-    methods = methods_for(asked, [one.drafter for one in drafts])
+    drafters = [one.drafter for one in drafts]
+    methods = methods_for(asked, drafters, server.engine)
     require_served(methods)
     results, placements = [], []
     for method in methods:
+        kinds = suited(drafters, method, are_named(asked), server.engine)
         usable = (
-            [one for one in drafts if suits(one.drafter, method)]
-            if BUILT_IN[method].uses_draft
-            else drafts[:1]
+            [one for one in drafts if one.drafter in kinds] if method_named(method).uses_draft else drafts[:1]
         )
         groups = filter(None, (predictor.placements(method, one) for one in usable))
         if by_draft := [[predictor.result(method, one, choices) for one in group] for group in groups]:
             placements += [one for group in by_draft for one in group]
             results.append(max((group[0] for group in by_draft), key=lambda one: one.expected_gain))
-    if not any(one.draft for one in results) and any(BUILT_IN[name].uses_draft for name in methods):
+    if not any(one.draft for one in results) and any(method_named(name).uses_draft for name in methods):
         raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
 
     ar, judged = predictor.result("ar", predictor.ar.resolved, choices), judged_of(placements)
@@ -44,11 +45,11 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         best_of_each.setdefault(one.method, one)
     ranked = sorted(best_of_each.values(), key=lambda one: (-one.speedup_per_device, one != ar))
     leader = leader_of(judged) or ar
-    recommended = leader if leader.is_advised else ar
+    recommended = leader if leader.is_advised and not leader.hypothetical else ar
     alpha, c, source = predictor.drafting(
         next((one for one in drafts if one.draft == leader.draft), drafts[0]), leader
     )
-    assumed = (BUILT_IN[name].plain_name for name in methods if BUILT_IN[name].replays_passes)
+    assumed = (one.plain_name for one in map(method_named, methods) if one.replays_passes)
     launch = Launch.of(predictor.chosen[recommended])
     to_start = command_notes(launch)
     # Where the answer is open, the way to settle it needs a server with the draft.
@@ -79,10 +80,10 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
 
 
 def require_served(methods: Sequence[str]) -> None:
-    if others := [name for name in methods if name not in METHODS]:
+    if others := [name for name in methods if name in ABLATIONS]:
         raise InputError(
-            f"With --target, the methods are {', '.join(METHODS)}. For {others[0]}, give the α and c that "
-            "they report as --alpha and --latency-ratio, in place of --target."
+            f"{others[0]} is an ablation, which --target does not cover. Give the α and c that the methods "
+            "report as --alpha and --latency-ratio, in place of --target."
         )
 
 

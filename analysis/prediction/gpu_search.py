@@ -30,14 +30,22 @@ def open_values(
         return {}
     given = choices.keywords
     bounded = [name for name, one in method.settings.items() if one.below]
-    least = 1 + max((given[name] or 0 for name in bounded), default=0)
-    gammas = [one for one in gammas_for(speculation.drafter, speculation.longest_draft) if one >= least]
+    least = 1 + max((given.get(name) or 0 for name in bounded), default=0)
+    least, most = max(least, method.gamma.low), method.gamma.high
+    gammas = [
+        one for one in gammas_for(speculation.drafter, speculation.longest_draft) if least <= one <= most
+    ]
     found: dict[str, Sequence[Any]] = {"gamma": [choices.gamma] if choices.gamma else gammas or [least]}
-    for name in method.settings.keys() & _LANE_SETTINGS:
-        found[name] = [given[name]] if given[name] else _LANES
+    for name, setting in method.settings.items():
+        if name in _LANE_SETTINGS:
+            # A tree with one lane is plain speculation.
+            lanes = [one for one in _LANES if one in setting.candidates and one > method.grows_tree]
+            found[name] = [given[name]] if given[name] else lanes or setting.candidates
+        elif name not in (*method.assumed, "gamma") and setting.default is None:  # of a user's own method
+            found[name] = setting.candidates if given.get(name) is None else [given[name]]
     if method.in_a_batch is not Method.in_a_batch:
         # For one request, redrafting only sets the trunk after a miss, where the method has such a setting.
-        matters = concurrency > 1 or any(given[name] is None for name in bounded)
+        matters = concurrency > 1 or any(given.get(name) is None for name in bounded)
         found["on_miss"] = [on_miss] if on_miss else ["skip", "redraft"] if matters else [None]
     return found
 

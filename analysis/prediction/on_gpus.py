@@ -8,12 +8,14 @@ import numpy as np
 
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import Drafter
+from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices
 from ...sim.methods.sps import Sps
-from ...sim.methods.table import BUILT_IN
+from ...sim.methods.tree import Tree
+from ...sim.pipeline.compiling import compile_notes
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning, with_remedies
-from ..estimate.candidates import own_gpus
+from ..estimate.candidates import own_gpus, tree_sizes
 from ..estimate.checks import DoesNotFitError
 from ..estimate.drafts import TYPICAL_HEAD, DraftFinder
 from ..estimate.evaluation import Estimate, evaluate, latency_ratio
@@ -26,6 +28,7 @@ from ..scenario.catalogs import full_name, gpu_name
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
 from ..scenario.rows import SET_LENGTH_SPREAD
 from ..scenario.scenario import Speculation, scenario_of, settings_for
+from ..scenario.tree_support import tree_obstacle
 from .answer import GpuResult
 from .baseline import baseline
 from .closed_forms import Theory
@@ -108,24 +111,32 @@ class GpuPredictor:
 
     def placements(self, method: str, draft: Speculation) -> list[Resolved]:
         """Those that can run, the method's usual one first."""
-        if not BUILT_IN[method].uses_draft:
+        found = method_named(method)
+        if not found.uses_draft:
             return [self.ar.resolved]
+        if found.has_lanes and draft.drafter != "model":  # hypothetical, and a head fits on any GPU
+            draft = draft.model_copy(update={"settings": settings_for(method, max(found.gamma.starts))})
+            counts = [0] if self.options.shared_device else [1, 0]
+            return list(filter(None, (self._placed(draft, count) for count in counts)))
         own = (
             None
             if self.options.shared_device
             else own_gpus(self._asked._replace(speculation=draft), self.sources)
         )
-        counts = [0] if not own else [own, 0] if BUILT_IN[method].has_lanes else [0, own]
+        counts = [0] if not own else [own, 0] if found.has_lanes else [0, own]
         return list(filter(None, (self._placed(draft, count) for count in counts)))
 
     def result(self, method: str, placed: Resolved, choices: Choices) -> GpuResult:
         """With the open settings at their best."""
-        speculation, given = placed.scenario.speculation, choices.keywords
-        fixed = {name: given[name] for name in BUILT_IN[method].assumed if given[name] is not None}
+        speculation, given, found = placed.scenario.speculation, choices.keywords, method_named(method)
+        fixed = {name: given[name] for name in found.usual() if given.get(name) is not None}
 
         def with_values(values: Values) -> Resolved:
             on_miss = values.get("on_miss") or "skip"
-            chosen = {"gamma": 0} | values | {"on_miss": on_miss} | fixed
+            chosen: Values = {"gamma": 0} | values | {"on_miss": on_miss} | fixed
+            if "verified_tokens" in values.keys() - fixed.keys():
+                sizes = tree_sizes(chosen["gamma"], chosen["lanes"])
+                chosen["verified_tokens"] = min(sizes, key=lambda one: abs(one - values["verified_tokens"]))
             return placed.changed(settings=settings_for(method, **chosen), on_miss=on_miss)
 
         brief = {"requests": max(_SEARCH_REQUESTS, _SEARCH_REQUESTS_PER_PLACE * self.concurrency)}
@@ -134,9 +145,9 @@ class GpuPredictor:
             tried = with_values(values).changed(**brief, length_spread=SET_LENGTH_SPREAD)
             return self._speed(evaluate(tried, 1)) / expected_time(tried, self.concurrency)
 
-        candidates = open_values(
-            BUILT_IN[method], speculation, choices, self.options.on_miss, self.concurrency
-        )
+        candidates = open_values(found, speculation, choices, self.options.on_miss, self.concurrency)
+        if found is Tree and placed.tree_fit and "verified_tokens" not in fixed:  # as SGLang prunes
+            candidates["verified_tokens"] = Tree.verified_tokens.candidates[1:]
         if method == Sps.name:  # an engine may take only some lengths
             running = [one for one in candidates["gamma"] if with_values({"gamma": one}).deployable]
             candidates["gamma"] = running or candidates["gamma"]
@@ -145,17 +156,13 @@ class GpuPredictor:
         resolved, accepted, tp = estimate.resolved, estimate.resolved.accepted, self.server.tp or 1
         speedup, gpus = self._speed(estimate) / self._speed(self.ar), resolved.deployment.gpus
         ahead = None if method == "ar" else outlook(resolved, self.ar.resolved, self.concurrency, speedup)
-        is_serial, c, tokens = (
-            BUILT_IN[method].in_vllm,
-            latency_ratio(resolved),
-            estimate.mean("tokens_per_round"),
-        )
-        rates = accepted.acceptance.rates(resolved.gamma) if accepted else None
-        alpha = None if rates is None else _alpha_of(rates)
+        is_serial, c, tokens = found.in_vllm, latency_ratio(resolved), estimate.mean("tokens_per_round")
+        rates, alpha = accepted.acceptance.rates(resolved.gamma) if accepted else None, _alpha_of(resolved)
         # The serving simulator counts no draft tokens, but where every round tests γ of them the rates do.
         kept = float(rates.mean()) if rates is not None and is_serial else None
         misses = 1 - float(rates[-1]) if rates is not None and is_serial else 0.0
         fewer, more = _shares_accepted(resolved)
+        has_break_even = resolved.scenario.speculation.is_serial and gpus == tp
         theory = Theory(theory_speedup=None, theorem1_speedup=None)
         if (
             alpha is not None and c and speculation.drafter not in PASSES_A_ROUND
@@ -187,6 +194,7 @@ class GpuPredictor:
             gpus=gpus,
             on_miss=values.get("on_miss"),
             deployable=resolved.deployable,
+            hypothetical=resolved.scenario.speculation.is_hypothetical,
             tokens_per_second=self._speed(estimate),
             output_throughput=estimate.results.output_throughput,
             mean_tpot_ms=estimate.results.mean_tpot_ms,
@@ -195,7 +203,7 @@ class GpuPredictor:
             acceptance_source=accepted and accepted.source,
             acceptance_kind=accepted and accepted.kind,
             acceptance_is_typical=bool(accepted and accepted.kind == "typical"),
-            break_even_length=self._break_even(estimate) if accepted and is_serial and gpus == tp else None,
+            break_even_length=self._break_even(estimate) if accepted and has_break_even else None,
         )
         self.chosen[result] = resolved
         return result
@@ -205,11 +213,7 @@ class GpuPredictor:
         resolved = self.chosen[result] if result.draft else next(iter(self.placements("sps", draft)), None)
         if not (resolved and resolved.accepted):
             return self.options.alpha or 0.0, 0.0, None
-        alpha = (
-            _alpha_of(resolved.accepted.acceptance.rates(resolved.gamma))
-            if draft.alpha is None
-            else draft.alpha
-        )
+        alpha = (_alpha_of(resolved) or 0.0) if draft.alpha is None else draft.alpha
         return alpha, latency_ratio(resolved) or 0.0, resolved.accepted.source
 
     def _resolve(self, draft: Speculation, draft_gpus: int) -> Resolved | None:
@@ -246,6 +250,9 @@ class GpuPredictor:
                 )
             remedy = "max_batch" if is_batch else "kv_cache_tokens" if self.options.kv_cache_tokens else "tp"
             notes.append(warning("requests_wait", text, remedy))
+        notes += compile_notes([resolved.settings], "Python")
+        if resolved.scenario.server.runs_in == "sglang" and (cause := tree_obstacle(resolved.scenario)):
+            notes.append(warning("tree_refused", f"SGLang cannot run this tree: {cause}."))
         if self.concurrency > 1 and not resolved.scenario.speculation.is_serial:
             text = "Under load, all methods but plain speculation rest on few public runs."
             notes.append(warning("unvalidated_method", text))
@@ -284,6 +291,9 @@ def _shares_accepted(resolved: Resolved) -> tuple[float, float]:
     return ((ends[0] - 1) / median, (ends[1] - 1) / median) if median > 1e-6 else (1.0, 1.0)
 
 
-def _alpha_of(rates: np.ndarray) -> float:
-    """Accepted ÷ tested tokens. A token is tested only if those before it were accepted."""
+def _alpha_of(resolved: Resolved) -> float | None:
+    """A chain's accepted ÷ tested tokens. A token is tested only if those before it were accepted."""
+    if not resolved.accepted_of_chain:
+        return None
+    rates = resolved.accepted_of_chain.acceptance.rates(resolved.gamma)
     return float(rates.sum() / (1 + rates[:-1].sum()))

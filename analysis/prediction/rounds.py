@@ -12,8 +12,9 @@ from ...sim.acceptance.request_set import RequestSet
 from ...sim.acceptance.statistics import longest_context, mean_context, recorded_passes, trace_alpha
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices, Settings
+from ...sim.pipeline.compiling import compile_notes
 from ...sim.pipeline.search import SEARCH_TOKENS, search
-from ...sim.pipeline.simulation import Simulation, batch_means_stderr, compile_notes, execute
+from ...sim.pipeline.simulation import Simulation, batch_means_stderr, execute
 from ...sim.profiles.profile import PairProfile, extrapolations
 from ...sim.records.rounds import Run
 from ...sim.support.errors import InputError

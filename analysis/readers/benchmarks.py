@@ -143,6 +143,7 @@ def run_in_result(result: Mapping[str, Any], gamma: int | None, notes: list[Note
     try:
         if not fields.get("k") and "method" in server:
             fields["k"] = required(sglang.gamma_of(server) or gamma, "SGLang")
+            fields["tree_topk"], fields["verified_tokens"] = sglang.tree_of(server)
         fields |= _speculation(result, fields.get("k"), gamma)
     except InputError:  # which is a ValueError too
         raise

@@ -1,11 +1,13 @@
 """A draft's acceptance as a server counted it."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 
-from ...sim.methods.base import MAX_GAMMA, geometric_sum
+from ...sim.methods.base import MAX_GAMMA, MAX_LANES, geometric_sum
+from ...sim.methods.tree import TreeShape
 from ...sim.serving.position_acceptance import Rates
 from ...sim.support.errors import InputError
 from ...sim.support.numbers import rounded
@@ -27,6 +29,7 @@ class Observed(Record):
     rounds: float
     counts_misses: bool = False  # of look-up: the rounds without a match are among these
     is_counted: bool = True  # if not, `rounds` is only a weight
+    tree: TreeShape | None = None  # if it was one. The figures above are then those of a chain like it
 
     @classmethod
     def of(
@@ -57,6 +60,9 @@ class Observed(Record):
     def counted(self, is_counted: bool) -> Self:
         return self.model_copy(update={"is_counted": is_counted})
 
+    def of_tree(self, tree: TreeShape | None) -> Self:
+        return self.model_copy(update={"tree": tree})
+
     def cut_to(self, positions: int) -> "Observed | None":
         if not (rates := self.position_rates[:positions]):
             return None
@@ -71,10 +77,10 @@ class Observed(Record):
 
 
 def pooled(observed: Sequence[Observed]) -> list[Observed]:
-    """One for each draft and γ, with each observation weighed by its rounds."""
+    """One for each draft, γ and tree, with each observation weighed by its rounds."""
     found = []
-    for draft, gamma in sorted({(one.draft or "", one.gamma) for one in observed}):
-        group = [one for one in observed if (one.draft or "", one.gamma) == (draft, gamma)]
+    for (draft, gamma, _), some in groupby(sorted(observed, key=_kind), _kind):
+        group = list(some)
         group = [one for one in group if one.counts_misses] or group
         weights = [one.rounds for one in group]
         length = np.average([one.tokens_per_round for one in group], weights=weights)
@@ -82,9 +88,29 @@ def pooled(observed: Sequence[Observed]) -> list[Observed]:
         if all(one.position_rates for one in group):
             rates = np.average([one.position_rates for one in group], axis=0, weights=weights).tolist()
         whole = Observed.of(gamma, float(length), sum(weights), rates, draft or None)
-        whole = whole.counted(all(one.is_counted for one in group))
+        whole = whole.counted(all(one.is_counted for one in group)).of_tree(group[0].tree)
         found.append(whole.with_misses() if group[0].counts_misses else whole)
     return found
+
+
+def _kind(observed: Observed) -> tuple[str, int, tuple[int, ...]]:
+    return observed.draft or "", observed.gamma, observed.tree or ()
+
+
+def of_chains(observed: Sequence[Observed]) -> list[Observed]:
+    """Trees stand in for chains only where no chain was measured."""
+    return [one for one in observed if not one.tree] or list(observed)
+
+
+def of_trees(observed: Sequence[Observed]) -> tuple[Observed, ...]:
+    return tuple(one for one in observed if one.tree)
+
+
+def tree_shape(gamma: int, lanes: int | None, verified_tokens: int | None) -> TreeShape | None:
+    """None for a chain that is verified whole."""
+    lanes = min(lanes or 1, MAX_LANES)
+    shape = TreeShape(gamma, lanes, verified_tokens or 1 + gamma * lanes)
+    return shape if gamma and shape != (gamma, 1, gamma + 1) else None
 
 
 def over_all_rounds(matched: Sequence[Observed], written_tokens: float) -> list[Observed]:

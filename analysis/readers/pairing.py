@@ -110,11 +110,11 @@ def each_round_once(logged: Iterable[tuple[str, Observed]], runs: Iterable[Bench
     for _, one in seen:
         if one.draft:
             names[one.gamma].setdefault(model_key(one.draft), one.draft)
-    groups = defaultdict[tuple[str | None, int], dict[str, list[Observed]]](lambda: defaultdict(list))
+    groups = defaultdict[tuple[object, ...], dict[str, list[Observed]]](lambda: defaultdict(list))
     for format, one in seen:
         fitting = [name for name in names[one.gamma].values() if same_model(name, one.draft)]
         draft = fitting[0] if len(fitting) == 1 else None
-        groups[draft, one.gamma][format].append(one.model_copy(update={"draft": draft}))
+        groups[draft, one.gamma, one.tree][format].append(one.model_copy(update={"draft": draft}))
     return pooled([one for group in groups.values() for one in max(group.values(), key=_fullness)])
 
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_v
 
 from ...sim.methods.base import MAX_GAMMA, MAX_LANES
 from ...sim.methods.table import BUILT_IN, METHODS
+from ...sim.methods.tree import Tree, TreeShape
 from ...sim.serving.deployment import OnMiss, Router
 from ...sim.serving.draft_lengths import DraftLengths
 from ...sim.serving.traffic import MAX_REQUESTS
@@ -23,7 +24,7 @@ from ..options import (
     ServerOptions,
     TrafficOptions,
 )
-from .observed import ROUNDING, Observed, over_all_rounds, pooled
+from .observed import ROUNDING, Observed, over_all_rounds, pooled, tree_shape
 
 SSD = "ssd"  # Speculative Speculative Decoding, which is simulated as its nearest kin
 _SSD_AS = "hedged"
@@ -133,7 +134,7 @@ class BenchmarkRun(ServerSetup, TrafficOptions, ConversationOptions, LayoutOptio
         if self.gamma_by_batch and self.k != self.gamma_by_batch.longest:
             raise ValueError(f"k should be the longest of gamma_by_batch, {self.gamma_by_batch.longest}")
         if self.gamma_by_batch:
-            self.gamma_by_batch.require_suited(BUILT_IN[self.our_method], self.k)
+            self.gamma_by_batch.require_suited(Tree if self.tree else BUILT_IN[self.our_method], self.k)
         if self.position_rates and len(self.position_rates) != self.k:
             raise ValueError(f"k is {self.k}, but there are {len(self.position_rates)} per-position rates")
         if any(later > earlier + ROUNDING for earlier, later in pairwise(self.position_rates)):
@@ -160,6 +161,13 @@ class BenchmarkRun(ServerSetup, TrafficOptions, ConversationOptions, LayoutOptio
         return self.method if self.method in METHODS else "sps" if self.k else "ar"
 
     @property
+    def tree(self) -> TreeShape | None:
+        if self.our_method == Tree.name:
+            lanes = self.tree_topk or self.lanes or int(Tree.assumed["lanes"])
+            return tree_shape(self.k, lanes, self.verified_tokens)
+        return tree_shape(self.k, self.tree_topk, self.verified_tokens) if self.our_method == "sps" else None
+
+    @property
     def redrafts(self) -> bool:
         return self.on_miss == "redraft" or (self.on_miss is None and self.method == SSD)
 
@@ -168,13 +176,13 @@ class BenchmarkRun(ServerSetup, TrafficOptions, ConversationOptions, LayoutOptio
         if (
             not self.k
             or not (self.position_rates or self.acceptance_length)
-            or not BUILT_IN[self.our_method].in_vllm
+            or not (BUILT_IN[self.our_method].in_vllm or self.tree)
         ):
             return None
         length = 1 + sum(self.position_rates) if self.position_rates else self.acceptance_length or 1.0
         rounds = self.drafts or (self.total_output_tokens or self.output_tokens or 1) / length
         found = Observed.of(self.k, length, rounds, self.position_rates, self.draft)
-        found = found.counted(bool(self.drafts or self.total_output_tokens))
+        found = found.counted(bool(self.drafts or self.total_output_tokens)).of_tree(self.tree)
         if self.gamma_by_batch:
             # Later positions were not always drafted, and would read as rejected.
             rows = [row for row in self.gamma_by_batch.root if row[0] <= (self.max_concurrency or row[0])]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...sim.costs.constants import ENGINE_NAMES
 from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import LOOK_UPS
+from ...sim.methods.tree import Tree
 from ...sim.support.notes import Note
 from ...sim.support.numbers import counted
 from ..prediction.answer import Answer, GpuPrediction, GpuResult, judged_of
@@ -38,7 +39,9 @@ def worded(prediction: GpuPrediction) -> GpuPrediction:
         update={
             "verdict": " ".join(filter(None, [*verdict, *conditions(prediction)])),
             "basis": _basis(prediction),
-            "outside_engine": words.rival(leader) if leader else "",
+            "outside_engine": " ".join(filter(None, [words.rival(leader), words.what_if(leader)]))
+            if leader
+            else "",
             "caveats": [one for one in prediction.caveats if one.code not in _IN_THE_ANSWER],
         }
     )
@@ -122,9 +125,11 @@ class _GpuVerdict(NamedTuple):
             "look-up" if is_partial else "speculation",
             f" in {self.engine}" if leader.deployable else " in principle",
         )
+        if leader.hypothetical:
+            opening = "Hypothetical: no head can draft beside its target today"
         if leader.is_advised and leader.deployable and lacks_head(self.prediction):
             opening += ", once you have a head"
-        if leader.answer == "no":
+        if leader.answer == "no" and not leader.hypothetical:
             opening += ". Other drafters were not evaluated" if is_partial else ", so leave it off"
         best = "The best," if leader.answer in ("no", "probably not") else "With"
         return [
@@ -145,6 +150,13 @@ class _GpuVerdict(NamedTuple):
                 return f"Outside {self.engine}, {_named(best)} would be {self._gain(best)}."
         return ""
 
+    def what_if(self, leader: GpuResult) -> str:
+        found = [one for one in self.prediction.placements if one.hypothetical]
+        if leader.hypothetical or not found:
+            return ""
+        best = max(found, key=lambda one: one.speedup_per_device)
+        return f"Hypothetical: if a head could draft beside its target, {_named(best)} would be {self._gain(best)}."
+
     def _gain(self, one: GpuResult) -> str:
         speed = f"{one.speedup:.2f}× as fast"
         if not one.draft_gpus:
@@ -156,6 +168,12 @@ class _GpuVerdict(NamedTuple):
 def _named(one: GpuResult) -> str:
     if not one.draft:
         return one.in_words
+    if one.method == Tree.name:
+        size = f"{one.keywords['lanes']} wide"
+        size += (
+            f", of which {count} tokens are verified" if (count := one.keywords["verified_tokens"]) else ""
+        )
+        return f"{draft_label(one.draft)} drafting a tree ({one.gamma} deep and {size})"
     method = "" if one.method == "sps" else f"{one.plain_name} with "
     return f"{method}{draft_label(one.draft)} drafting {counted(one.gamma or 0, 'token')}"
 

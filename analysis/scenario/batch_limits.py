@@ -46,11 +46,11 @@ def startable_limit(scenario: Scenario, slots: int, shape: CacheShape) -> int:
 
 def requests_with_states(scenario: Scenario, slots: int, shape: CacheShape) -> float:
     """For which the engine has room in a cache of these slots. Without state layers there is no limit."""
-    engine, gamma = scenario.server.runs_in, scenario.speculation.gamma
+    engine, gamma, tree = scenario.server.runs_in, scenario.speculation.gamma, scenario.speculation.tree
     if not shape.state or engine not in ("vllm", "sglang"):
         return inf
     if engine == "vllm":  # it refuses more sequences than blocks, and no block is larger than this
         return slots / (shape.state + _BLOCK_ALIGNMENT) - 1
-    states = _STATES_A_REQUEST + (gamma + 1 if gamma else 0)
+    states = _STATES_A_REQUEST + (tree.verified_tokens if tree else gamma + 1 if gamma else 0)
     text = held_slots(shape._replace(state=0.0), scenario.workload.mean_context)
     return slots * min(_STATE_POOL_SHARE / (states * shape.state), (1 - _STATE_POOL_SHARE) / max(text, 1))

@@ -6,6 +6,7 @@ from ...sim.costs.model_catalog import short_name
 from ...sim.costs.models import heads
 from ...sim.costs.models.architecture import Architecture
 from ...sim.costs.placement import BLOCK_HEADS, LOOK_UPS, TYPICAL_BLOCK_DRAFTS, Drafter
+from ...sim.methods.lookup import method_named
 from ...sim.support.errors import InputError
 from ..readers.statistics import LOOK_UP, MTP, SUFFIX
 from .catalogs import architecture_at_hand, head_at_hand, load_architecture
@@ -33,6 +34,11 @@ _HEADS: dict[str, Drafter] = {
     "eagle": "eagle",
 }
 _BLOCK_IN_NAME = re.compile(r"(?<![a-z0-9])b(?:lock[-_]?)?([1-9]\d?)(?![a-z0-9])")
+
+
+def can_run(drafter: Drafter | None, method: str) -> bool:
+    """In the simulator. A draft that comes in one piece leaves a method nothing to decide."""
+    return drafter not in (*BLOCK_HEADS, *LOOK_UPS) or method_named(method).in_vllm
 
 
 def draft_label(draft: str) -> str:

@@ -12,6 +12,7 @@ from .batch_limits import requests_in_flight, with_headroom
 from .catalogs import architecture_at_hand
 from .layout_support import layout_obstacle
 from .scenario import Scenario, ServerConfig
+from .tree_support import tree_obstacle
 
 GPU_COUNTS = (1, 2, 4, 8, 16)
 LIMITS_WITHOUT_GPU = (256, 8192)  # requests in a batch, and tokens in a step
@@ -85,13 +86,13 @@ def engine_runs(scenario: Scenario) -> bool:
 
 
 def obstacle(scenario: Scenario) -> str | None:
-    """What keeps a serving engine from plain speculation with this draft."""
+    """What keeps a serving engine from plain speculation, or a tree, with this draft."""
     server, speculation, workload, _ = scenario
     if not speculation.is_loadable:
         return "it is published in another engine's format"
     if server.runs_in == "trtllm" and (speculation.drafter == "eagle" or speculation.server_method):
         return "it has no such method"
-    if cause := layout_obstacle(scenario):
+    if cause := layout_obstacle(scenario) or tree_obstacle(scenario):
         return cause
     if server.runs_in != "vllm":
         return "it has no such method" if speculation.drafter == SUFFIX else None
@@ -144,6 +145,9 @@ def own_engine_serves(scenario: Scenario) -> bool:
     server, speculation = scenario.server, scenario.speculation
     is_plain = {server.quantization, server.kv_dtype} <= {None, "bf16"}
     has_no_head = speculation.drafter in (None, "model", LOOK_UP)
+    is_plain &= not speculation.settings.keywords[
+        "verified_tokens"
+    ]  # it refuses to sample from a pruned tree
     is_plain &= server.role == "both" and not server.cpu_cache_gib
     return is_plain and has_no_head and (server.tp or 1) == 1 and (speculation.draft_gpus or 0) <= 1
 

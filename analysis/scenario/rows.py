@@ -5,6 +5,7 @@ from typing import Any
 from ...sim.methods.base import MAX_LANES
 from ...sim.methods.settings import Settings
 from ...sim.methods.table import BUILT_IN
+from ...sim.methods.tree import Tree
 from ...sim.support.errors import InputError
 from ..options import COLUMNS, LayoutOptions
 from ..readers.statistics import SSD, BenchmarkRun, ServerSetup, is_random_text
@@ -16,8 +17,6 @@ _SSD_FAN_OUT = 3
 _AS_THEY_ARE: tuple[str, ...] = (
     "draft_layers",
     "gamma_by_batch",
-    "tree_topk",
-    "verified_tokens",
     "alpha",
     "requests",
 )
@@ -58,6 +57,8 @@ def mean_tokens(run: BenchmarkRun, side: str) -> float | None:
 
 def _settings(run: BenchmarkRun) -> Settings:
     """`ssd` verifies k tokens and bets on the one after them, so its γ is k + 1."""
+    if tree := run.tree:
+        return settings_for(Tree.name, tree.gamma, lanes=tree.lanes, verified_tokens=tree.verified_tokens)
     method, gamma, lanes = BUILT_IN[run.our_method], run.k, run.lanes
     if run.method == SSD:
         gamma += 1

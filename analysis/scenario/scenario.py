@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self, get_args
 
 from ...sim.costs.constants import ENGINE_NAMES, ServingEngine
 from ...sim.costs.models.quantization import with_precision
-from ...sim.costs.placement import Drafter, Placement
-from ...sim.methods.settings import Settings
-from ...sim.methods.table import BUILT_IN
+from ...sim.costs.placement import STEPWISE_HEADS, Drafter, Placement
+from ...sim.methods.base import Method
+from ...sim.methods.lookup import method_named
+from ...sim.methods.settings import Settings, in_order
+from ...sim.methods.tree import Tree, TreeShape
 from ...sim.serving import DraftLengths
 from ...sim.serving.deployment import OnMiss, Role, Router
 from ...sim.support.errors import InputError
@@ -90,8 +92,6 @@ class Speculation(Record):
     is_assumed: bool = False  # an MTP layer that the target's checkpoint lacks
     on_miss: OnMiss = "skip"
     gamma_by_batch: DraftLengths | None = None
-    tree_topk: int | None = None
-    verified_tokens: int | None = None  # of a tree, in each round
     alpha: float | None = None
     stated_length: tuple[int, float] | None = None  # a draft length, and the tokens a round at it
 
@@ -100,9 +100,24 @@ class Speculation(Record):
         return self.settings.gamma or 0
 
     @property
+    def tree(self) -> TreeShape | None:
+        """Its shape, if it drafts a tree that has the same one in every round."""
+        given = self.settings.keywords
+        if self.settings.method != Tree.name or given["epsilon"]:
+            return None
+        return TreeShape(
+            self.gamma, given["lanes"], given["verified_tokens"] or 1 + self.gamma * given["lanes"]
+        )
+
+    @property
     def is_serial(self) -> bool:
-        """No speculation, or the plain kind. Serving engines run nothing else."""
-        return BUILT_IN[self.settings.method].in_vllm
+        """No speculation, the plain kind or a tree of one shape. Serving engines run nothing else."""
+        return method_named(self.settings.method).in_vllm or bool(self.tree)
+
+    @property
+    def is_hypothetical(self) -> bool:
+        """A head reads the target's newest states, so it cannot draft while the target makes them."""
+        return self.drafter in STEPWISE_HEADS and method_named(self.settings.method).has_lanes
 
 
 class Workload(ConversationOptions, TrafficOptions):
@@ -195,10 +210,16 @@ def scenario_of(options: Record, seed: int = 0) -> Scenario:
     return Scenario(seed=seed).changed(**{name: value for name, value in options if name in names})
 
 
-@lru_cache(maxsize=1024)
 def settings_for(method: str, gamma: int, on_miss: OnMiss = "skip", **chosen: float) -> Settings:
     """Those that are not chosen are as the method assumes. To redraft is to restart with a whole trunk."""
-    found = BUILT_IN[method]
-    restart = {"restart": gamma - 1} if on_miss == "redraft" and "restart" in found.settings else {}
-    values = {**found.assumed, **restart, **chosen}
-    return Settings.checked(method=method, gamma=gamma if found.uses_draft else None, **values)
+    return _settings_for(method_named(method), gamma, on_miss, **chosen)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=1024)
+def _settings_for(method: type[Method], gamma: int, on_miss: OnMiss, /, **chosen: float) -> Settings:
+    restart = {"restart": gamma - 1} if on_miss == "redraft" and "restart" in method.settings else {}
+    values = {"gamma": gamma if method.uses_draft else None, **method.usual(), **restart, **chosen}
+    given = dict.fromkeys(values) | chosen | {"gamma": gamma}
+    if not any(one.below and name in chosen for name, one in method.settings.items()):
+        values = in_order(method.settings, values, given)
+    return Settings.checked(method=method.name, **values)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...sim.costs.placement import LOOK_UPS, CacheShape
+from ...sim.methods.sps import Sps
 from ...sim.serving import Deployment, PositionAcceptance, Service, StepCosts, Traffic, TrafficShape, serve
 from ..options import DEFAULT_SPREAD
 from .batch_limits import requests_in_flight, startable_limit
 from .engines import pads_look_ups
-from .scenario import Scenario, Workload
+from .scenario import Scenario, Workload, settings_for
 
 UNLIMITED_CACHE = 2**40
 _MOST_REPEATS = 40
@@ -68,15 +69,16 @@ def deployment_of(
 ) -> Deployment:
     """`proposed_share` is that of look-up's γ tokens a round, where it is known."""
     server, speculation = scenario.server, scenario.speculation
-    if speculation.gamma and speculation.verified_tokens:
-        tree = (speculation.verified_tokens - 1) / speculation.gamma
-        costs = costs._replace(verified_share=tree, draft_width=float(speculation.tree_topk or 1))
+    settings = speculation.settings
+    if tree := speculation.tree:  # whose rounds all cost the same, so a chain with its tokens a round will do
+        share, settings = (tree.verified_tokens - 1) / tree.gamma, settings_for(Sps.name, tree.gamma)
+        costs = costs._replace(verified_share=share, draft_width=float(tree.lanes))
     if speculation.drafter in LOOK_UPS and acceptance and not pads_look_ups(scenario):
         costs = costs._replace(
             verified_share=costs.verified_share * (proposed_share or match_share(acceptance))
         )
     return Deployment.checked(
-        settings=speculation.settings,
+        settings=settings,
         costs=costs,
         kv_cache_tokens=cache.tokens,
         cache_shape=cache.shape,

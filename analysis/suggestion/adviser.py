@@ -47,7 +47,7 @@ class ReplicaRange(NamedTuple):
 class Adviser:
     def __init__(self, problem: Problem, has_prompts: bool) -> None:
         self.problem, self.has_prompts, search = problem, has_prompts, problem.search
-        families = [one for one in problem.families if one[0].scenario.speculation.is_serial]
+        families = [one for one in problem.families if one[0].settings.schedule.in_vllm]
         if not families:
             raise InputError(
                 "None of these GPUs holds the target and its longest request. Allow a larger --tp or GPU."

@@ -25,11 +25,11 @@ from ...sim.profiles.profile import PairProfile
 from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, with_remedies
-from ..estimate.candidates import suits
+from ..estimate.candidates import suited
 from ..estimate.sources import Sources
 from ..evidence.acceptance import alpha_for
 from ..prediction.answer import GpuResult, MethodPrediction
-from ..prediction.drafters import methods_for
+from ..prediction.drafters import are_named, methods_for
 from ..prediction.gpu_prediction import require_served
 from ..prediction.on_gpus import GpuPredictor
 from ..prediction.options import PredictOptions
@@ -76,6 +76,7 @@ class SweepGrid:
     axes: dict[str, list[Any]]  # [None] where the user left one out
     own: list[type[Method]]  # the user's own among the methods, which a worker must be sent
     drafts: dict[Drafter | None, SweptDraft]
+    are_named: bool  # the methods, as opposed to all of them by default
 
     @classmethod
     def of(cls, method: Methods = None, **keywords: Any) -> "SweepGrid":
@@ -101,10 +102,10 @@ class SweepGrid:
         corners[0].require_consistent()
         profile = None if options.pair is None else load_pair(options.pair).profile
         drafts = _drafts(corners, profile, min(axes["gamma"]))
-        methods = methods_for(methods, list(drafts))
+        are_asked_for, methods = are_named(methods), methods_for(methods, list(drafts), options.engine)
         if options.target:
             require_served(methods)
-        grid = cls(options, profile, methods, given.get("hrad", True), axes, own, drafts)
+        grid = cls(options, profile, methods, given.get("hrad", True), axes, own, drafts, are_asked_for)
         if grid.size > MAX_CELLS:
             raise InputError(
                 f"This grid has {grid.size:,} cells. Use coarser steps, for {MAX_CELLS:,} at most."
@@ -125,7 +126,15 @@ class SweepGrid:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         if self.options.target:
-            return *_LEADING, "drafter", "concurrency", *_RESULTS, *_ON_GPUS, *_TRAILING
+            return (
+                *_LEADING,
+                "drafter",
+                "concurrency",
+                *_RESULTS,
+                *_ON_GPUS,
+                *own_settings(self.own),
+                *_TRAILING,
+            )
         drafter = [] if None in self.drafts else ["drafter"]
         return *_LEADING, *drafter, *_RESULTS, *own_settings(self.own), *_TRAILING
 
@@ -158,6 +167,7 @@ class SweepGrid:
             self.profile,
             self.methods,
             self.hrad,
+            self.are_named,
             self.axes,
             [*self.drafts.items()],
         ]
@@ -183,10 +193,15 @@ class SweepGrid:
         self, method: str, drafter: Drafter | None, names: Sequence[str]
     ) -> Iterator[dict[str, Any]]:
         declared, longest = method_named(method).settings, self.drafts[drafter].longest or math.inf
-        for combination in product(*map(self.axes.__getitem__, names)) if suits(drafter, method) else ():
+        for combination in (
+            product(*map(self.axes.__getitem__, names)) if drafter in self._drafters(method) else ()
+        ):
             values = dict(zip(names, combination, strict=True))
             if (values["gamma"] or 0) <= longest and not out_of_order(declared, values):
                 yield values
+
+    def _drafters(self, method: str) -> list[Drafter | None]:
+        return suited(self.drafts, method, self.are_named, self.options.engine)
 
     def _axes_of(self, method: str) -> list[str]:
         """Every method has a row for each γ, so that rows line up. Other axes count where they are read."""

@@ -13,8 +13,9 @@ from ...sim.costs.tables import Costs
 from ...sim.methods.lookup import fingerprint, method_named, own_methods, plain_name
 from ...sim.methods.settings import Settings, out_of_order
 from ...sim.methods.table import BUILT_IN
+from ...sim.pipeline.compiling import compile_notes
 from ...sim.pipeline.search import best_settings
-from ...sim.pipeline.simulation import compile_notes, simulate
+from ...sim.pipeline.simulation import simulate
 from ...sim.profiles.profile import PairProfile, TaskTraces, prompt_digest
 from ...sim.profiles.store import StoredPair, find_pair
 from ...sim.support.files import now

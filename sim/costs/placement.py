@@ -6,6 +6,7 @@ from .models.architecture import Architecture
 
 Drafter = Literal["model", "mtp", "eagle3", "eagle", "dflash", "dspark", "ngram", "suffix"]
 LOOK_UPS: tuple[Drafter, ...] = ("ngram", "suffix")  # they copy text, and have no weights
+STEPWISE_HEADS: tuple[Drafter, ...] = ("eagle3", "eagle", "mtp")  # they draft a token in each step
 BLOCK_HEADS: tuple[Drafter, ...] = ("dflash", "dspark")  # they draft a whole block in one pass
 TYPICAL_BLOCK_DRAFTS: dict[Drafter | None, int] = {"dflash": 15, "dspark": 7}  # the tokens that they draft
 DEFAULT_MEMORY_UTILIZATION = 0.92  # no vLLM since 0.20 takes less

@@ -199,6 +199,14 @@ class Method:
         return isinstance(cls.hrad, Setting)
 
     @classmethod
+    def usual(cls) -> dict[str, float]:
+        """A value for each setting but γ: as assumed, or its default, or else where the search starts."""
+        values = {
+            name: one.starts[0] if one.default is None else one.default for name, one in cls.settings.items()
+        }
+        return {name: one for name, one in (values | dict(cls.assumed)).items() if name != "gamma"}
+
+    @classmethod
     def reads_odds(cls) -> bool:
         return cls.grows_tree or cls.has_lane is not Method.has_lane
 

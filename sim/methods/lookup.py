@@ -77,6 +77,11 @@ def method_named(name: str) -> type[Method]:
     )
 
 
+def is_method_name(name: str) -> bool:
+    """Of a built-in, loaded or installed method. A file's path is none, so that asking runs no such file."""
+    return name in BUILT_IN or name in _own or name in installed_methods()
+
+
 def plain_name(name: str) -> str:
     """A stored report may name a method of the user's own that is not loaded."""
     found = BUILT_IN.get(name) or _own.get(name)

@@ -1,10 +1,18 @@
 """A tree of draft tokens (after SpecInfer, arXiv 2305.09781, and EAGLE-2, arXiv 2406.16858)."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from .base import MAX_GAMMA, MAX_LANES, Method, Setting
 from .hedged import Hedged
+
+
+class TreeShape(NamedTuple):
+    """Of a tree that has the same size in every round, as SGLang's have."""
+
+    gamma: int
+    lanes: int
+    verified_tokens: int
 
 
 class Tree(Method):

@@ -4,6 +4,7 @@
 - `simpy_executor`: their times, by SimPy, which is the reference
 - `compiled_executor`: the same by arithmetic, compiled
 - `dispatch`: how compiled code calls a method
+- `compiling`: whether a method of the user's own compiles
 - `simulation`: `simulate`, on either executor
 - `search`: the best values of the settings that were left out
 """

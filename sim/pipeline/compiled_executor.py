@@ -5,27 +5,21 @@ Within a round at most two jobs run at once, so their ends follow from arithmeti
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from ..acceptance.alpha_model import AlphaModel
-from ..acceptance.request_set import Columns, RequestSet
+from ..acceptance.request_set import Columns
 from ..costs.rounds import NOTHING, Work, ar_duration, backlog_after, settling_time, work_of
-from ..costs.tables import Costs, Latency, Seconds
+from ..costs.tables import Latency, Seconds
 from ..methods.base import Method
-from ..methods.settings import Settings
 from ..methods.table import BUILT_IN
 from ..records.rounds import IDLE, Outcome, Round, RoundPlan, Run, Span, Times, uses_draft
 from ..records.totals import NO_ROUNDS, Totals, add_round
-from ..support.jit import compile_cached, compiled, first_cause
+from ..support.jit import compile_cached, compiled
 from .dispatch import packed
 from .replay import Scratch, carried_over, next_round, scratch_for
 
 _PLAN, _OUTCOME, _SPANS = len(RoundPlan._fields), len(Outcome._fields), len(Times._fields)
 _RECORD = _PLAN + _OUTCOME + 2 * _SPANS
-
-
-_obstacles: dict[type[Method], str | None] = {}
 
 
 class Played(NamedTuple):
@@ -47,21 +41,6 @@ def play(schedule: Method, columns: Columns, seconds: Seconds, keep_records: boo
     return Played(
         totals, ar_durations, pace[: totals.rounds], None if records is None else records[: totals.rounds]
     )
-
-
-def obstacle(schedule: Method) -> str | None:
-    """Why numba cannot compile a user's own method, if it cannot."""
-    method = type(schedule)
-    if method.name not in BUILT_IN and method not in _obstacles:
-        columns = RequestSet(AlphaModel(), 1, 0).of(Settings(method="ar"))
-        outputs = scratch_for(schedule), np.empty(0), np.empty((0, 0)), None
-        try:
-            arguments = packed(schedule), columns, Costs.unit(1).seconds_as_arrays, *outputs
-            _own_kernel.compile(tuple(map(numba.typeof, arguments)))
-            _obstacles[method] = None
-        except Exception as error:  # numba's own, and whatever its passes raise on code that they do not know
-            _obstacles[method] = first_cause(error)
-    return _obstacles.get(method)
 
 
 def runs_of(schedule: Method, columns: Columns, seconds: Seconds) -> list[Run]:

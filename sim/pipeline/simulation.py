@@ -13,12 +13,11 @@ from ..costs.rounds import ar_duration
 from ..costs.tables import Costs
 from ..methods.base import RankOdds
 from ..methods.settings import Settings
-from ..methods.table import BUILT_IN
 from ..records.metrics import Metrics, metrics_of
 from ..records.rounds import Outcome, RoundPlan, Run
 from ..records.totals import Totals, totals_of
 from ..support.errors import InputError
-from ..support.notes import Note, remark
+from .compiling import obstacle
 from .replay import replay
 from .simpy_executor import Pipeline
 
@@ -69,20 +68,8 @@ def execute(
     settings: Settings, costs: Costs, request_set: RequestSet, executor: str = "compiled"
 ) -> Simulation:
     require_executor(executor)
-    on_simpy = executor == "simpy" or _obstacle(settings)
+    on_simpy = executor == "simpy" or obstacle(settings.schedule)
     return (_on_simpy if on_simpy else _compiled)(settings, costs, request_set.of(settings))
-
-
-def compile_notes(chosen: Iterable[Settings]) -> list[Note]:
-    return [
-        remark(
-            "not_compiled",
-            f"numba cannot compile {settings.method} ({obstacle}), so SimPy simulates it, far more slowly. "
-            "Loops over numbers compile; lists, other objects and calls to most libraries do not.",
-        )
-        for settings in chosen
-        if (obstacle := _obstacle(settings))
-    ]
 
 
 def reprice(settings: Settings, runs: Sequence[Run], costs: Sequence[Costs]) -> Simulation:
@@ -108,14 +95,6 @@ def batch_means_stderr(simulation: Simulation) -> float:
     tokens, durations = np.add.reduceat(simulation.pace, np.arange(batches) * rounds // batches).T
     residuals = tokens - durations * tokens.sum() / durations.sum()
     return float(simulation.speedup * residuals.std(ddof=1) * np.sqrt(batches) / tokens.sum())
-
-
-def _obstacle(settings: Settings) -> str | None:
-    if settings.method in BUILT_IN:
-        return None
-    from . import compiled_executor  # numba is slow to import
-
-    return compiled_executor.obstacle(settings.schedule)
 
 
 def _on_simpy(settings: Settings, costs: Costs, columns: Columns) -> Simulation:

@@ -11,6 +11,7 @@
 - `playing`: from a deployment and its traffic to that loop
 - `service`: `serve`, and its metrics
 - `mean_step`: that formula for a mean batch, to compare draft lengths and to fit the GPUs' constants
+- `trees`: a tree's mean tokens a round
 - `steady_state`: a bound on what a replica can carry, without simulating
 - `fastest_steps`: its compiled loop
 """

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..pipeline.replay import carried_over
-from ..support.jit import compile_cached
+from ..support.jit import compile_cached, compiled
 from .admission import NOBODY, free, take_chunk, takes_place
 from .draws import Draws, draw_round, shortened
 from .loop_state import Deadlines, Pool, SchedulerConfig, State
@@ -312,4 +312,5 @@ def _catch_up(rank: Any, request: Any) -> float:
     return 1 - rounds / rank["repeats"]
 
 
-run = compile_cached(_run)
+# The code on disk cannot hold a method of the user's own.
+run, run_own = compile_cached(_run), compiled(_run)

@@ -110,7 +110,10 @@ class Deployment(Record):
 
     @property
     def reserved_slots(self) -> int:
-        return reserved_slots(self.settings.schedule, self.lane_share, self.cache_shape.state)
+        schedule = self.settings.schedule
+        if self.costs.verified_share > 1:  # the chain stands for a tree
+            schedule = schedule.with_values(gamma=round(schedule.gamma * self.costs.verified_share))
+        return reserved_slots(schedule, self.lane_share, self.cache_shape.state)
 
     @property
     def batched_schedule(self) -> Method:

@@ -61,7 +61,8 @@ def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed
 
 def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traffic, seed: int) -> Draws:
     """The same seed gives every method and deployment the same draws."""
-    rng, model, reach = np.random.default_rng([seed, 1]), AlphaModel(), (settings.gamma or 0) + 1
+    rng, reach = np.random.default_rng([seed, 1]), (settings.gamma or 0) + 1
+    model = AlphaModel(runner_up=acceptance.runner_up)
     lengths = np.asarray(traffic.output_tokens, np.int64)
     first_draw = lengths.cumsum() - lengths + rng.integers(_POOL)
     request_odds = np.exp(acceptance.spread * shuffled_normal(len(traffic), rng))
@@ -85,7 +86,7 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         first_draw,
         request_odds,
         np.exp(acceptance.log_odds(reach)),
-        *_pool(),
+        *_pool(model.runner_up),
         model.entropy_slope,
         model.draw_passes(_POOL if settings.schedule.replays_passes else 1, shape, rng),
         window,
@@ -94,9 +95,9 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
     )
 
 
-@lru_cache(maxsize=1)
-def _pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rng, model = np.random.default_rng(0), AlphaModel()
+@lru_cache(maxsize=8)
+def _pool(runner_up: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rng, model = np.random.default_rng(0), AlphaModel(runner_up=runner_up)
     thresholds = rng.permutation(np.arange(_POOL) + 0.5) / _POOL
     # As in `AlphaModel`, confidence is a Beta draw. Given the verdict, it is a Beta with one more count.
     accepts = model.concentration * (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS
@@ -110,7 +111,7 @@ def _pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _strays() -> np.ndarray:
     """[α in hundredths, some draws]: confidences, whatever the verdict."""
     accepts = (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS
-    rng, (if_rejected, if_accepted) = np.random.default_rng(1), _pool()[2]
+    rng, (if_rejected, if_accepted) = np.random.default_rng(1), _pool(AlphaModel().runner_up)[2]
     some = rng.integers(_CONFIDENCES, size=STRAYS)
     return np.ascontiguousarray(
         np.where(rng.random(STRAYS) < accepts, if_accepted[:, some], if_rejected[:, some])

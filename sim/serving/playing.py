@@ -9,6 +9,7 @@ from ..acceptance.recorded import UNLIMITED, Trace
 from ..costs.placement import CacheShape
 from ..costs.steps import in_floats
 from ..methods.table import BUILT_IN
+from ..pipeline.compiling import obstacle
 from ..support.errors import InputError
 from ..support.validated import require_seed, require_whole
 from .admission import BLOCK_TOKENS, NOBODY, Room
@@ -78,7 +79,9 @@ def play(
         draws = draws_for(deployment.settings, acceptance, traffic, seed)
     else:
         draws = replayed(deployment.settings, acceptance, traffic, seed)
-    if not batching.run((first, last), traffic.max_concurrency or len(traffic), state, draws, deadlines):
+    run = batching.run if deployment.settings.method in BUILT_IN else batching.run_own
+    run = run.py_func if obstacle(deployment.settings.schedule) else run
+    if not run((first, last), traffic.max_concurrency or len(traffic), state, draws, deadlines):
         return None
     return LoopResult(state.requests, ranks[last.pool.first_rank :], ranks[: last.pool.first_rank])
 
@@ -108,6 +111,8 @@ def _scheduler(
         deployment.role,
         min(deployment.max_batch, len(traffic)),
     )
+    schedules = deployment.settings.schedule, deployment.batched_schedule
+    alone, batched = schedules if obstacle(schedules[0]) else map(packed, schedules)
     sizes = range(max_batch + 1) if deployment.gamma_by_batch else ()
     overshoots = deployment.async_scheduling and role != "prefill"
     return SchedulerConfig(
@@ -120,8 +125,8 @@ def _scheduler(
             front_end=0.0 if role == "decode" else costs.front_end,
             only_decodes=role == "decode",
         ),
-        alone=packed(deployment.settings.schedule),
-        batched=packed(deployment.batched_schedule),
+        alone=alone,
+        batched=batched,
         costs=costs,
         room=Room(
             deployment.kv_cache_tokens - _shared_slots(deployment, traffic),
@@ -155,8 +160,6 @@ def _require_servable(
     deployment: Deployment, traffic: Traffic, acceptance: PositionAcceptance | Sequence[Trace] | None
 ) -> None:
     settings = deployment.settings
-    if settings.method not in BUILT_IN:
-        raise InputError(f"The serving simulator runs the built-in methods alone, and not {settings.method}.")
     if settings.hrad:
         raise InputError("The serving simulator has no H-RAD. Use specbranch with hrad=False.")
     if not acceptance and settings.schedule.uses_draft:

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from ..acceptance.alpha_model import AlphaModel
 from ..support.validated import Record
 from .traffic import normal_quantiles
 
@@ -15,6 +16,7 @@ _REQUEST_KINDS = 48
 _FITTING_STEPS = 25
 _TAIL_POSITIONS = 2
 _SUREST = 1e-9
+_WIDEST_SHIFT = 30.0
 
 Chance = Annotated[float, Field(ge=0, le=1)]
 
@@ -31,6 +33,7 @@ class PositionAcceptance(Record):
     alphas: tuple[Chance, ...] = Field(min_length=1)
     # The standard deviation, over requests, of the log-odds of acceptance.
     spread: float = Field(default=0.0, ge=0, le=5)
+    runner_up: float = Field(default=AlphaModel().runner_up, gt=0, le=1)  # as in `AlphaModel`
 
     @classmethod
     def of_alpha(cls, alpha: float, spread: float = DEFAULT_SPREAD) -> Self:
@@ -68,6 +71,15 @@ class PositionAcceptance(Record):
 
     def tokens_per_round(self, gamma: int) -> float:
         return 1 + float(self.rates(gamma).sum())
+
+    def with_tokens(self, gamma: int, tokens_per_round: float) -> Self:
+        """With all its log-odds moved alike, so that a draft of this length gives so many."""
+        medians, low, high = self.log_odds(gamma), -_WIDEST_SHIFT, _WIDEST_SHIFT
+        for _ in range(_FITTING_STEPS):
+            middle = (low + high) / 2
+            is_short = 1 + expected_rates(medians + middle, self.spread).sum() < tokens_per_round
+            low, high = (middle, high) if is_short else (low, middle)
+        return self.of_log_odds(medians + middle, self.spread)
 
     def scaled(self, factor: float) -> Self:
         """With each position's mean α multiplied by `factor`, up to 1."""

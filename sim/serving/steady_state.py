@@ -15,6 +15,7 @@ from .mean_step import MeanBatch, MeanRound, step_seconds
 from .position_acceptance import PositionAcceptance
 from .step_work import empty_work
 from .traffic import Lengths
+from .trees import tree_tokens
 
 _BATCH_POWERS = np.linspace(0, 1, 48)  # of the largest batch
 # The mean lengths and rounds are not quite those of a run, and the batch sizes lie 15% apart.
@@ -43,6 +44,8 @@ class SteadyState(NamedTuple):
         work, seconds = empty_work(max(1, schedule.gamma)), np.zeros(len(batch))
         for gamma, chosen in _by_gamma(deployment, batch):
             gained = _tokens_per_round(acceptance, gamma) if acceptance else float(schedule.widest_pass)
+            if acceptance and schedule.grows_tree:
+                gained = tree_tokens(deployment.settings, acceptance)
             each = _mean_batch(1.0, gained / lengths.output, lengths)
             sizes = batch[chosen]
             step = np.empty_like(sizes)

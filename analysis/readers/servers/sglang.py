@@ -6,7 +6,7 @@ from typing import Any
 
 from ....sim.support.errors import InputError
 from ....sim.support.notes import Note, remark, warning
-from ..observed import Observed
+from ..observed import Observed, tree_shape
 from ..statistics import Statistics
 from .counts import figure, required
 from .settings import logged_settings, setup_of
@@ -64,7 +64,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
             # Each line covers the same number of steps, and each running request has a round in each.
             running = figure("#running-req", line) or 1
             found = Observed.of(required(gamma, "SGLang"), length, running, (), settings.get("draft"))
-            observed.append(found.counted(False))
+            observed.append(found.counted(False).of_tree(tree_shape(found.gamma, *tree_of(settings))))
     if unread := lengths.count(None):
         text = f"{unread} lines with an accept len are cut short or altered, and are left out."
         notes.append(warning("lines_left_out", text))
@@ -94,6 +94,12 @@ def gamma_of(settings: Mapping[str, Any]) -> int | None:
     return None if is_block else steps
 
 
+def tree_of(settings: Mapping[str, Any]) -> tuple[int | None, int | None]:
+    """Its tokens in a draft step and in a pass, if it drafted a tree."""
+    _, topk, tokens = (int(settings.get(name) or 0) for name in _SHAPE)
+    return (topk, tokens or None) if topk > 1 else (None, None)
+
+
 def tree_notes(settings: Mapping[str, Any]) -> list[Note]:
     text = "SGLang drafted a tree, so α is that of a chain with the same tokens per round."
-    return [remark("tree_as_chain", text)] if int(settings.get("topk") or 1) > 1 else []
+    return [remark("tree_as_chain", text)] if any(tree_of(settings)) else []
