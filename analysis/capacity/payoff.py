@@ -31,7 +31,7 @@ def payoff(trial: Trial, plain: Resolved, search: Search, simulated: Resolved, t
     """`simulated` is the trial's option at the acceptance that gave these `tokens` a round."""
     race = _Race.of(trial, plain, search)
     option = race.option
-    likely, scale = _tokens(option, option.gamma), tokens / _tokens(simulated, option.gamma)
+    likely, scale = option.tokens_per_round(option.gamma), tokens / simulated.tokens_per_round(option.gamma)
     return Payoff(
         chance_it_pays=outlook(option, plain, race.batch, race.speedup(likely)).chance_it_pays,
         break_even_length=max(1.0, scale * race.break_even()),
@@ -43,9 +43,9 @@ def tokens_per_round(
     cautious: Resolved, likely: Resolved, simulated: Resolved, tokens: float
 ) -> dict[str, float]:
     """Those of `Payoff`, at the likely option's γ."""
-    scale, median = tokens / _tokens(simulated, likely.gamma), _tokens(likely, likely.gamma)
+    scale, median = tokens / simulated.tokens_per_round(likely.gamma), likely.tokens_per_round(likely.gamma)
     low, high = likely.tokens_range or (median, median)
-    found = {"cautious": _tokens(cautious, likely.gamma), "likely": median, "low": low, "high": high}
+    found = {"cautious": cautious.tokens_per_round(likely.gamma), "likely": median, "low": low, "high": high}
     return {f"tokens_per_round_{name}": scale * one for name, one in found.items()}
 
 
@@ -101,10 +101,6 @@ def _replica(option: Resolved, search: Search) -> SerialReplica:
     )
 
 
-def _tokens(option: Resolved, gamma: int) -> float:
-    return option.acceptance.tokens_per_round(gamma) if option.acceptance else 1.0
-
-
 def _at_batch(option: Resolved, batch: float) -> Resolved:
     """With the table's length at this batch, or with its shortest where it has the draft off."""
     lengths = [option.deployment.gamma_at(size) for size in range(ceil(batch), 0, -1)]
@@ -117,7 +113,11 @@ def _mean_step_error(trial: Trial, replica: SerialReplica) -> float:
     metrics, gamma = trial.service.metrics, trial.option.gamma
     seconds = metrics.tpot_ms.mean / 1000 * replica.lengths.output
     batch = max(1.0, seconds * metrics.request_throughput / trial.service.deployment.simulated_replicas)
-    return replica.answer_seconds(batch, gamma, _tokens(trial.option, gamma)) / seconds if seconds else 1.0
+    return (
+        replica.answer_seconds(batch, gamma, trial.option.tokens_per_round(gamma)) / seconds
+        if seconds
+        else 1.0
+    )
 
 
 class Saving(NamedTuple):

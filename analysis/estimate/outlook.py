@@ -44,7 +44,7 @@ def expected_time(resolved: Resolved, batch: float) -> float:
 
 def _by_acceptance(resolved: Resolved, batch: float) -> tuple[np.ndarray, np.ndarray]:
     """At equally likely acceptances: the tokens a round, and a token's time ÷ its simulated time."""
-    simulated, accepted = _tokens(resolved), resolved.accepted
+    simulated, accepted = resolved.tokens_per_round(), resolved.accepted
     if not (accepted and any(accepted.deviations)):
         return np.full(1, simulated), np.ones(1)
     tokens, in_rounds = accepted.tokens_at(resolved.gamma, _SCORES), 1.0
@@ -52,10 +52,6 @@ def _by_acceptance(resolved: Resolved, batch: float) -> tuple[np.ndarray, np.nda
         now, slower = (_answer_seconds(resolved, batch, one) for one in (simulated, simulated / 2))
         in_rounds = min(1.0, max(0.0, slower / now - 1))
     return tokens, 1 + in_rounds * (simulated / tokens - 1)
-
-
-def _tokens(resolved: Resolved) -> float:
-    return resolved.acceptance.tokens_per_round(resolved.gamma) if resolved.acceptance else 1.0
 
 
 def _answer_seconds(resolved: Resolved, batch: float, tokens_per_round: float) -> float:
@@ -69,7 +65,7 @@ def _answer_seconds(resolved: Resolved, batch: float, tokens_per_round: float) -
 
 def round_seconds(resolved: Resolved, batch: float) -> float:
     """With its share of the prefills."""
-    tokens = _tokens(resolved)
+    tokens = resolved.tokens_per_round()
     return (
         _answer_seconds(resolved, batch, tokens)
         * tokens

@@ -15,7 +15,7 @@ from ...sim.support.notes import Note, warning
 from ..evidence.acceptance import AcceptanceEstimate, of_alpha
 from ..evidence.calibration import Calibration
 from ..evidence.intervals import time_factors
-from ..evidence.trees import TreeFit, as_chain
+from ..evidence.trees import TreeFit, as_chain, as_grown
 from ..scenario.copies import copy_costs
 from ..scenario.engines import engine_runs
 from ..scenario.scenario import Scenario
@@ -23,9 +23,9 @@ from ..scenario.simulation import AnswerLengths, deployment_of, joined, longest_
 from .costs import CostEstimate
 
 CAUTIOUS_SHARE = 0.2  # of the servers that would accept less than a plan counts on
-HYPOTHETICAL = (
-    "this is hypothetical, since a head reads the target's newest states and so cannot draft beside it. "
-    "It is taken to accept as much without them"
+_HYPOTHETICAL = (
+    "a head that drafts beside its target is hypothetical, since it reads the target's newest states. "
+    "It is taken to accept as much without them, so these figures are a ceiling"
 )
 _TREE_FITTED = (
     "a tree's acceptance is fitted to public runs of small trees in SGLang, where most gave fewer tokens "
@@ -75,10 +75,13 @@ class Resolved:
 
     @cached_property
     def accepted(self) -> AcceptanceEstimate | None:
-        """As the simulator takes it. For a tree of one shape, that is a chain with its tokens a round."""
-        chain, tree = self.accepted_of_chain, self.scenario.speculation.tree
-        is_ranked = self.scenario.speculation.drafter not in LOOK_UPS
-        return as_chain(chain, tree, self.tree_fit) if chain and tree and is_ranked else chain
+        """For a tree, that of a chain with its tokens a round."""
+        chain, speculation = self.accepted_of_chain, self.scenario.speculation
+        if not (chain and self.settings.schedule.grows_tree) or speculation.drafter in LOOK_UPS:
+            return chain
+        if speculation.tree:
+            return as_chain(chain, speculation.tree, self.tree_fit)
+        return as_grown(chain, self.settings, self.tree_fit)
 
     @cached_property
     def accepted_of_chain(self) -> AcceptanceEstimate | None:
@@ -89,19 +92,26 @@ class Resolved:
 
     @cached_property
     def acceptance(self) -> PositionAcceptance | None:
-        found = self.accepted and self.accepted.at(self.score)
-        if (
-            found
-            and self.tree_fit
-            and self.settings.schedule.grows_tree
-            and not self.scenario.speculation.tree
-        ):
-            return self.tree_fit.applied_to(found, self.gamma)
-        return found
+        """As the simulator takes it, which grows only the trees whose shape varies."""
+        chain = self.accepted_of_chain
+        if not (chain and self.settings.schedule.grows_tree) or self.scenario.speculation.tree:
+            return self._at_score
+        found = chain.at(self.score)
+        return self.tree_fit.applied_to(found, self.gamma) if self.tree_fit else found
+
+    @cached_property
+    def _at_score(self) -> PositionAcceptance | None:
+        return self.accepted and self.accepted.at(self.score)
+
+    def tokens_per_round(self, gamma: int | None = None) -> float:
+        """Of a serial round at its γ or at another, on long answers."""
+        return (
+            self._at_score.tokens_per_round(self.gamma if gamma is None else gamma) if self._at_score else 1.0
+        )
 
     @property
     def tokens_range(self) -> tuple[float, float] | None:
-        """A 90% interval of the tokens a round of plain speculation at its γ, on long answers."""
+        """A 90% interval of the tokens a round at its γ, on long answers."""
         return self.accepted and self.accepted.range_at(self.gamma)
 
     @cached_property
@@ -146,7 +156,7 @@ class Resolved:
         """How far the tokens a round may be off, as factors."""
         if not (self.acceptance and (ends := self.tokens_range)):
             return 1.0, 1.0
-        simulated = self.acceptance.tokens_per_round(self.gamma)
+        simulated = self.tokens_per_round()
         return ends[0] / simulated, ends[1] / simulated
 
     @property
@@ -164,7 +174,7 @@ class Resolved:
     def _method_caveats(self) -> list[Note]:
         speculation, accepted = self.scenario.speculation, self.accepted
         if speculation.is_hypothetical:
-            return [warning("hypothetical", HYPOTHETICAL)]
+            return [warning("hypothetical", _HYPOTHETICAL)]
         if not (accepted and self.tree_fit and self.settings.schedule.grows_tree):
             return []
         is_measured = any(one.tree == speculation.tree for one in accepted.trees)

@@ -28,7 +28,7 @@ class TreeFit(Record):
     def applied_to(self, chain: PositionAcceptance, gamma: int) -> PositionAcceptance:
         odds = chain.log_odds(gamma) - self.loss * (np.arange(gamma) > 0)
         return PositionAcceptance.of_log_odds(odds, chain.spread).model_copy(
-            update={"runner_up": self.runner_up}
+            update={"tree_runner_up": self.runner_up}
         )
 
 
@@ -53,10 +53,22 @@ def as_chain(chain: AcceptanceEstimate, shape: TreeShape, fit: TreeFit | None) -
         if one.tree
     ]
     tokens = 1 + _accepted(acceptance, shape, fit) * geometric_mean(corrections or [1.0])
-    doubt = fit.deviation if fit and not same else 0.0
+    return _with_tokens(chain, gamma, min(tokens, shape.verified_tokens), None if same else fit)
+
+
+def as_grown(chain: AcceptanceEstimate, settings: Settings, fit: TreeFit | None) -> AcceptanceEstimate:
+    """As `as_chain`, for a tree whose shape varies."""
+    acceptance, gamma = chain.acceptance, settings.gamma or 1
+    tokens = tree_tokens(settings, fit.applied_to(acceptance, gamma) if fit else acceptance)
+    return _with_tokens(chain, gamma, tokens, fit)
+
+
+def _with_tokens(
+    chain: AcceptanceEstimate, gamma: int, tokens: float, fit: TreeFit | None
+) -> AcceptanceEstimate:
+    deviations = np.hypot(chain.deviations, fit.deviation if fit else 0.0)
     return chain._replace(
-        acceptance=acceptance.with_tokens(gamma, min(tokens, shape.verified_tokens)),
-        deviations=tuple(np.hypot(chain.deviations, doubt).tolist()),
+        acceptance=chain.acceptance.with_tokens(gamma, tokens), deviations=tuple(deviations.tolist())
     )
 
 

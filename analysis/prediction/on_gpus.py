@@ -40,6 +40,7 @@ from .options import PredictOptions
 _SEARCH_REQUESTS, _SEARCH_REQUESTS_PER_PLACE = 32, 2
 # The verdict tells where costs and acceptance come from, and one note covers all the methods.
 _TOLD = ("public_costs", "typical_acceptance", "unvalidated_method")
+_ALWAYS_TOLD = ("engine_refuses", "hypothetical", "not_compiled")
 
 
 class GpuPredictor:
@@ -82,7 +83,7 @@ class GpuPredictor:
         """Without those that are only about other drafts and methods."""
         own = [*self._notes_on[self.ar.resolved], *self._notes_on[self.chosen[result]]]
         # A draft that the engine refuses is in no table, and would go missing without a word.
-        refused = (one for one in chain(*self._notes_on.values()) if one.code == "engine_refuses")
+        refused = (one for one in chain(*self._notes_on.values()) if one.code in _ALWAYS_TOLD)
         return self._with_common([*own, *refused])
 
     def _with_common(self, notes: list[Note]) -> list[Note]:
@@ -287,7 +288,7 @@ def _shares_accepted(resolved: Resolved) -> tuple[float, float]:
     """The ends of the interval of a round's accepted tokens ÷ their median."""
     if not (resolved.acceptance and (ends := resolved.tokens_range)):
         return 1.0, 1.0
-    median = resolved.acceptance.tokens_per_round(resolved.gamma) - 1
+    median = resolved.tokens_per_round() - 1
     return ((ends[0] - 1) / median, (ends[1] - 1) / median) if median > 1e-6 else (1.0, 1.0)
 
 

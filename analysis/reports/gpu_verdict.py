@@ -155,7 +155,8 @@ class _GpuVerdict(NamedTuple):
         if leader.hypothetical or not found:
             return ""
         best = max(found, key=lambda one: one.speedup_per_device)
-        return f"Hypothetical: if a head could draft beside its target, {_named(best)} would be {self._gain(best)}."
+        opening = "Hypothetical: if a head could draft beside its target"
+        return f"{opening}, {_named(best)} would be {self._gain(best)}."
 
     def _gain(self, one: GpuResult) -> str:
         speed = f"{one.speedup:.2f}× as fast"

@@ -15,6 +15,8 @@ from .signals import confusion_counts, hrad_labels
 from .statistics import column, trace_alpha, was_drafted
 
 Confusion = tuple[tuple[float, float, float], ...]
+# Fitted by benchmarks/tree_odds.py. The floor is assumed, since no shipped trace has an α below 0.57.
+_TREE_FACTOR, _TREE_POWER, _LEAST_TREE_RUNNER_UP = 0.87, 3.0, 0.08
 
 
 class AlphaModel(Record):
@@ -26,11 +28,17 @@ class AlphaModel(Record):
     alpha: float = Field(default=0.80, ge=0, le=1)
     concentration: float = Field(default=1.79, gt=0)  # the Beta's a + b; low means that confidence says much
     runner_up: float = Field(default=0.46, gt=0, le=1)  # parameter of a rejected position's geometric rank
+    tree_runner_up: float | None = Field(default=None, gt=0, le=1)  # the same for trees; by default from α
     entropy_slope: float = Field(default=2.25, ge=0)  # entropy = slope × −ln(confidence)
     # The chance of each signal (columns) for each true label (rows).
     hrad_confusion: Confusion = ((0.073, 0.904, 0.023), (0.010, 0.943, 0.047), (0.004, 0.774, 0.222))
     # The share of lookahead's passes that accept 0, 1, … guessed tokens. It has no draft, so α has no part.
     lookahead_accepts: tuple[float, ...] = (0.774, 0.226)
+
+    def for_trees(self) -> Self:
+        """A tree reaches far down the ranks, where a poorly aligned draft has the emitted token less often."""
+        fitted = max(_TREE_FACTOR * self.alpha**_TREE_POWER, _LEAST_TREE_RUNNER_UP)
+        return self.model_copy(update={"runner_up": self.tree_runner_up or fitted})
 
     def draw(self, tokens: int, gamma: int, rng: np.random.Generator, prompt_tokens: int = 0) -> Trace:
         """A request of `tokens` tokens after the prefill's. Only the signals depend on `gamma`."""

@@ -74,13 +74,11 @@ class RequestSet:
         method = method_named(settings.method)
         if method.replays_passes:
             return self._lookahead(settings)
+        if method.grows_tree:
+            return self._for_trees
         columns = self._plain
         if method.reads_odds():
-            if self._odds is None:
-                self._odds = np.array(rank_odds(self.acceptance))
-            columns = columns._replace(odds=self._odds)
-        if method.grows_tree:
-            columns = columns._replace(strays=self._strays)
+            columns = columns._replace(odds=self._believed)
         if not settings.hrad:
             return columns
         gamma = settings.gamma if isinstance(self.acceptance, AlphaModel) else None
@@ -103,9 +101,21 @@ class RequestSet:
         return self._blank._replace(rank=rank, confidence=confidence, entropy=entropy, stand_in=stand_in)
 
     @cached_property
-    def _strays(self) -> np.ndarray:
-        columns = self._plain
-        return np.random.default_rng([self.seed, 3]).choice(columns.confidence[columns.stand_in], (1, STRAYS))
+    def _for_trees(self) -> Columns:
+        columns, acceptance = self._plain, self.acceptance
+        if isinstance(acceptance, AlphaModel):  # the same positions are rejected, with other ranks
+            acceptance = acceptance.for_trees()
+            rank = acceptance.draw_columns(len(columns.rank), np.random.default_rng(self.seed))[0]
+            columns = columns._replace(rank=rank)
+        strays = np.random.default_rng([self.seed, 3]).choice(
+            columns.confidence[columns.stand_in], (1, STRAYS)
+        )
+        odds = np.array(rank_odds(acceptance)) if self._odds is None else self._odds
+        return columns._replace(strays=strays, odds=odds)
+
+    @cached_property
+    def _believed(self) -> np.ndarray:
+        return np.array(rank_odds(self.acceptance)) if self._odds is None else self._odds
 
     def _signals_for(self, gamma: int) -> np.ndarray:
         if isinstance(self.acceptance, AlphaModel):

@@ -62,7 +62,11 @@ def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed
 def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traffic, seed: int) -> Draws:
     """The same seed gives every method and deployment the same draws."""
     rng, reach = np.random.default_rng([seed, 1]), (settings.gamma or 0) + 1
-    model = AlphaModel(runner_up=acceptance.runner_up)
+    model = AlphaModel()
+    if settings.schedule.grows_tree:  # α is rounded, so that few ranks are drawn
+        model = AlphaModel(
+            alpha=round(acceptance.alphas[0], 2), tree_runner_up=acceptance.tree_runner_up
+        ).for_trees()
     lengths = np.asarray(traffic.output_tokens, np.int64)
     first_draw = lengths.cumsum() - lengths + rng.integers(_POOL)
     request_odds = np.exp(acceptance.spread * shuffled_normal(len(traffic), rng))
@@ -82,11 +86,14 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         strays=_strays() if settings.schedule.grows_tree else np.zeros((0, 1)),
         stray_row=np.zeros(reach + 1, np.int64),
     )
+    thresholds, rank, confidence = _pool()
     return Draws(
         first_draw,
         request_odds,
         np.exp(acceptance.log_odds(reach)),
-        *_pool(model.runner_up),
+        thresholds,
+        _ranks(model.runner_up) if settings.schedule.grows_tree else rank,
+        confidence,
         model.entropy_slope,
         model.draw_passes(_POOL if settings.schedule.replays_passes else 1, shape, rng),
         window,
@@ -95,9 +102,9 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
     )
 
 
-@lru_cache(maxsize=8)
-def _pool(runner_up: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rng, model = np.random.default_rng(0), AlphaModel(runner_up=runner_up)
+@lru_cache(maxsize=1)
+def _pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rng, model = np.random.default_rng(0), AlphaModel()
     thresholds = rng.permutation(np.arange(_POOL) + 0.5) / _POOL
     # As in `AlphaModel`, confidence is a Beta draw. Given the verdict, it is a Beta with one more count.
     accepts = model.concentration * (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS
@@ -107,11 +114,16 @@ def _pool(runner_up: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return thresholds / (1 - thresholds), rank, np.maximum(confidence, MIN_CONFIDENCE)
 
 
+@lru_cache(maxsize=32)
+def _ranks(runner_up: float) -> np.ndarray:
+    return np.minimum(np.random.default_rng(2).geometric(runner_up, _POOL), MAX_LANES)
+
+
 @lru_cache(maxsize=1)
 def _strays() -> np.ndarray:
     """[α in hundredths, some draws]: confidences, whatever the verdict."""
     accepts = (np.arange(_LEVELS)[:, None] + 0.5) / _LEVELS
-    rng, (if_rejected, if_accepted) = np.random.default_rng(1), _pool(AlphaModel().runner_up)[2]
+    rng, (if_rejected, if_accepted) = np.random.default_rng(1), _pool()[2]
     some = rng.integers(_CONFIDENCES, size=STRAYS)
     return np.ascontiguousarray(
         np.where(rng.random(STRAYS) < accepts, if_accepted[:, some], if_rejected[:, some])

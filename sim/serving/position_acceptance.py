@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from ..acceptance.alpha_model import AlphaModel
 from ..support.validated import Record
 from .traffic import normal_quantiles
 
@@ -33,7 +32,7 @@ class PositionAcceptance(Record):
     alphas: tuple[Chance, ...] = Field(min_length=1)
     # The standard deviation, over requests, of the log-odds of acceptance.
     spread: float = Field(default=0.0, ge=0, le=5)
-    runner_up: float = Field(default=AlphaModel().runner_up, gt=0, le=1)  # as in `AlphaModel`
+    tree_runner_up: float | None = Field(default=None, gt=0, le=1)  # as in `AlphaModel`
 
     @classmethod
     def of_alpha(cls, alpha: float, spread: float = DEFAULT_SPREAD) -> Self:
