@@ -50,12 +50,12 @@
     const save = async plot => {
         const { title, file, inputs } = plot.layout.meta, width = 760, height = plot.layout.height ?? 450
         // The page's theme is in the template, and Streamlit adds colours beside it.
-        const axis = { gridcolor: '#e5e5e5', zerolinecolor: '#bbb', automargin: true }
+        const axis = { gridcolor: '#e5e5e5', zerolinecolor: '#bbb', automargin: true, title: { standoff: 12 } }
         const font = { family: 'Helvetica, Arial, sans-serif', size: 12, color: '#222' }
         const template = { layout: { xaxis: axis, yaxis: axis, margin: { l: 10 } } }
         const layout = { ...plot.layout, template, font, paper_bgcolor: 'white', plot_bgcolor: 'white' }
         const figure = { data: plot.data, layout }
-        const drawn = await Plotly.toImage(figure, { format: 'svg', width, height, imageDataOnly: true })
+        const drawn = await Plotly.toImage(figure, { format: 'svg', width: width - 20, height, imageDataOnly: true })
         const chart = new DOMParser().parseFromString(drawn, 'image/svg+xml').documentElement
 
         const add = (parent, tag, attributes, text = '') => {
@@ -71,7 +71,7 @@
         add(page, 'title', {}, title)
         add(page, 'desc', {}, inputs)
         add(page, 'rect', { width, height: whole, fill: 'white' })
-        add(page, 'g', { transform: `translate(0 ${top})` }).append(...chart.childNodes)
+        add(page, 'g', { transform: `translate(10 ${top})` }).append(...chart.childNodes)
         const large = { x: 10, 'font-size': 14, 'font-weight': 'bold', fill: font.color }
         heading.forEach((line, at) => add(page, 'text', { ...large, y: 22 + 18 * at }, line))
         const small = { x: 10, 'font-size': 10, fill: '#555' }

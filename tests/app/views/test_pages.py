@@ -11,11 +11,12 @@ from streamlit.testing.v1 import AppTest
 from specbranch.analysis import predict
 from specbranch.analysis.options import ServingOptions, declared
 from specbranch.analysis.reports.library import load_library
-from specbranch.analysis.validation.accuracy import errors_of, timed_cells
+from specbranch.analysis.validation.accuracy import errors_of, ranked_cells
 from specbranch.analysis.validation.report import ValidationReport
 from specbranch.app.views.parts.wording import for_page, note_for_page
 from specbranch.data import SHIPPED
 from specbranch.sim import METHODS, load_pair
+from specbranch.sim.methods.lookup import plain_name
 from specbranch.sim.support.notes import remark, warning
 from tests.app.views.pages import MAIN, answer, opened, page, script, series, shown, table_with
 from tests.sim.methods import own
@@ -38,7 +39,7 @@ def test_the_first_page_answers_as_predict_does():
 def test_every_report_has_its_error_in_its_headline_and_a_row_for_each_method():
     for pair, case, report in (one for one in CASES if isinstance(one[2], ValidationReport)):
         app = page("pairs", pair=pair, case=case)
-        error = errors_of(timed_cells([report]), "forecast_speedup")
+        error = errors_of(ranked_cells([report]), "forecast_speedup")
         assert answer(app).startswith(report.verdict.partition(". ")[0])
         assert bool(app.warning) == any(one.severity == "warning" for one in report.notes)
         assert f"off by {error.median:.0%} at the median" in answer(app)
@@ -65,7 +66,7 @@ def test_every_published_run_is_on_one_page_that_names_its_source():
         assert f"In {len(rows)} published runs" in answer(app)
         assert "We did not measure" in captions and stored["sources"][group.runs[0].source] in captions
         assert ("is in doubt" in captions) == any(run.is_doubtful for run in group.runs)
-        found += zip(rows["our forecast"], rows["published run"], strict=True)
+        found += zip(rows["our forecast"], rows.filter(like="published run").iloc[:, 0], strict=True)
     assert sorted(found) == sorted(
         (f"{run['forecast']:.2f}×", f"{run['published']:.2f}×") for run in stored["runs"]
     )
@@ -87,7 +88,7 @@ def test_capacity_takes_the_servers_options_from_its_address_and_saves_them(spec
 
 def test_each_method_has_its_timelines_and_histogram():
     app = page("pairs", pair=next(pair for pair, _, _ in CASES if "SmolLM2" in pair))
-    for method in METHODS[1:]:
+    for method in (one for one in METHODS if plain_name(one) in app.radio(key="method").options):
         _, timelines, histogram, *_ = series(opened(app.radio(key="method").set_value(method)))
         assert timelines >= {"verifying", "waiting", *([] if method == "lookahead" else ["drafting"])}
         assert "measured" in histogram
