@@ -152,8 +152,8 @@ class RoundSimulator:
             notes += [note for settings in chosen for note in profile.hrad_caveats(settings, choices)]
         if isinstance(self.acceptance, AlphaModel) and any(one.schedule.grows_tree for one in chosen):
             text = (
-                "A tree also gains when the draft's second or later choice is right. That is assumed to be "
-                "as likely as for the shipped SmolLM2 pair at every α, which flatters a tree where α is low."
+                "A tree also gains when the draft's second or later choice is right. How often that happens "
+                "is fitted to the shipped traces, and assumed for an α below theirs."
             )
             notes.append(remark("ranks_assumed", text))
         if any(map(self.is_assumed, chosen)):

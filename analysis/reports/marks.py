@@ -106,7 +106,7 @@ def marks_figure(rows: Sequence[MarkedRow], axis: str) -> go.Figure:
     """The vertical axis is in pixels, downwards."""
     figure, legend, top, bottom = blank_figure(axis, None), {}, 1.0, 0
     for number, row in enumerate(rows):
-        lines = textwrap.wrap(row.label, max(16, _LINE_CHARACTERS - len(re.sub("<.*?>", "", row.remark))))
+        lines = textwrap.wrap(row.label, max(16, _LINE_CHARACTERS - _shown_length(row.remark)))
         upper, bottom = bottom, bottom + _LINE_PIXELS * len(lines) + _MARKS_PIXELS
         place = bottom - _MARKS_PIXELS / 2
         if number % 2 == 0:
@@ -154,6 +154,10 @@ def marks_figure(rows: Sequence[MarkedRow], axis: str) -> go.Figure:
         margin={"l": 10, "r": 10},
         legend={"itemclick": False, "itemdoubleclick": False, "y": 1},
     )
+
+
+def _shown_length(markup: str) -> int:
+    return len(re.sub("<.*?>", "", markup))
 
 
 def _outline(colour: str) -> dict[str, object]:

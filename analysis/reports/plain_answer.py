@@ -41,6 +41,8 @@ def plain_answer(prediction: GpuPrediction) -> PlainAnswer:
         f"{chance_in_words(leader.chance_it_pays or 0)}."
     )
     how = f"{_draft(leader)} guess {counted(leader.gamma or 0, 'token')} at a time."
+    if leader.schedule.grows_tree:
+        how = f"{_draft(leader)} guess a tree of tokens, {leader.gamma} deep and {leader.lanes} wide."
     if not leader.is_advised:
         how = f"Start without it. The best that we found is to let {how}"
     else:

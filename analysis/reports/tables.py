@@ -9,7 +9,7 @@ from ...sim.profiles.profile import HradSummary
 from ...sim.records.metrics import Metrics
 from ...sim.serving.deployment import OnMiss
 from ...sim.support.numbers import rounded
-from ..prediction.answer import GpuPrediction, Prediction
+from ..prediction.answer import GpuPrediction, GpuResult, Prediction
 from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, RankedMethod
 from ..scenario.drafters import brief_label, draft_label
 from ..spreadsheet import as_text
@@ -137,9 +137,9 @@ def leading_placements(prediction: GpuPrediction, all_methods: bool = False) -> 
     all_deployable, in_engine = all(one.deployable for one in shown), f"in {engine_name(prediction)}"
     return [
         {
-            **({} if all_deployable else {"method": one.plain_name}),
+            **({} if all_deployable else {"method": _method_cell(one)}),
             "draft": brief_label(one.draft, one.drafter) if one.draft else ABSENT,
-            "length": str(one.gamma or ABSENT),
+            "length": f"{one.gamma}, tree" if one.schedule.grows_tree else str(one.gamma or ABSENT),
             speedup: with_interval(one.speedup, (one.speedup_low, one.speedup_high)),
             **({ON_EQUAL_HARDWARE: f"{one.equal_hardware_speedup:.2f}×"} if has_more_gpus else {}),
             "chance it pays": chance_in_words(one.chance_it_pays or 0),
@@ -154,7 +154,7 @@ def placement_table(prediction: GpuPrediction) -> list[Row]:
     has_several = len({one.draft for one in prediction.placements if one.draft}) > 1
     return [
         {
-            "method": one.plain_name,
+            "method": _method_cell(one),
             **({"drafter": one.drafter or ABSENT} if has_several else {}),
             "GPUs": f"{prediction.tp} + {one.draft_gpus}" if one.draft_gpus else str(one.gpus),
             "settings": settings_cell(one, one.on_miss),
@@ -165,6 +165,10 @@ def placement_table(prediction: GpuPrediction) -> list[Row]:
         }
         for one in prediction.placements
     ]
+
+
+def _method_cell(one: GpuResult) -> str:
+    return f"{one.plain_name}, hypothetical" if one.hypothetical else one.plain_name
 
 
 def placement_caption(prediction: GpuPrediction) -> str:

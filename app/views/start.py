@@ -114,8 +114,8 @@ def _ask() -> dict[str, Any]:
             options["alpha"] = ask.number(
                 "Acceptance", "alpha", None, 0, 1, 0.05, empty="as predicted", help=TERMS["α"]
             )
-    # The other methods run in no serving engine, and searching them takes longer.
-    return options | {"method": "ar,sps"}
+    # This engine runs no other method, and searching them takes longer.
+    return options | {"method": "ar,sps,tree" if options["engine"] == "sglang" else "ar,sps"}
 
 
 @st.cache_resource(max_entries=256, show_spinner=False)

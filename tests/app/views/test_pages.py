@@ -13,7 +13,7 @@ from specbranch.analysis.options import ServingOptions, declared
 from specbranch.analysis.reports.library import load_library
 from specbranch.analysis.validation.accuracy import errors_of, ranked_cells
 from specbranch.analysis.validation.report import ValidationReport
-from specbranch.app.views.parts.wording import for_page, note_for_page
+from specbranch.app.views.parts.wording import for_page, note_for_page, with_terms
 from specbranch.data import SHIPPED
 from specbranch.sim import METHODS, load_pair
 from specbranch.sim.methods.lookup import plain_name
@@ -34,6 +34,14 @@ def test_the_first_page_answers_as_predict_does():
     assert not re.search(r"\b(ar|sps)\b|[γαε]", text)
     assert answer(opened(app.number_input(key="alpha").set_value(0.0))).startswith("No")
     assert "--speculative-config" not in app.code[0].value
+
+
+def test_the_first_page_weighs_trees_for_the_engine_that_runs_them():
+    def lengths(engine):
+        app = page("start", target="meta-llama/Llama-3.1-8B-Instruct", concurrency=1, engine=engine)
+        return " ".join(table_with(app, "length")["length"])
+
+    assert "tree" in lengths("sglang") and "tree" not in lengths("vllm")
 
 
 def test_every_report_has_its_error_in_its_headline_and_a_row_for_each_method():
@@ -101,6 +109,14 @@ def test_a_method_of_your_own_gets_its_controls_and_its_curve(monkeypatch):
     assert "γ=6, floor=0.3, width=4" in table_with(app, "settings")["settings"].tolist()
 
 
+def test_what_if_gives_a_tree_its_settings_its_cells_and_its_timeline():
+    app = page("what_if", methods="tree", lanes=3, epsilon=0.05, verified_tokens=9, gamma=4)
+    (settings,) = {one for one in table_with(app, "settings")["settings"] if "γ" in one}
+    assert set(settings.split(", ")) == {"γ=4", "lanes=3", "ε=0.05", "verified_tokens=9"}
+    assert all("tree drafting" in names for names in series(app)[:3])
+    assert "a tree of 8 checked" in app.get("plotly_chart")[-1].proto.spec
+
+
 def test_the_users_files_are_listed_and_a_damaged_one_gets_a_message(specbranch_home):
     (specbranch_home / "pairs").mkdir(parents=True)
     shutil.copy(load_pair("distilgpt2--gpt2").path, specbranch_home / "pairs" / "mine.json")
@@ -163,6 +179,10 @@ def test_a_page_shows_notes_by_their_severity_and_as_text():
 
     app = opened(AppTest.from_function(shown))
     assert [one.value for one in (*app.warning, *app.caption)] == [r"\*It\* is off.", r"Add \[x\](y)."]
+
+
+def test_a_term_is_marked_once_and_the_text_around_it_stays_text():
+    assert with_terms("!PEARL [x] PEARL", set()) == r"\![PEARL](#term=PEARL) \[x\] PEARL"
 
 
 def test_the_app_needs_no_torch():
