@@ -7,7 +7,7 @@ st.set_page_config(page_title="specbranch", page_icon="🌿", layout="wide")
 
 try:
     # Streamlit runs this file as a script, so it cannot import relatively.
-    from specbranch.app.views import capacity, claims, measure, pairs, start, what_if
+    from specbranch.app.views import capacity, claims, measure, pairs, parallel_wins, start, what_if
 except ModuleNotFoundError as error:
     st.error(f"{error.name} is not installed here. In the clone, run `make run`, or `pip install -e .`")
     st.stop()
@@ -18,6 +18,7 @@ pages: dict[str, st.Page] = {
     "what-if": st.Page(what_if.show, title="What if", url_path="what-if"),
     "pairs": st.Page(pairs.show, title="Pairs", url_path="pairs"),
     "claims": st.Page(claims.show, title="The paper's claims", url_path="claims"),
+    "wins": st.Page(parallel_wins.show, title="Where it wins", url_path="wins"),
     "measure": st.Page(measure.show, title="Measure", url_path="measure"),
 }
 st.navigation(list(pages.values()), position="top").run()

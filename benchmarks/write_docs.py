@@ -19,6 +19,7 @@ from benchmarks.manual import (
     headlines,
     hedged_ceiling,
     loop,
+    parallel_wins,
     speed,
     under_load,
 )
@@ -168,6 +169,7 @@ def parts() -> dict[str, str]:
         "ratios": markdown(speed.ratios()),
         "overheads": speed.overheads(),
         "decoders": markdown(speed.decoders()),
+        **parallel_wins.parts(),
         "hedged ceiling": markdown(hedged_ceiling.rows()),
         "passes": markdown(speed.passes()),
         "executors": markdown(speed.executors()),

@@ -7,6 +7,7 @@
 - `gpu_verdict`, `plain_answer`: whether it pays for a target on a GPU; the same for a newcomer
 - `plan_words`, `plan_tables`, `day_tables`, `suggestion_words`: a plan, its day, and the runs to make next
 - `deployment_words`, `job_words`, `fleet_figures`: one deployment; a batch job; the fleet and its costs
+- `contest_words`, `contest_figure`: where drafting in parallel wins
 - `under_load`: the same for a validation with several requests at once
 - `html`, `chrome_trace`: exports
 - `in_browser`: what the app and the HTML report share, with its script: explained terms, and SVG downloads
