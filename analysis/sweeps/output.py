@@ -33,7 +33,7 @@ _TEXT = (
     "on_miss",
     "acceptance_kind",
 )
-_FLAGS = ("hrad", "assumed", "deployable", "acceptance_is_typical")
+_FLAGS = ("hrad", "assumed", "deployable", "hypothetical", "acceptance_is_typical")
 _COUNTS = ("peak_kv_bytes", "concurrency", "gpus", "draft_gpus")
 _ROW_GROUP_BYTES = 1 << 20
 

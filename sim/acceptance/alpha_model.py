@@ -36,7 +36,7 @@ class AlphaModel(Record):
     lookahead_accepts: tuple[float, ...] = (0.774, 0.226)
 
     def for_trees(self) -> Self:
-        """A tree reaches far down the ranks, where a poorly aligned draft has the emitted token less often."""
+        """A tree reaches far down the ranks, where a poor draft has the emitted token less often."""
         fitted = max(_TREE_FACTOR * self.alpha**_TREE_POWER, _LEAST_TREE_RUNNER_UP)
         return self.model_copy(update={"runner_up": self.tree_runner_up or fitted})
 

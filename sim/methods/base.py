@@ -187,7 +187,10 @@ class Method:
         if "plain_name" not in vars(cls):
             cls.plain_name = cls.name
         names = dict.fromkeys(
-            name for parent in reversed(cls.__mro__) for name in vars(parent) if name != "hrad"
+            name
+            for parent in reversed(cls.__mro__)
+            for name, one in vars(parent).items()
+            if name != "hrad" and isinstance(one, Setting)
         )
         cls.settings = {name: one for name in names if isinstance(one := getattr(cls, name, None), Setting)}
         if "fixed" not in vars(cls):
