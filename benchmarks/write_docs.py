@@ -20,6 +20,7 @@ from benchmarks.manual import (
     hedged_ceiling,
     loop,
     speed,
+    trees,
     under_load,
 )
 from benchmarks.manual.tables import markdown, measured
@@ -155,6 +156,7 @@ def parts() -> dict[str, str]:
         "layout errors": "\n\n".join(fleets.errors()),
         "batch job": fleets.batch_job(),
         "fleet plans": "\n\n".join(fleets.plans()),
+        **trees.parts(),
         "model sizes": gpu_costs.model_sizes(),
         "plan robustness": headlines.plan_robustness(),
         "trace plans": headlines.trace_plans(),

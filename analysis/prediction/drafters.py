@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from ...sim.costs.placement import BLOCK_HEADS, LOOK_UPS, Drafter
 from ...sim.costs.tables import Costs, LatencyTable
+from ...sim.methods.lookup import method_named
 from ...sim.methods.table import METHODS
 from ...sim.support.errors import InputError
 from ..estimate.candidates import suited
@@ -28,7 +29,7 @@ def are_named(methods: Sequence[str]) -> bool:
 
 
 def methods_for(
-    methods: list[str], drafters: Sequence[Drafter | None], engine: str | None = None
+    methods: list[str], drafters: Sequence[Drafter | None], engine: str | None = None, on_gpus: bool = False
 ) -> list[str]:
     """Of all the methods, those that one of the drafters suits. One that was named must suit."""
     usable = [name for name in methods if suited(drafters or [None], name, are_named(methods), engine)]
@@ -37,6 +38,12 @@ def methods_for(
         raise InputError(
             f"{unusable} does not run with {DRAFTER_NAMES[drafters[0] or 'model']}. "
             "Use --method sps, or a draft model."
+        )
+    parallel = [name for name in usable if method_named(name).has_lanes]
+    if parallel and not on_gpus and not {None, "model"} & set(drafters or [None]):
+        raise InputError(
+            f"{parallel[0]} does not run with {DRAFTER_NAMES[drafters[0] or 'model']}, which waits for the "
+            "target. For a hypothetical answer, add --target and --gpu."
         )
     return usable
 

@@ -24,7 +24,7 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
     """Without its verdict and its basis."""
     drafts, server, workload = predictor.drafts, predictor.server, predictor.workload
     drafters = [one.drafter for one in drafts]
-    methods = methods_for(asked, drafters, server.engine)
+    methods = methods_for(asked, drafters, server.engine, on_gpus=True)
     require_served(methods)
     results, placements = [], []
     for method in methods:

@@ -102,7 +102,10 @@ class SweepGrid:
         corners[0].require_consistent()
         profile = None if options.pair is None else load_pair(options.pair).profile
         drafts = _drafts(corners, profile, min(axes["gamma"]))
-        are_asked_for, methods = are_named(methods), methods_for(methods, list(drafts), options.engine)
+        are_asked_for, methods = (
+            are_named(methods),
+            methods_for(methods, list(drafts), options.engine, bool(options.target)),
+        )
         if options.target:
             require_served(methods)
         grid = cls(options, profile, methods, given.get("hrad", True), axes, own, drafts, are_asked_for)
