@@ -55,7 +55,7 @@ class Entry(NamedTuple):
     speed: float  # the fleet's tokens a second ÷ its requests, prefill included
     noise: float  # the standard error of that, as a share of it
     concurrency: int
-    gamma: int
+    gamma: int | None
     speedup: float
     speedup_per_device: float
 
@@ -107,6 +107,8 @@ def contest(
     output_tokens: int | None = None,
 ) -> list[Cell]:
     """A cell for each load, rising. `alpha` is the draft model's: other drafters keep their estimates."""
+    if not loads:
+        raise InputError(f"Give at least one load, in requests for each {NODE} GPUs.")
     for load in loads:
         require_whole("A load", load, 1, _MOST_LOAD)
     traffic = {"task": task, "prompt_tokens": prompt_tokens, "output_tokens": output_tokens}

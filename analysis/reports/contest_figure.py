@@ -52,10 +52,10 @@ def contest_figure(matches: Sequence[Match], gpu: str) -> go.Figure:
         update(**axis, tickvals=list(range(len(labels))), ticktext=labels, range=ends)
     return figure.update_layout(
         showlegend=True,
-        legend={"xref": "container", "x": 0, "itemclick": False, "itemdoubleclick": False},
+        legend={"x": 0, "itemclick": False, "itemdoubleclick": False},
         barmode="overlay",
         height=_FRAME_PIXELS + _ROW_PIXELS * len(targets),
-        margin={"r": 0},
+        margin={"l": 0, "r": 0},
     )
 
 

@@ -33,22 +33,28 @@ LIMITS = (
 # The share of the cases below which a region has that size.
 _SIZES = ((0.2, "small"), (0.5, "under half of the map"), (float("inf"), "at least half of the map"))
 _BEST_CASES = 3
+_CLEAR_LEAD = 0.1  # about the cost model's median error
 
 
 def headline(matches: Sequence[Match], challenger: Challenger, rival: Rival) -> tuple[str, str]:
     """How many cases it wins, and then where they lie."""
     wins, counts = _wins(matches), Counter(one.outcome for one in matches)
     size = next(word for share, word in _SIZES if len(wins) < share * len(matches)) if wins else "empty"
+    name = capitalized(CHALLENGERS[challenger])
     first = (
-        f"{capitalized(CHALLENGERS[challenger])} beats the best serial method in {len(wins)} of "
+        f"{name} beats the best serial method in {len(wins)} of "
         f"{len(matches)} simulated cases, so its region is {size}."
     )
-    rest = (
-        f"That is against {RIVALS[rival]}. It loses {counts['loss']}, and {counts['tie']} are within noise."
-    )
+    ties = f"{counts['tie']} {'is' if counts['tie'] == 1 else 'are'}"
+    rest = f"The serial side drafts with {RIVALS[rival]}. "
+    rest += f"{name} loses {counts['loss']}, and {ties} within noise."
     if wins:
-        loads = _tally(wins, lambda cell: f"at {cell.load}")
-        rest += f" By {LOAD}, it wins {loads}. By GPU, it wins {_tally(wins, lambda cell: f'on {cell.gpu}')}."
+        clear = sum(one.lead > _CLEAR_LEAD for one in wins)
+        rest += (
+            f" It leads by more than {_CLEAR_LEAD:.0%} in {clear or 'none'}. "
+            f"It wins {_tally(wins, lambda cell: f'at a load of {cell.load}')} ({LOAD}). "
+            f"By GPU, it wins {_tally(wins, lambda cell: f'on {cell.gpu}')}."
+        )
     return first, rest
 
 
@@ -77,7 +83,7 @@ def case_sentences(match: Match) -> str:
     return (
         f"With {target_label(cell.draft)} as the draft (α = {cell.alpha:.2f}), {_described(ours)} gives each "
         f"request a simulated {ours.speed:.1f} tokens/s. That is {lead} than the {theirs.speed:.1f} of "
-        f"{_described(theirs)}{noise}. One such parallel replica's speedup is {speedups}."
+        f"{_described(theirs)}{noise}. One parallel replica's speedup over no speculation is {speedups}."
     )
 
 
@@ -144,5 +150,7 @@ def _tally(matches: Sequence[Match], place: Callable[[Cell], str]) -> str:
 
 def _described(entry: Entry) -> str:
     drafter = f" with {DRAFTER_NAMES[entry.drafter]}" if entry.drafter and entry.drafter != "model" else ""
-    gpus = f"{entry.tp} + {entry.draft_gpus}" if entry.draft_gpus else str(entry.tp)
-    return f"{plain_name(entry.method)}{drafter} on {gpus} GPU{'' if entry.gpus == 1 else 's'} a replica"
+    gpus = f"{entry.tp}+{entry.draft_gpus}" if entry.draft_gpus else str(entry.tp)
+    length = f", γ = {entry.gamma}" if entry.gamma else ""
+    replica = f"{gpus} GPU{'' if entry.gpus == 1 else 's'} per replica"
+    return f"{plain_name(entry.method)}{drafter} ({replica}{length})"
