@@ -14,11 +14,12 @@ from ...sim.costs.model_catalog import short_name
 from ...sim.costs.placement import Drafter
 from ...sim.methods.keywords import choices_for
 from ...sim.methods.lookup import method_named
+from ...sim.methods.specbranch import SpecBranch
 from ...sim.methods.table import METHODS
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record, require_whole
 from ..estimate.checks import DoesNotFitError
-from ..estimate.drafts import DraftFinder
+from ..estimate.drafts import TYPICAL_HEAD, DraftFinder
 from ..estimate.evaluation import Estimate
 from ..estimate.fitting import counts_in_a_node
 from ..estimate.known_drafts import known_sibling
@@ -65,7 +66,7 @@ class Entry(NamedTuple):
 
 
 class Match(NamedTuple):
-    cell: "Cell"
+    cell: "ContestCell"
     parallel: Entry
     serial: Entry
 
@@ -83,7 +84,7 @@ class Match(NamedTuple):
         return "tie" if abs(self.lead) <= self.margin else "win" if self.lead > 0 else "loss"
 
 
-class Cell(Record):
+class ContestCell(Record):
     target: str
     draft: str
     gpu: str
@@ -105,7 +106,7 @@ def contest(
     task: str | None = None,
     prompt_tokens: int | None = None,
     output_tokens: int | None = None,
-) -> list[Cell]:
+) -> list[ContestCell]:
     """A cell for each load, rising. `alpha` is the draft model's: other drafters keep their estimates."""
     if not loads:
         raise InputError(f"Give at least one load, in requests for each {NODE} GPUs.")
@@ -118,7 +119,7 @@ def contest(
 def _sides_of(method: str, drafter: Drafter | None) -> tuple[Side, ...]:
     found = method_named(method)
     if found.has_lanes:
-        return ("specbranch", "parallel") if method == "specbranch" else ("parallel",)
+        return ("specbranch", "parallel") if found is SpecBranch else ("parallel",)
     if drafter not in (None, "model"):
         return ("any",)
     return ("trees", "any") if found.grows_tree else ("chains", "trees", "any")
@@ -163,7 +164,7 @@ class _Contest:
         self.draft, self.alpha, self.traffic = own.draft or draft, alpha, traffic
         self._predictor, self._result = cache(self._new_predictor), cache(self._simulate)
         # A head that is only assumed has its kind for a name.
-        others = [one for one in self._drafts([]) if one.drafter != "model" and one.draft != "eagle3"]
+        others = [one for one in self._drafts([]) if one.drafter != "model" and one.draft != TYPICAL_HEAD]
         sizes = [tp for tp in counts_in_a_node(self.sources.gpus[self.gpu], model, None) if tp <= NODE]
         layouts = [one for tp in sizes for each in (own, *others) for one in self._layouts(each, tp)]
         self.ceilings = dict.fromkeys(layouts, inf)  # of their speeds
@@ -172,7 +173,7 @@ class _Contest:
                 f"{short_name(self.target)} does not fit on a node of {self.gpu}. Choose a larger GPU."
             )
 
-    def cell(self, load: int) -> Cell:
+    def cell(self, load: int) -> ContestCell:
         """Loads must rise: a layout is passed over if it was too slow even under a lighter one."""
         best: dict[Side, Entry] = {}
         for layout, ceiling in sorted(self.ceilings.items(), key=lambda one: -one[1]):
@@ -187,7 +188,9 @@ class _Contest:
             _Layout(one.method, "model", self.draft, one.tp, one.draft_gpus), one.concurrency
         )
         alpha = round(result.alpha or 0.0, 2)
-        return Cell(target=self.target, draft=self.draft, gpu=self.gpu, load=load, alpha=alpha, best=best)
+        return ContestCell(
+            target=self.target, draft=self.draft, gpu=self.gpu, load=load, alpha=alpha, best=best
+        )
 
     def _drafts(self, names: list[str]) -> list[Speculation]:
         return DraftFinder(self.target, names, (), {}, self.sources, []).found()

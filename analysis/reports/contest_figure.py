@@ -32,7 +32,7 @@ def contest_figure(matches: Sequence[Match], gpu: str) -> go.Figure:
                 base=[targets.index(one.cell.target) - _CELL / 2 for one in own],
                 y=[_CELL] * len(own),
                 width=(1 + _CELL) / 2,
-                text=[f"{one.lead:+z.0%}" for one in own],
+                text=[f"{one.lead:+z.{int(abs(one.lead) < 0.01)}%}" for one in own],
                 hovertext=list(map(_hover, own)),
                 hoverinfo="text",
                 name=OUTCOMES[outcome],

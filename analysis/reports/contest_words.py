@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import get_args
 
-from ...sim.costs.model_catalog import short_name
+from ...sim.costs.model_catalog import heads_of, short_name
 from ...sim.methods.lookup import plain_name
 from ..jobs.command_line import command_line
-from ..prediction.contest import NODE, STANDARD_ERRORS, Cell, Challenger, Entry, Match, Outcome, Rival
+from ..prediction.contest import NODE, STANDARD_ERRORS, Challenger, ContestCell, Entry, Match, Outcome, Rival
 from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ..scenario.drafters import DRAFTER_NAMES
 from .glossary import capitalized
@@ -50,8 +50,10 @@ def headline(matches: Sequence[Match], challenger: Challenger, rival: Rival) -> 
     rest += f"{name} loses {counts['loss']}, and {ties} within noise."
     if wins:
         clear = sum(one.lead > _CLEAR_LEAD for one in wins)
+        headless = sum(not any(heads_of(one.cell.target, kind) for kind in DRAFTER_NAMES) for one in wins)
         rest += (
             f" It leads by more than {_CLEAR_LEAD:.0%} in {clear or 'none'}. "
+            f"In {headless or 'none'} of its wins, the target has no known head such as EAGLE-3. "
             f"It wins {_tally(wins, lambda cell: f'at a load of {cell.load}')} ({LOAD}). "
             f"By GPU, it wins {_tally(wins, lambda cell: f'on {cell.gpu}')}."
         )
@@ -70,7 +72,7 @@ def best_cases(matches: Sequence[Match]) -> list[Match]:
     return list(found.values())[:_BEST_CASES]
 
 
-def case_name(cell: Cell) -> str:
+def case_name(cell: ContestCell) -> str:
     requests = f"{cell.load} request{'' if cell.load == 1 else 's'}"
     return f"{target_label(cell.target)} on {cell.gpu}, {requests} per {NODE} GPUs"
 
@@ -105,7 +107,7 @@ def case_table(matches: Sequence[Match]) -> list[Row]:
     ]
 
 
-def rival_table(cells: Sequence[Cell]) -> list[Row]:
+def rival_table(cells: Sequence[ContestCell]) -> list[Row]:
     return [
         {"the serial side drafts with": words}
         | {
@@ -142,7 +144,7 @@ def _wins(matches: Sequence[Match]) -> list[Match]:
     return [one for one in matches if one.outcome == "win"]
 
 
-def _tally(matches: Sequence[Match], place: Callable[[Cell], str]) -> str:
+def _tally(matches: Sequence[Match], place: Callable[[ContestCell], str]) -> str:
     counts = Counter(place(one.cell) for one in matches)
     *first, last = (f"{count} {where}" for where, count in counts.most_common())
     return f"{', '.join(first)} and {last}" if first else last

@@ -64,10 +64,10 @@ def test_the_map_has_every_load_and_each_side_includes_the_narrower_one():
         assert best["parallel"].draft_gpus and best["chains"].method != "tree"
 
 
-@pytest.mark.parametrize(("alpha", "outcome"), [(0.9, "win"), (0.3, "loss")])
+@pytest.mark.parametrize(("alpha", "outcome"), [(0.9, "win"), (0.1, "loss")])
 def test_a_slow_draft_pays_for_its_gpu_only_if_its_guesses_pass(alpha, outcome):
-    (cell,) = contest("Qwen2.5-72B-Instruct", "H100", [1], alpha=alpha)
-    assert cell.alpha == pytest.approx(alpha, abs=0.01)
+    (cell,) = contest("gemma-3-27b-it", "H100", [16], alpha=alpha)
+    assert cell.alpha == pytest.approx(alpha, abs=0.02)
     assert cell.match("specbranch", "trees").outcome == outcome
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from specbranch.analysis.prediction.contest import Cell, Entry
+from specbranch.analysis.prediction.contest import ContestCell, Entry
 from specbranch.analysis.prediction.contest_map import shipped_cells
 from specbranch.analysis.reports import contest_words as words
 from specbranch.analysis.reports.contest_figure import contest_figure
@@ -17,7 +17,9 @@ def match(speed, target="A", gpu="H100", load=1):
     parallel = Entry("specbranch", "model", "D", 2, 1, speed, 0.003, 1, 4, 3.0, 2.0)
     serial = Entry("tree", "model", "D", 4, 0, 100, 0.004, 1, 4, 2.5, 2.5)
     best = {"specbranch": parallel, "any": serial}
-    return Cell(target=target, draft="D", gpu=gpu, load=load, alpha=0.8, best=best).match("specbranch", "any")
+    return ContestCell(target=target, draft="D", gpu=gpu, load=load, alpha=0.8, best=best).match(
+        "specbranch", "any"
+    )
 
 
 def headline(*matches):
@@ -36,11 +38,11 @@ def test_the_headline_changes_with_the_rows():
     assert "in 0 of 9 simulated cases, so its region is empty" in headline(*losses, match(100.5))
     assert "SpecBranch loses 8, and 1 is within noise" in headline(*losses, match(100.5))
     assert "in 1 of 9 simulated cases, so its region is small" in headline(*losses, match(120))
-    wins = [match(120), match(105, load=4), match(104, gpu="B200", load=4)]
+    wins = [match(120), match(105, "Qwen/Qwen3-32B", load=4), match(104, gpu="B200", load=4)]
     found = headline(*losses, *wins)
     assert "in 3 of 11 simulated cases, so its region is under half" in found
     assert "2 at a load of 4 and 1 at a load of 1" in found and "2 on H100 and 1 on B200" in found
-    assert "more than 10% in 1." in found
+    assert "more than 10% in 1." in found and "In 2 of its wins, the target has no known head" in found
     assert "at least half" in headline(*wins, match(80))
 
 
