@@ -36,6 +36,8 @@ from .options import PredictOptions
 NODE = 8  # GPUs. A load is the requests at once for each so many
 LOADS = (1, 4, 16, 128)
 STANDARD_ERRORS = 2  # that a lead must exceed
+# They leave out that another seed may find other settings. That moves about one lead in 20 by more than this.
+LEAST_MARGIN = 0.02
 _MOST_LOAD = 4096
 
 Challenger = Literal["specbranch", "parallel"]
@@ -77,7 +79,7 @@ class Match(NamedTuple):
     @property
     def margin(self) -> float:
         """The lead that the simulation's noise could explain."""
-        return STANDARD_ERRORS * hypot(self.parallel.noise, self.serial.noise)
+        return max(LEAST_MARGIN, STANDARD_ERRORS * hypot(self.parallel.noise, self.serial.noise))
 
     @property
     def outcome(self) -> Outcome:

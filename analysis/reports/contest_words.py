@@ -7,7 +7,17 @@ from typing import get_args
 from ...sim.costs.model_catalog import heads_of, short_name
 from ...sim.methods.lookup import plain_name
 from ..jobs.command_line import command_line
-from ..prediction.contest import NODE, STANDARD_ERRORS, Challenger, ContestCell, Entry, Match, Outcome, Rival
+from ..prediction.contest import (
+    LEAST_MARGIN,
+    NODE,
+    STANDARD_ERRORS,
+    Challenger,
+    ContestCell,
+    Entry,
+    Match,
+    Outcome,
+    Rival,
+)
 from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ..scenario.drafters import DRAFTER_NAMES
 from .glossary import capitalized
@@ -24,7 +34,8 @@ OUTCOMES: dict[Outcome, str] = {"win": "parallel wins", "tie": "within noise", "
 LOAD = f"requests per {NODE} GPUs"
 RULE = (
     "Both sides get the same GPUs and the same requests, and each takes its fastest tensor parallelism, "
-    f"replicas and settings. A lead within {STANDARD_ERRORS} standard errors of the simulation is noise."
+    f"replicas and settings. A lead of up to {LEAST_MARGIN:.0%}, or of {STANDARD_ERRORS} standard errors, "
+    "counts as noise."
 )
 LIMITS = (
     "Nothing here was measured. Acceptance is each pair's estimate on mixed traffic, and the cost model's "

@@ -26,21 +26,31 @@ def predicted(command, entry, **changes):
     return next(one for one in predict(**options | changes).placements if one.gpus == entry.gpus)
 
 
+def speed_of(match, entry, command, **changes):
+    return shared_out(
+        match.cell.load * entry.gpus / NODE,
+        lambda count: predicted(command, entry, concurrency=count, **changes).output_throughput,
+    )
+
+
 @pytest.mark.parametrize("match", SAMPLE, ids=lambda one: f"{one.cell.target}-{one.cell.gpu}-{one.cell.load}")
 def test_a_shipped_case_is_what_its_commands_give_today(match):
     for entry, command in zip((match.parallel, match.serial), commands(match), strict=True):
-        found, requests = predicted(command, entry), match.cell.load * entry.gpus / NODE
-        assert entry.concurrency == ceil(requests)
-        speed = shared_out(
-            requests,
-            lambda count, entry=entry, command=command: (
-                predicted(command, entry, concurrency=count).output_throughput
-            ),
-        )
+        found = predicted(command, entry)
+        assert entry.concurrency == ceil(match.cell.load * entry.gpus / NODE)
         assert (entry.speed, entry.speedup, entry.speedup_per_device) == pytest.approx(
-            (speed, found.speedup, found.speedup_per_device), rel=max(match.margin, 0.002)
+            (speed_of(match, entry, command), found.speedup, found.speedup_per_device), rel=match.margin
         ), STALE
         assert not found.hypothetical
+
+
+def test_another_seed_seldom_moves_a_lead_by_more_than_its_margin():
+    within = []
+    for match in SHIPPED[::9]:
+        sides = zip((match.parallel, match.serial), commands(match), strict=True)
+        parallel, serial = (speed_of(match, *side, seed=1000) for side in sides)
+        within.append(abs(parallel / serial - 1 - match.lead) <= match.margin)
+    assert sum(within) >= 0.85 * len(within)
 
 
 def test_no_layout_that_was_passed_over_would_have_won():

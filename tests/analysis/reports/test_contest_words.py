@@ -13,9 +13,9 @@ from specbranch.analysis.reports.contest_figure import contest_figure
 
 
 def match(speed, target="A", gpu="H100", load=1):
-    """Against 100 tokens a second, with noise that explains 1%."""
-    parallel = Entry("specbranch", "model", "D", 2, 1, speed, 0.003, 1, 4, 3.0, 2.0)
-    serial = Entry("tree", "model", "D", 4, 0, 100, 0.004, 1, 4, 2.5, 2.5)
+    """Against 100 tokens a second, with noise that explains 3%."""
+    parallel = Entry("specbranch", "model", "D", 2, 1, speed, 0.009, 1, 4, 3.0, 2.0)
+    serial = Entry("tree", "model", "D", 4, 0, 100, 0.012, 1, 4, 2.5, 2.5)
     best = {"specbranch": parallel, "any": serial}
     return ContestCell(target=target, draft="D", gpu=gpu, load=load, alpha=0.8, best=best).match(
         "specbranch", "any"
@@ -27,7 +27,7 @@ def headline(*matches):
 
 
 @pytest.mark.parametrize(
-    ("speed", "outcome"), [(101.1, "win"), (100.9, "tie"), (99.1, "tie"), (98.9, "loss")]
+    ("speed", "outcome"), [(103.1, "win"), (102.9, "tie"), (97.1, "tie"), (96.9, "loss")]
 )
 def test_a_lead_within_noise_is_no_win(speed, outcome):
     assert match(speed).outcome == outcome
