@@ -147,7 +147,8 @@ def places_that_test(source):
             words = {
                 getattr(one, "value", None) or getattr(one, "id", None)
                 for one in ast.walk(node)
-                if isinstance(one, ast.Constant | ast.Name)
+                # A variable may be called tree.
+                if isinstance(one, ast.Constant) or (isinstance(one, ast.Name) and one.id not in BUILT_IN)
             }
             if words & names:
                 yield node.lineno

@@ -110,7 +110,7 @@ class SearchSpace:
             question.gamma,
         )
         self.drafts = finder.found() if any(method_named(name).uses_draft for name in self.methods) else []
-        self._require_drafts()
+        self.notes += self._unplanned()
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
         self._unsupported: set[str | None] = set()
         self._resolved = cache(self._resolve)
@@ -241,25 +241,20 @@ class SearchSpace:
                 "or more. Set their number with --tp, and leave out --ep."
             )
 
-    def _require_drafts(self) -> None:
+    def _unplanned(self) -> Iterator[Note]:
         """A method that was asked for by name must not go missing without a word."""
         kinds, named = [one.drafter for one in self.drafts], {name.lower() for name in self.question.method}
-        for method in named.intersection(self.methods):
+        for method in (method_named(name) for name in self.methods if name in named):
             if (
                 kinds
-                and method_named(method).uses_draft
-                and not suited(kinds, method, False, self.usual.server.engine)
+                and method.uses_draft
+                and not suited(kinds, method.name, False, self.usual.server.engine)
             ):
-                text = (
-                    f"This engine does not run {method} with {DRAFTER_NAMES[kinds[0] or 'model']}, so it is "
-                    "not planned. "
-                    + (
-                        "SGLang drafts trees with a head."
-                        if method == Tree.name
-                        else "It needs a draft model."
-                    )
-                )
-                self.notes.append(warning("not_planned", text, "engine" if method == Tree.name else "draft"))
+                text = f"This engine does not run {method.name} with {DRAFTER_NAMES[kinds[0] or 'model']}."
+                if method.is_sglangs_tree:
+                    yield warning("not_planned", f"{text} SGLang drafts trees with a head.", "engine")
+                else:
+                    yield warning("not_planned", f"{text} It needs a draft model.", "draft")
 
     def _target(self) -> str:
         given, profile = self.question.target, self.sources.profile

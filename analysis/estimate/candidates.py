@@ -47,7 +47,7 @@ def suited(
 ) -> list[Drafter | None]:
     """Those to try it with. A head gets what its engine runs, and a method by name if nothing else would."""
     found = method_named(method)
-    takes_heads = found.in_vllm or (found is Tree and engine == "sglang")
+    takes_heads = found.in_vllm or (found.is_sglangs_tree and engine == "sglang")
     possible = [one for one in drafters if can_run(one, method)]
     return [one for one in possible if takes_heads or one in (None, "model")] or (
         possible if is_named else []
@@ -77,7 +77,9 @@ def useful_values(option: Resolved, name: str) -> list[float]:
 
 def with_gamma(option: Resolved, method: str, gamma: int) -> Resolved:
     """With the method's usual settings. SGLang's tree starts as the smallest that reaches this depth."""
-    pruned = {"verified_tokens": gamma + 1} if method == Tree.name and option.tree_fit else {}
+    pruned = (
+        {"verified_tokens": gamma + 1} if method_named(method).is_sglangs_tree and option.tree_fit else {}
+    )
     return option.changed(settings=settings_for(method, gamma, "skip", **pruned))
 
 

@@ -1,5 +1,6 @@
 """`resolve`: the one place that fills a scenario's defaults and chooses among its evidence."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +84,13 @@ def _resolve_pool(scenario: Scenario, sources: Sources) -> Resolved:
         scenario = with_defaults(scenario.filled(async_scheduling=False), gpu)
         costs = by_profile(scenario, profile, gpu)
     elif calibration:
+        is_open = scenario.workload.is_benchmark and not scenario.server.memory_utilization
         scenario = with_defaults(scenario, gpu)
         costs = by_calibration(scenario, calibration, key, gpu)
+        if is_open and not costs.cache.tokens and not (server.kv_cache_tokens or server.kv_cache_gib):
+            scenario, costs = _at_the_fullest(
+                scenario, lambda one: by_calibration(one, calibration, key, gpu)
+            )
     elif gpu and target:
         scenario, costs = _by_public_runs(scenario, sources, gpu, model, trace, context.limit, notes)
     elif scenario.server.is_own and not scenario.workload.is_benchmark:  # good only for choosing what to time
@@ -240,15 +246,21 @@ def _by_public_runs(
         costs = costs._replace(caveats=(*costs.caveats, warning("cache_too_large", text)))
     if has_room or server.kv_cache_tokens or server.kv_cache_gib or server.memory_utilization:
         return scenario, costs
-    if is_row:  # it is compared with nothing, and its server may have had any share
-        scenario = scenario.changed(memory_utilization=FULLEST)
-        costs = by_roofline(scenario, platform, [], notes)
-        text = f"it fits only if the server may use {FULLEST:.0%} of each GPU's memory"
-        costs = costs._replace(caveats=(*costs.caveats, warning("full_memory", text)))
-    elif 0 < costs.cache.tokens < LEAST_CACHE:
+    if is_row:
+        return _at_the_fullest(scenario, lambda one: by_roofline(one, platform, [], notes))
+    if 0 < costs.cache.tokens < LEAST_CACHE:
         cause = f"On {tp} × {server.gpu}, the weights leave a KV cache of only {costs.cache.tokens:,} tokens."
         raise _misfit(cause, replace(tried, scenario=scenario), sources)
     return scenario, costs
+
+
+def _at_the_fullest(
+    row: Scenario, costs_of: Callable[[Scenario], CostEstimate]
+) -> tuple[Scenario, CostEstimate]:
+    """A row is compared with nothing, and its server may have had any share of the memory."""
+    row = row.changed(memory_utilization=FULLEST)
+    costs, text = costs_of(row), f"it fits only if the server may use {FULLEST:.0%} of each GPU's memory"
+    return row, costs._replace(caveats=(*costs.caveats, warning("full_memory", text)))
 
 
 def _watts(gpu: Gpu | None, sources: Sources, is_profiled: bool) -> dict[str, Any]:

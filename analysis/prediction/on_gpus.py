@@ -147,7 +147,7 @@ class GpuPredictor:
             return self._speed(evaluate(tried, 1)) / expected_time(tried, self.concurrency)
 
         candidates = open_values(found, speculation, choices, self.options.on_miss, self.concurrency)
-        if found is Tree and placed.tree_fit and "verified_tokens" not in fixed:  # as SGLang prunes
+        if found.is_sglangs_tree and placed.tree_fit and "verified_tokens" not in fixed:  # as SGLang prunes
             candidates["verified_tokens"] = Tree.verified_tokens.candidates[1:]
         if method == Sps.name:  # an engine may take only some lengths
             running = [one for one in candidates["gamma"] if with_values({"gamma": one}).deployable]

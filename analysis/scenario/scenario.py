@@ -10,7 +10,7 @@ from ...sim.costs.placement import STEPWISE_HEADS, Drafter, Placement
 from ...sim.methods.base import Method
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Settings, in_order
-from ...sim.methods.tree import Tree, TreeShape
+from ...sim.methods.tree import TreeShape
 from ...sim.serving import DraftLengths
 from ...sim.serving.deployment import OnMiss, Role, Router
 from ...sim.support.errors import InputError
@@ -103,7 +103,7 @@ class Speculation(Record):
     def tree(self) -> TreeShape | None:
         """Its shape, if it drafts a tree that has the same one in every round."""
         given = self.settings.keywords
-        if self.settings.method != Tree.name or given["epsilon"]:
+        if not method_named(self.settings.method).is_sglangs_tree or given["epsilon"]:
             return None
         return TreeShape(
             self.gamma, given["lanes"], given["verified_tokens"] or 1 + self.gamma * given["lanes"]

@@ -30,6 +30,7 @@ _NOT_INHERITED = (
     "closed_form_is_exact",
     "under_theorem1",
     "in_vllm",
+    "is_sglangs_tree",
 )
 
 
@@ -102,6 +103,7 @@ class Method:
     closed_form_is_exact: ClassVar[bool] = False
     under_theorem1: ClassVar[bool] = False
     in_vllm: ClassVar[bool] = False
+    is_sglangs_tree: ClassVar[bool] = False  # with ε = 0
     assumed: ClassVar[Mapping[str, float]] = {}  # by a forecast, and where a plan's search starts
     fixed: ClassVar[Mapping[str, Any]] = {}  # by an ablation
 

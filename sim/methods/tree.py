@@ -19,7 +19,7 @@ class Tree(Method):
     """The draft writes a tree of the likeliest continuations, and the target verifies it all in one pass."""
 
     plain_name, colour = "tree drafting", "#8C510A"
-    grows_tree = True
+    grows_tree = is_sglangs_tree = True
     reads_entropy = False
     assumed: ClassVar = {"lanes": 4, "epsilon": 0.0}
 
