@@ -288,6 +288,7 @@ class Engine:
     ) -> MethodChoice:
         name, candidates = parse_decoder(method)
         choices = choices_for(only_settings(keywords, candidates), candidates)
+        sequences.require_lossless(choices.keywords.get("verified_tokens"), sampling)
         choice = self._chooser.choose(name, choices, sampling, all_cores)
         return choice._replace(
             notes=(*choice.notes, *self._notes, *self._chooser.notes(choice.settings, choices))

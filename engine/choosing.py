@@ -173,12 +173,15 @@ def with_lengths(
 
 def _for_look_up(method: str, choices: Choices) -> MethodChoice:
     """No recording could simulate it, so open settings take the values that a search starts at."""
-    is_serial = method != AUTO and not method_named(method).has_lanes
-    found = method_named(method) if is_serial else Sps
+    asked = Sps if method == AUTO else method_named(method)
+    found = Sps if asked.has_lanes or asked.grows_tree else asked
     given = choices.model_copy(update={"hrad": False}).for_method(found.name)
     starts = {name: one.starts[0] for name, one in found.settings.items() if given[name] is None}
     settings = Settings(method=found.name, **in_order(found.settings, given | starts, given))
+    if asked.grows_tree:
+        reason = f"A look-up finds one continuation, so there is no tree to grow: it runs as {found.name}."
+        return MethodChoice(settings, notes=(warning("look_up_has_no_tree", reason),))
     reason = f"A look-up takes no time, so lanes have nothing to hide: it runs as {found.name}."
     if method == AUTO:
         return MethodChoice(settings, reason=reason)
-    return MethodChoice(settings, notes=() if is_serial else (warning("look_up_has_no_lanes", reason),))
+    return MethodChoice(settings, notes=() if found is asked else (warning("look_up_has_no_lanes", reason),))

@@ -87,11 +87,13 @@ class PrometheusMetrics:
         last = sequence.run.rounds[-1]
         self._tokens.inc(last.outcome.committed)
         self._itl.observe(last.times.whole.duration)
-        is_cut_short = not last.outcome.rejected and last.outcome.accepted < last.plan.trunk  # by the end
+        # A tree counts as a draft of its depth, whose accepted tokens are those of the walk down it.
+        accepted = last.outcome.accepted + last.outcome.siblings
+        is_cut_short = last.outcome.committed == accepted < last.plan.trunk  # by the end
         if last.plan.lanes:
             self._count_lanes(sequence.cache, last)
         elif self._schedule.uses_draft and last.plan.trunk and not is_cut_short:
-            self._count_draft(last.plan.trunk, last.outcome.accepted)
+            self._count_draft(last.plan.trunk, accepted)
 
     def _count_lanes(self, cache: int, last: Round) -> None:
         """Such rounds test from 1 to γ tokens, which would read as poor acceptance at the later positions.

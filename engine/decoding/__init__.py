@@ -6,5 +6,6 @@
 - `verification`: the one rule that accepts or replaces a token, and its keyed randomness
 - `sampling`: from logits to distributions and proposals
 - `jacobi`, `lookahead_pass`: lookahead's window and pool, and its pass
+- `draft_tree`, `tree_pass`: a tree of draft tokens, and its pass
 - `script`: acceptance by script, for random weights
 """

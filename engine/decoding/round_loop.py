@@ -1,5 +1,6 @@
 """One step of a batch: a round for each decoding sequence, by the same functions that the simulator calls."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ...sim.methods.base import KEEP_DRAFTING
@@ -16,6 +17,7 @@ from ..workers.worker import Call, finish
 from .lookahead_pass import LookaheadPass
 from .sampling import certainties
 from .sequence import Sequence, Turn
+from .tree_pass import TreePass
 from .verification import Proposal, accepted_run, accepts
 
 
@@ -61,6 +63,8 @@ def play_step(
         turn.trunk = trunk_length(turn.schedule, turn.signal, turn.sequence.ahead)
     unready = [turn for turn in drafting if turn.trunk == KEEP_DRAFTING]
     alone = drafter.draft(unready) if unready else None
+    trees = [TreePass(turn.sequence, turn.tree) for turn in turns if turn.tree]
+    turns = [turn for turn in turns if not turn.tree]
 
     # The target verifies the trunks while the draft grows lanes.
     forking = [turn for turn in drafting if turn.schedule.has_lanes]
@@ -72,7 +76,11 @@ def play_step(
     lanes = drafter.branch(forking, draft_chunks) if forking or draft_chunks else None
     if not forking and models.shares_cores:
         finish(lanes)  # two pools of threads on the same cores would take longer than one after the other
-    checks = [*map(_trunk_check, turns), *(one.check for one in guessing), *map(_chunk_check, chunks)]
+    checks = [
+        *map(_trunk_check, turns),
+        *(one.check for one in [*trees, *guessing]),
+        *map(_chunk_check, chunks),
+    ]
     sequences = [*(turn.sequence for turn in turns), *(sequence for sequence, _ in chunks)]
     features = any(one.schedule.hrad or one.is_recorded for one in sequences)
     verify = models.target.submit(TargetModel.verify, checks, features)
@@ -86,6 +94,9 @@ def play_step(
         turn.sequence: _commit(turn, head, verdict)
         for turn, head, verdict in zip(turns, _emit(models, drafter, turns, own), own, strict=True)
     }
+    walks = {one: _as_scripted(one.sequence, next(verdicts), one.proposals, one.depths) for one in trees}
+    _walk(models, drafter, walks)
+    played |= {one.sequence: one.commit(verdict) for one, verdict in walks.items()}
     played |= {one.sequence: one.commit(next(verdicts)) for one in guessing}
     for (sequence, _), verdict in zip(chunks, verdicts, strict=True):
         if verdict.tokens:
@@ -100,7 +111,7 @@ def _trunk(turn: Turn) -> list[Proposal]:
 def _trunk_check(turn: Turn) -> Check:
     sequence, tested = turn.sequence, [proposal.token for proposal in _trunk(turn)]
     reading = sequence.reading(len(sequence.text) - 1, [sequence.text[-1], *tested])
-    # A sequence that was looking ahead may have come to the context's end, and go on by `ar`.
+    # Its last pass may have been a tree, before a look-up, or before `ar` took over at the context's end.
     followed, sequence.followed = sequence.followed, None
     keys = [sequence.key.ahead(turn.trunk)]
     return Check(reading, sequence.request.sampling, tested, keys, followed=followed)
@@ -112,11 +123,15 @@ def _chunk_check(chunk: tuple[Sequence, Reading]) -> Check:
     return Check(reading, sequence.request.sampling, keys=[sequence.key] * draws)
 
 
-def _as_scripted(sequence: Sequence, verdict: PassSummary, trunk: list[Proposal]) -> PassSummary:
+def _as_scripted(
+    sequence: Sequence, verdict: PassSummary, tested: list[Proposal], depths: Iterable[int] = ()
+) -> PassSummary:
+    """`depths` are those of a tree's rows."""
     if sequence.script is None:
         return verdict
-    tokens = {row: sequence.script.answer(sequence.position + row) for row in range(len(trunk) + 1)}
-    return verdict._replace(tokens=tokens, chances=certainties(tokens, [one.token for one in trunk]))
+    positions = (sequence.position + depth for depth in depths or range(len(tested) + 1))
+    tokens = dict(enumerate(map(sequence.script.answer, positions)))
+    return verdict._replace(tokens=tokens, chances=certainties(tokens, [one.token for one in tested]))
 
 
 def _emit(models: WorkerPair, drafter: Drafter, turns: list[Turn], verdicts: list[PassSummary]) -> list[Head]:
@@ -138,13 +153,25 @@ def _emit(models: WorkerPair, drafter: Drafter, turns: list[Turn], verdicts: lis
             tokens[turn] = proposal.token
 
     rejected = [turn for turn in turns if turn not in tokens]
-    rejections = [_rejection(turn, agreed[turn]) for turn in rejected]
-    for turn, rejection, token in zip(
-        rejected, rejections, resample(models, drafter, rejections), strict=True
-    ):
-        script = turn.sequence.script
-        tokens[turn] = script.answer(rejection.key.position) if script else token
+    rejections = {turn.sequence: _rejection(turn, agreed[turn]) for turn in rejected}
+    tokens |= zip(rejected, _replacements(models, drafter, rejections), strict=True)
     return [Head(agreed[turn], tokens[turn]) for turn in turns]
+
+
+def _walk(models: WorkerPair, drafter: Drafter, walks: dict[TreePass, PassSummary]) -> None:
+    """Walk down all the trees. Their rejections are resampled together, until no walk goes on."""
+    while waiting := {one: rejection for one, verdict in walks.items() if (rejection := one.walk(verdict))}:
+        rejections = {one.sequence: rejection for one, rejection in waiting.items()}
+        for one, token in zip(waiting, _replacements(models, drafter, rejections), strict=True):
+            one.emit(token)
+
+
+def _replacements(models: WorkerPair, drafter: Drafter, rejections: dict[Sequence, Rejection]) -> list[int]:
+    tokens = resample(models, drafter, list(rejections.values()))
+    return [
+        sequence.script.answer(rejection.key.position) if sequence.script else token
+        for (sequence, rejection), token in zip(rejections.items(), tokens, strict=True)
+    ]
 
 
 def _rejection(turn: Turn, row: int) -> Rejection:

@@ -171,13 +171,30 @@ def read(steps: Sequence[DraftStep]) -> list[list[Drafted]]:
 def rankings(positions: Sequence[Drafted]) -> list[list[int]]:
     """For each position, the draft's own sample, then its other choices by raw logit."""
     logits = torch.stack([drafted.step.logits[drafted.lane] for drafted in positions])
+    return list(map(_ranking, positions, _likeliest(logits).tolist()))
+
+
+def read_ranked(steps: Sequence[DraftStep]) -> list[list[tuple[Drafted, list[int]]]]:
+    """As `read`, with each position's ranking from the same transfer."""
+    proposals = torch.cat([step.proposals for step in steps])
+    likeliest = _likeliest(torch.cat([step.logits for step in steps]))
+    fetched, fields = iter(torch.cat([proposals, likeliest.double()], dim=-1).tolist()), len(Proposal._fields)
+
+    def position(step: DraftStep, lane: int, row: list[float]) -> tuple[Drafted, list[int]]:
+        drafted = Drafted(_proposal(*row[:fields]), step, lane)
+        return drafted, _ranking(drafted, map(int, row[fields:]))
+
+    return [[position(step, lane, next(fetched)) for lane in range(len(step.tokens))] for step in steps]
+
+
+def _likeliest(logits: torch.Tensor) -> torch.Tensor:
     # Always the same count, because topk may order tied logits differently for another count.
-    likeliest = logits.topk(min(MAX_LANES, logits.shape[-1])).indices.tolist()
-    own_samples = [drafted.proposal.token for drafted in positions]
-    return [
-        [own, *(token for token in tokens if token != own)][:MAX_LANES]
-        for own, tokens in zip(own_samples, likeliest, strict=True)
-    ]
+    return logits.topk(min(MAX_LANES, logits.shape[-1])).indices
+
+
+def _ranking(drafted: Drafted, likeliest: Iterable[int]) -> list[int]:
+    own = drafted.proposal.token
+    return [own, *(token for token in likeliest if token != own)][:MAX_LANES]
 
 
 def _proposal(token: float, probability: float, confidence: float, entropy: float) -> Proposal:

@@ -11,11 +11,13 @@ from ...sim.methods.base import USE_CONFIDENCE, Method, RankOdds
 from ...sim.methods.rules import fits
 from ...sim.records.rounds import Run
 from ...sim.sampling import Sampling
+from ...sim.support.errors import InputError
 from ..hrad.inference import Newest
 from ..loading.tokenizer import Tokenizer
 from ..workers.draft import Fork
 from ..workers.loaded_model import Reading
 from ..workers.pair import WorkerPair
+from .draft_tree import DraftTree
 from .jacobi import JacobiWindow
 from .script import AcceptanceScript
 from .verification import Key, Proposal
@@ -26,6 +28,14 @@ class Request(NamedTuple):
     max_new_tokens: int
     sampling: Sampling
     seed: int
+
+
+def require_lossless(verified_tokens: int | None, sampling: Sampling) -> None:
+    if verified_tokens and not sampling.greedy:
+        raise InputError(
+            "verified_tokens prunes a tree after its tokens are drawn, which would bias a sampled answer. "
+            "Use temperature 0, or leave verified_tokens out and limit the tree with lanes and epsilon."
+        )
 
 
 class Sequence:
@@ -43,6 +53,7 @@ class Sequence:
         ignore_eos: bool = False,
         continues_text: bool = False,
     ) -> None:
+        require_lossless(schedule.verified_tokens, request.sampling)
         self.models, self.request, self.odds, self.script, self.stop = models, request, odds, script, stop
         self.continues_text = continues_text
         self.cache = models.new_cache()
@@ -64,8 +75,8 @@ class Sequence:
     def forget_caches(self) -> None:
         """What the last round left for the next one is gone with them."""
         self.ahead: list[Proposal] = []
-        self.surviving_lane: int | None = None
-        self.followed: int | None = None  # the end of the branch that a lookahead pass accepted
+        self.surviving_lane: int | None = None  # or the node of a tree at which the walk ended
+        self.followed: int | None = None  # the end of the branch that a pass over a tree accepted
         self.newest_row = 0
         self.prefilled = 0  # tokens of the text that prefills have read
         self.draft_read = 0  # tokens of the text that the draft's cache surely holds
@@ -145,3 +156,4 @@ class Turn:
     trunk: int = 0
     looked_up: bool = False  # whether each proposal was certain, so that the draft has no q for it
     fork: Fork | None = None
+    tree: DraftTree | None = None  # in place of a trunk

@@ -18,7 +18,10 @@ class Drafter(ABC):
 
     @abstractmethod
     def draft(self, turns: list[Turn]) -> Call[Any]:
-        """Work alone until each turn's `trunk` is known, and is at the start of its sequence's `ahead`."""
+        """Work alone until each turn's `trunk` is known, and is at the start of its sequence's `ahead`.
+
+        A turn may get a `tree` instead.
+        """
 
     def branch(self, turns: list[Turn], chunks: list[tuple[Sequence, Reading]]) -> Call[list[Fork]] | None:
         """Start on the turns' lanes and on chunks of prompts, beside the target's pass."""

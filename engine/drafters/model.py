@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..decoding.draft_tree import DraftTree
 from ..decoding.sequence import Sequence, Turn
 from ..workers.draft import DraftModel, DraftRequest, Fork, trunk_length
 from ..workers.loaded_model import Reading
@@ -23,9 +24,12 @@ class ModelDrafter(Drafter):
         return self.models.draft.submit(DraftModel.roll_back, commits, unread)
 
     def draft(self, turns: list[Turn]) -> Call[Any]:
-        call = self.models.draft.submit(DraftModel.draft_trunks, list(map(_order, turns)))
-        for turn, ahead in zip(turns, call.result(), strict=True):
-            turn.sequence.ahead, turn.trunk = ahead, trunk_length(turn.schedule, turn.signal, ahead)
+        call = self.models.draft.submit(DraftModel.draft_alone, list(map(_order, turns)))
+        for turn, drafted in zip(turns, call.result(), strict=True):
+            if isinstance(drafted, DraftTree):
+                turn.tree = drafted
+            else:
+                turn.sequence.ahead, turn.trunk = drafted, trunk_length(turn.schedule, turn.signal, drafted)
         return call
 
     def branch(self, turns: list[Turn], chunks: list[tuple[Sequence, Reading]]) -> Call[list[Fork]]:
@@ -55,4 +59,5 @@ def _order(turn: Turn) -> DraftRequest:
         lanes=sequence.lanes,
         entropy=schedule.reads_entropy or sequence.is_recorded,
         scripted=list(map(script.proposal, reached)) if script else (),
+        tree_script=script.tree(sequence.position, schedule) if script and schedule.grows_tree else None,
     )

@@ -37,11 +37,11 @@ class NgramFirst(ModelDrafter):
 
 
 def _look_up(turn: Turn, shortest: int) -> bool:
-    sequence = turn.sequence
+    sequence, schedule = turn.sequence, turn.schedule
     sequence.ngrams = sequence.ngrams or NgramIndex(shortest)
-    for token in sequence.ngrams.continuation(sequence.text, turn.schedule.gamma):
+    for token in sequence.ngrams.continuation(sequence.text, min(schedule.gamma, schedule.widest_pass - 1)):
         sequence.ahead.append(Proposal(token, probability=1.0, confidence=1.0, entropy=0.0))
-        if (trunk := trunk_length(turn.schedule, turn.signal, sequence.ahead)) != KEEP_DRAFTING:
+        if (trunk := trunk_length(schedule, turn.signal, sequence.ahead)) != KEEP_DRAFTING:
             break
     else:
         trunk = len(sequence.ahead)

@@ -39,7 +39,7 @@ class StandIns:
         """Leave the draft at a known branch point, so that a timed call is lane steps alone."""
         draft = self.models.draft
         draft.submit(DraftModel.roll_back, [(cache, self.context, None) for cache in self.caches]).result()
-        draft.submit(DraftModel.draft_trunks, self._orders(_ONE_STEP, len(self.caches))).result()
+        draft.submit(DraftModel.draft_alone, self._orders(_ONE_STEP, len(self.caches))).result()
 
     def checks(self, width: int, requests: int = 1) -> list[Check]:
         readings = [self.reading(cache, self.context - 1, width) for cache in self.caches[:requests]]

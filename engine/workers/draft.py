@@ -1,4 +1,4 @@
-"""The draft model's side of a step: trunks, lanes and rollback. It lives in the draft's worker.
+"""The draft model's side of a step: trunks, trees, lanes and rollback. It lives in the draft's worker.
 
 Each sequence's work is a generator that yields what it needs next. All the steps that are due share a pass,
 and all that the host reads at one time comes in one transfer.
@@ -15,8 +15,9 @@ from ...sim.methods.base import KEEP_DRAFTING, USE_CONFIDENCE, Method, RankOdds
 from ...sim.methods.lanes import lane_count, lane_outcomes
 from ...sim.methods.rules import certain_steps, cut_trunk
 from ...sim.sampling import Sampling
-from ..decoding.sampling import Drafted, DraftStep, alike, rankings, read, sample, take
-from ..decoding.script import scripted_ranking
+from ..decoding.draft_tree import DraftTree
+from ..decoding.sampling import Drafted, DraftStep, alike, rankings, read, read_ranked, sample, take
+from ..decoding.script import TreeScript, scripted_ranking
 from ..decoding.verification import Key, Proposal
 from ..runners.base import Feed
 from ..runners.paging import keep_paths
@@ -40,6 +41,7 @@ class DraftRequest(NamedTuple):
     lanes: int | None = None  # in place of the schedule's count
     entropy: bool = False
     scripted: Sequence[Proposal] = ()  # what replaces the draft's samples, from that position on
+    tree_script: TreeScript | None = None
 
 
 class Head(NamedTuple):
@@ -59,6 +61,8 @@ class Fork(NamedTuple):
 
 @dataclass
 class _Drafts:
+    """Of a tree, `ahead` follows the rows of the target's pass, and each node is a lane with no more tokens."""
+
     ahead: list[Drafted] = field(default_factory=list)  # drafted positions past the committed text
     lanes: list[list[Drafted]] = field(default_factory=list)
     tips: list[int] = field(default_factory=list)  # each lane's newest slot
@@ -109,9 +113,12 @@ class DraftModel(LoadedModel):
             self.outputs[number] = _Drafts([] if lane is None else drafts.lanes[lane])
         keep_paths(tips)
 
-    def draft_trunks(self, orders: Sequence[DraftRequest]) -> list[list[Proposal]]:
-        """The draft stage: step until each trunk is known. An early stop leaves one proposal extra."""
-        return self._together([self._trunk(order) for order in orders], ())
+    def draft_alone(self, orders: Sequence[DraftRequest]) -> list[list[Proposal] | DraftTree]:
+        """The draft stage: step until each trunk or tree is known. An early stop leaves one proposal extra."""
+        work: list[Work[Any]] = [
+            self._tree(order) if order.schedule.grows_tree else self._trunk(order) for order in orders
+        ]
+        return self._together(work, ())
 
     def branch(self, orders: Sequence[DraftRequest], chunks: Sequence[Reading] = ()) -> list[Fork]:
         """The branch stage: fork, and grow all lanes together. Chunks of prompts join the first step."""
@@ -164,6 +171,30 @@ class DraftModel(LoadedModel):
         while trunk_length(order.schedule, order.signal, _proposals(ahead)) == KEEP_DRAFTING:
             yield from self._extend(order, steps)
         return _proposals(ahead)
+
+    def _tree(self, order: DraftRequest) -> Work[DraftTree]:
+        """A step reads a whole level. Node n lies n slots after the newest committed token."""
+        cache, schedule, root = self.caches[order.cache], order.schedule, order.length - 1
+        tree, positions = DraftTree(schedule, order.tail[-1]), list[Drafted]()
+        while tree.steps < schedule.gamma and (level := tree.unread):
+            if tree.steps:
+                parents = [root + parent for parent in tree.parents[level.start :]]
+                feed = Feed(cache, tree.tokens[level.start :], parents, len(level))
+            else:
+                feed = Feed(cache, order.tail[len(cache) - order.length :])
+            step = yield _Due(feed, order, [tree.steps] * len(level))
+            (ranked,) = yield _Fetch(read_ranked, [step])
+            positions += (drafted for drafted, _ in ranked)
+            shown = [(drafted.proposal, ranking) for drafted, ranking in ranked]
+            if script := order.tree_script:
+                proposals = (script.proposal(tree, node, order.scripted[tree.steps]) for node in level)
+                shown = [(one, scripted_ranking(one, self.mailbox.vocab_size)) for one in proposals]
+            tree.grow(schedule, order.odds, shown)
+        tree.finish(schedule)
+        tips = [root + (tree.parents[node] if node in tree.unread else node) for node in range(len(tree))]
+        ahead = [positions[node] for node in tree.layout.inner]
+        self.outputs[order.cache] = _Drafts(ahead, [[] for _ in tips], tips)
+        return tree
 
     def _lanes(self, order: DraftRequest) -> Work[Fork]:
         drafts, cache = self.outputs[order.cache], self.caches[order.cache]

@@ -21,7 +21,7 @@ class Check(NamedTuple):
     sampling: Sampling
     tested: Sequence[int] = ()
     keys: Sequence[Key] = ()  # of the draws. A chunk that ends no prompt has none
-    # Lookahead's pass is a tree, with more outputs.
+    # Of a draft's tree, or of lookahead's, which has more outputs.
     parents: Sequence[int] | None = None
     frontier: Sequence[int] = ()  # the rows whose likeliest token is wanted
     followed: int | None = None  # the last slot of the branch that its previous pass accepted
