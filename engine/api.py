@@ -13,6 +13,7 @@ import torch
 from ..sim.acceptance.alpha_model import rank_odds
 from ..sim.methods.base import RankOdds
 from ..sim.methods.keywords import choices_for, only_settings, takes_settings
+from ..sim.methods.levels import require_lossless
 from ..sim.methods.lookup import MethodLike, parse_decoder, parse_decoders
 from ..sim.methods.settings import Settings
 from ..sim.profiles.store import StoredPair, find_pair, load_pair
@@ -279,7 +280,7 @@ class Engine:
         on_text: Callable[[str], None] | None = None,
         odds: RankOdds | None = None,
     ) -> Generation:
-        """Decode token ids with settings that are already decided. `odds` replaces the pair's, for hedged."""
+        """Decode token ids with settings that are already decided. `odds` replaces the pair's rank odds."""
         with self._exclusive.call("decode"):
             return self._decode([(request, on_text, None)], MethodChoice(settings), Batching(), odds=odds)[0]
 
@@ -288,7 +289,7 @@ class Engine:
     ) -> MethodChoice:
         name, candidates = parse_decoder(method)
         choices = choices_for(only_settings(keywords, candidates), candidates)
-        sequences.require_lossless(choices.keywords.get("verified_tokens"), sampling)
+        require_lossless(choices.keywords["verified_tokens"], sampling)
         choice = self._chooser.choose(name, choices, sampling, all_cores)
         return choice._replace(
             notes=(*choice.notes, *self._notes, *self._chooser.notes(choice.settings, choices))

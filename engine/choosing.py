@@ -22,7 +22,7 @@ from .workers.pair import WorkerPair
 
 _PROBE_CONTEXT = 16
 # To rank methods and placements, a probe must also show how much the models slow each other.
-_RANKING_PROBE = PROBE._replace(side_by_side=True, all_cores=True)
+_RANKING_PROBE = PROBE._replace(side_by_side=True, all_cores=True, baseline_passes=3)
 # A simpler method, which comes earlier, stays unless it is beaten by more than any run's noise.
 _CLEAR_LEAD = 1.01
 

@@ -10,7 +10,7 @@ from specbranch.engine.runners.base import Feed
 from specbranch.engine.runners.paging import keep_paths
 from specbranch.sim import METHODS, AlphaModel, Choices, Settings
 from specbranch.sim.acceptance.alpha_model import rank_odds
-from tests.tiny_models import PROMPT, SETTINGS, reference
+from tests.tiny_models import BUSHY, PROMPT, SETTINGS, reference
 
 CHOICES = Choices(**SETTINGS, hrad=False, window=3, ngram=3, guesses=2)
 
@@ -90,6 +90,19 @@ def check_ragged_batches(engine, oracle, methods):
             assert [one.token_ids for one in results] == expected, (method, on_miss)
             preempted |= {method for one in results if one.preemptions}
     assert preempted
+    assert_nothing_is_held(engine)
+
+
+def check_trees(engine, oracle):
+    """Alone, and then in a batch whose cache is too small. The walks must leave the trees' first paths."""
+    expected = [reference(oracle, *request) for request in zip(RAGGED, LENGTHS, strict=True)]
+    alone = engine.generate(RAGGED[0], "tree", LENGTHS[0], **BUSHY)
+    together = engine.generate_many(RAGGED, "tree", LENGTHS, **TIGHT, **BUSHY)
+    assert [one.token_ids for one in (alone, *together)] == [expected[0], *expected]
+    assert any(
+        outcome.siblings and outcome.committed > 2 for one in together for _, outcome, _ in one.run.rounds
+    )
+    assert any(one.preemptions for one in together)
     assert_nothing_is_held(engine)
 
 

@@ -15,6 +15,7 @@ METHODS = [*sim.METHODS, *sim.ABLATIONS]
 SPECULATIVE = METHODS[1:]
 WITH_DRAFT = [method for method in SPECULATIVE if method != "lookahead"]
 SETTINGS = {"gamma": 4, "k_max": 4, "epsilon": 0.2, "stop_threshold": 0.25, "lanes": 6, "restart": 2}
+BUSHY = {"gamma": 4, "lanes": 4, "epsilon": 0}  # a tree that is full, however unsure a random draft is
 PROMPT = [5, 9, 3, 17, 11, 8]
 
 transformers.logging.disable_progress_bar()
@@ -68,6 +69,17 @@ def constant(probabilities):
     model.transformer.ln_f.weight.zero_()
     model.transformer.ln_f.bias.zero_()[0] = 1
     model.lm_head.weight[:, 0] = torch.tensor(probabilities).log().clamp(min=-1e4)
+    return model
+
+
+def markov(rows):
+    """A model whose next-token distribution is the row of the newest token."""
+    model = build("gpt2", vocab_size=len(rows), num_hidden_layers=1)
+    body, (block,) = model.transformer, model.transformer.h
+    for weight in (body.wpe.weight, block.attn.c_proj.weight, block.mlp.c_proj.weight):
+        weight.zero_()
+    states = body.ln_f(body.wte.weight)
+    model.lm_head.weight[:] = (torch.linalg.pinv(states) @ states.new_tensor(rows).log()).T
     return model
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...sim.methods.keywords import choices_for, split_settings, takes_settings
+from ...sim.methods.levels import require_lossless
 from ...sim.methods.lookup import Methods, method_argument, method_named, parse_methods
 from ...sim.methods.table import METHODS
 from ...sim.sampling import Sampling
@@ -74,6 +75,8 @@ def validate(
     settings, engine_options = split_settings(keywords, methods)
     choices = choices_for(settings, methods)
     sampling = Sampling.checked(temperature=temperature, top_k=top_k, top_p=top_p)
+    for name in methods:
+        require_lossless(choices.for_method(name).get("verified_tokens"), sampling)
     require_whole("limit", limit, 1, MAX_PROMPTS)
     require_whole("profile_limit", profile_limit, 1, MAX_PROMPTS)
     require_seed(seed)

@@ -110,7 +110,8 @@ def _time_prompt(
         1, min(tokens // _TOKENS_PER_SWEEP, ceil(_SWEEPS_IN_ALL / len(timing.requests)), _MOST_SWEEPS)
     )
     chosen = [one.settings for one in setups.values()]
-    grid = grid_up_to(widest_pass(chosen), widest_step(chosen), sweeps)
+    overlaps = any(one.schedule.has_lanes for one in chosen)  # or else no model ever runs beside the other
+    grid = grid_up_to(widest_pass(chosen), widest_step(chosen), sweeps, overlaps)
     bench = Bench(models, [len(request.prompt) + tokens // 2], request.sampling, grid)
     sequences = {name: timing.sequence_of(one, index) for name, one in setups.items()}
     # Where the prompt all but fills the context, the bench needs a shorter text of its own.

@@ -8,10 +8,10 @@ from ...sim.acceptance.ngram import NgramIndex
 from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.methods.ar import Autoregressive
 from ...sim.methods.base import USE_CONFIDENCE, Method, RankOdds
+from ...sim.methods.levels import require_lossless
 from ...sim.methods.rules import fits
 from ...sim.records.rounds import Run
 from ...sim.sampling import Sampling
-from ...sim.support.errors import InputError
 from ..hrad.inference import Newest
 from ..loading.tokenizer import Tokenizer
 from ..workers.draft import Fork
@@ -28,14 +28,6 @@ class Request(NamedTuple):
     max_new_tokens: int
     sampling: Sampling
     seed: int
-
-
-def require_lossless(verified_tokens: int | None, sampling: Sampling) -> None:
-    if verified_tokens and not sampling.greedy:
-        raise InputError(
-            "verified_tokens prunes a tree after its tokens are drawn, which would bias a sampled answer. "
-            "Use temperature 0, or leave verified_tokens out and limit the tree with lanes and epsilon."
-        )
 
 
 class Sequence:

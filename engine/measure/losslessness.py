@@ -27,6 +27,7 @@ _PROMPTS, _ANSWER = ([5, 9, 3, 17], [7], [40, 2, 2]), 40
 _FEW_TOKENS, _SHORT_ANSWER, _SAMPLES = 3, 4, 500
 _SIGNIFICANCE = 1e-4
 _SAMPLED = Sampling(temperature=1.0)
+_DROPS = "no token dropped by its own value"
 
 
 class Finding(NamedTuple):
@@ -44,11 +45,12 @@ def check_method(trials: Sequence[Settings], seed: int, progress: Progress) -> l
     ):
         for done, settings in enumerate(trials):
             progress("Checking", done, len(trials))
-            results = {
-                "greedy text": _greedy(*wide, settings),
-                "no token dropped by its own value": _drops(wide[0], settings, seed),
-                "sampled answers": _sampled(*narrow, settings, seed),
-            }
+            results = {"greedy text": _greedy(*wide, settings)}
+            if settings.schedule.verified_tokens:
+                results[_DROPS] = False, "pruning would bias a sample, so the engine runs it only when greedy"
+            else:
+                results[_DROPS] = _drops(wide[0], settings, seed)
+                results["sampled answers"] = _sampled(*narrow, settings, seed)
             findings += [Finding(test, settings.describe(), *result) for test, result in results.items()]
     progress("Checking", len(trials), len(trials))
     return findings

@@ -35,7 +35,7 @@ _ALL_CORES = " on all cores"  # ends the names of that placement's samples
 # A hiccup of the machine counts as at most this many times the median. Decoding meets hiccups too.
 _LONGEST = 2.0
 # Every speedup is divided by the one-token pass, so it is timed anew after each of this many widths.
-_BASELINE_EVERY, _BASELINE_PASSES = 4, 3
+_BASELINE_EVERY = 4
 
 
 class TimingGrid(NamedTuple):
@@ -44,9 +44,10 @@ class TimingGrid(NamedTuple):
     repeats: int
     side_by_side: bool
     all_cores: bool = True  # also with both models on all the cores, where the draft has some of its own
+    baseline_passes: int = 3  # each time that the one-token pass is timed
 
 
-PROBE = TimingGrid((1, 4, 8), (1, 4, 12), repeats=2, side_by_side=False, all_cores=False)
+PROBE = TimingGrid((1, 4, 8), (1, 4, 12), repeats=2, side_by_side=False, all_cores=False, baseline_passes=1)
 
 
 Samples = defaultdict[Any, list[float]]
@@ -59,7 +60,7 @@ def full_grid(prompts: int, widest: int = 0) -> TimingGrid:
     return TimingGrid(widths, lanes, repeats=min(max(4, prompts // 6), 8), side_by_side=True)
 
 
-def grid_up_to(width: int, lanes: int, repeats: int) -> TimingGrid:
+def grid_up_to(width: int, lanes: int, repeats: int, side_by_side: bool = True) -> TimingGrid:
     """The full grid, as far as passes of this width and steps of this many lanes need it."""
     full = full_grid(0)
     lanes = max(lanes, 2)  # after a bonus token, a draft step reads two tokens
@@ -67,7 +68,7 @@ def grid_up_to(width: int, lanes: int, repeats: int) -> TimingGrid:
         [*(size for size in sizes if size < most), most]
         for sizes, most in ((full.widths, width), (full.lanes, lanes))
     )
-    return TimingGrid(widths, counts, repeats, side_by_side=True)
+    return TimingGrid(widths, counts, repeats, side_by_side)
 
 
 def measure_costs(
@@ -240,7 +241,7 @@ class Bench:
                 self._time_upkeep()
             if index % _BASELINE_EVERY == 0:
                 finish(self._pass(1))  # `ar`'s passes follow their own kind instead
-                for _ in range(_BASELINE_PASSES if side_by_side else 1):
+                for _ in range(self.grid.baseline_passes):
                     self._time("target", 1, self._pass)
             if self.grid.all_cores:
                 self._time_on_all_cores(width, _SERIAL_STEPS[index % len(_SERIAL_STEPS)])

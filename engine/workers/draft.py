@@ -61,7 +61,7 @@ class Fork(NamedTuple):
 
 @dataclass
 class _Drafts:
-    """Of a tree, `ahead` follows the rows of the target's pass, and each node is a lane with no more tokens."""
+    """Of a tree, `ahead` follows the rows of the target's pass, and each node is an empty lane."""
 
     ahead: list[Drafted] = field(default_factory=list)  # drafted positions past the committed text
     lanes: list[list[Drafted]] = field(default_factory=list)
@@ -114,7 +114,7 @@ class DraftModel(LoadedModel):
         keep_paths(tips)
 
     def draft_alone(self, orders: Sequence[DraftRequest]) -> list[list[Proposal] | DraftTree]:
-        """The draft stage: step until each trunk or tree is known. An early stop leaves one proposal extra."""
+        """Step until each trunk or tree is known. An early stop leaves one proposal extra."""
         work: list[Work[Any]] = [
             self._tree(order) if order.schedule.grows_tree else self._trunk(order) for order in orders
         ]

@@ -8,6 +8,8 @@ verified never depends on its own value. Only `prune` breaks that.
 from typing import Any
 
 from ..records.rounds import Outcome, RoundPlan
+from ..sampling import Sampling
+from ..support.errors import InputError
 from .base import MAX_LANES, USE_CONFIDENCE, Method, RankOdds, level_width
 from .lanes import band_of
 
@@ -75,6 +77,14 @@ def prune(schedule: Method, tree: Any, end: int) -> None:
             if tree[CHANCE][node] > highest and not tree[VERIFIED][node]:
                 best, highest = node, tree[CHANCE][node]
         tree[VERIFIED][best] = 1.0
+
+
+def require_lossless(verified_tokens: int | None, sampling: Sampling) -> None:
+    if verified_tokens and not sampling.greedy:
+        raise InputError(
+            "verified_tokens prunes a tree after its tokens are drawn, which would bias a sampled answer. "
+            "Use temperature 0, or leave verified_tokens out and limit the tree with lanes and epsilon."
+        )
 
 
 def plan_tree(position: int, tree: Any, steps: int, read: int, end: int) -> RoundPlan:

@@ -99,7 +99,7 @@ def test_an_int8_draft_keeps_the_text(tiny, family, dtype, backend):
     with tiny.engine(target, target, dtype=dtype, draft_dtype="int8") as engine:
         setup = engine.models.setup
         assert (setup.dtypes, setup.draft_backend) == ((dtype, "int8"), backend)
-        check_ragged_batches(engine, widened(copy.deepcopy(target)), ["sps", "hedged"])
+        check_ragged_batches(engine, widened(copy.deepcopy(target)), ["sps", "hedged", "tree"])
         assert engine.generate(PROMPT, "sps", 60, **SETTINGS).round_count < 20
 
 

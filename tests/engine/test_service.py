@@ -13,7 +13,7 @@ from tests.tiny_models import PROMPT, SETTINGS, build, perturbed, reference, wor
 EXPECTED = reference(build(), PROMPT, 20)
 
 
-@pytest.mark.parametrize("method", ["sps", "hedged"])
+@pytest.mark.parametrize("method", ["sps", "hedged", "tree"])
 def test_it_outlives_a_request_that_fills_the_cache_with_nan(tiny, method, caplog):
     target = build()
     target.model.embed_tokens.weight[62] = float("nan")

@@ -15,7 +15,7 @@ from specbranch.engine.runners.hooked import HookedRunner
 from specbranch.engine.runners.lean.runner import LeanRunner
 from specbranch.engine.runners.stalls import STALLS
 from specbranch.sim import Sampling
-from tests.runner_checks import Lone, check_lanes_and_rollback, check_ragged_batches, check_turns
+from tests.runner_checks import Lone, check_lanes_and_rollback, check_ragged_batches, check_trees, check_turns
 from tests.tiny_models import (
     METHODS,
     PROMPT,
@@ -137,6 +137,14 @@ def test_greedy_equals_generate_and_sampled_text_agrees(tiny, devices):
         == sampled["specbranch"]
         == sampled["hedged"]
     )
+
+
+@pytest.mark.parametrize(("family", "runner"), [("llama", "lean"), ("gpt2", "hooked")])
+def test_full_trees_through_graphs(tiny, devices, family, runner):
+    target = build(family)
+    with tiny.engine(target, perturbed(target, 0.04), **devices) as engine:
+        assert engine.models.setup.target_backend == f"{runner} sdpa graphs"
+        check_trees(engine, target)
 
 
 def test_sampling_has_the_targets_distribution(tiny, devices, on_gpu):

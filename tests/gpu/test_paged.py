@@ -110,7 +110,10 @@ def test_a_long_context_is_split_and_no_other_requests_block_is_read(devices):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_pair_decodes_through_it_to_transformers_greedy_text(tiny, devices, method):
     target = build(**ONE_HEAD | {"num_attention_heads": 2, "head_dim": 64}).float()
-    narrow = {"window": 2, "ngram": 3, "guesses": 2} if method == "lookahead" else SETTINGS
+    narrow = {
+        "lookahead": {"window": 2, "ngram": 3, "guesses": 2},
+        "tree": {"gamma": 3, "lanes": 2, "epsilon": 0},
+    }.get(method, SETTINGS)
     with tiny.engine(target, perturbed(target, 0.01), **devices) as engine:
         setup, before = engine.models.setup, STALLS.copy()
         assert {setup.target_backend, setup.draft_backend} == {"lean paged graphs"}, engine.models.notes

@@ -41,7 +41,7 @@ def test_a_validation_with_energy_and_memory(devices, on_gpu, tmp_path, monkeypa
     )
     for result in report.results:
         assert result.identical_to_ar == size["limit"]
-        assert result.round_count == result.replay_round_count or result.method == "hedged"
+        assert result.round_count == result.replay_round_count or result.method in ("hedged", "tree")
         assert (result.peak_memory_bytes is not None) == on_gpu
         assert result.measured.energy_source == ("measured" if has_counter else "modelled")
         assert result.forecast.energy_source == "modelled"

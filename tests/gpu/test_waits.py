@@ -61,14 +61,16 @@ def test_the_target_waits_once_for_a_batchs_pass_and_once_for_each_kind_of_follo
     assert waits("ar", greedy) == waits("ar", mixed) == (1, 0)
     assert waits("sps", greedy) == (1, 1)
     assert waits("sps", mixed) == (2, 1)  # and the tokens that replace rejected ones
+    assert waits("tree", greedy) == (1, 3)  # once for each level
+    assert waits("tree", mixed)[1] == 3
     for method in ("pearl", "specbranch", "hedged"):
         (target, draft), (sampling_target, _) = waits(method, greedy), waits(method, mixed)
         assert (target, sampling_target) == (1, 3)  # and p at the branch points
         assert 2 <= draft <= 5
 
 
-@pytest.mark.parametrize("method", ["sps", "adaedl", "pearl", "specbranch", "hedged"])
-def test_only_a_stop_rule_makes_the_host_wait_for_each_draft_token(waits, method):
+@pytest.mark.parametrize("method", ["sps", "adaedl", "pearl", "specbranch", "hedged", "tree"])
+def test_only_a_stop_rule_or_a_tree_makes_the_host_wait_for_each_draft_token(waits, method):
     (_, short), (_, long) = (waits(method, [SAMPLED], gamma) for gamma in (3, 7))
     assert short > 0
-    assert long - short == (4 if method == "adaedl" else 0)
+    assert long - short == (4 if method in ("adaedl", "tree") else 0)

@@ -126,14 +126,14 @@ def _stream(model: object) -> tuple[int, int]:
 
 
 def greedy(setup: Setup) -> None:
-    for method in ("ar", "adaedl", "hedged"):
+    for method in ("ar", "adaedl", "hedged", "tree"):
         setup.decode([PROMPT], method)
         answers = setup.decode(_PROMPTS, method)
     _require_lanes_and_rejections(answers)
 
 
 def sampled(setup: Setup) -> None:
-    for method in ("ar", "sps", "hedged"):
+    for method in ("ar", "sps", "hedged", "tree"):
         answers = setup.decode(_PROMPTS, method, temperature=1.0, top_k=_TOP_K, top_p=0.95)
     _require_lanes_and_rejections(answers)
 

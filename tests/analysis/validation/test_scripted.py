@@ -49,7 +49,7 @@ def test_every_method_plays_the_scripts_rounds(options, temperature):
     for result in report.results[1:]:
         assert [run.tokens for run in measurement.runs(result.method)] == [30, 30]
         assert result.measured.alpha == 0.7 or result.method in ("sps", "adaedl")  # whose bonus is untested
-        assert result.round_count == result.replay_round_count or result.method == "hedged"
+        assert result.round_count == result.replay_round_count or result.method in ("hedged", "tree")
         assert result.identical_to_ar is None
     for method in ("specbranch", "hedged"):
         rounds = [one for run in measurement.runs(method) for one in run.rounds]

@@ -17,7 +17,7 @@ from tests.analysis.validation.test_validation import prompt_file
 pytestmark = pytest.mark.slow
 
 FIXED = {"gamma": 3, "k_max": 3, "epsilon": 0.2, "lanes": 3, "restart": 1}
-METHODS = ["ar", "sps", "pearl", "specbranch", "hedged"]
+METHODS = ["ar", "sps", "pearl", "specbranch", "hedged", "tree"]
 
 
 def few_repeats(patch):
@@ -47,7 +47,7 @@ def test_each_method_is_forecast_and_timed_at_each_load(report):
     assert [(one.concurrency, one.method) for one in report.under_load] == [
         (load, name) for load in (1, 4) for name in METHODS
     ]
-    assert [(one.requests, one.identical_to_ar) for one in report.under_load] == [(3, 3)] * 5 + [(8, 8)] * 5
+    assert [(one.requests, one.identical_to_ar) for one in report.under_load] == [(3, 3)] * 6 + [(8, 8)] * 6
     assert [one.method for one in report.break_even_loads] == METHODS[1:]
     assert any("so not Lookahead" in note for note in report.notes)
     assert "--concurrency 1,4" in report.measurement.command
@@ -57,7 +57,7 @@ def test_each_method_is_forecast_and_timed_at_each_load(report):
 
 def test_the_client_keeps_its_requests_in_flight_and_the_figures_are_theirs(report):
     load = report.measurement.loads[1]
-    for run, result in zip(load.runs, report.under_load[5:], strict=True):
+    for run, result in zip(load.runs, report.under_load[6:], strict=True):
         sent, first_token, finished, tokens, _ = np.array(run.requests).T
         assert max(((sent <= moment) & (moment < finished)).sum() for moment in sent) == 4
         assert result.measured_throughput == pytest.approx(8 * 24 / finished.max()) and tokens.sum() == 8 * 24
@@ -83,7 +83,7 @@ def test_the_serving_simulator_replays_the_engines_rounds(report):
     load = report.measurement.loads[1]
     own = in_order(report.measurement.traces, 8)
     client = SimulatedLoad(4, lengths_of(own), load.max_step_tokens, load.kv_cache_tokens)
-    for run, result in zip(load.runs[:3], report.under_load[5:], strict=False):
+    for run, result in zip(load.runs[:3], report.under_load[6:], strict=False):
         assert client.simulate(run, load.costs, [own]).tokens_per_round == pytest.approx(
             result.measured_tokens_per_round
         )

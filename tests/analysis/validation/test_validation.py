@@ -42,7 +42,7 @@ def test_validate_profiles_predicts_and_measures(options, specbranch_home):
     assert [result.method for result in report.results] == list(METHODS)
     for result in report.results:
         assert result.identical_to_ar == 3
-        if result.method != "hedged":  # whose lanes depend on what the draft shows past a rejection
+        if result.method not in ("hedged", "tree"):  # which depend on what the draft shows past a rejection
             assert result.round_count == result.replay_round_count
             assert result.measured.tokens_per_round == result.replay.tokens_per_round
         assert result.measured_interval[0] <= result.measured_speedup <= result.measured_interval[1]
@@ -51,6 +51,7 @@ def test_validate_profiles_predicts_and_measures(options, specbranch_home):
         "adaedl",
         "lookahead",
         "hedged",
+        "tree",
     ]
     assert (report.results[0].measured_speedup, report.results[1].overlap) == (1, 0)
 

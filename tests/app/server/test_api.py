@@ -27,7 +27,7 @@ from tests.app.server.conftest import (
     wait_until,
 )
 from tests.runner_checks import assert_nothing_is_held
-from tests.tiny_models import PROMPT, build, reference
+from tests.tiny_models import BUSHY, PROMPT, build, reference
 
 GREEDY = {"model": MODEL, "temperature": 0}
 CHAT = [{"role": "user", "content": "w5 w9"}]
@@ -250,6 +250,20 @@ def test_import_reads_the_drafts_acceptance_from_the_metrics(engine, method, tmp
     found = analysis.read(tmp_path / "metrics.txt")
     assert (found.gamma, found.server.kv_cache_tokens, found.server.target) == (3, 8192, MODEL)
     assert found.alpha == pytest.approx(trace_alpha(traces), abs=0.03)
+
+
+def test_a_server_of_pruned_trees_counts_its_walks_and_refuses_only_sampling(engine):
+    with served(engine, "tree", **BUSHY, verified_tokens=9) as server:
+        for stream in (False, True):
+            with pytest.raises(openai.BadRequestError, match="Use temperature 0"):
+                server.client.completions.create(prompt=PROMPT, model=MODEL, temperature=1, stream=stream)
+        answer = server.client.completions.create(prompt=PROMPT, max_tokens=60, **GREEDY)
+        drafts, accepted = (
+            metric(server.port, f"spec_decode_num_{name}_total") for name in ("drafts", "accepted_tokens")
+        )
+    assert answer.choices[0].text == words(PROMPT, 60)
+    # Each round adds one token to its walk. Only the last may be cut short, and go uncounted.
+    assert 59 - BUSHY["gamma"] <= drafts + accepted <= 60
 
 
 def test_a_server_whose_length_follows_the_batch_keeps_the_text_and_tells_import(engine, tmp_path):

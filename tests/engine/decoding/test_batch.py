@@ -16,7 +16,7 @@ from specbranch.sim.serving import Deployment, PassCost, StepCosts, Traffic, ser
 from tests.runner_checks import LENGTHS, RAGGED, TIGHT, assert_nothing_is_held, check_ragged_batches
 from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, in_bfloat16, perturbed, reference, widened
 
-MAIN = ["ar", "sps", "adaedl", "lookahead", "pearl", "specbranch", "hedged"]
+MAIN = ["ar", "sps", "adaedl", "lookahead", "pearl", "specbranch", "hedged", "tree"]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_greedy_text_equals_generate(engine):
 def test_and_on_the_stock_model(tiny, family, options):
     target = build(family, **options)
     with tiny.engine(target, perturbed(target), stock=True) as engine:
-        check_ragged_batches(engine, target, MAIN if family == "llama" else ["sps", "hedged"])
+        check_ragged_batches(engine, target, MAIN if family == "llama" else ["sps", "hedged", "tree"])
 
 
 def test_and_on_the_tuned_path(tiny):
@@ -121,7 +121,7 @@ def test_the_engine_and_the_simulator_take_the_same_steps(engine):
     assert len({steps[0] for steps in sequences.values()}) > 3
 
 
-@pytest.mark.parametrize("method", ["ar", "sps", "lookahead", "hedged"])
+@pytest.mark.parametrize("method", ["ar", "sps", "lookahead", "hedged", "tree"])
 def test_a_stop_string_ends_the_text_before_it_even_across_tokens(engine, method):
     whole, pieces = engine.generate(PROMPT, "ar", 30), []
     words = whole.text.split()

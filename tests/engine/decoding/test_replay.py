@@ -28,6 +28,7 @@ CASES = [
     Settings(method="specbranch", gamma=4, k_max=4, epsilon=0.3, hrad=True),
 ]
 HEDGED = Settings(method="hedged", gamma=4, lanes=6, restart=2, epsilon=0.05)
+TREE = Settings(method="tree", gamma=4, lanes=3, epsilon=0.02)
 LOOKAHEAD = Settings(method="lookahead", window=3, ngram=3, guesses=2)
 
 
@@ -175,7 +176,9 @@ def test_lookaheads_recorded_passes_replay_as_they_ran(engine):
         assert [round_[:2] for round_ in replayed.rounds] == [round_[:2] for round_ in again.rounds]
 
 
-@pytest.mark.parametrize("settings", [*CASES[2:], HEDGED, LOOKAHEAD], ids=lambda settings: settings.method)
+@pytest.mark.parametrize(
+    "settings", [*CASES[2:], HEDGED, LOOKAHEAD, TREE], ids=lambda settings: settings.method
+)
 def test_the_caches_hold_what_the_metrics_say(engine, settings):
     """Lanes add their own tokens to the draft's cache, and no copy of the prefix."""
     models, held = engine.models, []

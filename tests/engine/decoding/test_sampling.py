@@ -19,6 +19,7 @@ from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, constant, pertur
 
 VOCAB, LENGTH, SAMPLES = 3, 4, 600
 SIGNIFICANCE = 0.001
+FEW = {"gamma": 2, "k_max": 6, "epsilon": 0.45, "stop_threshold": 0.56, "lanes": 3, "restart": 1}
 
 
 def warped(logits, temperature=1.0, top_k=None, top_p=None):
@@ -31,7 +32,9 @@ def warped(logits, temperature=1.0, top_k=None, top_p=None):
     return logits.softmax(dim=-1).numpy()
 
 
-def joint_p_value(engine, target, method, samples=SAMPLES, prompt=(1,), on_miss="skip", **sampling):
+def joint_p_value(
+    engine, target, method, samples=SAMPLES, prompt=(1,), on_miss="skip", settings=FEW, **sampling
+):
     """Chi-square of whole answers against their exact probabilities under the target."""
     answers = list(product(range(VOCAB), repeat=LENGTH))
     logits = target(torch.tensor([[*prompt, *answer] for answer in answers])).logits[:, len(prompt) - 1 :]
@@ -41,7 +44,6 @@ def joint_p_value(engine, target, method, samples=SAMPLES, prompt=(1,), on_miss=
             for rows, answer in zip(logits, answers, strict=True)
         ]
     )
-    settings = {"gamma": 2, "k_max": 6, "epsilon": 0.45, "stop_threshold": 0.56, "lanes": 3, "restart": 1}
     results = engine.generate_many(
         [prompt] * samples, method, LENGTH, seed=range(samples), on_miss=on_miss, **settings, **sampling
     )
@@ -135,7 +137,7 @@ def test_two_branches_at_51_to_49_stay_51_to_49(tiny):
     assert chisquare(np.bincount(result.token_ids), [510, 490]).pvalue > SIGNIFICANCE
 
 
-@pytest.mark.parametrize("method", ["sps", "adaedl", "pearl", "specbranch", "hedged"])
+@pytest.mark.parametrize("method", ["sps", "adaedl", "pearl", "specbranch", "hedged", "tree"])
 def test_the_residual_draw_has_its_own_noise(tiny, method):
     settings = {"gamma": 1, "k_max": 8, "epsilon": 0, "stop_threshold": 0, "lanes": 2, "restart": 0}
     with tiny.engine(constant([0.1, 0.6, 0.3]), constant([0.8, 0.1, 0.1])) as engine:

@@ -13,7 +13,7 @@ from specbranch.engine.measure.timing import PROBE, measure_costs
 from specbranch.engine.runners.scaled_rope import stock_runner
 from specbranch.sim.sampling import Sampling
 from tests.runner_checks import Lone, check_lanes_and_rollback, in_turns
-from tests.tiny_models import METHODS, SETTINGS, WITH_DRAFT, build, perturbed, reference
+from tests.tiny_models import BUSHY, METHODS, SETTINGS, WITH_DRAFT, build, perturbed, reference
 
 SWITCH = 16
 DYNAMIC = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 8.0}
@@ -90,6 +90,15 @@ def test_every_method_before_across_and_past_the_switch(tiny, case):
             for method in METHODS if case in MAIN else ("specbranch", "lookahead"):
                 result = engine.generate(prompt_of(length), method, count, **SETTINGS)
                 assert result.token_ids == text, (method, length)
+
+
+@pytest.mark.parametrize("case", MAIN)
+def test_a_full_tree_across_the_switch(tiny, case):
+    target, prompts = model_of(case), [prompt_of(length) for length in (24, 6, SWITCH - 1, 9, 12)]
+    with tiny.engine(target, perturbed(target, 0.04)) as engine:
+        results = engine.generate_many(prompts, "tree", 20, **BUSHY)
+    assert [one.token_ids for one in results] == [expected(target, prompt, 20) for prompt in prompts]
+    assert any(outcome.siblings for one in results for _, outcome, _ in one.run.rounds)
 
 
 @pytest.mark.parametrize("case", MAIN)
