@@ -15,7 +15,7 @@ cd "$(dirname "$0")/.."
 export SPECBRANCH_HOME=${MEASUREMENTS:-build/measurements} PATH=$PWD/.venv/bin:$PATH
 tasks=$SPECBRANCH_HOME/tasks recordings=$SPECBRANCH_HOME/recordings
 python benchmarks/tasks.py "$public" "$tasks"
-mkdir -p "$SPECBRANCH_HOME/done"
+mkdir -p "$SPECBRANCH_HOME"/{done,pairs}
 
 step() {
     local name=$1
@@ -57,6 +57,8 @@ from_scratch cnn_dm trace cnn_dm --limit 12
 step small-large-retime retime
 step gsm8k-traces trace gsm8k --limit 32
 step gsm8k validate gsm8k
+# On a CPU the search may choose one lane, which is a chain. These are its best settings with more.
+step trees validate gsm8k-trees --max-new-tokens 32 --method ar,sps,tree --lanes 3 --epsilon 0.2
 step translation-traces trace translation --limit 32
 step translation validate translation
 step temperature-traces trace gsm8k --limit 64 --temperature 1

@@ -34,6 +34,7 @@ def write_tasks(public: Path, folder: Path) -> None:
     tasks["mixed"] = [
         prompt for name, count in _MIXED.items() for prompt in sorted(tasks[name], key=prompt_digest)[-count:]
     ]
+    tasks["gsm8k-trees"] = tasks["gsm8k"]  # a report is named after its file, and trees have their own
     folder.mkdir(parents=True, exist_ok=True)
     for name, prompts in tasks.items():
         (folder / f"{name}.jsonl").write_text("".join(f"{json.dumps(prompt)}\n" for prompt in prompts))

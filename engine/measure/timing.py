@@ -29,7 +29,7 @@ from .stand_ins import DRAFT_STEPS, StandIns
 
 _BACKGROUND_WIDTH = 4
 _KEY = Key(0, 0)
-# A serial method's draft step reads one token, or two after a bonus token.
+# A chain's draft step reads one token, or two after a bonus token. A tree's reads a level.
 _SERIAL_STEPS = (1, 2)
 _ALL_CORES = " on all cores"  # ends the names of that placement's samples
 # A hiccup of the machine counts as at most this many times the median. Decoding meets hiccups too.
@@ -168,7 +168,9 @@ class Bench:
         return self.costs(self.models.all_cores_footprints, sweeps).model_copy(
             update={
                 "target": self._table(typical, "target", self.grid.widths, _ALL_CORES),
-                "draft": self._table(typical, "draft", _SERIAL_STEPS, _ALL_CORES),
+                "draft": self._table(
+                    typical, "draft", sorted({*_SERIAL_STEPS, *self.grid.lanes}), _ALL_CORES
+                ),
                 "handoff": typical("handoff" + _ALL_CORES),
                 "devices": 1,
                 "take_turns": True,
@@ -244,10 +246,10 @@ class Bench:
                 for _ in range(self.grid.baseline_passes):
                     self._time("target", 1, self._pass)
             if self.grid.all_cores:
-                self._time_on_all_cores(width, _SERIAL_STEPS[index % len(_SERIAL_STEPS)])
+                self._time_on_all_cores(width, _SERIAL_STEPS[index % len(_SERIAL_STEPS)], lanes)
             yield
 
-    def _time_on_all_cores(self, width: int | None, step: int) -> None:
+    def _time_on_all_cores(self, width: int | None, step: int, level: int | None) -> None:
         """A serial round, right after the same cells on each model's own cores, so that drift cancels."""
         with self.models.on_all_cores():
             finish(self._pass(1))
@@ -255,6 +257,8 @@ class Bench:
             self._time("draft", step, self._lanes, _ALL_CORES)
             if width and width > 1:
                 self._time("target", width, self._pass, _ALL_CORES)
+            if level and level not in _SERIAL_STEPS:
+                self._time("draft", level, self._lanes, _ALL_CORES)
 
     def _time(self, model: str, size: int, work: Callable[[int], Call[Any]], placement: str = "") -> None:
         start = time.perf_counter()

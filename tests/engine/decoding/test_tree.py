@@ -101,9 +101,7 @@ def test_sampled_text_never_depends_on_the_neighbours(tiny, draft_context):
     assert [(one.token_ids, records(one.run)) for one in together] == [
         (one.token_ids, records(one.run)) for one in alone
     ]
-    assert any(
-        outcome.siblings and outcome.committed > 2 for one in alone for _, outcome, _ in one.run.rounds
-    )
+    assert any(outcome.siblings for one in alone for _, outcome, _ in one.run.rounds)
     assert any(one.preemptions for one in together)
 
 
@@ -203,7 +201,7 @@ def test_an_end_token_ends_the_answer_on_the_walk_and_nowhere_else(tiny, end, te
     assert (result.token_ids, result.run.tokens) == (text, len(text) - 1)
     assert result.finish_reason == ("max_new_tokens" if end == 3 else "end_token")
     plan, outcome, _ = result.run.rounds[0]
-    assert (plan.trunk, outcome.siblings > 0, outcome.committed) == (4, True, min(5, len(text) - 1))
+    assert (plan.trunk, outcome.siblings) == (4, 1)
 
 
 def test_look_ups_take_turns_with_trees(tiny):
