@@ -61,7 +61,12 @@ def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed
 
 def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traffic, seed: int) -> Draws:
     """The same seed gives every method and deployment the same draws."""
-    rng, model, reach = np.random.default_rng([seed, 1]), AlphaModel(), (settings.gamma or 0) + 1
+    rng, reach = np.random.default_rng([seed, 1]), (settings.gamma or 0) + 1
+    model = AlphaModel()
+    if settings.schedule.grows_tree:  # α is rounded, so that few ranks are drawn
+        model = AlphaModel(
+            alpha=round(acceptance.alphas[0], 2), tree_runner_up=acceptance.tree_runner_up
+        ).for_trees()
     lengths = np.asarray(traffic.output_tokens, np.int64)
     first_draw = lengths.cumsum() - lengths + rng.integers(_POOL)
     request_odds = np.exp(acceptance.spread * shuffled_normal(len(traffic), rng))
@@ -81,11 +86,14 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         strays=_strays() if settings.schedule.grows_tree else np.zeros((0, 1)),
         stray_row=np.zeros(reach + 1, np.int64),
     )
+    thresholds, rank, confidence = _pool()
     return Draws(
         first_draw,
         request_odds,
         np.exp(acceptance.log_odds(reach)),
-        *_pool(),
+        thresholds,
+        _ranks(model.runner_up) if settings.schedule.grows_tree else rank,
+        confidence,
         model.entropy_slope,
         model.draw_passes(_POOL if settings.schedule.replays_passes else 1, shape, rng),
         window,
@@ -104,6 +112,11 @@ def _pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     confidence = np.stack([rng.beta(accepts + hit, rejections + 1 - hit, size) for hit in (0, 1)])
     rank = np.minimum(rng.geometric(model.runner_up, _POOL), MAX_LANES)
     return thresholds / (1 - thresholds), rank, np.maximum(confidence, MIN_CONFIDENCE)
+
+
+@lru_cache(maxsize=32)
+def _ranks(runner_up: float) -> np.ndarray:
+    return np.minimum(np.random.default_rng(2).geometric(runner_up, _POOL), MAX_LANES)
 
 
 @lru_cache(maxsize=1)
