@@ -125,10 +125,10 @@ def scripted_against_real() -> Iterator[str]:
 
 
 def parts() -> dict[str, str]:
-    reports = shipped_reports()
+    reports = shipped_reports(with_partial=True)
     names = dict.fromkeys(report.measurement.pair for report in reports)
     profiles = [load_pair(SHIPPED / "pairs" / f"{name}.json").profile for name in names]
-    found = claims.check_claims(reports)
+    found = claims.check_claims(shipped_reports())
     gpus = shipped_gpu_results()
     gpu_claims = {one.hardware: paper.gpu_claims(one) for one in gpus}
     return {

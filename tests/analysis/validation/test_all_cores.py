@@ -94,7 +94,7 @@ def test_both_models_have_all_the_cores_in_just_those_runs(validated):
 def test_the_profile_has_both_sets_of_costs_and_predict_uses_them(validated):
     report, pair, _ = validated
     costs = pair.profile.all_cores_costs
-    assert (costs.devices, costs.take_turns, costs.draft.sizes) == (1, True, [1, 2])
+    assert (costs.devices, costs.take_turns, costs.draft.sizes) == (1, True, [1, 2, 3])
     assert costs.target.alone != pair.profile.costs.target.alone
     assert len(pair.profile.all_cores_cost_sweeps) == 2
     prediction = analysis.predict(pair=pair.path, method="ar,sps", gamma=3)

@@ -43,12 +43,12 @@ def options(tmp_path):
 def test_every_method_plays_the_scripts_rounds(options, temperature):
     report = analysis.validate(**options, **SETTINGS, temperature=temperature)
     measurement = report.measurement
-    assert [result.method for result in report.results] == ["ar", *WITH_DRAFT[:5]]
+    assert [result.method for result in report.results] == ["ar", *WITH_DRAFT[:6]]
     assert trace_alpha(measurement.traces) == 0.7
     assert measurement.traces[0] not in measurement.profile_traces
     for result in report.results[1:]:
         assert [run.tokens for run in measurement.runs(result.method)] == [30, 30]
-        assert result.measured.alpha == 0.7 or result.method in ("sps", "adaedl")  # whose bonus is untested
+        assert result.measured.alpha == 0.7 or result.method in ("sps", "adaedl", "tree")  # an untested bonus
         assert result.round_count == result.replay_round_count or result.method in ("hedged", "tree")
         assert result.identical_to_ar is None
     for method in ("specbranch", "hedged"):

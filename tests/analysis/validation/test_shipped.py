@@ -29,7 +29,23 @@ def test_the_shipped_data_is_small_and_covers_every_method():
     # The bundle's seven reports are each about as large as one of the CPU's.
     gpus = {path.name.partition("--")[0] for path in SHIPPED.glob("gpu_runs/*.json")}
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) < 20e6 + 8e6 * len(gpus)
-    assert all([one.method for one in report.results] == list(METHODS) for report in shipped_reports())
+    chains = [method for method in METHODS if method != "tree"]
+    assert all(
+        [one.method for one in report.results if one.method != "tree"] == chains
+        for report in shipped_reports()
+    )
+    timed = {one.method for report in shipped_reports(with_partial=True) for one in report.results}
+    assert timed == set(METHODS), "Run benchmarks/rebuild_data.sh FOLDER trees."
+
+
+def test_the_report_of_trees_has_real_trees_and_predicts_them():
+    (report,) = (load_report(path) for path in REPORTS if "trees" in path.name)
+    rounds = [one for run in report.measurement.runs("tree") for one in run.rounds]
+    assert sum(one.outcome.siblings for one in rounds) > len(rounds) / 20
+    assert not [note for note in report.notes if note.code.endswith("_extrapolated")]
+    cells = [one for one in accuracy.timed_cells([report]) if one.method == "tree"]
+    assert accuracy.errors_of(cells, "replay_speedup").worst <= 0.03
+    assert accuracy.errors_of(cells, "forecast_speedup").worst <= 0.06
 
 
 @pytest.mark.parametrize("path", ALL_REPORTS, ids=lambda path: path.stem)
