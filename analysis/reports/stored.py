@@ -49,11 +49,13 @@ def list_reports() -> tuple[dict[Path, ValidationReport], list[str]]:
 def shipped_reports(scripted: bool = False, with_partial: bool = False) -> list[ValidationReport]:
     """Those of real weights, or else the scripted ones. The pair with the most reports comes first.
 
-    A partial report of real weights, such as that of trees, did not time SpecBranch, and so tests no claim.
+    A partial report of real weights, such as that of trees, has no parallel method, and so tests no claim.
     """
     reports = [load_report(path) for path in (SHIPPED / "reports").glob("*.json")]
     reports = [report for report in reports if report.measurement.is_scripted == scripted]
     if not (scripted or with_partial):
-        reports = [report for report in reports if "specbranch" in report.measurement.line_up]
+        reports = [
+            one for one in reports if any(timed.schedule.has_lanes for timed in one.measurement.settings)
+        ]
     counts = Counter(report.measurement.pair for report in reports)
     return sorted(reports, key=lambda one: (-counts[one.measurement.pair], one.measurement.label))

@@ -19,7 +19,7 @@ from ...sim.records.rounds import Outcome, RoundPlan
 from .verification import Proposal
 
 
-class Layout(NamedTuple):
+class TreeRows(NamedTuple):
     """The nodes that the target verifies, in the order of its rows."""
 
     inner: list[int]  # those with children, where the draft's own sample is tested
@@ -64,10 +64,10 @@ class DraftTree:
         self.fields = [field[: len(self)] for field in self.fields]
 
     @property
-    def layout(self) -> Layout:
+    def rows(self) -> TreeRows:
         verified = [node for node in range(len(self)) if self.fields[VERIFIED][node]]
         inner = {self.parents[node] for node in verified[1:]}
-        return Layout(sorted(inner), [node for node in verified if node not in inner])
+        return TreeRows(sorted(inner), [node for node in verified if node not in inner])
 
     def plan(self, position: int) -> RoundPlan:
         return plan_tree(position, self.fields, self.steps, len(self.proposals), len(self))

@@ -78,7 +78,8 @@ def play_step(
         finish(lanes)  # two pools of threads on the same cores would take longer than one after the other
     checks = [
         *map(_trunk_check, turns),
-        *(one.check for one in [*trees, *guessing]),
+        *(one.check for one in trees),
+        *(one.check for one in guessing),
         *map(_chunk_check, chunks),
     ]
     sequences = [*(turn.sequence for turn in turns), *(sequence for sequence, _ in chunks)]

@@ -10,7 +10,7 @@ from .verification import accepts
 class TreePass:
     def __init__(self, sequence: Sequence, tree: DraftTree) -> None:
         self.sequence, self.tree = sequence, tree
-        inner, leaves = tree.layout
+        inner, leaves = tree.rows
         self.nodes = inner + leaves  # by row
         self.depths = [tree.depths[node] for node in self.nodes]
         self.proposals = [tree.proposals[node] for node in inner]

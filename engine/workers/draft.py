@@ -192,7 +192,7 @@ class DraftModel(LoadedModel):
             tree.grow(schedule, order.odds, shown)
         tree.finish(schedule)
         tips = [root + (tree.parents[node] if node in tree.unread else node) for node in range(len(tree))]
-        ahead = [positions[node] for node in tree.layout.inner]
+        ahead = [positions[node] for node in tree.rows.inner]
         self.outputs[order.cache] = _Drafts(ahead, [[] for _ in tips], tips)
         return tree
 

@@ -1,5 +1,7 @@
 """A method of the user's own, on real models."""
 
+from pathlib import Path
+
 import pytest
 
 from specbranch import analysis
@@ -9,7 +11,7 @@ from specbranch.engine.measure import losslessness, profiling, timing
 from specbranch.sim import KEEP_DRAFTING, Method
 from specbranch.sim.methods import lookup
 from tests.sim.methods.own import Forked, Hindsight
-from tests.tiny_models import PROMPT, build, reference
+from tests.tiny_models import BUSHY, PROMPT, build, reference
 
 
 @pytest.mark.slow
@@ -50,6 +52,17 @@ def test_validate_times_it_and_the_report_opens_without_its_class(tiny, monkeypa
     assert analysis.load_report(report.path).results == report.results
     assert f"forked ({result.describe()})" in analysis.html_report(analysis.load_report(report.path))
     assert load_library().problems == []
+
+
+@pytest.mark.slow
+def test_validate_times_the_example_of_a_tree(tiny, monkeypatch):
+    monkeypatch.setattr(profiling, "full_grid", lambda *size: timing.TimingGrid((1, 4), (1, 3), 1, True))
+    size = {"limit": 2, "profile_limit": 2, "max_new_tokens": 12}
+    example = Path(__file__).parents[3] / "examples/own_tree.py"
+    report = analysis.validate(**tiny.saved_pair(), **size, method=f"ar,{example}", **BUSHY, taper=0.5)
+    assert (report.results[1].method, report.results[1].identical_to_ar) == ("tapered", 2)
+    plans = [plan for run in report.measurement.runs("tapered") for plan, _, _ in run.rounds]
+    assert {plan.trunk + plan.side_tokens for plan in plans} == {4 + 2 + 1 + 1}
 
 
 def test_the_check_passes_a_lossless_method():
