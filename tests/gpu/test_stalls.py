@@ -72,7 +72,7 @@ def test_no_timed_step_has_any_alone_or_under_load(validate, monkeypatch):
         report = validate(concurrency=16, **SETTINGS)
     finally:
         gc.callbacks.remove(collected)
-    assert len(report.under_load) == 6 and counts["steps"] > 100
+    assert len(report.under_load) == 7 and counts["steps"] > 100
     assert (counts["capture"], counts["collections", True]) == (0, 0)
     assert counts["collections", False] > 0  # in the steps that warm up
     assert report.stalls == Stalls()
