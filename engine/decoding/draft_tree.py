@@ -65,9 +65,16 @@ class DraftTree:
 
     @property
     def rows(self) -> TreeRows:
+        """The draft's own chain comes first. Most walks follow it, and then few cache entries must move."""
+        strays = [False]
+        for node in range(1, len(self)):
+            strays.append(strays[self.parents[node]] or self.fields[RANK][node] > 0)
         verified = [node for node in range(len(self)) if self.fields[VERIFIED][node]]
         inner = {self.parents[node] for node in verified[1:]}
-        return TreeRows(sorted(inner), [node for node in verified if node not in inner])
+        verified.sort(key=strays.__getitem__)
+        return TreeRows(
+            [node for node in verified if node in inner], [node for node in verified if node not in inner]
+        )
 
     def plan(self, position: int) -> RoundPlan:
         return plan_tree(position, self.fields, self.steps, len(self.proposals), len(self))

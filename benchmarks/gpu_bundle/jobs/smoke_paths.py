@@ -126,14 +126,14 @@ def _stream(model: object) -> tuple[int, int]:
 
 
 def greedy(setup: Setup) -> None:
-    for method in ("ar", "adaedl", "hedged", "tree"):
+    for method in ("ar", "adaedl", "tree", "hedged"):
         setup.decode([PROMPT], method)
         answers = setup.decode(_PROMPTS, method)
     _require_lanes_and_rejections(answers)
 
 
 def sampled(setup: Setup) -> None:
-    for method in ("ar", "sps", "hedged", "tree"):
+    for method in ("ar", "sps", "tree", "hedged"):
         answers = setup.decode(_PROMPTS, method, temperature=1.0, top_k=_TOP_K, top_p=0.95)
     _require_lanes_and_rejections(answers)
 
