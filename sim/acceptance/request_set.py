@@ -107,11 +107,19 @@ class RequestSet:
             acceptance = acceptance.for_trees()
             rank = acceptance.draw_columns(len(columns.rank), np.random.default_rng(self.seed))[0]
             columns = columns._replace(rank=rank)
-        strays = np.random.default_rng([self.seed, 3]).choice(
-            columns.confidence[columns.stand_in], (1, STRAYS)
-        )
         odds = np.array(rank_odds(acceptance)) if self._odds is None else self._odds
-        return columns._replace(strays=strays, odds=odds)
+        return columns._replace(strays=self._strays, odds=odds)
+
+    @property
+    def _strays(self) -> np.ndarray:
+        """A tree leaves the text's path where the draft is unsure, and a real draft then stays less sure."""
+        confidence, rng = self._plain.confidence, np.random.default_rng([self.seed, 3])
+        if not isinstance(self.acceptance, AlphaModel):  # whose positions are independent
+            drafted = was_drafted(self.acceptance)
+            doubt = (1 - confidence[:-1]) * (drafted[:-1] & drafted[1:])
+            if doubt.any():
+                return rng.choice(confidence[1:], (1, STRAYS), p=doubt / doubt.sum())
+        return rng.choice(confidence[self._plain.stand_in], (1, STRAYS))
 
     @cached_property
     def _believed(self) -> np.ndarray:

@@ -44,8 +44,8 @@ def test_the_diagram_keeps_just_what_each_round_committed(reports):
     assert max(token.lane for step in steps for token in step.tokens) > 1
 
 
-def test_the_plot_has_every_case_and_each_point_leads_to_its_own(reports):
-    library = load_library()
+def test_the_plot_has_every_case_and_each_point_leads_to_its_own():
+    library, reports = load_library(), shipped_reports(with_partial=True)
     points = trust.points_of(library)
     counts, loaded = Counter(one.series for one in points), [row for one in reports for row in one.under_load]
     doubtful = sum(run.is_doubtful for run in all_runs())

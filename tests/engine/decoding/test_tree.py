@@ -15,6 +15,8 @@ from specbranch.engine.measure.recording import record
 from specbranch.engine.runners.base import Runner
 from specbranch.sim import AlphaModel, Costs, InputError, Sampling, Settings, simulate
 from specbranch.sim.acceptance.alpha_model import rank_odds
+from specbranch.sim.acceptance.recorded import Trace
+from specbranch.sim.acceptance.request_set import RequestSet
 from specbranch.sim.methods.tree import Tree
 from tests.engine.decoding.test_replay import records
 from tests.engine.decoding.test_sampling import SIGNIFICANCE, joint_p_value
@@ -242,6 +244,15 @@ def test_a_replay_is_exact_where_no_node_off_the_path_competes(engine):
     run = engine.decode(request, settings, odds=rank_odds(traces)).run
     assert records(run) == records(simulate(settings, Costs.unit(5), traces).runs[0])
     assert len({plan.side_tokens for plan, _ in records(run)}) > 1
+
+
+def test_a_replay_gives_nodes_off_the_path_the_confidences_that_follow_doubt():
+    def strays(confidence):
+        trace = Trace(prompt_tokens=1, rank=[0] * 6, confidence=confidence, entropy=[0.0] * 6)
+        return set(RequestSet([trace], 1, 0).of(Settings(method="tree", **BUSHY)).strays[0])
+
+    assert strays([1, 1, 0.3, 0.6, 1, 0.9]) == {0.6, 1}
+    assert strays([1] * 6) == {1}
 
 
 def scripted_and_simulated(engine, settings, traces, sampling):
