@@ -29,13 +29,13 @@ from .stand_ins import DRAFT_STEPS, StandIns
 
 _BACKGROUND_WIDTH = 4
 _KEY = Key(0, 0)
-# A serial method's draft step reads one token, or two after a bonus token.
+# A chain's draft step reads one token, or two after a bonus token. A tree's reads a level.
 _SERIAL_STEPS = (1, 2)
 _ALL_CORES = " on all cores"  # ends the names of that placement's samples
 # A hiccup of the machine counts as at most this many times the median. Decoding meets hiccups too.
 _LONGEST = 2.0
 # Every speedup is divided by the one-token pass, so it is timed anew after each of this many widths.
-_BASELINE_EVERY, _BASELINE_PASSES = 4, 3
+_BASELINE_EVERY = 4
 
 
 class TimingGrid(NamedTuple):
@@ -44,9 +44,10 @@ class TimingGrid(NamedTuple):
     repeats: int
     side_by_side: bool
     all_cores: bool = True  # also with both models on all the cores, where the draft has some of its own
+    baseline_passes: int = 3  # each time that the one-token pass is timed
 
 
-PROBE = TimingGrid((1, 4, 8), (1, 4, 12), repeats=2, side_by_side=False, all_cores=False)
+PROBE = TimingGrid((1, 4, 8), (1, 4, 12), repeats=2, side_by_side=False, all_cores=False, baseline_passes=1)
 
 
 Samples = defaultdict[Any, list[float]]
@@ -59,7 +60,7 @@ def full_grid(prompts: int, widest: int = 0) -> TimingGrid:
     return TimingGrid(widths, lanes, repeats=min(max(4, prompts // 6), 8), side_by_side=True)
 
 
-def grid_up_to(width: int, lanes: int, repeats: int) -> TimingGrid:
+def grid_up_to(width: int, lanes: int, repeats: int, side_by_side: bool = True) -> TimingGrid:
     """The full grid, as far as passes of this width and steps of this many lanes need it."""
     full = full_grid(0)
     lanes = max(lanes, 2)  # after a bonus token, a draft step reads two tokens
@@ -67,7 +68,7 @@ def grid_up_to(width: int, lanes: int, repeats: int) -> TimingGrid:
         [*(size for size in sizes if size < most), most]
         for sizes, most in ((full.widths, width), (full.lanes, lanes))
     )
-    return TimingGrid(widths, counts, repeats, side_by_side=True)
+    return TimingGrid(widths, counts, repeats, side_by_side)
 
 
 def measure_costs(
@@ -167,7 +168,9 @@ class Bench:
         return self.costs(self.models.all_cores_footprints, sweeps).model_copy(
             update={
                 "target": self._table(typical, "target", self.grid.widths, _ALL_CORES),
-                "draft": self._table(typical, "draft", _SERIAL_STEPS, _ALL_CORES),
+                "draft": self._table(
+                    typical, "draft", sorted({*_SERIAL_STEPS, *self.grid.lanes}), _ALL_CORES
+                ),
                 "handoff": typical("handoff" + _ALL_CORES),
                 "devices": 1,
                 "take_turns": True,
@@ -240,13 +243,13 @@ class Bench:
                 self._time_upkeep()
             if index % _BASELINE_EVERY == 0:
                 finish(self._pass(1))  # `ar`'s passes follow their own kind instead
-                for _ in range(_BASELINE_PASSES if side_by_side else 1):
+                for _ in range(self.grid.baseline_passes):
                     self._time("target", 1, self._pass)
             if self.grid.all_cores:
-                self._time_on_all_cores(width, _SERIAL_STEPS[index % len(_SERIAL_STEPS)])
+                self._time_on_all_cores(width, _SERIAL_STEPS[index % len(_SERIAL_STEPS)], lanes)
             yield
 
-    def _time_on_all_cores(self, width: int | None, step: int) -> None:
+    def _time_on_all_cores(self, width: int | None, step: int, level: int | None) -> None:
         """A serial round, right after the same cells on each model's own cores, so that drift cancels."""
         with self.models.on_all_cores():
             finish(self._pass(1))
@@ -254,6 +257,8 @@ class Bench:
             self._time("draft", step, self._lanes, _ALL_CORES)
             if width and width > 1:
                 self._time("target", width, self._pass, _ALL_CORES)
+            if level and level not in _SERIAL_STEPS:
+                self._time("draft", level, self._lanes, _ALL_CORES)
 
     def _time(self, model: str, size: int, work: Callable[[int], Call[Any]], placement: str = "") -> None:
         start = time.perf_counter()
