@@ -22,6 +22,13 @@ th, td { border-bottom: 1px solid #ddd; padding: .3rem .6rem; text-align: left }
 figure { margin: 1rem 0 }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f4f4f4; padding: .8rem }
 .note { background: #fff6d6; padding: .5rem .8rem }
+figure .download-svg { text-decoration: underline }
+@media (max-width: 640px) {
+    h1 { font-size: 1.5rem }
+    h2 { font-size: 1.15rem }
+    th, td { padding: .3rem; font-size: 12px }
+    td { white-space: nowrap }
+}
 """
 # The page runs its own scripts and loads nothing.
 _POLICY = (

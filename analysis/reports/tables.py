@@ -192,6 +192,10 @@ def comparison_tables(report: ValidationReport) -> dict[str, list[Row]]:
     found = {caption: _comparison_rows(measurement, report.results + report.neighbours)}
     if all_cores := measurement.on_all_cores:
         found[ALL_CORES] = _comparison_rows(all_cores, report.all_cores_cells)
+    if placements_differ(report):
+        every = (row for rows in found.values() for row in rows)
+        for row, one in zip(every, report.leaderboard.entries("measured", neighbours=True), strict=True):
+            row[f"measured, {ON_EQUAL_HARDWARE}"] = f"{one.equal_hardware_speedup:.2f}×"
     return found
 
 

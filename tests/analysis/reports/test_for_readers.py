@@ -10,7 +10,7 @@ from specbranch.analysis.reports.glossary import with_terms
 from specbranch.analysis.reports.library import load_library
 from specbranch.analysis.reports.published_runs import all_runs
 from specbranch.analysis.reports.stored import shipped_reports
-from specbranch.analysis.reports.tables import outcome_table
+from specbranch.analysis.reports.tables import comparison_tables, outcome_table
 from specbranch.analysis.validation.accuracy import ranked_cells
 from specbranch.sim.support.numbers import rounded
 
@@ -35,10 +35,12 @@ def test_the_longest_term_is_found_and_none_within_a_name():
 def test_a_method_has_the_same_two_speedups_in_a_reports_table_as_in_its_data(reports):
     for report in reports:
         rows = {row["method"]: row for row in outcome_table(report)}
+        timed = {row["method"]: row for row in next(iter(comparison_tables(report).values()))}
         for one in (one for one in report.results if one.schedule.has_lanes):
             equal = one.measured_speedup / max(1, report.ar_all_cores_speedup)
             assert rows[one.plain_name]["as the paper counts, measured"] == f"{one.measured_speedup:.2f}×"
             assert rows[one.plain_name]["on equal hardware, measured"] == f"{equal:.2f}×"
+            assert timed[one.plain_name]["measured, on equal hardware"] == f"{equal:.2f}×"
 
 
 def test_the_diagram_keeps_just_what_each_round_committed(reports):
