@@ -87,9 +87,9 @@ TERMS = {
 
 
 @cache
-def term_pattern() -> re.Pattern[str]:
+def term_pattern(terms: tuple[str, ...] = tuple(TERMS)) -> re.Pattern[str]:
     """The longest term wins, and may open a sentence. JavaScript must be able to read it too."""
-    spellings = sorted({*TERMS, *map(capitalized, TERMS)}, key=lambda one: (-len(one), one))
+    spellings = sorted({*terms, *map(capitalized, terms)}, key=lambda one: (-len(one), one))
     escaped = (re.sub(r"[.*+?^$(){}|[\]\\/]", r"\\\g<0>", one) for one in spellings)
     # Not within a word, a flag, a path or a file's name.
     return re.compile(rf"(?<![\w/.'-])({'|'.join(escaped)})s?(?![\w-]|[./]\w)")

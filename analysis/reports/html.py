@@ -11,7 +11,7 @@ from ..validation.comparison import replay_of
 from ..validation.report import ValidationReport
 from . import figures, in_browser, marks, tables, under_load
 from .accuracy import answer_of
-from .glossary import PAPER
+from .glossary import PAPER, with_terms
 from .tables import Row
 
 _ROUNDS_SHOWN = 14
@@ -44,7 +44,9 @@ def html_report(report: ValidationReport) -> str:
         f"<title>{escape(report.measurement.label)}</title><style>{_STYLE}{in_browser.STYLE}</style>"
         f"<script>{get_plotlyjs()}</script>"
     )
-    body = f"{''.join(_body(report))}{in_browser.script()}<!-- {blank_seal('report')} -->"
+    content = "".join(_body(report))
+    terms = tuple(sorted({term for _, term in with_terms(content) if term}))
+    body = f"{content}{in_browser.script(terms)}<!-- {blank_seal('report')} -->"
     page = f'<!doctype html><html lang="en"><head>{head}</head><body>{body}</body></html>\n'
     return sealed("report", page.encode(errors="xmlcharrefreplace")).decode()
 

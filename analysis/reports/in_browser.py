@@ -34,8 +34,9 @@ a[href^="{TERM_PREFIX}"] {{
 
 
 @cache
-def script() -> str:
-    settings = json.dumps({"terms": TERMS, "pattern": term_pattern().pattern, "prefix": TERM_PREFIX})
+def script(terms: tuple[str, ...] = tuple(TERMS)) -> str:
+    meanings = {term: TERMS[term] for term in terms}
+    settings = json.dumps({"terms": meanings, "pattern": term_pattern(terms).pattern, "prefix": TERM_PREFIX})
     source = files(__package__).joinpath("in_browser.js").read_text(encoding="utf-8")
     # No text may look like a tag.
     settings = settings.replace("<", "\\u003c")

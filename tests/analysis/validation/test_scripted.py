@@ -124,9 +124,8 @@ def test_all_that_shows_the_run_says_that_it_is_scripted(options, capsys):
     ]
     assert [SCRIPTED in text for text in shown] == [True] * len(shown)
     assert SCRIPTED not in analysis.html_report(real[0])
-    *unchanged, replay, forecast = error_table([*real, report])
-    assert unchanged == error_table(real)
-    assert SCRIPTED in replay["prediction"] and SCRIPTED in forecast["prediction"]
+    rows = error_table([*real, report])
+    assert rows[:-3] == error_table(real) and all(SCRIPTED in row["prediction"] for row in rows[-3:])
 
 
 def test_the_command_in_the_report_repeats_the_run(options, capsys):

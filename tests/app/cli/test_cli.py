@@ -1,9 +1,9 @@
-import html
 import json
 import subprocess
 import sys
 
 import pytest
+from bs4 import BeautifulSoup
 
 from specbranch.app.cli import main
 from specbranch.engine import starting
@@ -105,7 +105,7 @@ def test_profile_then_predict_and_validate_the_pair(run, models, tmp_path):
     assert min(result[f"{source}_speedup"] for source in ("theory", "forecast", "replay", "measured")) > 0
     status, out, _ = run(f"{command} --html {tmp_path / 'report.html'}")
     assert status == 0
-    assert f"<h2>{out.splitlines()[0]}" in html.unescape((tmp_path / "report.html").read_text())
+    assert BeautifulSoup((tmp_path / "report.html").read_text(), "html.parser").h2.text == out.splitlines()[0]
     assert "Noise floor" in out
 
 

@@ -33,7 +33,7 @@ def tables_in(text):
 @pytest.mark.parametrize(
     ("command", "best"),
     [
-        ("predict --alpha 0.8 --latency-ratio 9 --tokens 2000", "(plain speculation|AdaEDL)"),
+        ("predict --alpha 0.8 --latency-ratio 9 --tokens 2000", "tree drafting"),
         ("predict --target Qwen3-8B --gpu H100 --method ar,sps,pearl --gamma 3 --drafter model", "plain"),
         (f"{PLAN} --gamma 2,4 --tpot-ms 6", "dspark"),
     ],
