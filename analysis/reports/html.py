@@ -79,7 +79,7 @@ def _body(report: ValidationReport) -> Iterator[str]:
                 "simulated (replay)": replay_of(measurement, result.method).runs[0],
                 measurement.evidence: measurement.runs(result.method)[0],
             }
-            yield _element("h3", f"{result.plain_name} ({result.describe()})")
+            yield f"<h3>{escape(f'{result.plain_name} ({result.describe()})')}</h3>"
             yield chart(figures.timeline_figure(runs, _ROUNDS_SHOWN, "s"), f"Timeline of {result.plain_name}")
             yield _table(tables.metrics_table(result, measurement.is_scripted))
     yield _element("h3", "Measured costs, and how to repeat this")

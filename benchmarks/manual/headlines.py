@@ -71,9 +71,8 @@ def gains(reports: list[ValidationReport]) -> str:
         for case in reports
         if case.all_cores_results[1:]
     ]
-    figure = (
-        f"Depending on the task, {parallel_gain(reports, 'specbranch')}; {parallel_gain(reports, 'hedged')}"
-    )
+    parallel = filter(None, (parallel_gain(reports, method) for method in ("specbranch", "hedged")))
+    figure = f"Depending on the task, {'; '.join(parallel)}"
     if not serial:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))

@@ -144,7 +144,7 @@ def test_all_that_shows_a_report_shows_both_placements(validated, capsys):
     assert report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
     assert len(accuracy.timed_cells([report])) == 5 + 4
     assert " of 1 cases" in headlines.recommendations([report])
-    assert "best serial method on both cores is 2.0×" in headlines.gains([report])
+    assert "best serial method, on both cores, gives 2.0×" in headlines.gains([report])
 
     save(report, report_folder() / "mine.json")
     app = page("pairs")
