@@ -150,18 +150,18 @@ class RoundSimulator:
             notes += extrapolations(self.costs, chosen, longest_context(self.traces))
         if profile and not isinstance(self.acceptance, AlphaModel):
             notes += [note for settings in chosen for note in profile.hrad_caveats(settings, choices)]
-        if isinstance(self.acceptance, AlphaModel) and any(one.schedule.grows_tree for one in chosen):
-            text = (
-                "A tree also gains when the draft's second or later choice is right. How often that happens "
-                "is fitted to the shipped traces, and assumed for an α below theirs."
-            )
-            notes.append(remark("ranks_assumed", text))
         if any(map(self.is_assumed, chosen)):
             text = (
                 "Lookahead has no draft, so α says nothing about it. Its figure assumes the tokens per pass "
                 "of the shipped SmolLM2 target, so it is not ranked against the others."
             )
             notes.append(remark("passes_assumed", text))
+        if isinstance(self.acceptance, AlphaModel) and any(one.schedule.grows_tree for one in chosen):
+            text = (
+                "A tree also gains when the draft's second or later choice is right. How often that happens "
+                "is fitted to the shipped traces, and assumed for an α below theirs."
+            )
+            notes.append(remark("ranks_assumed", text))
         return list(dict.fromkeys(notes + compile_notes(chosen)))
 
     def _stderr(self, simulation: Simulation) -> float:
