@@ -27,6 +27,7 @@ _LEADS = {Tree.name: 1.05}
 
 class MethodPrediction(Theory, Metrics, Settings):
     speedup_stderr: float  # Monte Carlo noise only
+    equal_hardware_speedup: float  # as `RankedMethod` has it. `speedup` is as the paper counts
 
 
 class Prediction(Record):

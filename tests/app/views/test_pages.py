@@ -11,11 +11,12 @@ from streamlit.testing.v1 import AppTest
 from specbranch.analysis import predict
 from specbranch.analysis.options import ServingOptions, declared
 from specbranch.analysis.reports.library import load_library
-from specbranch.analysis.validation.accuracy import errors_of, timed_cells
+from specbranch.analysis.validation.accuracy import errors_of, ranked_cells
 from specbranch.analysis.validation.report import ValidationReport
-from specbranch.app.views.parts.wording import for_page, note_for_page
+from specbranch.app.views.parts.wording import for_page, note_for_page, with_terms
 from specbranch.data import SHIPPED
 from specbranch.sim import METHODS, load_pair
+from specbranch.sim.methods.lookup import plain_name
 from specbranch.sim.support.notes import remark, warning
 from tests.app.views.pages import MAIN, answer, opened, page, script, series, shown, table_with
 from tests.sim.methods import own
@@ -35,10 +36,18 @@ def test_the_first_page_answers_as_predict_does():
     assert "--speculative-config" not in app.code[0].value
 
 
+def test_the_first_page_weighs_trees_for_the_engine_that_runs_them():
+    def lengths(engine):
+        app = page("start", target="meta-llama/Llama-3.1-8B-Instruct", concurrency=1, engine=engine)
+        return " ".join(table_with(app, "length")["length"])
+
+    assert "tree" in lengths("sglang") and "tree" not in lengths("vllm")
+
+
 def test_every_report_has_its_error_in_its_headline_and_a_row_for_each_method():
     for pair, case, report in (one for one in CASES if isinstance(one[2], ValidationReport)):
         app = page("pairs", pair=pair, case=case)
-        error = errors_of(timed_cells([report]), "forecast_speedup")
+        error = errors_of(ranked_cells([report]), "forecast_speedup")
         assert answer(app).startswith(report.verdict.partition(". ")[0])
         assert bool(app.warning) == any(one.severity == "warning" for one in report.notes)
         assert f"off by {error.median:.0%} at the median" in answer(app)
@@ -65,7 +74,7 @@ def test_every_published_run_is_on_one_page_that_names_its_source():
         assert f"In {len(rows)} published runs" in answer(app)
         assert "We did not measure" in captions and stored["sources"][group.runs[0].source] in captions
         assert ("is in doubt" in captions) == any(run.is_doubtful for run in group.runs)
-        found += zip(rows["our forecast"], rows["published run"], strict=True)
+        found += zip(rows["our forecast"], rows.filter(like="published run").iloc[:, 0], strict=True)
     assert sorted(found) == sorted(
         (f"{run['forecast']:.2f}×", f"{run['published']:.2f}×") for run in stored["runs"]
     )
@@ -87,7 +96,7 @@ def test_capacity_takes_the_servers_options_from_its_address_and_saves_them(spec
 
 def test_each_method_has_its_timelines_and_histogram():
     app = page("pairs", pair=next(pair for pair, _, _ in CASES if "SmolLM2" in pair))
-    for method in METHODS[1:]:
+    for method in (one for one in METHODS if plain_name(one) in app.radio(key="method").options):
         _, timelines, histogram, *_ = series(opened(app.radio(key="method").set_value(method)))
         assert timelines >= {"verifying", "waiting", *([] if method == "lookahead" else ["drafting"])}
         assert "measured" in histogram
@@ -98,6 +107,14 @@ def test_a_method_of_your_own_gets_its_controls_and_its_curve(monkeypatch):
     app = page("what_if", methods="forked", own_width=4)
     assert app.number_input(key="own_floor").value == 0.3 and "forked" in series(app)[2]
     assert "γ=6, floor=0.3, width=4" in table_with(app, "settings")["settings"].tolist()
+
+
+def test_what_if_gives_a_tree_its_settings_its_cells_and_its_timeline():
+    app = page("what_if", methods="tree", lanes=3, epsilon=0.05, verified_tokens=9, gamma=4)
+    (settings,) = {one for one in table_with(app, "settings")["settings"] if "γ" in one}
+    assert set(settings.split(", ")) == {"γ=4", "lanes=3", "ε=0.05", "verified_tokens=9"}
+    assert all("tree drafting" in names for names in series(app)[:3])
+    assert "a tree of 8 checked" in app.get("plotly_chart")[-1].proto.spec
 
 
 def test_the_users_files_are_listed_and_a_damaged_one_gets_a_message(specbranch_home):
@@ -162,6 +179,10 @@ def test_a_page_shows_notes_by_their_severity_and_as_text():
 
     app = opened(AppTest.from_function(shown))
     assert [one.value for one in (*app.warning, *app.caption)] == [r"\*It\* is off.", r"Add \[x\](y)."]
+
+
+def test_a_term_is_marked_once_and_the_text_around_it_stays_text():
+    assert with_terms("!PEARL [x] PEARL", set()) == r"\![PEARL](#term=PEARL) \[x\] PEARL"
 
 
 def test_the_app_needs_no_torch():
