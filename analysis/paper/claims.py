@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...sim.acceptance.request_set import RequestSet
 from ...sim.acceptance.statistics import column, was_drafted
-from ...sim.costs.tables import Costs
-from ...sim.methods.settings import Choices, Settings
-from ...sim.pipeline.search import search
-from ...sim.pipeline.simulation import Simulation, execute
 from ...sim.records.metrics import accepted_length_shares
 from ..validation.bootstrap import paired_totals, speedup_interval, speedup_of
-from ..validation.report import ValidationReport
-from ..validation.results import MethodResult
+from .cases import ClaimEvidence, PaperCase
+from .draft_cache import compare_with_trees
 
 # A case's figures, and whether the claim holds there. None means that the claim says nothing about it.
 Finding = tuple[dict[str, Any], bool | None]
@@ -23,34 +18,8 @@ POORLY_ALIGNED, WELL_ALIGNED = 0.6, 0.85  # bounds on α
 GEOMETRIC_GAMMA = 6
 EPSILONS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 BRANCH_COUNTS = (2, 4, 8, 16)
+FAR_LESS = 0.1  # of a dense tree's cache entries
 _COMPARED, _COSTS = ("pearl", "specbranch"), ("measured", "unit")
-
-
-class ClaimEvidence:
-    """What a report measured, and what its profile can simulate."""
-
-    def __init__(self, report: ValidationReport) -> None:
-        self.report, self.measurement = report, report.measurement
-        self.alpha, self.latency_ratio = report.alpha, report.latency_ratio
-        self._request_set = RequestSet(self.measurement.profile_traces, 1, self.measurement.seed)
-        self._best: dict[tuple[str, bool, Choices], Simulation] = {}
-
-    def __getitem__(self, method: str) -> MethodResult:
-        return next(result for result in self.report.results if result.method == method)
-
-    def best(self, method: str, unit: bool = False, **fixed: Any) -> Simulation:
-        """A method on the profile's traces at its best settings, at the measured costs or at unit costs."""
-        key = method, unit, Choices(**fixed)
-        if key not in self._best:
-            costs = Costs.unit(self.latency_ratio) if unit else self.measurement.costs
-            self._best[key] = execute(
-                search(method, key[2], costs, self._request_set), costs, self._request_set
-            )
-        return self._best[key]
-
-    def varied(self, settings: Settings, **changes: Any) -> Simulation:
-        """These settings with some changed, at the measured costs."""
-        return execute(settings.model_copy(update=changes), self.measurement.costs, self._request_set)
 
 
 def geometric(case: ClaimEvidence) -> Finding:
@@ -77,9 +46,15 @@ def best_gamma(case: ClaimEvidence) -> Finding:
 
 
 def speedup_range(case: ClaimEvidence) -> Finding:
-    result, at_unit_costs = case["specbranch"], case.best("specbranch", unit=True).speedup
-    measured = result.measured_speedup, result.measured_interval
-    figures = {"c": case.latency_ratio, "measured": measured, "unit": at_unit_costs}
+    result, at_unit_costs = case["specbranch"], case.best("specbranch", unit=True)
+    equal = case.report.leaderboard.on_equal_hardware["specbranch"]
+    figures = {
+        "c": case.latency_ratio,
+        "measured": (result.measured_speedup, result.measured_interval),
+        "measured_equal": (equal.measured_speedup, equal.measured_interval),
+        "unit": at_unit_costs.speedup,
+        "unit_equal": at_unit_costs.metrics.speedup_per_device,
+    }
     return figures, 1.8 <= result.measured_speedup <= 4.5
 
 
@@ -112,9 +87,14 @@ def ablations(case: ClaimEvidence) -> Finding:
     return gains, lead > 0 if case.alpha <= POORLY_ALIGNED else lead < 0
 
 
-def epsilon(case: ClaimEvidence) -> Finding:
+def speedups_by_epsilon(case: PaperCase, hrad: bool) -> list[float]:
+    settings = case.observe("specbranch").settings
+    return [case.varied(settings, epsilon=one, hrad=hrad).speedup for one in EPSILONS]
+
+
+def epsilon(case: PaperCase) -> Finding:
     def fall(hrad: bool) -> float:
-        speedups = [case.varied(case["specbranch"], epsilon=one, hrad=hrad).speedup for one in EPSILONS]
+        speedups = speedups_by_epsilon(case, hrad)
         return 1 - min(speedups) / max(speedups)
 
     with_hrad = fall(True)
@@ -148,12 +128,18 @@ def hrad_cost(case: ClaimEvidence) -> Finding:
     return figures, share < 0.01 if case["specbranch"].hrad else None
 
 
-def memory(case: ClaimEvidence) -> Finding:
+def memory(case: PaperCase) -> Finding:
     def peak(k_max: int) -> int:
         return case.varied(case.best("specbranch", unit=True).settings, k_max=k_max).totals.peak_kv_bytes
 
     growth = {k_max: peak(k_max) / peak(1) - 1 for k_max in BRANCH_COUNTS}
     return {"growth": growth}, max(growth.values()) <= 0.28
+
+
+def tree_memory(case: PaperCase) -> Finding:
+    found = compare_with_trees(case)
+    is_far_less = found.branches.entries <= FAR_LESS * found.dense.entries
+    return found._asdict(), is_far_less if found.width > 1 else None
 
 
 def energy(case: ClaimEvidence) -> Finding:

@@ -17,17 +17,19 @@ from ...sim.costs.tables import Costs
 from ...sim.methods.pearl import pearl_speedup
 from ...sim.methods.settings import Choices
 from ...sim.pipeline.search import best_settings
-from ...sim.pipeline.simulation import execute
+from ...sim.pipeline.simulation import Simulation, execute
 from ...sim.support.errors import InputError
 from ...sim.support.validated import Record
 from ..jobs.command_line import command_line
 from ..scenario.catalogs import load_gpus
 from ..scenario.scenario import Scenario
 
+AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE = "as the paper counts", "on equal hardware"
 # At unit costs lanes are free, so a search would take all that it may.
 ASSUMED_K_MAX = 6
-_SIMULATED: dict[str, Any] = {"method": "specbranch", "k_max": ASSUMED_K_MAX, "tokens": 50_000}
-_CONTEXT = 512
+ASSUMED_CONTEXT = 512
+_TOKENS = 50_000
+_SIMULATED: dict[str, Any] = {"method": "specbranch", "k_max": ASSUMED_K_MAX, "tokens": _TOKENS}
 
 
 class PublishedPair(Record):
@@ -52,7 +54,8 @@ class PublishedPair(Record):
         costs, host = roofline.step_costs(placement, platform), platform.constants.waiting_step_seconds
         # Research code has no CUDA graphs, so a pass takes at least as long as Python needs to launch it.
         target, draft = (
-            host + max(pass_time(one, 1, _CONTEXT, 0), one.eager) for one in (costs.target, costs.draft)
+            host + max(pass_time(one, 1, ASSUMED_CONTEXT, 0), one.eager)
+            for one in (costs.target, costs.draft)
         )
         return round(target / draft, 1)
 
@@ -62,10 +65,25 @@ class PublishedPair(Record):
         return max(self.pearl.values())
 
 
+class QuotedFigures(Record):
+    """All that published summaries give of the paper's results, beyond its main table."""
+
+    pearl_rollback: tuple[float, float]  # the range, on poorly aligned pairs
+    specbranch_rollback: float  # at most, on those pairs
+    ablated_target: str
+    with_hrad: float  # that pair's speedups
+    without_hrad: float
+    epsilon_fall_with_hrad: float  # of the speed, over the ε tried
+    epsilon_fall_without: float
+    memory_growth: float  # at most, as branches are added
+    energy_saving: float  # against PEARL
+
+
 class Paper(Record):
     source: str
     hardware: str
     gpu: str  # in the catalog
+    quoted: QuotedFigures
     pairs: list[PublishedPair]
 
 
@@ -111,14 +129,20 @@ def fit_alpha(speedup: float, latency_ratio: float) -> float:
     return 0.0 if excess(0) >= 0 else 1.0 if excess(1) <= 0 else brentq(excess, 0, 1)
 
 
+def at_best(method: str, model: AlphaModel, costs: Costs, **fixed: Any) -> Simulation:
+    """A method at the settings that are best at unit costs. Every method gets as many lanes as SpecBranch."""
+    choices = Choices.checked(**{"k_max": ASSUMED_K_MAX, "lanes": ASSUMED_K_MAX} | fixed)
+    settings = best_settings(method, choices, Costs.unit(costs.latency_ratio()), model)
+    return execute(settings, costs, RequestSet(model, _TOKENS, 0))
+
+
 def reproduce(pair: PublishedPair, latency_ratio: float | None = None) -> list[Reproduction]:
     """Each task of a pair, at its estimated c or at this one."""
     c = pair.latency_ratio if latency_ratio is None else latency_ratio
     fit_alpha(pair.lowest_latency_ratio, c)  # so that an error names a c which suits every task
-    found, costs = [], Costs.unit(c)
+    found = []
     for task, pearl in pair.pearl.items():
         model = AlphaModel(alpha=fit_alpha(pearl, c))
-        settings = best_settings(_SIMULATED["method"], Choices.checked(k_max=ASSUMED_K_MAX), costs, model)
-        predicted = execute(settings, costs, RequestSet(model, _SIMULATED["tokens"], 0)).speedup
+        predicted = at_best(_SIMULATED["method"], model, Costs.unit(c)).speedup
         found.append(Reproduction(task, c, pearl, model.alpha, predicted, pair.specbranch[task]))
     return found

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..paper import claims as rules
-from ..paper.claims import EPSILONS, GEOMETRIC_GAMMA, POORLY_ALIGNED, WELL_ALIGNED, ClaimEvidence, Finding
-from ..paper.published import load_paper
+from ..paper.cases import ClaimEvidence
+from ..paper.claims import EPSILONS, GEOMETRIC_GAMMA, POORLY_ALIGNED, WELL_ALIGNED, Finding
+from ..paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, load_paper
 from ..validation.report import ValidationReport
 from .tables import ABSENT, Row, with_interval
 
@@ -25,6 +26,7 @@ _MODELLED = (
     "These CPUs have no energy counter, so joules are modelled, from measured busy and idle times and "
     "assumed watts."
 )
+_HELD = "{{{0}.entries:,}} ({{{0}.share:.1%}})"
 
 
 class _MissingEvidence(NamedTuple):
@@ -61,8 +63,9 @@ class Claim(NamedTuple):
 
 
 def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
-    """The reports must have PEARL and SpecBranch, and be all of real weights or all scripted."""
-    cases = list(map(ClaimEvidence, reports))
+    """The reports must be all of real weights or all scripted. Most claims need PEARL and SpecBranch timed."""
+    every_case, quoted = list(map(ClaimEvidence, reports)), load_paper().quoted
+    cases = [case for case in every_case if case.has_timed("pearl", "specbranch")]
     is_scripted = any(case.measurement.is_scripted for case in cases)
     metered = [case for case in cases if case["specbranch"].measured.energy_source == "measured"]
     leads = [
@@ -116,9 +119,16 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         _claim(
             "SpecBranch is 1.8–4.5× as fast as no speculation",
             "Speedups over autoregressive decoding range from 1.8× to 4.5×.",
-            "It holds if the measured speedup is in that range.",
+            f"It holds if the measured speedup, {AS_THE_PAPER_COUNTS}, is in that range. That count leaves "
+            f"out the draft's device. The speedup {ON_EQUAL_HARDWARE} charges for it.",
             each(rules.speedup_range),
-            {"c, measured": "{c:.1f}", "measured": "{measured}", "simulated at unit costs": "{unit:.2f}×"},
+            {
+                "c, measured": "{c:.1f}",
+                f"{AS_THE_PAPER_COUNTS}, measured": "{measured}",
+                f"{ON_EQUAL_HARDWARE}, measured": "{measured_equal}",
+                f"{AS_THE_PAPER_COUNTS}, simulated at unit costs": "{unit:.2f}×",
+                f"{ON_EQUAL_HARDWARE}, simulated at unit costs": "{unit_equal:.2f}×",
+            },
             if_scripted(
                 _REAL_ACCEPTANCE,
                 "The speedup follows from α, which we gave the script. The figures are for that α.",
@@ -128,7 +138,9 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         _claim(
             "SpecBranch leads PEARL",
             f"It is faster on every pair and task, by {min(leads):.0%} to {max(leads):.0%}.",
-            "Each has its own best settings. It holds if the measured ratio's 90% interval is above 1."
+            "Each has its own best settings. It holds if the measured ratio's 90% interval is above 1. "
+            f"Both use the same devices, so the ratio is the same {AS_THE_PAPER_COUNTS} and "
+            f"{ON_EQUAL_HARDWARE}."
             + (
                 " Both follow the same script, which stands in for H-RAD's predictions too."
                 if is_scripted
@@ -139,7 +151,8 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         ),
         _claim(
             "Rollback is halved on poorly aligned pairs",
-            "The rollback rate falls from PEARL's 66–90% to under 40%.",
+            f"The rollback rate falls from PEARL's {100 * quoted.pearl_rollback[0]:.0f}–"
+            f"{quoted.pearl_rollback[1]:.0%} to under {quoted.specbranch_rollback:.0%}.",
             f"It holds if, at α ≤ {POORLY_ALIGNED}, the measured rate is at most half of PEARL's. "
             "The rollback rate is this project's reading of the paper's measure.",
             each(rules.rollback),
@@ -156,7 +169,8 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         ),
         _claim(
             "H-RAD matters most on poorly aligned pairs, and branches on well aligned ones",
-            "Without H-RAD, Vicuna 68M → 13B falls from 1.95× to 1.72×. LLaMA-3.1 needs branches more.",
+            f"Without H-RAD, Vicuna 68M → 13B falls from {quoted.with_hrad}× to {quoted.without_hrad}×, "
+            f"{AS_THE_PAPER_COUNTS}. LLaMA-3.1 needs branches more.",
             "A part's gain is the whole method's simulated speedup over that without it, each at its best "
             f"settings. It holds if, at unit costs, H-RAD gains more at α ≤ {POORLY_ALIGNED}, and branches "
             f"gain more at α ≥ {WELL_ALIGNED}.",
@@ -171,7 +185,8 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         ),
         _claim(
             "Speed depends little on the confidence stop, ε",
-            "Over the ε tried, speed falls by 7% with H-RAD, and by 23% with confidence alone.",
+            f"Over the ε tried, speed falls by {quoted.epsilon_fall_with_hrad:.0%} with H-RAD, and by "
+            f"{quoted.epsilon_fall_without:.0%} with confidence alone.",
             f"The fall is from the best ε to the worst, over {EPSILONS[0]} to {EPSILONS[-1]}, simulated at "
             "the measured costs. It holds if the fall with H-RAD is at most 10%.",
             each(rules.epsilon),
@@ -206,7 +221,7 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
         ),
         _claim(
             "Branches add at most 28% memory",
-            "Memory grows by at most 28% as branches are added.",
+            f"Memory grows by at most {quoted.memory_growth:.0%} as branches are added.",
             "The figures are the growth of both models' peak KV cache over k_max = 1, simulated with the "
             "models' real bytes per token and the long lanes that unit costs favour. Counting the weights "
             "would make them smaller. It holds if none is above 28%.",
@@ -214,8 +229,27 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             {f"k_max = {k_max}": f"{{growth[{k_max}]:+z.1%}}" for k_max in rules.BRANCH_COUNTS},
         ),
         _claim(
+            "Sparse branches take far less memory than dense trees",
+            "Forking at one point needs far less KV cache than a tree that forks at every token.",
+            "The figures are the most entries that both models' KV caches hold beyond the committed text, "
+            "with their share of the whole cache's bytes at the end of the longest request. k is the most "
+            "lanes that SpecBranch forked. The dense tree gives every node k children, to SpecBranch's depth "
+            f"γ. It holds if SpecBranch has at most {rules.FAR_LESS:.0%} of that tree's entries, where k > 1. "
+            "Engines prune their trees, so two pruned ones stand beside it, outside the verdict: one that "
+            "keeps k nodes a level to the same depth, and the method `tree` at its own best settings.",
+            each(rules.tree_memory, every_case),
+            {
+                "γ": "{depth}",
+                "k": "{width}",
+                "SpecBranch": _HELD.format("branches") + ", {branches.evidence}",
+                "dense tree, counted": _HELD.format("dense"),
+                "pruned to k a level, simulated": _HELD.format("pruned"),
+                "pruned at its best settings": _HELD.format("tuned") + ", {tuned.evidence}",
+            },
+        ),
+        _claim(
             "Energy is about 43% below PEARL's",
-            "SpecBranch uses about 43% less energy than PEARL.",
+            f"SpecBranch uses about {quoted.energy_saving:.0%} less energy than PEARL.",
             f"{_COUNTED if metered else _MODELLED} It holds if the saving is at least 35%.",
             each(rules.energy, metered or cases),
             {
