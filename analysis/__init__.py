@@ -14,7 +14,9 @@ from .capacity.answer import Plan
 from .commands.forecasting import forecast
 from .commands.planning import plan
 from .commands.predicting import Prediction, predict
+from .commands.reproducing import reproduce_paper
 from .commands.suggesting import Suggestion, suggest
+from .commands.sweeping import plot_sweep, sweep
 from .commands.validating import compare, validate
 from .jobs.acceptance import acceptance
 from .jobs.checking import check
@@ -24,7 +26,6 @@ from .readers.reading import read
 from .reports.chrome_trace import chrome_trace
 from .reports.html import html_report
 from .reports.stored import load_report
-from .sweeps.sweeping import sweep
 from .validation.profiling import profile
 from .validation.report import ValidationReport
 
@@ -42,10 +43,12 @@ __all__ = [
     "html_report",
     "load_report",
     "plan",
+    "plot_sweep",
     "predict",
     "profile",
     "read",
     "read_prompts",
+    "reproduce_paper",
     "suggest",
     "sweep",
     "validate",

@@ -17,7 +17,7 @@ from ..sim.support.files import SEAL_FIELD, Stored, cannot_write, read_bytes, wr
 from .readers.own_outputs import prediction_in
 from .readers.text import read_text
 
-Kind = Literal["forecast", "sweep", "script", "prompts", "acceptance", "report"]
+Kind = Literal["forecast", "sweep", "script", "prompts", "acceptance", "report", "plot", "paper"]
 Inputs = Sequence[str | Path | None]  # a name that is no path, such as a model's on the hub, does no harm
 
 _DIGITS = 16
@@ -28,6 +28,8 @@ _OWN_RESULTS: dict[Kind, str] = {
     "prompts": "an earlier copy of the prompts",
     "acceptance": "an earlier result of `acceptance`",
     "report": "an earlier page of `validate`",
+    "plot": "an earlier plot of a sweep",
+    "paper": "an earlier result of `paper`",
 }
 
 

@@ -188,6 +188,7 @@ def parts() -> dict[str, str]:
         "hrad": markdown([hrad_row(profile) for profile in profiles]),
         "study": markdown(hrad_study()),
         "claims": "\n\n".join(claim_sections(found, list(gpu_results.claim_sections(gpus, gpu_claims)))),
+        "tree memory": markdown(next(one.rows for one in found if one.title == claims.TREE_MEMORY)),
         "claim rules": cases.claim_rules(found),
         "published": "\n\n".join(papers_pairs()),
         "scripted": "\n\n".join(scripted_against_real()),

@@ -104,7 +104,7 @@ class PublishedCase(PaperCase):
     """At unit costs, with the α that gives the published PEARL speedup."""
 
     def __init__(self, pair: PublishedPair, task: str) -> None:
-        self.pair, self.task, self.label = pair, task, f"{pair.label}, {task}"
+        self.pair, self.task, self.label = pair, task, f"{pair.short_label}, {task}"
         self.latency_ratio = pair.latency_ratio
         self.alpha = fit_alpha(pair.pearl[task], self.latency_ratio)
         self._model = AlphaModel(alpha=self.alpha)

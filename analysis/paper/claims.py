@@ -87,14 +87,11 @@ def ablations(case: ClaimEvidence) -> Finding:
     return gains, lead > 0 if case.alpha <= POORLY_ALIGNED else lead < 0
 
 
-def speedups_by_epsilon(case: PaperCase, hrad: bool) -> list[float]:
-    settings = case.observe("specbranch").settings
-    return [case.varied(settings, epsilon=one, hrad=hrad).speedup for one in EPSILONS]
-
-
 def epsilon(case: PaperCase) -> Finding:
+    settings = case.observe("specbranch").settings
+
     def fall(hrad: bool) -> float:
-        speedups = speedups_by_epsilon(case, hrad)
+        speedups = [case.varied(settings, epsilon=one, hrad=hrad).speedup for one in EPSILONS]
         return 1 - min(speedups) / max(speedups)
 
     with_hrad = fall(True)

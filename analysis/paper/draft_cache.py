@@ -1,6 +1,7 @@
-"""The KV cache that guesses take beyond the committed text: SpecBranch's lanes, dense trees and pruned ones."""
+"""The KV cache that guesses take beyond the committed text: for lanes, dense trees and pruned ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...sim.methods.settings import Settings
@@ -11,7 +12,8 @@ from .cases import PaperCase
 Entries = tuple[int, int]  # in the target's cache, and in the draft's
 
 
-class HeldEntries(NamedTuple):
+@dataclass(frozen=True)
+class HeldEntries:
     """At the round that holds the most."""
 
     entries: int  # in both models
@@ -36,10 +38,9 @@ def compare_with_trees(case: PaperCase) -> TreeComparison:
     in_target, in_draft = case.costs.seconds.kv_bytes
     text = max(run.prompt_tokens + run.tokens + 1 for run in runs) * (in_target + in_draft)
 
-    def peak(rounds: Iterable[Entries], evidence: str, settings: str) -> HeldEntries:
-        entries, size = max(
-            (target + draft, target * in_target + draft * in_draft) for target, draft in rounds
-        )
+    def peak(rounds: Collection[Entries], evidence: str, settings: str) -> HeldEntries:
+        entries = max(map(sum, rounds))
+        size = max(target * in_target + draft * in_draft for target, draft in rounds)
         return HeldEntries(entries, size / (size + text), evidence, settings)
 
     return TreeComparison(

@@ -45,6 +45,10 @@ class PublishedPair(Record):
         return f"{self.draft} → {self.target}"
 
     @property
+    def short_label(self) -> str:
+        return f"{self.draft} → {self.target.split()[-1]}"
+
+    @property
     def latency_ratio(self) -> float:
         """c, estimated. A model that is spread over GPUs by layers takes as long as on one."""
         placement = (

@@ -21,6 +21,7 @@ SCOPE = (
     f"at which width and lanes are free, come nearer to a GPU. {SOURCES}"
 )
 ON_CPUS = "On two CPU cores, with real weights"
+TREE_MEMORY = "Sparse branches take far less memory than dense trees"
 _COUNTED = "Joules are measured by the GPU's energy counter."
 _MODELLED = (
     "These CPUs have no energy counter, so joules are modelled, from measured busy and idle times and "
@@ -63,7 +64,7 @@ class Claim(NamedTuple):
 
 
 def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
-    """The reports must be all of real weights or all scripted. Most claims need PEARL and SpecBranch timed."""
+    """The reports must be all of real weights or all scripted. Most claims need PEARL and SpecBranch."""
     every_case, quoted = list(map(ClaimEvidence, reports)), load_paper().quoted
     cases = [case for case in every_case if case.has_timed("pearl", "specbranch")]
     is_scripted = any(case.measurement.is_scripted for case in cases)
@@ -229,14 +230,14 @@ def check_claims(reports: Sequence[ValidationReport]) -> list[Claim]:
             {f"k_max = {k_max}": f"{{growth[{k_max}]:+z.1%}}" for k_max in rules.BRANCH_COUNTS},
         ),
         _claim(
-            "Sparse branches take far less memory than dense trees",
+            TREE_MEMORY,
             "Forking at one point needs far less KV cache than a tree that forks at every token.",
             "The figures are the most entries that both models' KV caches hold beyond the committed text, "
             "with their share of the whole cache's bytes at the end of the longest request. k is the most "
             "lanes that SpecBranch forked. The dense tree gives every node k children, to SpecBranch's depth "
-            f"γ. It holds if SpecBranch has at most {rules.FAR_LESS:.0%} of that tree's entries, where k > 1. "
-            "Engines prune their trees, so two pruned ones stand beside it, outside the verdict: one that "
-            "keeps k nodes a level to the same depth, and the method `tree` at its own best settings.",
+            f"γ. It holds if SpecBranch has at most {rules.FAR_LESS:.0%} of that tree's entries, where "
+            "k > 1. Engines prune their trees, so two pruned ones stand beside it, outside the verdict: one "
+            "that keeps k nodes a level to the same depth, and tree drafting at its own best settings.",
             each(rules.tree_memory, every_case),
             {
                 "γ": "{depth}",

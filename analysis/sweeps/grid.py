@@ -21,6 +21,7 @@ from ...sim.methods.keywords import choices_for, only_settings
 from ...sim.methods.lookup import Methods, fingerprint, method_named, own_methods, own_settings, parse_methods
 from ...sim.methods.settings import Choices, Settings, out_of_order
 from ...sim.methods.table import SETTINGS
+from ...sim.pipeline.simulation import Simulation
 from ...sim.profiles.profile import PairProfile
 from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
@@ -42,15 +43,16 @@ Axis = str | float | Iterable[float] | None
 _Row = dict[str, Any]
 
 MAX_CELLS = 100_000_000
+EQUAL_HARDWARE = "equal_hardware_speedup"
 _MAX_AXIS_VALUES = 100_000
 _LEADING = ("method", "alpha", "latency_ratio", "gamma", "speedup", "speedup_stderr")
 _RESULTS = tuple(name for name in MethodPrediction.model_fields if name not in (*_LEADING, "own"))
 _ON_GPUS = tuple(
     name for name in GpuResult.model_fields if name not in (*_LEADING, *_RESULTS, "own", "drafter")
 )
-_INPUT_AXES = ("alpha", "latency_ratio", "concurrency")
+INPUT_AXES = ("alpha", "latency_ratio", "concurrency")
 # `alpha` is the input here, so the metric of that name gets another.
-_TRAILING = ("simulated_alpha", "assumed", "sweep_id")
+_TRAILING = ("simulated_alpha", "assumed", EQUAL_HARDWARE, "swept", "sweep_id")
 
 
 class GridCell(NamedTuple):
@@ -81,7 +83,7 @@ class SweepGrid:
     def of(cls, method: Methods = None, **keywords: Any) -> "SweepGrid":
         """From the arguments of `sweep`. Every bad value is refused here, before any work."""
         methods = parse_methods(method)
-        axes = {name: parse_axis(name, keywords.pop(name, None)) for name in _INPUT_AXES}
+        axes = {name: parse_axis(name, keywords.pop(name, None)) for name in INPUT_AXES}
         options, settings = PredictOptions.split(keywords)
         given, own = only_settings(settings, methods), own_methods(methods)
         counts = [1] if options.target and axes["concurrency"] == [None] else axes["concurrency"]
@@ -96,7 +98,7 @@ class SweepGrid:
             gamma = axes["gamma"][0] if len(axes["gamma"]) == 1 else None
             axes["alpha"] = [alpha_for(options.acceptance_length, gamma, axes["alpha"] != [None])]
         # Trying each end of the axes refuses their bad values.
-        ends = [{name: end(axes[name]) for name in _INPUT_AXES} for end in (min, max)]
+        ends = [{name: end(axes[name]) for name in INPUT_AXES} for end in (min, max)]
         corners = [PredictOptions.split(keywords | one)[0] for one in ends]
         corners[0].require_consistent()
         profile = None if options.pair is None else load_pair(options.pair).profile
@@ -145,7 +147,7 @@ class SweepGrid:
                 return math.prod(map(len, axes.values()))
             allowed = sum(1 for drafter in self.drafts for _ in self._allowed(method, drafter, bound))
             per_point += allowed * math.prod(len(axes[name]) for name in names if name not in bound)
-        return math.prod(len(axes[name]) for name in _INPUT_AXES) * per_point
+        return math.prod(len(axes[name]) for name in INPUT_AXES) * per_point
 
     @cached_property
     def identity(self) -> str:
@@ -179,6 +181,10 @@ class SweepGrid:
             for settings in self._allowed(method, drafter, self._axes_of(method)):
                 yield GridCell(alpha, latency_ratio, method, settings, drafter, concurrency)
 
+    def swept_by(self, method: str) -> list[str]:
+        """The axes with several values. A row alone cannot tell them from settings that were optimized."""
+        return [name for name in (*INPUT_AXES, *self._axes_of(method)) if len(self.axes[name]) > 1]
+
     def _allowed(
         self, method: str, drafter: Drafter | None, names: Sequence[str]
     ) -> Iterator[dict[str, Any]]:
@@ -207,7 +213,7 @@ def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[
     rows, notes = [], []
     for _, some in groupby(cells, key=lambda cell: (*cell[:2], cell.drafter, cell.concurrency)):
         group = list(some)
-        inputs = {name: getattr(group[0], name) for name in _INPUT_AXES}
+        inputs = {name: getattr(group[0], name) for name in INPUT_AXES}
         if drafter := group[0].drafter:
             inputs |= {"drafter": (drafter,), "draft": grid.drafts[drafter].name}
         options = grid.options.model_copy(update=inputs)
@@ -217,6 +223,7 @@ def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[
                 "gamma": row["gamma"] or cell.settings["gamma"],
                 "drafter": cell.drafter,
                 "concurrency": cell.concurrency,
+                "swept": " ".join(grid.swept_by(cell.method)),
                 "sweep_id": identity,
             }
             rows.append(tuple(map(row.get, grid.columns)))
@@ -229,11 +236,23 @@ def _rows(
 ) -> tuple[list[_Row], list[Note]]:
     simulator, rows, chosen = RoundSimulator(options, grid.profile), [], list[Settings]()
     for cell in cells:
-        simulation = simulator.simulate(cell.method, Choices(hrad=grid.hrad, **cell.settings))
+        choices = Choices(hrad=grid.hrad, **cell.settings)
+        simulation = simulator.simulate(cell.method, choices)
         result = simulator.result_of(simulation)
-        rows.append(_row(result, simulator.alpha, simulator.latency_ratio, simulator.is_assumed(result)))
+        row = _row(result, simulator.alpha, simulator.latency_ratio, simulator.is_assumed(result))
+        rows.append(row | {EQUAL_HARDWARE: _on_equal_hardware(simulator, simulation, choices)})
         chosen.append(simulation.settings)
     return rows, simulator.notes(chosen, Choices(hrad=grid.hrad))
+
+
+def _on_equal_hardware(simulator: RoundSimulator, simulation: Simulation, choices: Choices) -> float:
+    """In the method's better placement, as `predict` ranks it."""
+    hardware, settings = simulator.hardware, simulation.settings
+    has_lanes = method_named(settings.method).has_lanes
+    placed = [hardware.on_own_devices(settings, simulation.speedup, has_lanes)]
+    if (all_cores := simulator.on_all_cores) and not has_lanes:
+        placed.append(hardware.on_all_cores(settings, all_cores.simulate(settings.method, choices).speedup))
+    return next(one.equal_hardware_speedup for one in hardware.rank(placed) if one.method == settings.method)
 
 
 def _rows_on_gpus(options: PredictOptions, cells: Sequence[GridCell]) -> tuple[list[_Row], list[Note]]:
@@ -244,7 +263,8 @@ def _rows_on_gpus(options: PredictOptions, cells: Sequence[GridCell]) -> tuple[l
             raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
         result = predictor.result(cell.method, placements[0], Choices(**cell.settings))
         alpha, latency_ratio, _ = predictor.drafting(draft, result)
-        rows.append(_row(result, alpha, latency_ratio, method_named(cell.method).replays_passes))
+        row = _row(result, alpha, latency_ratio, method_named(cell.method).replays_passes)
+        rows.append(row | {EQUAL_HARDWARE: result.speedup_per_device})
     return rows, with_remedies(predictor.notes, {"imports": None})
 
 

@@ -27,6 +27,7 @@ _TEXT = (
     *_USERS_TEXT,
     "method",
     "energy_source",
+    "swept",
     "sweep_id",
     "drafter",
     "placement",
@@ -132,9 +133,15 @@ def _journalled(
 def read_sweep(path: Path) -> "pd.DataFrame":
     import pyarrow.parquet  # slow to import, and a sweep's workers never need it
 
-    if _is_parquet(path):
-        return pyarrow.parquet.read_table(path).to_pandas()
-    return _table_in(path, _schema(_names_in(path)), path).to_pandas()
+    try:
+        names = pyarrow.parquet.read_schema(path).names if _is_parquet(path) else _names_in(path)
+    except (OSError, ValueError, csv.Error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {reason}. Give a sweep's .csv or .parquet file.") from None
+    if not {"method", "speedup"}.issubset(names):
+        raise InputError(f"{path} is not a sweep. Give the file that `sweep --out` wrote.")
+    table = pyarrow.parquet.read_table(path) if _is_parquet(path) else _table_in(path, _schema(names), path)
+    return table.to_pandas()
 
 
 def _table_in(file: Path | BinaryIO, schema: "pa.Schema", path: Path) -> "pa.Table":
@@ -228,7 +235,7 @@ def _header(grid: SweepGrid) -> bytes:
 
 def _names_in(path: Path) -> list[str]:
     with path.open(encoding="utf-8", errors="replace") as file:
-        return next(csv.reader(file))
+        return next(csv.reader(file), [])
 
 
 def _schema(columns: Sequence[str]) -> "pa.Schema":

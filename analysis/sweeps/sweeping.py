@@ -4,23 +4,15 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
-from ...sim.methods.keywords import takes_settings
-from ...sim.methods.lookup import Methods
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note
-from ...sim.support.progress import Progress, silent
+from ...sim.support.progress import Progress
 from ...sim.support.validated import require_whole
-from ..options import takes_options
-from ..prediction.options import PredictOptions
-from .grid import Axis, SweepGrid, simulate_cells, version_digest
-from .output import open_sweep_file, read_sweep
+from .grid import SweepGrid, simulate_cells, version_digest
+from .output import open_sweep_file
 from .workers import on_cluster, on_this_machine
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # A chunk's cells share their draws, and a kill loses a few chunks at most.
 _CHUNK_CELLS = 64
@@ -32,34 +24,6 @@ class Swept(NamedTuple):
     rows: int
     resumed_rows: int  # of them, those that were already there
     notes: list[Note]
-
-
-@takes_settings(Axis)
-@takes_options(PredictOptions, concurrency=Axis)
-def sweep(
-    alpha: Axis = None,
-    latency_ratio: Axis = None,
-    *,
-    method: Methods = None,
-    out: str | Path | None = None,
-    overwrite: bool = False,
-    workers: int | None = None,
-    cluster: str | None = None,
-    progress: Progress = silent,
-    **keywords: Any,
-) -> "pd.DataFrame":
-    """A row for each cell of the grid, equal to what `predict` gives there. `attrs["notes"]` has warnings.
-
-    An axis is a number, a sequence, or text like "2,5,10" or "0.3:0.95:0.05". Settings that are left out
-    are optimized in each cell. With `out`, a CSV or Parquet file, the same call resumes a stopped one.
-    `drafter` is an axis of names, and with a `target`, `concurrency` is one too.
-    """
-    grid = SweepGrid.of(method, alpha=alpha, latency_ratio=latency_ratio, **keywords)
-    with TemporaryDirectory() as folder:
-        swept = write_sweep(grid, out or Path(folder, "sweep.csv"), overwrite, workers, cluster, progress)
-        table = read_sweep(swept.path)
-    table.attrs["notes"] = swept.notes
-    return table
 
 
 def write_sweep(

@@ -9,16 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from ... import analysis
+from ...analysis.commands.sweeping import sweep_and_plot
 from ...analysis.commands.validating import DEFAULT_VALIDATION_PROMPTS
 from ...analysis.prediction.options import PredictOptions
 from ...analysis.sweeps.grid import SweepGrid
-from ...analysis.sweeps.sweeping import write_sweep
 from ...analysis.validation.profiling import DEFAULT_CONTEXT, DEFAULT_NEW_TOKENS, DEFAULT_PROFILE_PROMPTS
 from ...analysis.validation.scripted import DEFAULT_PROMPT_TOKENS
 from ...sim.methods.base import Method, Setting
@@ -50,9 +51,16 @@ def predict(
 def sweep(
     invocation: typer.Context,
     *,
-    out: Annotated[Path, Option(help="A .csv or .parquet file. The same command resumes a stopped sweep.")],
+    out: Annotated[
+        Path | None, Option(help="A .csv or .parquet file. The same command resumes a stopped sweep.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option(help="A .svg, .pdf or .png file, for a figure of the speedups.")
+    ] = None,
     method: options.MethodNames = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Start afresh, whatever --out holds.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start afresh, whatever --out and --plot hold.")
+    ] = False,
     workers: Annotated[int | None, Option(help="Processes to use. Default: one for each core.")] = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")] = None,
     as_json: options.Json = False,
@@ -60,9 +68,27 @@ def sweep(
 ) -> None:
     """Predict over a grid. VALUES are like 2,5,10 or 0.3:0.95:0.05, and a range includes its end."""
     grid = SweepGrid.of(method, **settings)
+    if out is None and plot is None:
+        raise InputError("Say where the sweep goes: add --out for its table, --plot for its figure, or both.")
+    with progress_bars() as bars, TemporaryDirectory() as folder:
+        swept = sweep_and_plot(
+            grid, out or Path(folder, "sweep.csv"), plot, overwrite, workers, cluster, bars.update
+        )
+    console.show_sweep(swept, out is not None, plot, as_json)
+
+
+def paper(
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the figures, their data and an index.")],
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files of those names, even if they are not its own.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Reproduce the SpecBranch paper's figures and tables, beside its published values."""
     with progress_bars() as bars:
-        swept = write_sweep(grid, out, overwrite, workers, cluster, bars.update)
-    console.show_sweep(swept, as_json)
+        written = analysis.reproduce_paper(out, overwrite=overwrite, progress=bars.update)
+    console.show_paper(written, as_json)
 
 
 def generate(
@@ -262,7 +288,7 @@ def commands_for(own: Sequence[type[Method]] = ()) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     commands.add_typer(capacity_commands.commands)
-    for command in (predict, sweep, generate, serve, profile, validate, check, app):
+    for command in (predict, sweep, generate, serve, profile, validate, check, paper, app):
         commands.command()(_with_flags(command, SETTINGS | own_settings(own)))
     return commands
 

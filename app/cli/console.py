@@ -1,8 +1,10 @@
 """What the commands for one request at a time print."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...analysis.commands.reproducing import ReproducedPaper
 from ...analysis.jobs.checking import Losslessness
 from ...analysis.prediction.answer import GpuPrediction, Prediction
 from ...analysis.reports import tables, under_load
@@ -54,13 +56,25 @@ def show_prediction(
         )
 
 
-def show_sweep(swept: Swept, as_json: bool) -> None:
+def show_sweep(swept: Swept, is_kept: bool, plot: Path | None, as_json: bool) -> None:
     if as_json:
-        print_json(swept._asdict() | {"path": str(swept.path)})
+        print_json(
+            swept._asdict() | {"path": str(swept.path) if is_kept else None, "plot": plot and str(plot)}
+        )
     else:
         resumed = f" ({swept.resumed_rows:,} were already there)" if swept.resumed_rows else ""
-        print(f"{swept.path} has {swept.rows:,} simulated rows{resumed}.")
+        print(f"{swept.path if is_kept else 'The sweep'} has {swept.rows:,} simulated rows{resumed}.")
+        if plot:
+            print(f"Plotted in {plot}")
     print_notes(swept.notes)
+
+
+def show_paper(written: ReproducedPaper, as_json: bool) -> None:
+    if as_json:
+        print_json({"index": str(written.page), "files": list(map(str, written.files))})
+    else:
+        print(f"Wrote {len(written.files)} files: each figure as SVG and PDF, and its data as CSV.")
+        print(f"Open {written.page}")
 
 
 def show_generation(generation: "Generation", as_json: bool) -> None:

@@ -33,7 +33,7 @@ _RESERVED = re.compile(
     "alpha|latency_ratio|methods?|own|pair|task|imports|draft|target|tokens|seed|executor|round_overhead|"
     "shared_device|prompts?|prompt_tokens|temperature|top_k|top_p|out|overwrite|workers|cluster|progress|limit|"
     "profile_limit|max_new_tokens|raw|on_text|neighbours|recordings|html|random_weights|dtype|stock|json|help|"
-    "trust_remote_code|.*_device|.*speedup.*|rollback_rate|tokens_per_round|family|schedule|overlap|_.*"
+    "plot|swept|trust_remote_code|.*_device|.*speedup.*|rollback_rate|tokens_per_round|family|schedule|overlap|_.*"
 )
 _own: dict[str, type[Method]] = {}
 
