@@ -21,6 +21,12 @@ class SweepProjection(NamedTuple):
     assumed: set[str]  # methods whose passes are assumed
 
     @property
+    def is_ceiling(self) -> bool:
+        """Only unit costs have neither a server nor a model's memory."""
+        has_costs = "concurrency" in self.rows or "peak_kv_bytes" not in self.rows
+        return not has_costs and self.rows["peak_kv_bytes"].isna().all()
+
+    @property
     def is_speedup(self) -> bool:
         return self.value == "speedup"
 
@@ -93,7 +99,9 @@ def _only_swept_values(table: "pd.DataFrame", asked: list[str] | None) -> tuple[
             'optimized. Name them, as in axes=["alpha", "gamma"], or run the sweep again.'
         )
     else:
-        names = [name for name in table.select_dtypes("number") if name in asked]
+        # With a target, α and c may be results. Otherwise they vary only if they were swept.
+        inputs = ("concurrency",) if "concurrency" in table else INPUT_AXES
+        names = [name for name in table.select_dtypes("number") if name in (*asked, *inputs)]
     return table, [name for name in names if table[name].nunique() > 1]
 
 

@@ -14,7 +14,7 @@ from ...paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ...paper.theory_data import EQUAL_SPEEDUP, PAPER_SPEEDUP
 from ..gpu_results import is_on_gpu
 from ..stored import shipped_reports
-from ..tables import Row
+from ..tables import Row, as_csv
 from .rendering import rendered
 
 SUFFIXES = (".svg", ".pdf", ".csv")
@@ -40,12 +40,15 @@ class Exhibit(NamedTuple):
     @property
     def files(self) -> dict[str, bytes]:
         """By suffix."""
-        data = self.table.assign(**{SEAL_FIELD: blank_seal("paper")})
-        # Without the byte order mark, Excel garbles γ and →.
-        csv = data.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode("utf-8-sig")
-        return dict(
-            zip(SUFFIXES, [*rendered(self.draw, SUFFIXES[:2], "paper"), sealed("paper", csv)], strict=True)
-        )
+        rows = self.table.map(_cell).assign(**{SEAL_FIELD: blank_seal("paper")}).to_dict("records")
+        contents = [*rendered(self.draw, SUFFIXES[:2], "paper"), sealed("paper", as_csv(rows))]
+        return dict(zip(SUFFIXES, contents, strict=True))
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:z.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)
 
 
 def all_cases() -> ExhibitCases:

@@ -1,6 +1,7 @@
 """A sweep's figure: dots for no axis, lines for one, and a map of each method for two."""
 
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ....sim.methods.table import BUILT_IN, SETTINGS
 from ...paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
+from ...scenario.drafters import DRAFTER_NAMES
 from ...sweeps.projection import EQUAL_HARDWARE, SweepProjection
 from .charts import ChartSeries, add_legend, label_ticks, mark_no_speculation, method_series, panels
 
@@ -24,13 +26,15 @@ _INPUT_LABELS = {
 _SPEEDUP_NAMES = {"speedup": AS_THE_PAPER_COUNTS, EQUAL_HARDWARE: ON_EQUAL_HARDWARE}
 _MOST_TICKS, _MOST_MARKERS = 8, 16
 _MOST_WRITTEN = 10, 12  # a map's columns and rows, if its cells are to hold numbers
+_EVEN = 1 - 1e-6  # so that cells of exactly 1× draw no line
 _COLOURS = "cividis"  # which rises evenly in grey too
 
 
 def sweep_figure(shown: SweepProjection) -> Figure:
     figure = (_dots, _lines, _maps)[len(shown.axes)](shown)
     fixed = ", ".join(f"{_symbol(name)} = {value:.3g}" for name, value in shown.fixed.items())
-    title = f"Simulated at {fixed}" if fixed else "Simulated"
+    title = "Simulated at unit costs, which give a ceiling" if shown.is_ceiling else "Simulated"
+    title += f": {fixed}" if fixed else ""
     if shown.optimized:
         title += f"\nEach point has the best of the swept {' and '.join(map(_symbol, shown.optimized))}"
     figure.suptitle(title)
@@ -64,7 +68,7 @@ def _lines(shown: SweepProjection) -> Figure:
                 axes.plot(line[x], line[column], markevery=every, **_series(shown, method).style)
             if shown.is_speedup:
                 mark_no_speculation(axes.axhline)
-            axes.set_title(", ".join(filter(None, (drafter, name))))
+            axes.set_title(", ".join(filter(None, (_with(drafter), name))))
             axes.grid()
             _scale(axes, values)
         row_of_panels[0].set_ylabel(_value_label(shown))
@@ -88,7 +92,9 @@ def _maps(shown: SweepProjection) -> Figure:
     x, y = shown.axes
     xs, ys = (np.unique(shown.rows[name]) for name in shown.axes)
     maps = {
-        "\n".join(filter(None, (_title(shown, *key), name))): rows.pivot(index=y, columns=x, values=column)
+        "\n".join(filter(None, (_series(shown, key[0]).label, _with(key[1]), name))): rows.pivot(
+            index=y, columns=x, values=column
+        )
         .reindex(index=ys, columns=xs)
         .to_numpy(float)
         for key, rows in sorted(
@@ -97,7 +103,7 @@ def _maps(shown: SweepProjection) -> Figure:
         )
         for column, name in _columns(shown, rows).items()
     }
-    across = min(len(maps), 2 if len(maps) <= 6 else 4)
+    across = len(maps) if len(maps) <= 3 else 2 if len(maps) <= 6 else 4
     down = ceil(len(maps) / across)
     figure, grid = panels(down, across, 0.6 + (2.1 if across < 4 else 1.55) * down)
     scale = ScalarMappable(Normalize(np.nanmin([*maps.values()]), np.nanmax([*maps.values()])), _COLOURS)
@@ -105,11 +111,11 @@ def _maps(shown: SweepProjection) -> Figure:
         axes.imshow(values, _COLOURS, scale.norm, origin="lower", aspect="auto", interpolation="none")
         axes.set_title(title)
         for axis, ticks in ((axes.xaxis, xs), (axes.yaxis, ys)):
-            _label_cells(axis, ticks, _MOST_TICKS if across < 4 else _MOST_TICKS // 2 + 1)
+            _label_cells(axis, ticks, _MOST_TICKS if across < 3 else _MOST_TICKS // 2 + 1)
         if len(xs) <= _MOST_WRITTEN[0] // ceil(across / 2) and len(ys) <= _MOST_WRITTEN[1]:
             _write_cells(axes, values, scale.norm)
-        elif shown.is_speedup and np.nanmin(values) < 1 < np.nanmax(values):
-            axes.contour(values, [1], colors="white", linewidths=0.9)
+        elif shown.is_speedup and np.nanmin(values) < _EVEN < np.nanmax(values):
+            axes.contour(values, [_EVEN], colors="white", linewidths=0.9)
     for axes in grid.flat[len(maps) :]:
         axes.set_axis_off()
     figure.supxlabel(_axis_label(x))
@@ -150,7 +156,11 @@ def _series(shown: SweepProjection, method: str) -> ChartSeries:
 
 
 def _title(shown: SweepProjection, method: str, drafter: str) -> str:
-    return ", ".join(filter(None, (_series(shown, method).label, drafter)))
+    return f"{_series(shown, method).label} {_with(drafter)}".strip()
+
+
+def _with(drafter: Any) -> str:
+    return drafter and f"with {DRAFTER_NAMES.get(drafter, drafter)}"
 
 
 def _value_label(shown: SweepProjection) -> str:

@@ -128,6 +128,7 @@ def test_a_script_gives_no_verdict_where_it_cannot_judge(toy):
         "SpecBranch leads PEARL": 4,
         "H-RAD costs under 1% of a round": 4,
         "Branches add at most 28% memory": 4,
+        "Sparse branches take far less memory than dense trees": 4,
         "Energy is about 43% below PEARL's": 4,
     }
     for claim in claims:

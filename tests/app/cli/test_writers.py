@@ -21,6 +21,7 @@ from specbranch.analysis import forecast, load_report
 from specbranch.analysis.commands import suggesting, validating
 from specbranch.analysis.outputs import Output, blank_seal, sealed
 from specbranch.analysis.reports import html
+from specbranch.analysis.reports.printed import exhibit, index, result_exhibits, theory_exhibits
 from specbranch.analysis.validation.validating import Validation
 from specbranch.app.cli.commands import commands_for
 from specbranch.sim import InputError
@@ -45,6 +46,7 @@ class Writer(NamedTuple):
     out: str  # the name that it is given
     file: str  # the one under test: that, or one that it writes beside it
     folder: bool = False  # whether it reads a whole folder
+    reads_input: bool = True
 
 
 WRITERS = {
@@ -63,6 +65,10 @@ WRITERS = {
             ("sweep's journal", "out.parquet", "out.parquet.unfinished.csv"),
         )
     },
+    "sweep's plot": Writer(
+        SWEEP.replace("--out", "--plot"), (STORED / "profile.json").read_text(), "out.png", "out.png"
+    ),
+    "paper": Writer("paper --out {out}", PROMPTS, ".", "accepted-length.pdf", reads_input=False),
     "suggest": Writer(SUGGEST, PROMPTS, "out.sh", "out.sh", folder=True),
     "suggest's prompts": Writer(SUGGEST, PROMPTS, "out.sh", "out-prompts.jsonl", folder=True),
     "acceptance": Writer(
@@ -117,6 +123,10 @@ def run_writer(tiny):
         patch.setattr(validating, "compare", lambda measurement: report)
         patch.setattr(html, "_body", lambda report: ["<h1>A report</h1>"])
         patch.setattr(html, "get_plotlyjs", str)
+        patch.setattr(theory_exhibits, "EXHIBITS", {"accepted-length": theory_exhibits.accepted_length})
+        patch.setattr(result_exhibits, "EXHIBITS", {})
+        patch.setattr(exhibit, "all_cases", lambda: None)
+        patch.setattr(index, "_body", lambda *arguments: [])
         yield run_in
 
 
@@ -165,6 +175,7 @@ def test_no_file_of_the_users_changes(
     name, run_writer, result_of, tmp_path, state, place, is_link, overwrite, text, percent
 ):
     writer, own = WRITERS[name], result_of(name)
+    state = "bytes" if state == "input" and not writer.reads_input else state
     root, at = users_folder(tmp_path, writer), len(own) * percent // 100
     path = root / place / writer.file
     real = root / "linked" / "file" if is_link else path
@@ -245,6 +256,8 @@ def test_no_other_module_writes_a_file():
         "analysis/suggestion/script.py",
         "analysis/sweeps/output.py",
         "analysis/commands/validating.py",
+        "analysis/commands/sweeping.py",
+        "analysis/commands/reproducing.py",
     }
     into_own_folders = {
         "sim/support/files.py",
