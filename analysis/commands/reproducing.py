@@ -31,7 +31,7 @@ def reproduce_paper(
     makers, folder = theory_exhibits.EXHIBITS | result_exhibits.EXHIBITS, Path(out).expanduser()
     names = [*(f"{name}{suffix}" for name in makers for suffix in exhibit.SUFFIXES), _INDEX]
     outputs = {name: Output.checked(folder / name, "paper", overwrite, []) for name in names}
-    cases, exhibits, contents = exhibit.all_cases(), {}, {}
+    cases, exhibits, contents = exhibit.all_cases(), {}, dict[str, bytes]()
     for done, (name, make) in enumerate(makers.items()):
         progress("Reproducing", done, len(makers))
         exhibits[name] = make(cases)

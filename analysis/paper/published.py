@@ -24,7 +24,6 @@ from ..jobs.command_line import command_line
 from ..scenario.catalogs import load_gpus
 from ..scenario.scenario import Scenario
 
-AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE = "as the paper counts", "on equal hardware"
 # At unit costs lanes are free, so a search would take all that it may.
 ASSUMED_K_MAX = 6
 ASSUMED_CONTEXT = 512

@@ -96,10 +96,10 @@ def tree_memory(cases: Sequence[PaperCase]) -> Iterator[DataRow]:
 def energy(cases: Sequence[PaperCase]) -> Iterator[DataRow]:
     """Each model is on its own device. Unit costs have no seconds, so there only the ratio means anything."""
     for case in cases:
-        pearl = case.observe("pearl")
+        rival = case.observe("pearl")
         for one in (case.observe("ar"), *_methods(case)):
-            joules, base = one.metrics.joules_per_token, pearl.metrics.joules_per_token
-            if joules and base and one.evidence == pearl.evidence:
+            joules, base = one.metrics.joules_per_token, rival.metrics.joules_per_token
+            if joules and base and one.evidence == rival.evidence:
                 yield _about(case, one) | {
                     "energy_source": one.metrics.energy_source,
                     "joules_per_token": joules if isinstance(case, ClaimEvidence) else None,

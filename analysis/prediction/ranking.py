@@ -10,6 +10,8 @@ from ...sim.profiles.profile import Setup
 # A gain under 1% is within any run's noise. One under 15% is seldom worth serving a second model.
 BREAK_EVEN = 1.01
 WORTHWHILE = 1.15
+# A parallel method has two speedups, and these are their only names.
+AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE = "as the paper counts", "on equal hardware"
 
 
 class RankedMethod(Settings):

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 from ..paper import claims as rules
 from ..paper.cases import ClaimEvidence
 from ..paper.claims import EPSILONS, GEOMETRIC_GAMMA, POORLY_ALIGNED, WELL_ALIGNED, Finding
-from ..paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, load_paper
+from ..paper.published import load_paper
+from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ..validation.report import ValidationReport
 from .tables import ABSENT, Row, with_interval
 

@@ -46,9 +46,13 @@ MAX_CELLS = 100_000_000
 EQUAL_HARDWARE = "equal_hardware_speedup"
 _MAX_AXIS_VALUES = 100_000
 _LEADING = ("method", "alpha", "latency_ratio", "gamma", "speedup", "speedup_stderr")
-_RESULTS = tuple(name for name in MethodPrediction.model_fields if name not in (*_LEADING, "own"))
+_RESULTS = tuple(
+    name for name in MethodPrediction.model_fields if name not in (*_LEADING, "own", EQUAL_HARDWARE)
+)
 _ON_GPUS = tuple(
-    name for name in GpuResult.model_fields if name not in (*_LEADING, *_RESULTS, "own", "drafter")
+    name
+    for name in GpuResult.model_fields
+    if name not in (*_LEADING, *_RESULTS, "own", "drafter", EQUAL_HARDWARE)
 )
 INPUT_AXES = ("alpha", "latency_ratio", "concurrency")
 # `alpha` is the input here, so the metric of that name gets another.

@@ -15,6 +15,7 @@ from ...sim.methods.table import SETTINGS
 from ...sim.support.errors import InputError
 from ...sim.support.files import replacing
 from ..outputs import Output
+from ..prediction.answer import GpuResult
 from ..spreadsheet import as_text, from_text
 from .grid import GridCell, SweepGrid
 
@@ -34,7 +35,7 @@ _TEXT = (
     "on_miss",
     "acceptance_kind",
 )
-_FLAGS = ("hrad", "assumed", "deployable", "acceptance_is_typical")
+_FLAGS = ("assumed", *(name for name, field in GpuResult.model_fields.items() if field.annotation is bool))
 _COUNTS = ("peak_kv_bytes", "concurrency", "gpus", "draft_gpus")
 _ROW_GROUP_BYTES = 1 << 20
 

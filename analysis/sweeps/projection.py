@@ -18,13 +18,17 @@ class SweepProjection(NamedTuple):
     value: str
     optimized: list[str]  # the other swept settings, of which each point has the fastest
     fixed: dict[str, float]  # the inputs that all rows share
-    assumed: set[str]  # methods whose passes are assumed
 
     @property
     def is_ceiling(self) -> bool:
         """Only unit costs have neither a server nor a model's memory."""
         has_costs = "concurrency" in self.rows or "peak_kv_bytes" not in self.rows
         return not has_costs and self.rows["peak_kv_bytes"].isna().all()
+
+    def caveats(self, method: str, drafter: str) -> list[str]:
+        """Those that belong in the method's name."""
+        rows = self.rows[(self.rows["method"] == method) & (self.rows["drafter"] == drafter)]
+        return [name for name in ("assumed", "hypothetical") if name in rows and rows[name].eq(True).any()]
 
     @property
     def is_speedup(self) -> bool:
@@ -65,8 +69,7 @@ def project(table: "pd.DataFrame", axes: str | Sequence[str] | None, value: str)
     fastest = rows.groupby(["method", "drafter", *chosen], sort=False)["speedup"].idxmax()
     rank = {method: at for at, method in enumerate(table["method"].unique())}
     rows = rows.loc[fastest].sort_values("method", key=lambda names: names.map(rank), kind="stable")
-    assumed = set(table["method"][table["assumed"].eq(True)]) if "assumed" in table else set()
-    return SweepProjection(rows, chosen, value, [one for one in swept if one not in chosen], fixed, assumed)
+    return SweepProjection(rows, chosen, value, [one for one in swept if one not in chosen], fixed)
 
 
 def _require_sweep(table: "pd.DataFrame", value: str) -> None:

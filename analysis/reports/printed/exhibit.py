@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from ....sim.support.files import SEAL_FIELD
 from ...outputs import blank_seal, sealed
 from ...paper.cases import ClaimEvidence, PaperCase, PublishedCase, published_cases
-from ...paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ...paper.theory_data import EQUAL_SPEEDUP, PAPER_SPEEDUP
+from ...prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ..gpu_results import is_on_gpu
 from ..stored import shipped_reports
 from ..tables import Row, as_csv

@@ -6,7 +6,8 @@ from html import escape
 import pandas as pd
 
 from ...outputs import blank_seal, sealed
-from ...paper.published import AS_THE_PAPER_COUNTS, ASSUMED_CONTEXT, ON_EQUAL_HARDWARE, load_paper
+from ...paper.published import ASSUMED_CONTEXT, load_paper
+from ...prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ...scenario.catalogs import shipped_gpus
 from .. import claims
 from ..glossary import PAPER

@@ -12,9 +12,10 @@ from ....sim.methods.lookup import plain_name
 from ....sim.methods.table import ABLATIONS, BUILT_IN
 from ...paper import result_data
 from ...paper.claims import BRANCH_COUNTS, EPSILONS, WELL_ALIGNED
-from ...paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE, load_paper
+from ...paper.published import load_paper
 from ...paper.result_data import OUR_PAIRS, PAPERS_PAIRS, PUBLISHED
 from ...paper.theory_data import EQUAL_SPEEDUP, PAPER_SPEEDUP
+from ...prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ..tables import ABSENT, Row
 from .charts import ChartSeries, dot_chart, label_ticks, mark_no_speculation, method_series
 from .exhibit import SPEEDUP_NAMES, Exhibit, ExhibitCases, span
@@ -40,7 +41,8 @@ def main_table(cases: ExhibitCases) -> Exhibit:
         "α is fitted to each published PEARL speedup, so PEARL agrees by construction, up to the noise of "
         f"simulation. SpecBranch is then a prediction, with errors of {span(errors, '{:+z.0%}')}. We have no "
         f"published values for the serial methods. {_against_serial(table)} Unit costs charge nothing for a "
-        "wider pass, which favours trees most."
+        "wider pass, and the draft's other choices are assumed to be as good as those of our SmolLM2 pair. "
+        "Both favour trees most."
     )
     title = "The main table: speedups on the paper's pairs"
     return Exhibit(title, caption, table, partial(_speedup_chart, table), _speedup_tables(table))

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ....sim.methods.table import BUILT_IN, SETTINGS
-from ...paper.published import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
+from ...prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
 from ...scenario.drafters import DRAFTER_NAMES
 from ...sweeps.projection import EQUAL_HARDWARE, SweepProjection
 from .charts import ChartSeries, add_legend, label_ticks, mark_no_speculation, method_series, panels
@@ -46,7 +46,7 @@ def _dots(shown: SweepProjection) -> Figure:
     figure, grid = panels(1, len(columns), 1 + 0.2 * len(rows), sharex=True, sharey=True)
     for axes, (column, name) in zip(grid[0], columns.items(), strict=True):
         for at, row in enumerate(rows.to_dict("records")):
-            style = _series(shown, row["method"]).style | {"linestyle": "", "label": None}
+            style = _series(shown, row["method"], row["drafter"]).style | {"linestyle": "", "label": None}
             axes.plot(row[column], at, **style)
         axes.set_yticks(range(len(rows)), [_title(shown, *one) for one in rows[["method", "drafter"]].values])
         axes.set(title=name, xlabel=_value_label(shown), ylim=(len(rows) - 0.5, -0.5))
@@ -65,7 +65,7 @@ def _lines(shown: SweepProjection) -> Figure:
         for axes, (column, name) in zip(row_of_panels, columns.items(), strict=True):
             for method, line in rows.sort_values(x, kind="stable").groupby("method", sort=False):
                 every = ceil(len(line) / _MOST_MARKERS)
-                axes.plot(line[x], line[column], markevery=every, **_series(shown, method).style)
+                axes.plot(line[x], line[column], markevery=every, **_series(shown, method, drafter).style)
             if shown.is_speedup:
                 mark_no_speculation(axes.axhline)
             axes.set_title(", ".join(filter(None, (_with(drafter), name))))
@@ -92,7 +92,7 @@ def _maps(shown: SweepProjection) -> Figure:
     x, y = shown.axes
     xs, ys = (np.unique(shown.rows[name]) for name in shown.axes)
     maps = {
-        "\n".join(filter(None, (_series(shown, key[0]).label, _with(key[1]), name))): rows.pivot(
+        "\n".join(filter(None, (_series(shown, *key).label, _with(key[1]), name))): rows.pivot(
             index=y, columns=x, values=column
         )
         .reindex(index=ys, columns=xs)
@@ -106,14 +106,14 @@ def _maps(shown: SweepProjection) -> Figure:
     across = len(maps) if len(maps) <= 3 else 2 if len(maps) <= 6 else 4
     down = ceil(len(maps) / across)
     figure, grid = panels(down, across, 0.6 + (2.1 if across < 4 else 1.55) * down)
-    scale = ScalarMappable(Normalize(np.nanmin([*maps.values()]), np.nanmax([*maps.values()])), _COLOURS)
+    norm = Normalize(np.nanmin([*maps.values()]), np.nanmax([*maps.values()]))
     for axes, (title, values) in zip(grid.flat, maps.items(), strict=False):
-        axes.imshow(values, _COLOURS, scale.norm, origin="lower", aspect="auto", interpolation="none")
+        axes.imshow(values, _COLOURS, norm, origin="lower", aspect="auto", interpolation="none")
         axes.set_title(title)
         for axis, ticks in ((axes.xaxis, xs), (axes.yaxis, ys)):
             _label_cells(axis, ticks, _MOST_TICKS if across < 3 else _MOST_TICKS // 2 + 1)
         if len(xs) <= _MOST_WRITTEN[0] // ceil(across / 2) and len(ys) <= _MOST_WRITTEN[1]:
-            _write_cells(axes, values, scale.norm)
+            _write_cells(axes, values, norm)
         elif shown.is_speedup and np.nanmin(values) < _EVEN < np.nanmax(values):
             axes.contour(values, [_EVEN], colors="white", linewidths=0.9)
     for axes in grid.flat[len(maps) :]:
@@ -122,7 +122,7 @@ def _maps(shown: SweepProjection) -> Figure:
     figure.supylabel(_axis_label(y))
     has_contour = any(axes.collections for axes in grid.flat)
     label = _value_label(shown) + (" (white line: 1×)" if has_contour else "")
-    figure.colorbar(scale, ax=grid, label=label, aspect=15 * down + 5, pad=0.02)
+    figure.colorbar(ScalarMappable(norm, _COLOURS), ax=grid, label=label, aspect=15 * down + 5, pad=0.02)
     return figure
 
 
@@ -150,13 +150,15 @@ def _columns(shown: SweepProjection, rows: pd.DataFrame) -> dict[str, str]:
     return _SPEEDUP_NAMES if is_parallel or differs else {"speedup": ""}
 
 
-def _series(shown: SweepProjection, method: str) -> ChartSeries:
+def _series(shown: SweepProjection, method: str, drafter: str) -> ChartSeries:
     series = method_series(method, [name for name in shown.rows["method"].unique() if name not in BUILT_IN])
-    return series._replace(label=f"{series.label} (assumed)") if method in shown.assumed else series
+    return series._replace(
+        label=series.label + "".join(f" ({one})" for one in shown.caveats(method, drafter))
+    )
 
 
 def _title(shown: SweepProjection, method: str, drafter: str) -> str:
-    return f"{_series(shown, method).label} {_with(drafter)}".strip()
+    return f"{_series(shown, method, drafter).label} {_with(drafter)}".strip()
 
 
 def _with(drafter: Any) -> str:
@@ -176,4 +178,5 @@ def _symbol(name: str) -> str:
 def _axis_label(name: str) -> str:
     if name in _INPUT_LABELS:
         return _INPUT_LABELS[name][1]
-    return ", ".join(dict.fromkeys(filter(None, (_symbol(name), name in SETTINGS and SETTINGS[name].title))))
+    title = SETTINGS[name].title if name in SETTINGS else ""
+    return f"{_symbol(name)}, {title}" if title else _symbol(name)

@@ -101,7 +101,7 @@ def latency_against_gamma(cases: ExhibitCases) -> Exhibit:
         for row_of_panels, (column, name) in zip(grid, SPEEDUP_NAMES.items(), strict=True):
             for axes, (alpha, rows) in zip(row_of_panels, table.groupby("alpha"), strict=True):
                 for series, line in by_series(rows, series_of).items():
-                    part = {"linestyle": ""} if series.label == "_" else {"markevery": []}
+                    part: dict[str, Any] = {"linestyle": ""} if series.label == "_" else {"markevery": []}
                     axes.plot(line["gamma"], LATENCY_RATIO / line[column], **series.style | part)
                 mark_no_speculation(axes.axhline, LATENCY_RATIO)
                 axes.set(title=f"α = {alpha}, {name}", xticks=range(0, 17, 4))
@@ -149,7 +149,8 @@ def speedup_against_alpha(cases: ExhibitCases) -> Exhibit:
         f"{_UNIT_COSTS} Every method has its best γ, which the last panel shows: the paper says that it is "
         f"at most c for a parallel method. Theorem 1 gives {theorem} of PEARL's exact speedup. {_ONE_LANE} "
         f"The whole method and trees are simulated, with up to {ASSUMED_K_MAX} lanes each. Unit costs charge "
-        "nothing for a wider pass, which favours trees most."
+        "nothing for a wider pass, and the draft's other choices are assumed to be as good at every α. Both "
+        "favour trees, most of all at a low α."
     )
     return Exhibit("Speedup and the best draft length against α", caption, table, draw)
 

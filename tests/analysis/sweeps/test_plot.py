@@ -78,6 +78,14 @@ def test_a_target_has_a_panel_for_each_drafter(tmp_path):
     assert {"requests at a time", "with an EAGLE-3 head", "with n-gram look-up", "Simulated"} <= found
 
 
+def test_a_head_that_drafts_beside_its_target_is_called_hypothetical(tmp_path):
+    options = {"target": "Llama-3.1-8B-Instruct", "gpu": "H100", "drafter": "eagle3", "workers": 1}
+    sweep(**options, method="sps,pearl", gamma="2,4", plot=tmp_path / "head.svg")
+    assert BOTH | {"PEARL (hypothetical)", "plain speculation"} <= {
+        part for text in texts(tmp_path / "head.svg") for part in text.split(", ")
+    }
+
+
 def test_a_method_of_the_users_own_plots_by_its_own_setting_and_its_name_stays_text(tmp_path):
     table = sweep(0.8, 8, gamma=8, floor="0.1,0.5", method=ROOT / "examples/own_method.py", **QUICK)
     assert {"floor", "joint"} <= texts(plot_sweep(table, tmp_path / "own.svg"))
