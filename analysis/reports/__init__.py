@@ -9,8 +9,8 @@
 - `deployment_words`, `job_words`, `fleet_figures`: one deployment; a batch job; the fleet and its costs
 - `under_load`: the same for a validation with several requests at once
 - `html`, `chrome_trace`: exports
-- `printed/`: figures for print
 - `published_runs`: others' GPU runs beside our forecasts, as sentences, tables and plots
 - `gpu_results`: our own shipped GPU runs, by hardware
 - `stored`, `library`: opening reports; every stored report and profile, by pair
+- `printed/`: figures for print, from `paper` and from a sweep
 """

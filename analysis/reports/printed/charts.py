@@ -89,7 +89,7 @@ def add_legend(figure: Figure) -> None:
     is_short = max(len(str(label)) for label in entries) <= _SHORT_LABEL
     columns = (4 if is_short else 3) if figure.get_figwidth() > COLUMN else 1 + is_short
     figure.legend(
-        entries.values(), map(str, entries), loc="outside lower center", ncols=columns, handlelength=2.6
+        entries.values(), map(str, entries), loc="outside lower center", ncols=columns, handlelength=3.2
     )
 
 

@@ -17,12 +17,12 @@ from .exhibit import SUFFIXES, Exhibit, ExhibitCases
 
 _TITLE = "The SpecBranch paper, reproduced"
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem;
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem;
   color: #111; background: #fff }
 h2 { margin-top: 2.5rem; font-size: 1.25rem } img { zoom: 1.4; max-width: 100% } dt { font-weight: 600 }
-dd { margin: 0 0 .5rem } .wide { overflow-x: auto } table { border-collapse: collapse; font-size: 13px }
+dd { margin: 0 0 .5rem } .wide { overflow-x: auto } table { border-collapse: collapse; font-size: 12px }
 th, td { border-bottom: 1px solid #ddd; padding: .25rem .45rem; text-align: left; vertical-align: bottom }
-h3 { font-size: 1rem; margin-bottom: .2rem } td:first-child { min-width: 17rem }
+h3 { font-size: 1rem; margin-bottom: .2rem } td:first-child { min-width: 16rem }
 """
 
 
@@ -85,8 +85,8 @@ def _terms() -> dict[str, str]:
             "the paper. We do not have its full text, so a figure shows only the values that those quote."
         ),
         "the paper's pairs, simulated": (
-            f"{ASSUMPTIONS} After a rejection, the draft's other choices are right as often as that pair's. "
-            "A tree gets as many nodes a level as SpecBranch gets lanes. Memory is for requests of "
+            f"{ASSUMPTIONS} A tree gets as many nodes a level as SpecBranch gets lanes. How often its "
+            "lower-ranked tokens are right is fitted to the shipped traces, and rises with α. Memory is for requests of "
             f"{ASSUMED_CONTEXT} tokens, half of them prompt, with a 16-bit cache. Energy assumes "
             f"{gpu.watts:g} W for a busy GPU and {gpu.idle_watts:g} W for an idle one."
         ),

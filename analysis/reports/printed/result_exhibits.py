@@ -41,8 +41,7 @@ def main_table(cases: ExhibitCases) -> Exhibit:
         "α is fitted to each published PEARL speedup, so PEARL agrees by construction, up to the noise of "
         f"simulation. SpecBranch is then a prediction, with errors of {span(errors, '{:+z.0%}')}. We have no "
         f"published values for the serial methods. {_against_serial(table)} Unit costs charge nothing for a "
-        "wider pass, and the draft's other choices are assumed to be as good as those of our SmolLM2 pair. "
-        "Both favour trees most."
+        "wider pass, which favours trees most."
     )
     title = "The main table: speedups on the paper's pairs"
     return Exhibit(title, caption, table, partial(_speedup_chart, table), _speedup_tables(table))
@@ -251,10 +250,10 @@ def _against_serial(table: pd.DataFrame) -> str:
         _of(table, "specbranch"),
     )
     best = serial.groupby("case")[list(SPEEDUP_NAMES)].max().reindex(specbranch["case"]).dropna()
-    leads = specbranch.set_index("case").loc[best.index, list(SPEEDUP_NAMES)].gt(best).sum()
+    leads = specbranch.set_index("case").loc[best.index, list(SPEEDUP_NAMES)].gt(best.clip(1)).sum()
     return (
-        f"SpecBranch leads the best serial method in {leads[PAPER_SPEEDUP]} of {len(best)} cases "
-        f"{AS_THE_PAPER_COUNTS}, and in {leads[EQUAL_SPEEDUP]} {ON_EQUAL_HARDWARE}."
+        f"SpecBranch beats no speculation and every serial method in {leads[PAPER_SPEEDUP]} of {len(best)} "
+        f"cases {AS_THE_PAPER_COUNTS}, and in {leads[EQUAL_SPEEDUP]} {ON_EQUAL_HARDWARE}."
     )
 
 

@@ -83,8 +83,8 @@ def accepted_length_measured(cases: ExhibitCases) -> Exhibit:
 
     caption = (
         f"Acceptance that we recorded with real models, cut into rounds of plain speculation with γ = "
-        f"{GEOMETRIC_GAMMA}, beside the paper's distribution at the same α. The total variation between the "
-        f"two is {span(distances, '{:.2f}')}."
+        f"{GEOMETRIC_GAMMA}, beside the paper's distribution at those rounds' α. The total variation between "
+        f"the two is {span(distances, '{:.2f}')}."
     )
     return Exhibit("Real pairs against that distribution", caption, table, draw)
 
@@ -127,10 +127,12 @@ def speedup_against_alpha(cases: ExhibitCases) -> Exhibit:
     by_method = table.pivot(index="alpha", columns="method", values=PAPER_SPEEDUP)
 
     def draw() -> Figure:
-        figure, (row_of_panels,) = panels(1, 3, 2.9)
+        figure, (row_of_panels,) = panels(1, 3, 3.2)
         for axes, column in zip(row_of_panels, [*SPEEDUP_NAMES, "gamma"], strict=True):
             for series, line in by_series(table, _series).items():
-                axes.plot(line["alpha"], line[column], **series.style | {"markersize": 2.5})
+                axes.plot(
+                    line["alpha"], line[column], **series.style | {"markersize": 3.5, "markevery": (1, 2)}
+                )
             axes.set_xlabel("α")
             axes.grid()
             if column in SPEEDUP_NAMES:
@@ -149,8 +151,7 @@ def speedup_against_alpha(cases: ExhibitCases) -> Exhibit:
         f"{_UNIT_COSTS} Every method has its best γ, which the last panel shows: the paper says that it is "
         f"at most c for a parallel method. Theorem 1 gives {theorem} of PEARL's exact speedup. {_ONE_LANE} "
         f"The whole method and trees are simulated, with up to {ASSUMED_K_MAX} lanes each. Unit costs charge "
-        "nothing for a wider pass, and the draft's other choices are assumed to be as good at every α. Both "
-        "favour trees, most of all at a low α."
+        "nothing for a wider pass, which favours trees most."
     )
     return Exhibit("Speedup and the best draft length against α", caption, table, draw)
 
