@@ -86,8 +86,8 @@ def _terms() -> dict[str, str]:
         ),
         "the paper's pairs, simulated": (
             f"{ASSUMPTIONS} A tree gets as many nodes a level as SpecBranch gets lanes. How often its "
-            "lower-ranked tokens are right is fitted to the shipped traces, and rises with α. Memory is for requests of "
-            f"{ASSUMED_CONTEXT} tokens, half of them prompt, with a 16-bit cache. Energy assumes "
+            "lower-ranked tokens are right is fitted to the shipped traces, and rises with α. Memory is for "
+            f"requests of {ASSUMED_CONTEXT} tokens, half of them prompt, with a 16-bit cache. Energy assumes "
             f"{gpu.watts:g} W for a busy GPU and {gpu.idle_watts:g} W for an idle one."
         ),
         "our pairs, measured": (
