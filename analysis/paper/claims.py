@@ -108,9 +108,11 @@ def temperature(cases: Sequence[ClaimEvidence]) -> Iterator[Finding]:
 
     greedy = {prompts_of(case): case for case in cases if case.measurement.task.sampling.greedy}
     for case in cases:
-        if (base := greedy.get(prompts_of(case), case)) is case:
+        if case.measurement.task.sampling.greedy or (base := greedy.get(prompts_of(case))) is None:
             continue
-        for result in (one for one in case.report.results if one.method != "ar"):
+        for result in (
+            one for one in case.report.results if one.method != "ar" and base.has_timed(one.method)
+        ):
             change = result.measured_speedup / base[result.method].measured_speedup - 1
             forecast = result.forecast_speedup / base[result.method].forecast_speedup - 1
             figures = {"case": case, "result": result, "measured": change, "forecast": forecast}

@@ -122,7 +122,9 @@ def test_a_rule_decides_by_the_figures(rule, options, holds):
 
 @pytest.mark.parametrize(("sampled_alpha", "holds"), [(0.8, True), (0.6, False)])
 def test_the_rule_for_temperature_compares_a_sampled_case_with_its_greedy_one(sampled_alpha, holds):
-    found = claims.temperature([case(), case((sampled_alpha,), temperature=1)])
+    # A second greedy report is no sampled one, and a method that only one side timed has no change.
+    with_more = [*SETTINGS, Settings(method="sps", gamma=3)]
+    found = claims.temperature([case(), case(), case((sampled_alpha,), temperature=1, timed=with_more)])
     assert [(row["result"].plain_name, one) for row, one in found] == [("PEARL", None), ("SpecBranch", holds)]
 
 
