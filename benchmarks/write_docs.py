@@ -127,10 +127,10 @@ def scripted_against_real() -> Iterator[str]:
 
 
 def parts() -> dict[str, str]:
-    reports = shipped_reports()
+    reports = shipped_reports(with_partial=True)
     names = dict.fromkeys(report.measurement.pair for report in reports)
     profiles = [load_pair(SHIPPED / "pairs" / f"{name}.json").profile for name in names]
-    found = claims.check_claims(reports)
+    found = claims.check_claims(shipped_reports())
     gpus = shipped_gpu_results()
     gpu_claims = {one.hardware: paper.gpu_claims(one) for one in gpus}
     return {
@@ -192,6 +192,7 @@ def parts() -> dict[str, str]:
         "hrad": markdown([hrad_row(profile) for profile in profiles]),
         "study": markdown(hrad_study()),
         "claims": "\n\n".join(claim_sections(found, list(gpu_results.claim_sections(gpus, gpu_claims)))),
+        "tree memory": markdown(next(one.rows for one in found if one.title == claims.TREE_MEMORY)),
         "claim rules": cases.claim_rules(found),
         "published": "\n\n".join(papers_pairs()),
         "scripted": "\n\n".join(scripted_against_real()),

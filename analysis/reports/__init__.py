@@ -14,4 +14,5 @@
 - `published_runs`: others' GPU runs beside our forecasts, as sentences, tables and plots
 - `gpu_results`: our own shipped GPU runs, by hardware
 - `stored`, `library`: opening reports; every stored report and profile, by pair
+- `printed/`: figures for print, from `paper` and from a sweep
 """

@@ -11,7 +11,7 @@ from ..validation.comparison import replay_of
 from ..validation.report import ValidationReport
 from . import figures, in_browser, marks, tables, under_load
 from .accuracy import answer_of
-from .glossary import PAPER
+from .glossary import PAPER, with_terms
 from .tables import Row
 
 _ROUNDS_SHOWN = 14
@@ -22,6 +22,13 @@ th, td { border-bottom: 1px solid #ddd; padding: .3rem .6rem; text-align: left }
 figure { margin: 1rem 0 }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f4f4f4; padding: .8rem }
 .note { background: #fff6d6; padding: .5rem .8rem }
+figure .download-svg { text-decoration: underline }
+@media (max-width: 640px) {
+    h1 { font-size: 1.5rem }
+    h2 { font-size: 1.15rem }
+    th, td { padding: .3rem; font-size: 12px }
+    td { white-space: nowrap }
+}
 """
 # The page runs its own scripts and loads nothing.
 _POLICY = (
@@ -37,7 +44,9 @@ def html_report(report: ValidationReport) -> str:
         f"<title>{escape(report.measurement.label)}</title><style>{_STYLE}{in_browser.STYLE}</style>"
         f"<script>{get_plotlyjs()}</script>"
     )
-    body = f"{''.join(_body(report))}{in_browser.script()}<!-- {blank_seal('report')} -->"
+    content = "".join(_body(report))
+    terms = tuple(sorted({term for _, term in with_terms(content) if term}))
+    body = f"{content}{in_browser.script(terms)}<!-- {blank_seal('report')} -->"
     page = f'<!doctype html><html lang="en"><head>{head}</head><body>{body}</body></html>\n'
     return sealed("report", page.encode(errors="xmlcharrefreplace")).decode()
 
@@ -70,7 +79,7 @@ def _body(report: ValidationReport) -> Iterator[str]:
                 "simulated (replay)": replay_of(measurement, result.method).runs[0],
                 measurement.evidence: measurement.runs(result.method)[0],
             }
-            yield _element("h3", f"{result.plain_name} ({result.describe()})")
+            yield f"<h3>{escape(f'{result.plain_name} ({result.describe()})')}</h3>"
             yield chart(figures.timeline_figure(runs, _ROUNDS_SHOWN, "s"), f"Timeline of {result.plain_name}")
             yield _table(tables.metrics_table(result, measurement.is_scripted))
     yield _element("h3", "Measured costs, and how to repeat this")

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from bs4 import BeautifulSoup
 
 from benchmarks.manual import cases, headlines
 from specbranch import analysis
@@ -20,7 +21,7 @@ from specbranch.sim import Costs, InputError, load_pair
 from specbranch.sim.records.rounds import Span
 from specbranch.sim.support.files import save
 from tests.analysis.validation.test_validation import FIXED, prompt_file
-from tests.app.views.pages import answer, page
+from tests.app.views.pages import answer
 
 CORES = sorted(os.sched_getaffinity(0))[:2] if hasattr(os, "sched_getaffinity") else []
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(len(CORES) < 2, reason="pins two cores")]
@@ -94,7 +95,7 @@ def test_both_models_have_all_the_cores_in_just_those_runs(validated):
 def test_the_profile_has_both_sets_of_costs_and_predict_uses_them(validated):
     report, pair, _ = validated
     costs = pair.profile.all_cores_costs
-    assert (costs.devices, costs.take_turns, costs.draft.sizes) == (1, True, [1, 2])
+    assert (costs.devices, costs.take_turns, costs.draft.sizes) == (1, True, [1, 2, 3])
     assert costs.target.alone != pair.profile.costs.target.alone
     assert len(pair.profile.all_cores_cost_sweeps) == 2
     prediction = analysis.predict(pair=pair.path, method="ar,sps", gamma=3)
@@ -136,13 +137,14 @@ def test_the_verdict_follows_the_fastest_on_the_same_cores(validated, speeds, re
 def test_all_that_shows_a_report_shows_both_placements(validated, capsys):
     report = analysis.compare(with_speeds(validated[0].measurement, ar_all_cores=1.5, sps_all_cores=3))
     console.show_report(report, as_json=False, details=True)
-    shown = capsys.readouterr().out, analysis.html_report(report), "".join(cases.results([report]))
+    page = BeautifulSoup(analysis.html_report(report), "html.parser").get_text()
+    shown = capsys.readouterr().out, page, "".join(cases.results([report]))
     assert all(tables.ALL_CORES in text for text in shown)
     assert tables.outcome_table(report)[0]["runs on"] == "all the cores"
     assert report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
     assert len(accuracy.timed_cells([report])) == 5 + 4
     assert " of 1 cases" in headlines.recommendations([report])
-    assert "best serial method on both cores is 2.0×" in headlines.gains([report])
+    assert "best serial method, on both cores, gives 2.0×" in headlines.gains([report])
 
     save(report, report_folder() / "mine.json")
     app = page("pairs")
