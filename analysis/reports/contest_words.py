@@ -41,6 +41,10 @@ LIMITS = (
     "Nothing here was measured. Acceptance is each pair's estimate on mixed traffic, and the cost model's "
     "error can exceed a small lead. Neither vLLM nor SGLang runs a parallel method."
 )
+SPEEDUPS = (
+    "The two speedups are of one parallel replica, against no speculation with the same requests. That on "
+    "equal hardware assumes that more GPUs get more requests. Here they do not, so a win can show under 1×."
+)
 # The share of the cases below which a region has that size.
 _SIZES = ((0.2, "small"), (0.5, "under half of the map"), (float("inf"), "at least half of the map"))
 _BEST_CASES = 3
@@ -62,9 +66,10 @@ def headline(matches: Sequence[Match], challenger: Challenger, rival: Rival) -> 
     if wins:
         clear = sum(one.lead > _CLEAR_LEAD for one in wins)
         headless = sum(not any(heads_of(one.cell.target, kind) for kind in DRAFTER_NAMES) for one in wins)
+        some = "all" if headless == len(wins) else headless or "none"
         rest += (
             f" It leads by more than {_CLEAR_LEAD:.0%} in {clear or 'none'}. "
-            f"In {headless or 'none'} of its wins, the target has no known head such as EAGLE-3. "
+            f"In {some} of its wins, the target has no known head such as EAGLE-3. "
             f"It wins {_tally(wins, lambda cell: f'at a load of {cell.load}')} ({LOAD}). "
             f"By GPU, it wins {_tally(wins, lambda cell: f'on {cell.gpu}')}."
         )

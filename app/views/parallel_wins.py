@@ -43,6 +43,7 @@ def show() -> None:
         display.section("Against each kind of rival")
         display.table(words.rival_table(cells), "wins by rival")
         with st.expander(f"All {len(matches)} cases"):
+            display.caption(words.SPEEDUPS)
             display.table(words.case_table(matches), "where parallel drafting wins")
         _show_case(matches)
 
