@@ -103,7 +103,7 @@ def test_a_larger_batch_draws_more_power_and_less_energy_a_token(estimate):
     ("change", "message"),
     [
         ({"ep": 3} | MIXTURE, "should divide"),
-        ({"method": "eagle3", "k": 3, "draft_gpus": 1}, "need a draft model"),
+        ({"method": "eagle3", "k": 3, "draft_gpus": 1}, "needs a draft model"),
         ({"method": "sps", "k": 3}, "Name the row's draft"),
         ({"target": "DeepSeek-R1"}, "do not fit"),
     ],

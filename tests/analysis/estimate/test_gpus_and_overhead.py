@@ -90,7 +90,7 @@ def test_a_plan_searches_a_rare_gpu_once_it_has_a_price():
 
 
 def test_a_small_mixtures_interval_allows_for_a_slow_host():
-    asked = {"gpu": "H100", "tp": 2, "engine": "sglang", "drafter": "eagle3", "gamma": 3}
+    asked = {"gpu": "H100", "tp": 2, "engine": "sglang", "drafter": "eagle3", "gamma": 3, "method": "sps"}
     mixture, dense = (predict(0.495, target=one, **asked).leader for one in ("Qwen3-30B-A3B", "Qwen3-32B"))
     assert mixture.speedup_low < 1 < mixture.speedup and mixture.answer != "yes"
     assert 0.95 * dense.speedup_low / dense.speedup > mixture.speedup_low / mixture.speedup

@@ -38,7 +38,7 @@ def test_a_method_that_numba_cannot_compile_is_predicted_in_python_and_refused_b
         plan(**PAIR, **LOAD, method=Uncompilable)
 
 
-def test_a_scenario_still_runs_no_file(tmp_path):
+def test_a_scenario_never_runs_a_file(tmp_path):
     rule, scenario = tmp_path / "rule.py", tmp_path / "scenario.toml"
     rule.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     scenario.write_text(f'method = ["{rule}"]')

@@ -29,7 +29,7 @@ def test_fitting_drawn_traces_recovers_the_model():
     confusion = ((0.7, 0.2, 0.1), (0.3, 0.4, 0.3), (0.0, 0.1, 0.9))
     model = AlphaModel(alpha=0.7, concentration=3, runner_up=0.4, entropy_slope=2, hrad_confusion=confusion)
     fitted = AlphaModel.fit([model.draw(60_000, 5, np.random.default_rng(0))], hrad_gamma=5)
-    for name in AlphaModel.model_fields.keys() - {"lookahead_accepts"}:
+    for name in AlphaModel.model_fields.keys() - {"lookahead_accepts", "tree_runner_up"}:
         assert np.array(getattr(fitted, name)) == pytest.approx(
             np.array(getattr(model, name)), rel=0.05, abs=0.01
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from specbranch.analysis import plan, predict, sweep
+from specbranch.analysis import predict, sweep
 from specbranch.analysis.reports import figures, marks
 from specbranch.app.cli import main
 from specbranch.sim import (
@@ -142,13 +142,6 @@ def test_an_unknown_method_never_acts_as_another():
     assert stored.describe() == "γ=4, floor=0.5"
     with pytest.raises(InputError, match="There is no method 'gone'"):
         simulate(stored, *INPUTS)
-
-
-def test_a_scenario_never_runs_a_file(tmp_path):
-    (tmp_path / "rule.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(InputError, match="that plans cover"):
-        plan(target="Qwen3-32B", rate=1, tpot_ms=40, method=str(tmp_path / "rule.py"))
-    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
