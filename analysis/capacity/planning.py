@@ -10,7 +10,7 @@ from typing import Any
 
 from ...sim.support.notes import remark, warning
 from ...sim.support.progress import Progress
-from ..estimate.candidates import gammas_for, with_gamma
+from ..estimate.candidates import gammas_of, with_gamma
 from ..estimate.resolved import Resolved
 from ..scenario.engines import with_widest_batch
 from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
@@ -223,7 +223,7 @@ class Planner(Problem):
         if (replicas := ceil(spare / option.deployment.price_per_hour - 1e-9) - 1) < 1:
             return {}
         speculation = option.scenario.speculation
-        possible = gammas_for(speculation.drafter, speculation.longest_draft)
+        possible = gammas_of(type(option.settings.schedule), speculation)
         allowed = self.question.gamma or set(possible) & set(_LONGER_GAMMAS)
         longer = (
             with_gamma(option, option.settings.method, gamma)

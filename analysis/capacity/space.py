@@ -159,7 +159,7 @@ class SearchSpace:
             return []
         gammas = sorted(set(self.question.gamma or useful_gammas(first, method))) if speculation else [0]
         usable = (gamma for gamma in gammas if gamma < first.deployment.max_step_tokens)
-        options = [with_gamma(first, method, gamma) for gamma in usable]
+        options = [with_gamma(first, method, gamma).cautious for gamma in usable]
         # `ar` is what all else is compared with. Our own engine has no other to fall back on.
         is_ours = first.scenario.speculation.drafter in ("model", LOOK_UP)  # it runs no heads
         is_ours &= not layout.has_ranks and layout.role == "both"

@@ -4,13 +4,14 @@ from collections.abc import Collection
 from typing import Literal
 
 from ...sim.costs.placement import TYPICAL_BLOCK_DRAFTS, Drafter
+from ...sim.methods.base import Method
 from ...sim.methods.lookup import method_named
 from ...sim.methods.tree import Tree
 from ...sim.serving.mean_step import SerialReplica
 from ...sim.serving.traffic import Lengths
 from ..scenario.drafters import can_run
 from ..scenario.engines import GPU_COUNTS, splits
-from ..scenario.scenario import Scenario, settings_for
+from ..scenario.scenario import Scenario, Speculation, settings_for
 from .evaluation import latency_ratio
 from .resolved import Resolved
 from .sources import Sources
@@ -28,10 +29,18 @@ def gammas_for(drafter: Drafter | None, longest: int | None = None) -> tuple[int
     return (*(one for one in _BLOCK_GAMMAS if one < longest), min(longest, _GAMMAS[-1]))
 
 
+def gammas_of(method: type[Method], speculation: Speculation) -> list[int]:
+    """A method of the user's own may allow fewer."""
+    low, high = method.gamma.low, method.gamma.high
+    possible = gammas_for(speculation.drafter, speculation.longest_draft)
+    return [one for one in possible if low <= one <= high] or [int(low)]
+
+
 def useful_gammas(resolved: Resolved, method: str) -> list[int]:
     """Those that may be best at some load. No batch gains from a longer draft than a lone request does."""
     speculation, workload = resolved.scenario.speculation, resolved.scenario.workload
-    gammas, found = gammas_for(speculation.drafter, speculation.longest_draft), method_named(method)
+    found = method_named(method)
+    gammas = gammas_of(found, speculation)
     if not (resolved.acceptance and (found.in_vllm or found.grows_tree)):
         # Past c, a draft that works beside the target holds it up.
         return [one for one in gammas if one <= max(_ALWAYS_TRIED, 2 * (latency_ratio(resolved) or 0))]

@@ -118,8 +118,10 @@ class Resolved:
     def deployment(self) -> Deployment:
         """Of its own pool, which is one replica unless the scenario has more."""
         share, fields = self.accepted and self.accepted.proposed_share, copy_costs(self.scenario, self.gpu)
+        step = self.costs.step
+        step = self.tree_fit.added_to(step) if self.tree_fit and self.settings.schedule.grows_tree else step
         return deployment_of(
-            self.scenario, self.costs.step, self.costs.cache, self.acceptance, share, **fields, **self.watts
+            self.scenario, step, self.costs.cache, self.acceptance, share, **fields, **self.watts
         )
 
     @cached_property

@@ -14,6 +14,7 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, remark, warning
 from ..evidence.logged_cache import unused_caches
 from ..evidence.priors import cpu_costs
+from ..evidence.trees import is_fitted
 from ..scenario.catalogs import find_gpu, full_name, gpu_choices
 from ..scenario.drafters import draft_label
 from ..scenario.engines import gpu_obstacle, obstacle, require_ranks, with_defaults
@@ -161,9 +162,7 @@ def _complete(scenario: Scenario, costs: CostEstimate, sources: Sources, **chose
         if not scenario.alone.is_at_hand:
             raise InputError("kv_cache_gib needs the target's config.json. Or else give kv_cache_tokens.")
         told = tokens_in((scenario if scenario.is_at_hand else scenario.alone).placement, server.kv_cache_gib)
-    # Public runs tell of SGLang's trees and of heads'. Others are as the method defines them.
-    if not server.is_own and (server.runs_in == "sglang" or scenario.speculation.drafter != "model"):
-        chosen["tree_fit"] = sources.tree_fit
+    chosen["tree_fit"] = sources.tree_fit if is_fitted(scenario) else None
     is_trusted = told and scenario.workload.is_benchmark
     if (told or costs.cache.tokens) < BLOCK_TOKENS or not (costs.cache.tokens or is_trusted):
         cause = (

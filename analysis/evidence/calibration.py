@@ -49,6 +49,7 @@ from .cost_factors import DEVIATIONS, DRAFT_DEVIATIONS, GUESS_DEVIATION, ROOFLIN
 from .logged_cache import cache_tokens
 from .noisy_fit import best_point, loss
 from .priors import costs_at_hand, cpu_costs, roofline_costs
+from .trees import is_fitted, shipped_tree_fit
 
 # How far a good fit may miss each result, as a share of it. A p99 of a few dozen requests is mostly luck.
 _TOLERANCES = Results(0.02, 0.015, 0.04, 0.05, 0.25)
@@ -354,7 +355,7 @@ def _simulated(
     answers: AnswerLengths,
 ) -> Results:
     decode, *prefill = (
-        deployment_of(one.scenario, one.prior, one.cache, acceptance, **copy_costs(one.scenario, gpu))
+        deployment_of(one.scenario, _with_tree(one), one.cache, acceptance, **copy_costs(one.scenario, gpu))
         for one in pools
     )
     deployment, scenario = joined(decode, next(iter(prefill), None)), pools[0].scenario
@@ -362,6 +363,11 @@ def _simulated(
     return results_of(
         workload, load_test(scenario, deployment, acceptance, shape_of(workload, answers), _EFFORT)
     )
+
+
+def _with_tree(pool: _Measured) -> StepCosts:
+    has_tree = pool.scenario.speculation.tree and is_fitted(pool.scenario)
+    return shipped_tree_fit().added_to(pool.prior) if has_tree else pool.prior
 
 
 @cache

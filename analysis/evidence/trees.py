@@ -7,12 +7,14 @@ from statistics import geometric_mean
 import numpy as np
 
 from ...data import SHIPPED
+from ...sim.costs.placement import STEPWISE_HEADS
 from ...sim.methods.base import MAX_LANES
 from ...sim.methods.settings import Settings
 from ...sim.methods.tree import Tree, TreeShape
-from ...sim.serving import PositionAcceptance
+from ...sim.serving import PositionAcceptance, StepCosts
 from ...sim.serving.trees import tree_tokens
 from ...sim.support.validated import Record
+from ..scenario.scenario import Scenario
 from .acceptance import AcceptanceEstimate
 
 _NEXT_TO_NOTHING = 1e-6  # accepted tokens a round
@@ -24,6 +26,10 @@ class TreeFit(Record):
     loss: float  # in log-odds, at each level past the first, against the same head's chain
     runner_up: float  # as in `AlphaModel`
     deviation: float  # of what is left unexplained, in log-odds
+    step_seconds: float  # more for each draft step, to choose a level's nodes and attend within the tree
+
+    def added_to(self, costs: StepCosts) -> StepCosts:
+        return costs._replace(draft=costs.draft._replace(fixed=costs.draft.fixed + self.step_seconds))
 
     def applied_to(self, chain: PositionAcceptance, gamma: int) -> PositionAcceptance:
         odds = chain.log_odds(gamma) - self.loss * (np.arange(gamma) > 0)
@@ -35,6 +41,14 @@ class TreeFit(Record):
 @cache
 def shipped_tree_fit() -> TreeFit:
     return TreeFit.model_validate_json((SHIPPED / "catalog" / "trees.json").read_bytes())
+
+
+def is_fitted(scenario: Scenario) -> bool:
+    """Public runs tell of SGLang's trees and of heads'. Others are as the method defines them."""
+    server, drafter = scenario.server, scenario.speculation.drafter
+    return not server.is_own and (
+        drafter in STEPWISE_HEADS or (server.runs_in, drafter) == ("sglang", "model")
+    )
 
 
 @lru_cache(maxsize=4096)

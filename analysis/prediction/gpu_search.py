@@ -7,7 +7,7 @@ from typing import Any
 from ...sim.methods.base import Method
 from ...sim.methods.settings import Choices
 from ...sim.serving.deployment import OnMiss
-from ..estimate.candidates import gammas_for
+from ..estimate.candidates import gammas_of
 from ..scenario.scenario import Speculation
 
 Values = dict[str, Any]
@@ -31,10 +31,7 @@ def open_values(
     given = choices.keywords
     bounded = [name for name, one in method.settings.items() if one.below]
     least = 1 + max((given.get(name) or 0 for name in bounded), default=0)
-    least, most = max(least, method.gamma.low), method.gamma.high
-    gammas = [
-        one for one in gammas_for(speculation.drafter, speculation.longest_draft) if least <= one <= most
-    ]
+    gammas = [one for one in gammas_of(method, speculation) if one >= least]
     found: dict[str, Sequence[Any]] = {"gamma": [choices.gamma] if choices.gamma else gammas or [least]}
     for name, setting in method.settings.items():
         if name in _LANE_SETTINGS:
@@ -66,9 +63,11 @@ def best_values(candidates: dict[str, Sequence[Any]], speed: Callable[[Values], 
             at = options.index(values[name])
             for direction in (options[:at][::-1], options[at + 1 :]):
                 for value in direction:
-                    if speed_of(values | {name: value}) <= speed_of(values):
+                    gain = speed_of(values | {name: value}) - speed_of(values)
+                    if gain < 0:
                         break
-                    values = values | {name: value}
+                    if gain:  # two values may come to the same, and the next one gain
+                        values = values | {name: value}
                 if values[name] != options[at]:
                     break
         return values

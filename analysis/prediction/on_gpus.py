@@ -11,7 +11,6 @@ from ...sim.costs.placement import Drafter
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices
 from ...sim.methods.sps import Sps
-from ...sim.methods.tree import Tree
 from ...sim.pipeline.compiling import compile_notes
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning, with_remedies
@@ -40,6 +39,7 @@ from .options import PredictOptions
 _SEARCH_REQUESTS, _SEARCH_REQUESTS_PER_PLACE = 32, 2
 # The verdict tells where costs and acceptance come from, and one note covers all the methods.
 _TOLD = ("public_costs", "typical_acceptance", "unvalidated_method")
+_TREE_SIZES = (1, 6, 8, 12, 16, 24, 32, 48, 64)  # each stands for the nearest that its tree can have
 _ALWAYS_TOLD = ("engine_refuses", "hypothetical", "not_compiled")
 
 
@@ -148,7 +148,7 @@ class GpuPredictor:
 
         candidates = open_values(found, speculation, choices, self.options.on_miss, self.concurrency)
         if found.is_sglangs_tree and placed.tree_fit and "verified_tokens" not in fixed:  # as SGLang prunes
-            candidates["verified_tokens"] = Tree.verified_tokens.candidates[1:]
+            candidates["verified_tokens"] = _TREE_SIZES
         if method == Sps.name:  # an engine may take only some lengths
             running = [one for one in candidates["gamma"] if with_values({"gamma": one}).deployable]
             candidates["gamma"] = running or candidates["gamma"]

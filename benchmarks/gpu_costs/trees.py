@@ -29,13 +29,17 @@ from specbranch.sim.serving import PositionAcceptance
 
 _CASE = ["target", "draft", "dataset"]
 _GRID = [
-    TreeFit(loss=loss / 10, runner_up=runner_up, deviation=0)
+    TreeFit(loss=loss / 10, runner_up=runner_up, deviation=0, step_seconds=0)
     for loss, runner_up in product(range(0, 15), (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.46))
 ]
 
 
 def chain_of(runs: pd.DataFrame, tree: pd.Series) -> pd.DataFrame:
     return runs[(runs[_CASE] == tree[_CASE]).all(axis=1) & (runs["tree_topk"] == 1)]
+
+
+def plain_of(runs: pd.DataFrame, tree: pd.Series) -> pd.DataFrame:
+    return runs[(runs["pairing"] == tree["pairing"]) & (runs["k"] == 0)]
 
 
 def expected(runs: pd.DataFrame, trees: pd.DataFrame, fits: list[TreeFit | None]) -> pd.DataFrame:
@@ -64,28 +68,38 @@ def fitted(grid: pd.DataFrame, trees: pd.DataFrame) -> TreeFit:
     return _GRID[best].model_copy(update={"deviation": round(deviation, 2)})
 
 
-def forecasts(runs: pd.DataFrame, trees: pd.DataFrame, fit: Fit, tree_fit: TreeFit) -> list[dict[str, float]]:
-    found = []
+def calibrated(runs: pd.DataFrame, trees: pd.DataFrame, fit: Fit) -> dict[int, Sources]:
+    """For each tree, the chains and the plain run of its head and dataset."""
+    found = {}
     for _, own in trees.groupby(_CASE):
-        first = own.iloc[0]
-        plain = runs[(runs["pairing"] == first["pairing"]) & (runs["k"] == 0)]
+        rows = pd.concat([plain_of(runs, own.iloc[0]), chain_of(runs, own.iloc[0])])
         measured = [
             run_of(row, measured=True).model_copy(
                 update={"acceptance_length": row["acceptance_length"] if row["k"] else None}
             )
-            for _, row in pd.concat([plain, chain_of(runs, first)]).iterrows()
+            for _, row in rows.iterrows()
         ]
-        sources = Sources(Evidence(runs=measured), fit=fit, tree_fit=tree_fit)
-        for index, row in own.assign(acceptance_length=np.nan).iterrows():
-            estimate = estimate_of(row, sources)
-            assert estimate and estimate.resolved.tokens_range
-            low, high = estimate.resolved.tokens_range
-            speedup = estimate.results.output_throughput / plain["output_throughput"].mean()
-            found.append(
-                {"row": index, "tokens": estimate.mean("tokens_per_round"), "speedup": speedup}
-                | {"low": low, "high": high}
-            )
+        found |= dict.fromkeys(own.index, Sources(Evidence(runs=measured), fit=fit))
     return found
+
+
+def forecasts(trees: pd.DataFrame, sources: dict[int, Sources], fit: TreeFit) -> pd.DataFrame:
+    found = {}
+    for index, row in trees.assign(acceptance_length=np.nan).iterrows():
+        sources[index].tree_fit = fit
+        estimate = estimate_of(row, sources[index])
+        assert estimate and estimate.resolved.tokens_range
+        tokens, throughput = estimate.mean("tokens_per_round"), estimate.results.output_throughput
+        found[index] = tokens, throughput, *estimate.resolved.tokens_range
+    return pd.DataFrame.from_dict(found, "index", columns=["tokens", "throughput", "low", "high"])
+
+
+def with_step_seconds(fit: TreeFit, trees: pd.DataFrame, sources: dict[int, Sources]) -> TreeFit:
+    """From how much longer their rounds took than the same trees' rounds without it."""
+    ours = forecasts(trees, sources, fit)
+    longer = trees["acceptance_length"] / trees["output_throughput"] - ours["tokens"] / ours["throughput"]
+    seconds = (longer * trees["max_concurrency"] / trees["k"]).median()
+    return fit.model_copy(update={"step_seconds": max(0.0, round(seconds, 5))})
 
 
 def _errors(ours: pd.Series, theirs: pd.Series) -> dict[str, float]:
@@ -98,11 +112,17 @@ def main(data: Path) -> None:
     public = read_runs(data)
     runs, fitter = public[public["set"] == "eagle3"], Fitter(public)
     trees = runs[runs["tree_topk"] > 1]
-    grid, found = expected(runs, trees, [*_GRID]), []
+    grid, sources, found = expected(runs, trees, [*_GRID]), {}, []
     for model, own in trees.groupby("model"):
-        others = fitted(grid, trees[trees["model"] != model])
-        found += forecasts(runs, own, fitter.fit(public["model"] != model), others)
-    ours = pd.DataFrame(found).set_index("row").loc[trees.index]
+        sources |= calibrated(runs, own, fitter.fit(public["model"] != model))
+
+    def fit_to(seen: pd.DataFrame) -> TreeFit:
+        return with_step_seconds(fitted(grid, seen), seen, sources)
+
+    for model, own in trees.groupby("model"):
+        found.append(forecasts(own, sources, fit_to(trees[trees["model"] != model])))
+    ours = pd.concat(found).loc[trees.index]
+    ours["speedup"] = ours["throughput"] * trees["speedup"] / trees["output_throughput"]
     unfitted = expected(runs, trees, [None]).set_index("row")["tokens"]
     length = trees["acceptance_length"]
     best_chain = trees.apply(lambda tree: chain_of(runs, tree)["output_throughput"].max(), axis=1)
@@ -124,7 +144,7 @@ def main(data: Path) -> None:
             for target, own in trees.groupby("target")
         },
     }
-    (SHIPPED / "catalog" / "trees.json").write_text(fitted(grid, trees).model_dump_json(indent=1) + "\n")
+    (SHIPPED / "catalog" / "trees.json").write_text(fit_to(trees).model_dump_json(indent=1) + "\n")
     (Path(__file__).parents[1] / "tree_accuracy.json").write_text(json.dumps(summary, indent=1) + "\n")
     print(json.dumps(summary, indent=1))
 

@@ -28,7 +28,8 @@ def parts() -> dict[str, str]:
         "tree fit": (
             f"Only {public['faster_than_best_chain']} of {public['rows']} published trees were faster than "
             f"their best chain. The fit lowers the log-odds of each level past the first by {fit.loss:g}, "
-            f"and takes the second choice at {fit.runner_up:.0%} of the rejections. Its 90% interval held "
+            f"takes the second choice at {fit.runner_up:.0%} of the rejections, and adds "
+            f"{1000 * fit.step_seconds:.2f} ms to each draft step. Its 90% interval held "
             f"{public['within_interval']} of the trees' tokens a round."
         ),
         "tree errors": markdown(rows),
