@@ -70,7 +70,8 @@ def deployment_of(
     """`proposed_share` is that of look-up's γ tokens a round, where it is known."""
     server, speculation = scenario.server, scenario.speculation
     settings = speculation.settings
-    if tree := speculation.tree:  # whose rounds all cost the same, so a chain with its tokens a round will do
+    # Its rounds all cost the same, so a chain with its tokens a round will do. Traces need the tree itself.
+    if acceptance and (tree := speculation.tree):
         share, settings = (tree.verified_tokens - 1) / tree.gamma, settings_for(Sps.name, tree.gamma)
         costs = costs._replace(verified_share=share, draft_width=float(tree.lanes))
     if speculation.drafter in LOOK_UPS and acceptance and not pads_look_ups(scenario):

@@ -12,7 +12,6 @@ from ...sim.acceptance.recorded import Trace
 from ...sim.costs.tables import Costs
 from ...sim.methods.lookup import fingerprint, method_named, own_methods, plain_name
 from ...sim.methods.settings import Settings, out_of_order
-from ...sim.methods.table import BUILT_IN
 from ...sim.pipeline.compiling import compile_notes
 from ...sim.pipeline.search import best_settings
 from ...sim.pipeline.simulation import simulate
@@ -129,9 +128,9 @@ class Validation(NamedTuple):
             )
         loads, notes = [], forecast.notes + compile_notes(settings) + job.models.notes
         if self.concurrencies:
-            methods = [name for name in self.methods if name in BUILT_IN and BUILT_IN[name].uses_draft]
+            methods = [name for name in self.methods if method_named(name).uses_draft]
             if left_out := [plain_name(name) for name in self.methods if name not in ("ar", *methods)]:
-                text = f"Only built-in methods with a draft run under load, so not {', '.join(left_out)}."
+                text = f"Only methods with a draft run under load, so not {', '.join(left_out)}."
                 notes.append(warning("not_under_load", text))
             loads = LoadTest(timing, forecast.traces, methods, self.profiler.choices).time(self.concurrencies)
         return Measurement(

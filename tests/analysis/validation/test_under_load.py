@@ -1,6 +1,7 @@
 """`validate --concurrency`."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,3 +147,24 @@ def test_fitted_costs_carry_over_to_passes_that_were_not_timed():
     fitted = fit_passes({one: seconds(true, 0.001, one) for one in timed}, 100)
     for one in (Pass(2, 5), Pass(6, 4), Pass(3, 1, 40)):
         assert seconds(*fitted, one) == pytest.approx(seconds(true, 0.001, one), rel=0.01)
+
+
+def test_a_whole_tree_and_a_rule_of_ones_own_are_forecast_as_trees_and_timed(tiny, tmp_path, monkeypatch):
+    few_repeats(monkeypatch)
+    report = analysis.validate(
+        **tiny.saved_pair(),
+        workers="threads",
+        prompts=prompt_file(tmp_path / "words.txt", 8),
+        max_new_tokens=24,
+        limit=3,
+        profile_limit=4,
+        method=["ar", "sps", "tree", Path(__file__).parents[3] / "examples" / "own_tree.py"],
+        **{"gamma": 3, "lanes": 4, "epsilon": 0, "taper": 0.5},
+        concurrency=2,
+    )
+    _, chain, whole, tapered = report.under_load
+    assert tapered.method == "tapered" and tapered.identical_to_ar == tapered.requests
+    for tree in (whole, tapered):
+        assert tree.forecast_tokens_per_round > 1.03 * chain.forecast_tokens_per_round
+        assert tree.measured_tokens_per_round > chain.measured_tokens_per_round
+    assert analysis.load_report(report.path) == analysis.compare(report.measurement)
