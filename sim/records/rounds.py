@@ -1,6 +1,8 @@
 """Round records: what the simulator and the engine both emit, and all that metrics and timelines read."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import PlainSerializer
 
 
 class RoundPlan(NamedTuple):
@@ -69,9 +71,13 @@ class Times(NamedTuple):
     target: Span
 
 
+# The last field of each is a tree's. It is stored only where it is used, so other rounds keep their form.
+_SHORT = PlainSerializer(lambda fields: tuple(fields) if fields[-1] else fields[:-1])
+
+
 class Round(NamedTuple):
-    plan: RoundPlan
-    outcome: Outcome
+    plan: Annotated[RoundPlan, _SHORT]
+    outcome: Annotated[Outcome, _SHORT]
     times: Times
 
 
