@@ -15,7 +15,7 @@ from ...sim.pipeline.compiling import ADVICE, obstacle
 from ...sim.profiles.store import load_pair
 from ...sim.serving.deployment import Role
 from ...sim.support.errors import InputError
-from ...sim.support.notes import Note, flag_of, warning
+from ...sim.support.notes import Note, flag_of, remark, warning
 from ...sim.support.progress import Progress, silent
 from ...sim.support.validated import require_once
 from ..estimate.candidates import own_gpus, suited, useful_gammas, with_gamma
@@ -255,6 +255,9 @@ class SearchSpace:
                     yield warning("not_planned", f"{text} SGLang drafts trees with a head.", "engine")
                 else:
                     yield warning("not_planned", f"{text} It needs a draft model.", "draft")
+        for method in () if self.usual.server.is_own else own_methods(self.methods):
+            text = f"No serving engine runs {method.name}, so it is among the plan's details."
+            yield remark("own_method", text)
 
     def _target(self) -> str:
         given, profile = self.question.target, self.sources.profile

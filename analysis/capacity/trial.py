@@ -33,9 +33,8 @@ class Trial(NamedTuple):
 
     @property
     def rank(self) -> tuple[float, bool, int, float]:
-        """At equal prices: what can be deployed, then what is simpler, then what has most to spare."""
+        """At equal prices: what can be deployed, then the simpler layout, then what has most to spare."""
         parts = bool(self.prefill_replicas) + (self.option.deployment.ranks > 1)
-        parts += bool(self.option.scenario.speculation.tree)
         return round(self.price, 9), not self.option.deployable, parts, self.strain
 
     @property

@@ -10,7 +10,7 @@ from ...sim.methods.lookup import Methods, method_named, parse_methods
 from ...sim.methods.settings import Choices
 from ...sim.pipeline.simulation import Simulation
 from ...sim.profiles.store import load_pair
-from ...sim.support.notes import Note
+from ...sim.support.notes import Note, flag_of, warning
 from ..estimate.sources import Sources
 from ..options import takes_options
 from ..prediction.answer import Prediction
@@ -60,10 +60,23 @@ def predict(
     options = with_target(options, sources)
     options.require_consistent()
     if options.target:
-        return worded(predict_on_gpus(GpuPredictor(options, sources, choices.gamma), methods, choices))
+        found = predict_on_gpus(GpuPredictor(options, sources, choices.gamma), methods, choices)
+        unread = _unread(choices, [one.method for one in found.results])
+        return worded(
+            found.model_copy(update={"notes": found.notes + unread, "caveats": found.caveats + unread})
+        )
     options = with_alpha(options, sources, choices.gamma)
     simulator = RoundSimulator(options, None if options.pair is None else load_pair(options.pair).profile)
-    return _by_rounds(simulator, methods_for(methods, options.drafter), choices, sources.files.notes)
+    methods = methods_for(methods, options.drafter)
+    return _by_rounds(simulator, methods, choices, sources.files.notes + _unread(choices, methods))
+
+
+def _unread(choices: Choices, methods: list[str]) -> list[Note]:
+    read = {"gamma", "hrad", *(name for method in methods for name in method_named(method).settings)}
+    flags = [
+        flag_of(name) for name, value in choices.keywords.items() if value is not None and name not in read
+    ]
+    return [warning("not_read", f"No method that was simulated reads {' or '.join(flags)}.")] if flags else []
 
 
 def _by_rounds(

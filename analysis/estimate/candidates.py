@@ -19,6 +19,7 @@ from .sources import Sources
 Placing = Literal["shared", "own"]
 _GAMMAS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32)
 _ALWAYS_TRIED = 8
+_SMALLEST_TREE = 3  # a root and two children
 _BLOCK_GAMMAS = (1, 3, 5, 7, 11, 15)
 
 
@@ -65,8 +66,9 @@ def suited(
 
 def tree_sizes(gamma: int, lanes: int) -> list[int]:
     """The tokens that SGLang might verify of such a tree. With fewer, it would draft a level in vain."""
-    sizes = {gamma + 1, *Tree.verified_tokens.candidates}
-    return sorted(one for one in sizes if gamma < one <= 1 + gamma * lanes)
+    least, most = max(gamma + 1, _SMALLEST_TREE), 1 + gamma * lanes
+    sizes = {least, *Tree.verified_tokens.candidates, min(most, Tree.verified_tokens.candidates[-1])}
+    return sorted(one for one in sizes if least <= one <= most) or [most]
 
 
 def useful_values(option: Resolved, name: str) -> list[float]:
@@ -87,7 +89,9 @@ def useful_values(option: Resolved, name: str) -> list[float]:
 def with_gamma(option: Resolved, method: str, gamma: int) -> Resolved:
     """With the method's usual settings. SGLang's tree starts as the smallest that reaches this depth."""
     pruned = (
-        {"verified_tokens": gamma + 1} if method_named(method).is_sglangs_tree and option.tree_fit else {}
+        {"verified_tokens": max(gamma + 1, _SMALLEST_TREE)}
+        if method_named(method).is_sglangs_tree and option.tree_fit
+        else {}
     )
     return option.changed(settings=settings_for(method, gamma, "skip", **pruned))
 

@@ -25,11 +25,11 @@ from .costs import CostEstimate
 CAUTIOUS_SHARE = 0.2  # of the servers that would accept less than a plan counts on
 _HYPOTHETICAL = (
     "a head that drafts beside its target is hypothetical, since it reads the target's newest states. "
-    "It is taken to accept as much without them, so these figures are a ceiling"
+    "It is taken to accept as much without them, so its figures are a ceiling"
 )
 _TREE_FITTED = (
-    "a tree's acceptance is fitted to public runs of small trees in SGLang, where most gave fewer tokens "
-    "than a chain of their depth"
+    "a tree's acceptance follows from public runs in SGLang, which verified at most 8 tokens and differ "
+    "widely"
 )
 
 
@@ -80,8 +80,8 @@ class Resolved:
         if not (chain and self.settings.schedule.grows_tree) or speculation.drafter in LOOK_UPS:
             return chain
         if speculation.tree:
-            return as_chain(chain, speculation.tree, self.tree_fit)
-        return as_grown(chain, self.settings, self.tree_fit)
+            return as_chain(chain, speculation.tree, self._fit)
+        return as_grown(chain, self.settings, self._fit)
 
     @cached_property
     def accepted_of_chain(self) -> AcceptanceEstimate | None:
@@ -97,7 +97,14 @@ class Resolved:
         if not (chain and self.settings.schedule.grows_tree) or self.scenario.speculation.tree:
             return self._at_score
         found = chain.at(self.score)
-        return self.tree_fit.applied_to(found, self.gamma) if self.tree_fit else found
+        return self._fit.applied_to(found, self.gamma) if self._fit else found
+
+    @cached_property
+    def _fit(self) -> TreeFit | None:
+        """With one lane, a tree is a chain."""
+        schedule, tree = self.settings.schedule, self.scenario.speculation.tree
+        branches = max(schedule.most_nodes, tree.verified_tokens - 1 if tree else 0) > self.gamma
+        return self.tree_fit if branches else None
 
     @cached_property
     def _at_score(self) -> PositionAcceptance | None:
@@ -119,7 +126,7 @@ class Resolved:
         """Of its own pool, which is one replica unless the scenario has more."""
         share, fields = self.accepted and self.accepted.proposed_share, copy_costs(self.scenario, self.gpu)
         step = self.costs.step
-        step = self.tree_fit.added_to(step) if self.tree_fit and self.settings.schedule.grows_tree else step
+        step = self._fit.added_to(step) if self._fit else step
         return deployment_of(
             self.scenario, step, self.costs.cache, self.acceptance, share, **fields, **self.watts
         )
@@ -177,7 +184,7 @@ class Resolved:
         speculation, accepted = self.scenario.speculation, self.accepted
         if speculation.is_hypothetical:
             return [warning("hypothetical", _HYPOTHETICAL)]
-        if not (accepted and self.tree_fit and self.settings.schedule.grows_tree):
+        if not (accepted and self._fit):
             return []
         is_measured = any(one.tree == speculation.tree for one in accepted.trees)
         return [] if is_measured else [warning("tree_fitted", _TREE_FITTED)]

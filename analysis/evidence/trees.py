@@ -88,8 +88,9 @@ def _with_tokens(
 
 def _accepted(chain: PositionAcceptance, shape: TreeShape, fit: TreeFit | None) -> float:
     gamma, lanes, verified = shape
-    # SGLang may also verify children that got no place in their level. A wider level stands in for those.
-    lanes = min(MAX_LANES, max(lanes, ceil((verified - 1) / gamma)))
+    if lanes == 1:  # a row may give only the tokens that were verified
+        lanes = min(MAX_LANES, max(1, ceil((verified - 1) / gamma)))
+    # SGLang can also verify children that got no place in their level. They are taken to add nothing.
     verified = min(verified, 1 + gamma * lanes)
     tree = Settings.checked(method=Tree.name, gamma=gamma, lanes=lanes, epsilon=0.0, verified_tokens=verified)
     return max(tree_tokens(tree, fit.applied_to(chain, gamma) if fit else chain) - 1, _NEXT_TO_NOTHING)

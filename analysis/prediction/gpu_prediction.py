@@ -74,7 +74,7 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
         ranking=list(map(_ranked, ranked)),
         caveats=predictor.notes_on(leader) + to_start + ([] if leader.is_advised else predictor.misfits),
         notes=predictor.notes + to_start + passes,
-        command=command_of(launch),
+        command=None if leader.hypothetical else command_of(launch),
         trial_command=trial and command_of(trial),
     )
 

@@ -117,8 +117,7 @@ class GpuPredictor:
             return [self.ar.resolved]
         if found.has_lanes and draft.drafter != "model":  # hypothetical, and a head fits on any GPU
             draft = draft.model_copy(update={"settings": settings_for(method, max(found.gamma.starts))})
-            counts = [0] if self.options.shared_device else [1, 0]
-            return list(filter(None, (self._placed(draft, count) for count in counts)))
+            return list(filter(None, [self._placed(draft, 0 if self.options.shared_device else 1)]))
         own = (
             None
             if self.options.shared_device

@@ -19,7 +19,9 @@ from ..prediction.contest import (
     Rival,
 )
 from ..prediction.ranking import AS_THE_PAPER_COUNTS, ON_EQUAL_HARDWARE
+from ..scenario.catalogs import architecture_at_hand
 from ..scenario.drafters import DRAFTER_NAMES
+from ..scenario.engines import splits
 from .glossary import capitalized
 from .tables import Row
 from .verdict import both_speedups
@@ -70,6 +72,8 @@ def headline(matches: Sequence[Match], challenger: Challenger, rival: Rival) -> 
         rest += (
             f" It leads by more than {_CLEAR_LEAD:.0%} in {clear or 'none'}. "
             f"In {some} of its wins, the target has no known head such as EAGLE-3. "
+            f"In {sum(map(_cannot_share, wins)) or 'none'}, the draft's heads do not split over the winner's "
+            "target GPUs, so a serial method cannot share those. "
             f"It wins {_tally(wins, lambda cell: f'at a load of {cell.load}')} ({LOAD}). "
             f"By GPU, it wins {_tally(wins, lambda cell: f'on {cell.gpu}')}."
         )
@@ -101,7 +105,8 @@ def case_sentences(match: Match) -> str:
     return (
         f"With {target_label(cell.draft)} as the draft (α = {cell.alpha:.2f}), {_described(ours)} gives each "
         f"request a simulated {ours.speed:.1f} tokens/s. That is {lead} than the {theirs.speed:.1f} of "
-        f"{_described(theirs)}{noise}. One parallel replica's speedup over no speculation is {speedups}."
+        f"{_described(theirs)}{noise}. One parallel replica's speedup over no speculation is {speedups}. "
+        f"The serial one's is {theirs.speedup_per_device:.2f}× {ON_EQUAL_HARDWARE}, on its own layout."
     )
 
 
@@ -154,6 +159,10 @@ def target_label(model: str) -> str:
     for ending in ("-Instruct", "-instruct", "-it"):
         name = name.replace(f"{ending}-", "-").removesuffix(ending)
     return name
+
+
+def _cannot_share(match: Match) -> bool:
+    return not splits(architecture_at_hand(match.cell.draft), match.parallel.tp)
 
 
 def _wins(matches: Sequence[Match]) -> list[Match]:

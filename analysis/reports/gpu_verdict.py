@@ -39,9 +39,7 @@ def worded(prediction: GpuPrediction) -> GpuPrediction:
         update={
             "verdict": " ".join(filter(None, [*verdict, *conditions(prediction)])),
             "basis": _basis(prediction),
-            "outside_engine": " ".join(filter(None, [words.rival(leader), words.what_if(leader)]))
-            if leader
-            else "",
+            "outside_engine": words.rival(leader) if leader else "",
             "caveats": [one for one in prediction.caveats if one.code not in _IN_THE_ANSWER],
         }
     )
@@ -137,14 +135,17 @@ class _GpuVerdict(NamedTuple):
             f"{opening}.",
             f"{best} {_named(leader)}{',' if best != 'With' else ', it'} should be {self._gain(leader)} (90% "
             f"interval{counted_as}: {leader.speedup_low:.2f}× to {leader.speedup_high:.2f}×).",
-            "" if leader.deployable else f"{self.engine} does not run that.",
+            "" if leader.deployable or leader.hypothetical else f"{self.engine} does not run that.",
             _break_even(leader),
             _way_to_find_out(leader),
+            self.what_if(leader),
         ]
 
     def rival(self, leader: GpuResult) -> str:
         """A method that beats the leader on equal hardware, or else one that does with more GPUs."""
-        others = [one for one in judged_of(self.prediction.placements) if not one.deployable]
+        others = [
+            one for one in judged_of(self.prediction.placements) if not (one.deployable or one.hypothetical)
+        ]
         for name in ("speedup_per_device", "speedup"):
             best = max(others, key=lambda one: getattr(one, name), default=leader)
             if getattr(best, name) >= BREAK_EVEN * max(1.0, getattr(leader, name)):

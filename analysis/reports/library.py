@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...data import SHIPPED
+from ...sim.methods.table import METHODS
 from ...sim.profiles.profile import Setup
 from ...sim.profiles.store import StoredPair, list_pairs, pair_folder
 from ..paper.published import PublishedPair, load_paper
@@ -79,11 +80,12 @@ def _in_order(reports: dict[Path, ValidationReport]) -> list[tuple[Path, Validat
     return others[:users] + sorted(on_gpus.items(), key=place) + others[users:]
 
 
-def _prominence(entry: tuple[Path, ValidationReport]) -> tuple[str, bool, float]:
+def _prominence(entry: tuple[Path, ValidationReport]) -> tuple[str, bool, bool, float]:
     path, report = entry
     created = "" if _is_shipped(path) else report.measurement.created
     is_real = not report.measurement.is_scripted
-    return created, is_real, max(result.measured_speedup for result in report.results)
+    is_whole = len(report.results) >= len(METHODS) - 1  # older ones have no tree
+    return created, is_real, is_whole, max(result.measured_speedup for result in report.results)
 
 
 def _is_shipped(path: Path) -> bool:

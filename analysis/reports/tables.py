@@ -129,7 +129,11 @@ def leading_placements(prediction: GpuPrediction, all_methods: bool = False) -> 
         one
         for one in prediction.placements
         if one.method != "ar"
-        and (one.deployable or (all_methods and (one.method, one.draft, one.gpus) in ranked))
+        and (
+            one.deployable
+            or one.hypothetical
+            or (all_methods and (one.method, one.draft, one.gpus) in ranked)
+        )
     ]
     shown.sort(key=lambda one: (one != leader, -one.expected_gain))
     has_more_gpus = any(one.draft_gpus for one in shown)

@@ -19,7 +19,7 @@ from .published_runs import PublishedRuns
 from .tables import Row
 
 _AS_ASKED = "published, asked as you ask"
-_ON_GPUS, _OF_THE_PAPER = "published, given the acceptance", "the SpecBranch paper's, on GPUs"
+_ON_GPUS, _OF_THE_PAPER = "published runs on Pairs, given the acceptance", "the SpecBranch paper's, on GPUs"
 _DOUBTFUL = "published, baseline in doubt"
 _ON_CPUS, _OWN_ON_GPUS, _SCRIPTED = "measured, on CPUs", "measured, on GPUs", "measured, with random weights"
 SCRIPTED_ON_GPUS = "measured, on GPUs, scripted acceptance"

@@ -7,10 +7,12 @@ from .scenario import Scenario
 
 
 def tree_obstacle(scenario: Scenario) -> str | None:
-    """What keeps a serving engine from its tree, if it has one of a fixed shape."""
+    """What keeps a serving engine from its tree, if it has one."""
     server, speculation, *_ = scenario
-    if not (shape := speculation.tree) or scenario.workload.is_benchmark:
+    if scenario.workload.is_benchmark or not speculation.settings.schedule.is_sglangs_tree:
         return None
+    if not (shape := speculation.tree):
+        return "it has no ε, and drafts one shape in every round"
     if server.runs_in != "sglang":
         return "of the serving engines, only SGLang is known to draft trees"
     if speculation.drafter == "mtp" and speculation.draft != MTP:

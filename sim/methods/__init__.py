@@ -5,6 +5,7 @@
 - `table`: the list of the built-in ones
 - `lookup`: a method by its name, class, file or entry point
 - `decisions`: the refusal of a method with a decision that would never be asked
+- `rehearsal`: a first call of a user's decisions, which names their mistakes
 - `settings`: what a user fixed, and a method's full settings
 - `keywords`: the settings as keyword arguments
 - `rules`: what every method's round has in common

@@ -38,3 +38,8 @@ def require_effective(method: type[Method]) -> None:
         meant = _DECISIONS if inspect.isfunction(one) else ("has_lanes", "grows_tree")
         if is_stray and (close := get_close_matches(key, meant, 1, 0.75)):
             raise InputError(f"Nothing reads {name}'s {key}. Did you mean {close[0]}?")
+        if is_stray and inspect.isfunction(one) and not own.keys() & _DECISIONS:
+            raise InputError(
+                f"Nothing calls {name}'s {key}, and it overrides no decision. Name it after one: "
+                f"{', '.join((*CHAIN_DECISIONS, *LANE_DECISIONS, *TREE_DECISIONS))}."
+            )

@@ -10,6 +10,7 @@ from ..support.validated import Record
 from .base import Method, Setting
 from .lookahead import LookaheadShape
 from .lookup import method_named, own_methods, own_settings, plain_name, register
+from .rehearsal import rehearse
 from .table import BUILT_IN, SETTINGS
 
 
@@ -123,7 +124,10 @@ class Settings(Choices):
             raise InputError(
                 f"{self.method} has changed since these settings were made: they lack {missing[0]}."
             )
-        return method(hrad=self.hrad, **{name: given[name] for name in method.settings})
+        schedule = method(hrad=self.hrad, **{name: given[name] for name in method.settings})
+        if self.method not in BUILT_IN:
+            rehearse(schedule)
+        return schedule
 
     @property
     def lookahead_shape(self) -> LookaheadShape:

@@ -75,7 +75,9 @@ def test_the_first_page_follows_its_inputs_and_steps_through_real_rounds(app):
 
 def test_a_dot_leads_to_its_pair(app):
     app.open("?concurrency=3")
-    points = next(trace for trace in app.charts()[0] if trace["name"] == "published, given the acceptance")
+    points = next(
+        trace for trace in app.charts()[0] if trace["name"] == "published runs on Pairs, given the acceptance"
+    )
     at = points["x"].index(max(points["x"]))
     box = app.page.locator(".scatterlayer .trace").nth(2).locator(".point").nth(at).bounding_box()
     middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

@@ -108,6 +108,8 @@ def dot_chart(
     figure, grid = panels(
         len(counts), len(values), height, width=TWO_COLUMNS, sharex="col", sharey="row", height_ratios=counts
     )
+    for axes in grid.flat:
+        axes.tick_params(labelbottom=True)
     for (title, rows), row_of_panels in zip(sections.items(), grid, strict=True):
         place = {case: at for at, case in enumerate(rows["case"].unique())}
         groups = by_series(rows, series_of)

@@ -78,8 +78,8 @@ def rollback(cases: ExhibitCases) -> Exhibit:
         "The share of drafted tokens that are thrown away, which is our reading of the paper's measure. "
         f"Published, for poorly aligned pairs: {span(pd.Series(quoted.pearl_rollback), '{:.0%}')} for PEARL, "
         f"and under {quoted.specbranch_rollback:.0%} for SpecBranch. Simulated, for its pairs with α under "
-        f"{WELL_ALIGNED}: {pearl} and {specbranch}. Each method has its fastest settings, and not those that "
-        "waste least. A tree counts every node, and SpecBranch only one lane."
+        f"{WELL_ALIGNED}: {pearl} for PEARL, and {specbranch} for SpecBranch. Each method has its fastest "
+        "settings, and not those that waste least. A tree counts every node, and SpecBranch only one lane."
     )
     return Exhibit(
         "Rollback rates", caption, table, _chart(table, {"rollback_rate": "rollback rate"}, finish)
@@ -166,7 +166,7 @@ def tree_memory(cases: ExhibitCases) -> Exhibit:
         "The most cache entries that both models hold beyond the committed text, and their share of the "
         "whole cache's bytes at the end of the longest request. k is the most lanes that SpecBranch forked. "
         "The paper compares with a dense tree, in which every node has k children, and we have no published "
-        f"value. Where k > 1, we count {span(times['dense'], '{:,.1f}')} times SpecBranch's entries. But "
+        f"value. Where k > 1, we count {span(times['dense'], '{:,.0f}')} times SpecBranch's entries. But "
         f"engines prune their trees, and with k nodes a level it has {span(times['pruned'], '{:.1f}')} times "
         f"as many. At most, SpecBranch's lanes are {shares['branches']:.1%} of the cache, and that pruned "
         f"tree is {shares['pruned']:.1%}: the target holds all of a tree, and only the draft holds lanes. "

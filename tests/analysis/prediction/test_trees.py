@@ -36,6 +36,22 @@ def test_predict_searches_a_heads_trees_for_sglang_alone_and_prints_its_flags():
     assert "tree" in found.verdict and any(one.code == "tree_fitted" for one in found.caveats)
 
 
+def test_in_sglang_one_lane_is_the_chain_and_more_verified_tokens_than_nodes_gain_nothing():
+    asked = HEAD | {"engine": "sglang", "gamma": 3}
+    chain, tree = predict(**asked, method="sps,tree", lanes=1).results
+    assert tree.speedup == pytest.approx(chain.speedup, rel=0.005)
+    whole, more = (predict(**asked, method="tree", lanes=4, verified_tokens=n).results[0] for n in (0, 30))
+    assert more.tokens_per_round == whole.tokens_per_round and more.speedup < whole.speedup
+
+
+def test_a_setting_that_no_simulated_method_reads_gets_a_warning():
+    for found in (predict(**HEAD, lanes=4), predict(0.7, 9, method="sps", lanes=4, gamma=3)):
+        assert [one.text for one in found.notes if one.code == "not_read"] == [
+            "No method that was simulated reads --lanes."
+        ]
+    assert not predict(0.7, 9, method="tree", lanes=4, gamma=3).notes
+
+
 def test_under_load_the_tree_is_smaller():
     alone, busy = (
         predict(**HEAD, engine="sglang", method="tree", concurrency=n).results[0] for n in (1, 128)
@@ -117,13 +133,13 @@ def test_a_head_beside_the_target_is_answered_as_hypothetical_and_never_recommen
     assert not any(one.hypothetical for one in predict(**HEAD).placements)
     found = predict(**HEAD, method="hedged")
     assert found.verdict.startswith("Hypothetical") and found.recommended == "ar"
-    own, shared = found.placements
+    (own,), (shared,) = found.placements, predict(**HEAD, method="hedged", shared_device=True).placements
     assert (own.gpus, shared.gpus) == (2, 1) and own.speedup > shared.speedup
     assert all(one.hypothetical and not one.deployable for one in found.placements)
-    assert "speculative" not in found.command and not found.trial_command
+    assert not found.command and not found.trial_command
 
     beside = predict(**HEAD, method="sps,hedged")
-    assert beside.recommended == "sps" and "Hypothetical" in beside.outside_engine
+    assert beside.recommended == "sps" and "Hypothetical" in beside.verdict
     assert list(sweep(0.7, **HEAD, method="sps,pearl", gamma=4)["hypothetical"]) == [False, True]
 
 

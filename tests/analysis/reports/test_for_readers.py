@@ -62,7 +62,7 @@ def test_the_plot_has_every_case_and_each_point_leads_to_its_own():
     counts, loaded = Counter(one.series for one in points), [row for one in reports for row in one.under_load]
     doubtful = sum(run.is_doubtful for run in all_runs())
     assert counts["published, baseline in doubt"] == doubtful > 0
-    assert counts["published, given the acceptance"] == len(all_runs()) - doubtful
+    assert counts["published runs on Pairs, given the acceptance"] == len(all_runs()) - doubtful
     assert counts["measured, on CPUs"] == len(ranked_cells(reports)) + sum(
         one.method != "ar" for one in loaded
     )
