@@ -76,8 +76,10 @@ def gains(reports: list[ValidationReport]) -> str:
     if not serial:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))
-    return f"{figure}. The best serial method without trees, on both cores, gives "
- f"{span(serial)}× {ON_EQUAL_HARDWARE}{among}"
+    return (
+        f"{figure}. The best serial method without trees, on both cores, gives "
+        f"{span(serial)}× {ON_EQUAL_HARDWARE}{among}"
+    )
 
 
 def opening() -> str:

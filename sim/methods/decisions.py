@@ -7,7 +7,8 @@ from ..support.errors import InputError
 from .base import CHAIN_DECISIONS, LANE_DECISIONS, TREE_DECISIONS, Method
 from .table import BUILT_IN
 
-_DECISIONS = (*CHAIN_DECISIONS, *LANE_DECISIONS, *TREE_DECISIONS, "stops_early", "in_a_batch")
+_OF_A_ROUND = (*CHAIN_DECISIONS, *LANE_DECISIONS, *TREE_DECISIONS)
+_DECISIONS = (*_OF_A_ROUND, "stops_early", "in_a_batch")
 
 
 def require_effective(method: type[Method]) -> None:
@@ -38,8 +39,8 @@ def require_effective(method: type[Method]) -> None:
         meant = _DECISIONS if inspect.isfunction(one) else ("has_lanes", "grows_tree")
         if is_stray and (close := get_close_matches(key, meant, 1, 0.75)):
             raise InputError(f"Nothing reads {name}'s {key}. Did you mean {close[0]}?")
-        if is_stray and inspect.isfunction(one) and not own.keys() & _DECISIONS:
+        if is_stray and inspect.isfunction(one) and not own.keys() & _OF_A_ROUND:
             raise InputError(
                 f"Nothing calls {name}'s {key}, and it overrides no decision. Name it after one: "
-                f"{', '.join((*CHAIN_DECISIONS, *LANE_DECISIONS, *TREE_DECISIONS))}."
+                f"{', '.join(_OF_A_ROUND)}."
             )

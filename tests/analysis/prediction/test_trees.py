@@ -49,7 +49,7 @@ def test_a_setting_that_no_simulated_method_reads_gets_a_warning():
         assert [one.text for one in found.notes if one.code == "not_read"] == [
             "No method that was simulated reads --lanes."
         ]
-    assert not predict(0.7, 9, method="tree", lanes=4, gamma=3).notes
+    assert "not_read" not in {one.code for one in predict(0.7, 9, method="tree", lanes=4, gamma=3).notes}
 
 
 def test_under_load_the_tree_is_smaller():

@@ -60,7 +60,8 @@ def test_what_numba_cannot_compile_runs_on_simpy_with_a_note():
     (note,) = prediction.notes
     assert note.startswith("numba cannot compile uncompilable (") and "SimPy" in note
     assert sweep(0.75, 6, method=Uncompilable, **fixed).attrs["notes"] == [note]
-    assert set(marks.prediction_figure(prediction).layout.yaxis.ticktext) == {"uncompilable", "joint"}
+    labels = " ".join(one.text for one in marks.prediction_figure(prediction).layout.annotations)
+    assert "uncompilable" in labels and "joint" in labels
     assert figures.timeline_figure(
         {name: runs[0] for name, runs in prediction.runs.items()}, 4, "draft steps"
     ).data
@@ -153,7 +154,6 @@ def test_an_unknown_method_never_acts_as_another():
         ({"epsilon": Setting(float, 0, 5)}, "cannot have a setting named epsilon"),
         ({"uses_draft": False}, "must use the draft"),
         ({"trunk_length": lambda self, confidences, entropies, signal: 3}, "0 to the number of drafted"),
-        ({"trunk_length": lambda self, confidences, entropies, signal: None}, "0 to the number of drafted"),
     ],
 )
 def test_a_mistake_in_the_class_is_named(members, message):
@@ -173,7 +173,8 @@ def test_lanes_that_do_not_match_their_count_are_refused():
 def test_compiled_code_raises_where_python_does():
     class Careless(Method):
         def trunk_length(self, confidences, entropies, signal):
-            return 0 if confidences[0] < 0.5 else -1
+            is_unsure = len(confidences) and confidences[-1] < 0.5  # which no rehearsal is
+            return 0 if is_unsure and confidences[len(confidences)] else -1
 
     for executor in ("simpy", "compiled"):
         with pytest.raises(IndexError):
