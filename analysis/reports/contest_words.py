@@ -101,12 +101,15 @@ def case_sentences(match: Match) -> str:
     cell, ours, theirs = match
     lead = f"{abs(match.lead):.1%} {'more' if match.lead > 0 else 'less'}"
     noise = ", which is within noise" if match.outcome == "tie" else ""
+    is_only_speed = match.lead > 0 and theirs.speedup_per_device > ours.speedup_per_device
+    only_speed = ", so the lead holds only at a fixed load" if is_only_speed else ""
     speedups = both_speedups(f"{ours.speedup:.2f}×", f"{ours.speedup_per_device:.2f}×")
     return (
         f"With {target_label(cell.draft)} as the draft (α = {cell.alpha:.2f}), {_described(ours)} gives each "
         f"request a simulated {ours.speed:.1f} tokens/s. That is {lead} than the {theirs.speed:.1f} of "
         f"{_described(theirs)}{noise}. One parallel replica's speedup over no speculation is {speedups}. "
-        f"The serial one's is {theirs.speedup_per_device:.2f}× {ON_EQUAL_HARDWARE}, on its own layout."
+        "The latter lets more GPUs take more requests, and gives the serial side "
+        f"{theirs.speedup_per_device:.2f}×{only_speed}."
     )
 
 

@@ -77,8 +77,7 @@ def gains(reports: list[ValidationReport]) -> str:
         return figure
     among = f", in the {len(serial)} of {len(reports)} cases that timed it" * (len(serial) < len(reports))
     return (
-        f"{figure}. The best serial method without trees, on both cores, gives "
-        f"{span(serial)}× {ON_EQUAL_HARDWARE}{among}"
+        f"{figure}. The best serial method, on both cores, gives {span(serial)}× {ON_EQUAL_HARDWARE}{among}"
     )
 
 
