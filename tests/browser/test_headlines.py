@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from specbranch.analysis.reports.stored import shipped_reports
-from specbranch.analysis.validation.accuracy import errors_of, timed_cells
+from specbranch.analysis.reports.stored import load_report, shipped_reports
+from specbranch.analysis.validation.accuracy import errors_of, ranked_cells, timed_cells
 from specbranch.analysis.validation.report import ValidationReport
 from tests.browser.test_app import PAGES, PAIRS
 
@@ -43,8 +43,10 @@ def assert_names_the_best(headline, rows, heading):
     assert best[heading] in headline and best["method"] in headline
 
 
-def test_a_reports_headline_and_the_summary_of_all_reports(app):
-    errors = []
+def test_a_reports_headline_and_the_summary_of_all_reports(app, app_home):
+    # The summary also counts what other tests have measured in this app.
+    own = ranked_cells([load_report(path) for path in app_home.glob("reports/*.json")])
+    errors = [round(100 * abs(one.forecast_speedup / one.measured_speedup - 1)) for one in own]
     for path in REPORTS:
         app.open(path)
         headline, rows = app.answer.inner_text(), app.table("error")

@@ -18,6 +18,7 @@ from .wording import for_page, plain
 _STYLE = """
 [data-testid="stMainBlockContainer"] { padding: 3.5rem 2.5rem 5rem; max-width: 90rem }
 [data-testid="stTable"] :is(th, td) { overflow-wrap: break-word; padding: .3rem .5rem }
+[data-testid="stTable"] tr:has(> :nth-child(11)) > :is(th, td) { padding-inline: .2rem }
 [data-testid="stCaptionContainer"] { opacity: .8 }
 [class*="st-key-_upload-"] ~ [class*="st-key-_upload-"] { display: none }
 [data-testid="stElementContainer"]:has(.stHtml > script) { display: none }
