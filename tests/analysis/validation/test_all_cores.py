@@ -21,7 +21,7 @@ from specbranch.sim import Costs, InputError, load_pair
 from specbranch.sim.records.rounds import Span
 from specbranch.sim.support.files import save
 from tests.analysis.validation.test_validation import FIXED, prompt_file
-from tests.app.views.pages import answer
+from tests.app.views.pages import answer, page
 
 CORES = sorted(os.sched_getaffinity(0))[:2] if hasattr(os, "sched_getaffinity") else []
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(len(CORES) < 2, reason="pins two cores")]
@@ -137,8 +137,8 @@ def test_the_verdict_follows_the_fastest_on_the_same_cores(validated, speeds, re
 def test_all_that_shows_a_report_shows_both_placements(validated, capsys):
     report = analysis.compare(with_speeds(validated[0].measurement, ar_all_cores=1.5, sps_all_cores=3))
     console.show_report(report, as_json=False, details=True)
-    page = BeautifulSoup(analysis.html_report(report), "html.parser").get_text()
-    shown = capsys.readouterr().out, page, "".join(cases.results([report]))
+    html = BeautifulSoup(analysis.html_report(report), "html.parser").get_text()
+    shown = capsys.readouterr().out, html, "".join(cases.results([report]))
     assert all(tables.ALL_CORES in text for text in shown)
     assert tables.outcome_table(report)[0]["runs on"] == "all the cores"
     assert report_table([report])[0]["best measured"] == "plain speculation γ=3, all cores"
