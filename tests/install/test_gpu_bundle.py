@@ -81,8 +81,8 @@ def test_every_stage_passes_and_leaves_an_archive_for_the_data(bundle, on_host, 
     assert "Cannot unpack" in add(bundle / "run.py").stderr
     assert add(archive, "--data", tmp_path).stdout == add(archive, "--data", tmp_path).stdout != ""
     reports = [load_report(path).measurement for path in tmp_path.glob("reports/*")]
-    assert sorted(one.scripted_alpha for one in reports) == [0.66, 0.66, 0.7, 0.75, 0.8, 0.8, 0.95]
-    assert [len(load.runs) for one in reports for load in one.loads] == [6]
+    assert sorted(one.scripted_alpha for one in reports) == [0.66, 0.66, 0.7, 0.75, 0.8, 0.8, 0.91]
+    assert [len(load.runs) for one in reports for load in one.loads] == [7]
     for one in reports:
         assert [each.method for each in one.settings] == [
             "ar",
@@ -91,6 +91,7 @@ def test_every_stage_passes_and_leaves_an_archive_for_the_data(bundle, on_host, 
             "pearl",
             "specbranch",
             "hedged",
+            "tree",
         ]
         assert load_pair(tmp_path / "pairs" / f"{one.pair}.json").profile.costs == one.costs
     assert len(list(tmp_path.glob("pairs/*"))) == len(PAIRS) + 1
