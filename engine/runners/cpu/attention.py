@@ -20,8 +20,8 @@ class PassRows(NamedTuple):
     blocks: np.ndarray  # the addresses of each sequence's blocks, as `BlockStore` lays them out, and a spare
     cos: np.ndarray  # [rows, head size]
     sin: np.ndarray
-    visible_slots: np.ndarray  # every row's slots in rising order, one row after another
-    row_starts: np.ndarray  # [rows + 1], into `visible_slots`
+    paths: np.ndarray  # [rows, 3]: the leading slots that a row sees, and its start and end in `branches`
+    branches: np.ndarray  # the other slots that it sees, in rising order
 
 
 @jit
@@ -44,8 +44,8 @@ def attend(
     blocks: np.ndarray,
     cos: np.ndarray,
     sin: np.ndarray,
-    visible_slots: np.ndarray,
-    row_starts: np.ndarray,
+    paths: np.ndarray,
+    branches: np.ndarray,
     result: np.ndarray,
 ) -> None:
     """A kernel for one layer. `projected` holds each row's queries, keys and values, head after head.
@@ -55,7 +55,7 @@ def attend(
     # Heads are the outer order, so that each thread gets a share of every sequence, however long.
     for job in numba.prange(kv_heads * len(sequences)):
         head, sequence = divmod(np.int64(job), len(sequences))
-        rows = PassRows(sequences, blocks, cos, sin, visible_slots, row_starts)
+        rows = PassRows(sequences, blocks, cos, sin, paths, branches)
         _attend_group(projected, layer, kv_heads, head, sequence, rows, result)
 
 
@@ -90,13 +90,12 @@ def _attend_group(
             entries[index * PANEL + slot % PANEL] = key[index]
             entries[(size + index // PANEL * PANEL + slot % PANEL) * PANEL + index % PANEL] = value[index]
 
-    end = first_slot + count
+    end, scale = first_slot + count, np.float32(size**-0.5)
     scores = _scores(queries, blocks, offset, -(-end // PANEL))
     for own in range(count):
-        row = first_row + own
-        slots = rows.visible_slots[rows.row_starts[row] : rows.row_starts[row + 1]]
+        shared, start, stop = rows.paths[first_row + own]
         for member in range(group):
-            _softmax(scores[own * group + member], slots, np.float32(size**-0.5))
+            _softmax(scores[own * group + member], shared, rows.branches[start:stop], scale)
     mixed = _mixed(scores, end, blocks, offset + 4 * size * PANEL, value_panels)
     for own in range(count):
         for member in range(group):
@@ -143,18 +142,43 @@ def _mixed(weights: np.ndarray, slots: int, blocks: np.ndarray, offset: int, pan
 
 
 @jit
-def _softmax(scores: np.ndarray, slots: np.ndarray, scale: np.float32) -> None:
-    """In place, over the visible slots. They are gathered first, so that gaps cannot reorder the sum."""
-    weights, largest = np.empty(len(slots), np.float32), np.float32(-np.inf)
-    for seen in range(len(slots)):
-        weights[seen] = scores[slots[seen]]
-        largest = max(largest, weights[seen])
-    total = np.float32(0)
-    for seen in range(len(slots)):
-        weights[seen] = exp((weights[seen] - largest) * scale)
-        total += weights[seen]
-    for index in range(len(scores)):
-        scores[index] = 0
+def _softmax(scores: np.ndarray, shared: int, branch: np.ndarray, scale: np.float32) -> None:
+    """In place, over the visible slots. A branch moves up to the others, so that gaps cannot reorder the sum."""
+    seen = shared + len(branch)
+    for step in range(len(branch)):
+        scores[shared + step] = scores[branch[step]]
+    # Whole panels leave no remainder for a scalar loop. What fills them is too small to change the sum.
+    weights = scores[: -(-seen // PANEL) * PANEL]
+    _fill(weights[seen:], np.float32(-np.inf))
+    largest, total = _largest(weights), np.float32(0)
+    for index in range(len(weights)):
+        weights[index] = exp((weights[index] - largest) * scale)
+        total += weights[index]
+    _fill(scores[seen:], np.float32(0))
     share = np.float32(1) / total
-    for seen in range(len(slots)):
-        scores[slots[seen]] = weights[seen] * share
+    for index in range(len(weights)):
+        weights[index] *= share
+    for step in range(len(branch) - 1, -1, -1):
+        weight, scores[shared + step] = scores[shared + step], 0
+        scores[branch[step]] = weight
+
+
+@jit
+def _fill(values: np.ndarray, value: np.float32) -> None:
+    for index in range(len(values)):
+        values[index] = value
+
+
+@jit
+def _largest(values: np.ndarray) -> np.float32:
+    """Through integers, whose maximum vectorizes."""
+    bits, largest = values.view(np.int32), np.int32(-(2**31))
+    for index in range(len(bits)):
+        largest = max(largest, _ordered(bits[index]))
+    return np.int32(_ordered(largest)).view(np.float32)
+
+
+@jit
+def _ordered(bits: np.int32) -> np.int32:
+    """A float's bits as an integer that sorts as the float does, and back again."""
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))

@@ -56,6 +56,16 @@ def _add(total: np.ndarray, addend: np.ndarray, width: int) -> None:
 
 
 @jit
+def _take(matrix: np.ndarray, rows: np.ndarray, result: np.ndarray) -> np.ndarray:
+    """The first rows of `result`, filled with these rising rows. It may be `matrix` itself."""
+    for row in range(len(rows)):
+        source, destination = matrix[rows[row]], result[row]
+        for index in range(len(source)):
+            destination[index] = source[index]
+    return result[: len(rows)]
+
+
+@jit
 def _gated_silu(gate_and_up: np.ndarray, result: np.ndarray) -> None:
     rows, width = result.shape
     for row in range(rows):
@@ -79,9 +89,9 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
         return _multiply(inputs, weights.streams[0], weights.scales[0], threads)
 
     def decode(
-        hidden: np.ndarray, weights: Weights, shape: Shape, rows: PassRows, states: np.ndarray
+        hidden: np.ndarray, weights: Weights, shape: Shape, rows: PassRows, wanted: np.ndarray, states: np.ndarray
     ) -> None:
-        """Run every layer. `states` gets the last hidden states, the final one normalized."""
+        """Run every layer. `states` gets the `wanted` rows' last hidden states, the final one normalized."""
         if threaded:
             product, attention = _multiply_threaded, _attend_threaded
         else:
@@ -90,17 +100,22 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
         normed = np.empty((count, width), np.float32)
         attended = np.empty((count, shape.attention_size), np.float32)
         gated = np.empty((count, shape.mlp_size), np.float32)
-        sequences, blocks, cos, sin, slots, starts = rows
+        sequences, blocks, cos, sin, paths, branches = rows
         threads = shape.threads
         qkv, out, up, down = weights.qkv, weights.attention_out, weights.gate_and_up, weights.down
         for layer in range(layers):
             state = layer - layers + len(states) - 1
             if state >= 0:
-                _add(states[state], hidden, width)
+                _take(hidden, wanted, states[state])
             _rms_norm(hidden, weights.attention_norm[layer], epsilon, normed)
             projected = product(normed, qkv.streams[layer], qkv.scales[layer], threads)
             _add(projected, weights.qkv_bias[layer : layer + 1], weights.qkv_bias.shape[1])
-            attention(projected, layer, shape.kv_heads, sequences, blocks, cos, sin, slots, starts, attended)
+            attention(projected, layer, shape.kv_heads, sequences, blocks, cos, sin, paths, branches, attended)
+            if layer == layers - 1:  # the other rows have now left all that they owe the cache
+                if not len(wanted):
+                    return
+                hidden, attended = _take(hidden, wanted, hidden), _take(attended, wanted, attended)
+                normed, gated = normed[: len(wanted)], gated[: len(wanted)]
             _add(hidden, product(attended, out.streams[layer], out.scales[layer], threads), width)
             _rms_norm(hidden, weights.mlp_norm[layer], epsilon, normed)
             _gated_silu(product(normed, up.streams[layer], up.scales[layer], threads), gated)

@@ -16,6 +16,7 @@ from numba.extending import overload
 
 from .jit import jit, jit_entry
 from .tiles import (
+    BFLOAT16_DOTS,
     CACHE_LINE,
     INPUT_MULTIPLE,
     INT8_INPUT_MULTIPLE,
@@ -53,14 +54,15 @@ class Packed(NamedTuple):
 def pack(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
     """Each bfloat16 matrix comes as parts, [outputs, inputs] each, that are stacked.
 
-    A panel's cache lines are dealt to the streams in turn, so the inputs are a multiple of INPUT_MULTIPLE.
+    A panel's cache lines are dealt to the streams in turn, so the inputs are a BFLOAT16_INPUT_MULTIPLE.
     """
     outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
     packed = aligned_zeros((len(matrices), STREAMS, -(-outputs // PANEL), depth // STREAMS, PANEL), np.int16)
+    unit = np.int32 if BFLOAT16_DOTS else np.int16  # a dot product takes two neighbouring inputs' weights
     for streams, parts in zip(packed, matrices, strict=True):
-        first_output = 0
+        first_output, units = 0, streams.view(unit).reshape(*streams.shape[:2], -1, PANEL)
         for part in parts:
-            _interleave(part.detach().contiguous().view(torch.int16).numpy(), first_output, streams)
+            _interleave(part.detach().contiguous().view(torch.int16).numpy().view(unit), first_output, units)
             first_output += len(part)
     return Packed(packed, np.zeros((len(matrices), 0), np.float32))
 
@@ -86,8 +88,8 @@ def pack_int8(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
 def _interleave(weight: np.ndarray, first_output: int, streams: np.ndarray) -> None:
     for row in range(len(weight)):
         panel, output = divmod(first_output + row, PANEL)
-        # Word j of a panel holds output j in its low half, and output j + VECTOR in its high half.
-        column = 2 * (output % VECTOR) + output // VECTOR
+        # Without dot products, word j of a panel holds output j in its low half and j + VECTOR in its high.
+        column = output if BFLOAT16_DOTS else 2 * (output % VECTOR) + output // VECTOR
         for turn in range(weight.shape[1] // INPUT_MULTIPLE):
             for stream in range(STREAMS):
                 for offset in range(LINE_INPUTS):
@@ -113,7 +115,7 @@ def _operands(inputs: np.ndarray, for_int8: bool) -> tuple[np.ndarray, np.ndarra
     """For int8 weights, each row is rounded to int16 with a scale of its own. Two then share a word."""
     scales = np.empty(len(inputs) * for_int8, np.float32)
     if not for_int8:
-        return inputs, scales
+        return _in_bfloat16(inputs) if BFLOAT16_DOTS else inputs, scales
     words = np.empty((len(inputs), inputs.shape[1] // 2), np.float32)
     for row in range(len(inputs)):
         source, rounded, largest, total = inputs[row], words[row].view(np.int16), np.int32(0), np.float32(0)
@@ -127,6 +129,16 @@ def _operands(inputs: np.ndarray, for_int8: bool) -> tuple[np.ndarray, np.ndarra
         for index in range(len(source)):
             rounded[index] = np.int32(np.rint(source[index] * inverse))
     return words, scales
+
+
+@jit
+def _in_bfloat16(inputs: np.ndarray) -> np.ndarray:
+    """Rounded to the nearest, and to even at a tie, as torch does. Two share a word."""
+    words = np.empty((len(inputs), inputs.shape[1] // 2), np.float32)
+    bits, rounded = inputs.reshape(-1).view(np.uint32), words.reshape(-1).view(np.uint16)
+    for index in range(len(bits)):
+        rounded[index] = np.uint32(bits[index] + 0x7FFF + (bits[index] >> 16 & 1)) >> 16
+    return words
 
 
 @jit

@@ -12,7 +12,7 @@ from . import attention
 from .blocks import BlockStore
 from .decoder import Shape, Weights, compile_decoder
 from .linear import Packed, pack, pack_int8
-from .tiles import INPUT_MULTIPLE, INT8_INPUT_MULTIPLE
+from .tiles import BFLOAT16_INPUT_MULTIPLE, INT8_INPUT_MULTIPLE
 
 # A long pass goes through in chunks, so that its activations stay in the processor's cache.
 _CHUNK_ROWS = 48
@@ -25,7 +25,7 @@ def covers(model: Any, int8: bool = False) -> bool:
         return False
     layers = model.model.layers
     linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
-    multiple = INT8_INPUT_MULTIPLE if int8 else INPUT_MULTIPLE
+    multiple = INT8_INPUT_MULTIPLE if int8 else BFLOAT16_INPUT_MULTIPLE
     return (
         type(model).__module__.startswith("transformers.models.")
         and model.dtype == torch.bfloat16
@@ -76,10 +76,10 @@ class TunedLlama(Runner):
         embedded = (self.embedding_bits[tokens.numpy()].astype(np.uint32) << 16).view(np.float32)
         outputs, done = [], 0
         for chunk in in_chunks(batch, _CHUNK_ROWS):
-            count = sum(rows.size for rows in chunk)
-            states = np.zeros((self.state_count, count, embedded.shape[1]), np.float32)
-            self.decode(embedded[done : done + count], self.weights, self.shape, self._rows(chunk), states)
-            outputs.append(states[:, output_rows(chunk)])
+            count, wanted = sum(rows.size for rows in chunk), output_rows(chunk)
+            outputs.append(np.empty((self.state_count, len(wanted), embedded.shape[1]), np.float32))
+            hidden = embedded[done : done + count]
+            self.decode(hidden, self.weights, self.shape, self._rows(chunk), wanted, outputs[-1])
             done += count
         states = np.concatenate(outputs, axis=1)
         logits = self.linear(np.ascontiguousarray(states[-1]), self.head, self.shape.threads)[
@@ -94,27 +94,22 @@ class TunedLlama(Runner):
             self.cos, self.sin = (table[0].numpy() for table in tables)
 
     def _rows(self, chunk: Sequence[FeedRows]) -> attention.PassRows:
-        sequences, blocks, positions, slots, counts = (
-            [],
-            list[int](),
-            list[int](),
-            [],
-            [np.zeros(1, np.int64)],
-        )
+        sequences, paths = [], []
+        blocks, positions, branches = list[int](), list[int](), list[int]()
         for rows in chunk:
             sequences.append((len(positions), rows.size, rows.first, len(blocks)))
             blocks += [self.store.addresses[block] for block in rows.cache.blocks]
             positions += rows.positions
-            visible = rows.visible
-            slots.append(visible.nonzero()[1])
-            counts.append(visible.sum(axis=1))
+            for shared, branch in map(rows.cache.tree.path, range(rows.first, rows.end)):
+                paths.append((shared, len(branches), len(branches) + len(branch)))
+                branches += branch
         return attention.PassRows(
             np.array(sequences, np.int64),
             np.array([*blocks, blocks[-1]], np.int64),
             self.cos[positions],
             self.sin[positions],
-            np.concatenate(slots).astype(np.uint32),
-            np.concatenate(counts).cumsum(),
+            np.array(paths, np.int64),
+            np.array(branches, np.int64),
         )
 
 

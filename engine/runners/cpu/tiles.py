@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, registry
 from numba.extending import intrinsic
 
@@ -29,6 +29,10 @@ LINE_INPUTS = CACHE_LINE // (2 * PANEL)
 STREAMS, PREFETCH_BYTES = (1, 8192) if _PROCESSOR == "znver5" else (4, 768)
 INPUT_MULTIPLE = STREAMS * LINE_INPUTS
 INT8_LINE_INPUTS, INT8_INPUT_MULTIPLE = 2 * LINE_INPUTS, 2 * INPUT_MULTIPLE
+# AMD's cores, which alone have SSE4a, do a dot product of two bfloat16 pairs as fast as one float32
+# multiplication. Intel's have the instruction too, but it has not been timed there.
+BFLOAT16_DOTS = VECTOR == 16 and "+avx512bf16" in _FEATURES and "+sse4a" in _FEATURES
+BFLOAT16_INPUT_MULTIPLE = 2 * INPUT_MULTIPLE if BFLOAT16_DOTS else INPUT_MULTIPLE
 # x86 multiplies int16 neighbours and adds each two in one instruction.
 _FEATURE, _INSTRUCTION = ("avx512bw", "avx512.pmaddw.d.512") if VECTOR == 16 else ("avx2", "avx2.pmadd.wd")
 _PAIR_PRODUCTS = f"llvm.x86.{_INSTRUCTION}" if f"+{_FEATURE}" in _FEATURES else None
@@ -54,6 +58,7 @@ class _Sums:
     """Emits the code for one tile's accumulators. Strides are in bytes."""
 
     kind = _FLOATS
+    input_bytes = 2 * PANEL  # of a panel's weights for one input
 
     def __init__(self, builder: Any, rows: int, inputs: Any, input_stride: Any) -> None:
         self.builder, self.inputs, self.input_stride = builder, inputs, input_stride
@@ -132,6 +137,22 @@ class _IntegerSums(_Sums):
         return self.builder.sitofp(self.builder.load(total), _FLOATS)
 
 
+class _PairSums(_Sums):
+    """Each "input" is two neighbours in bfloat16, and each output has a weight for both."""
+
+    input_bytes = 4 * PANEL
+
+    def _multiply_add(self, inputs: Any, weights: Any, total: Any) -> Any:
+        binding.initialize_native_asmparser()  # llvmlite lacks the type that LLVM's intrinsic takes
+        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+        operands = [total, inputs, weights]
+        return self.builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, side_effect=False)
+
+
+def _word_halves(sums: _Sums, address: Any) -> list[Any]:
+    return [sums.load(_FLOATS, sums.at(address, (4 * VECTOR, half))) for half in (0, 1)]
+
+
 def _bfloat16_halves(sums: _Sums, address: Any) -> list[Any]:
     """A bfloat16 is the upper half of a float32, so widening is a shift or a mask."""
     builder, words = sums.builder, sums.load(_WORDS, address)
@@ -153,15 +174,18 @@ def _emit_streams(
     ahead: Any,
     pace: Any,
 ) -> None:
-    """Each turn takes one cache line from each stream, and prefetches `pace` bytes further from `ahead`."""
-    builder = sums.builder
+    """Each turn takes whole cache lines from each stream. For each, it prefetches `pace` bytes further on."""
+    builder, turn_bytes = sums.builder, LINE_INPUTS * sums.input_bytes
+    lines = turn_bytes // CACHE_LINE
     with cgutils.for_range(builder, builder.udiv(depth, _I64(INPUT_MULTIPLE))) as loop:
         for stream in range(STREAMS):
-            sums.prefetch(sums.at(ahead, (stream_bytes, stream), (pace, loop.index)))
-            line = sums.at(panel, (stream_bytes, stream), (CACHE_LINE, loop.index))
+            for line in range(lines):
+                count = sums.at(_I64(line), (lines, loop.index))
+                sums.prefetch(sums.at(ahead, (stream_bytes, stream), (pace, count)))
+            start = sums.at(panel, (stream_bytes, stream), (turn_bytes, loop.index))
             for offset in range(LINE_INPUTS):
                 index = sums.at(_I64(stream * LINE_INPUTS + offset), (INPUT_MULTIPLE, loop.index))
-                sums.add(index, halves(sums, sums.at(line, (2 * PANEL, offset))))
+                sums.add(index, halves(sums, sums.at(start, (sums.input_bytes, offset))))
 
 
 def _emit_float32(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 0) -> None:
@@ -170,8 +194,7 @@ def _emit_float32(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 
         line = sums.at(panel, (4 * PANEL, loop.index))
         for offset in range(0, 4 * PANEL, CACHE_LINE):
             sums.prefetch(sums.at(ahead, (4 * PANEL, loop.index), (1, offset)))
-        halves = [sums.load(_FLOATS, sums.at(line, (4 * VECTOR, half))) for half in range(2)]
-        sums.add(sums.at(loop.index, (1, first)), halves)
+        sums.add(sums.at(loop.index, (1, first)), _word_halves(sums, line))
 
 
 def _emit_paged(sums: _Sums, depth: Any, table: Any, offset: Any) -> None:
@@ -206,7 +229,10 @@ def _tile(emit: Callable[..., None], argument_count: int, sums_type: type[_Sums]
     return intrinsic(tile)
 
 
-bfloat16_tile = _tile(partial(_emit_streams, _bfloat16_halves), 5)
+if BFLOAT16_DOTS:
+    bfloat16_tile = _tile(partial(_emit_streams, _word_halves), 5, _PairSums)
+else:
+    bfloat16_tile = _tile(partial(_emit_streams, _bfloat16_halves), 5)
 int8_tile = _tile(partial(_emit_streams, _int8_halves), 5, _IntegerSums)
 float32_tile = _tile(_emit_float32, 3)
 paged_tile = _tile(_emit_paged, 3)
