@@ -18,8 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peers import contenders, gguf_export
-from peers.contenders import FOLDER, PAIR, THREADS, Timed
+from peers import contenders, gguf_export, servers
+from peers.contenders import Timed
+from peers.servers import FOLDER, PAIR, THREADS
 
 from specbranch.analysis.validation.profiling import Profiler, fitting
 from specbranch.analysis.validation.prompt_pool import PromptPool
@@ -125,7 +126,7 @@ def time_decoders(
             fixed = chosen("sps", costs=costs[placed("bfloat16" if draft == "f16" else "int8", True)]).gamma
             rule = {"defaults": (None, None), "fixed": (fixed, 0), "confidence stop": (8, 0.4)}[label]
             flags = ["--model", gguf_export.export(setup.target, FOLDER, target)]
-            flags += contenders.drafting(gguf_export.export(setup.draft, FOLDER, draft), *rule)
+            flags += servers.drafting(gguf_export.export(setup.draft, FOLDER, draft), *rule)
             decode = partial(contenders.llama_cpp, server, flags)
             entries[f"llama.cpp {target}, {draft} draft, {label}"] = describe(rule[0]), decode
         entries["transformers generate"] = "", stock.generate
@@ -161,7 +162,7 @@ def time_decoders(
                         flush=True,
                     )
 
-    versions = setup.versions | {"numba": version("numba"), "llama.cpp": contenders.build_of(server)}
+    versions = setup.versions | {"numba": version("numba"), "llama.cpp": servers.build_of(server)}
     return {
         "created": now(),
         "hardware": setup.hardware,

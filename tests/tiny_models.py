@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from specbranch import sim
 from specbranch.engine import Engine
+from specbranch.engine.runners.cpu.tiles import BFLOAT16_DOTS
 
 METHODS = [*sim.METHODS, *sim.ABLATIONS]
 SPECULATIVE = METHODS[1:]
@@ -54,6 +55,15 @@ def in_bfloat16(model):
 def widened(model):
     for weight in model.parameters():
         weight.data = weight.double()
+    return model
+
+
+def as_tuned(model):
+    """A copy in float64 that rounds what the tuned CPU path rounds on this processor."""
+    model = widened(copy.deepcopy(model))
+    for layer in model.modules():
+        if BFLOAT16_DOTS and isinstance(layer, torch.nn.Linear):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16().double())
     return model
 
 

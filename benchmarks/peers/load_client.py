@@ -12,8 +12,8 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from contenders import fetch
 from prometheus_client.parser import text_string_to_metric_families
+from servers import fetch
 
 from specbranch.engine.loading.devices import Device
 

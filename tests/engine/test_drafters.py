@@ -12,7 +12,17 @@ from specbranch.engine.runners.cpu.llama import TunedLlama
 from specbranch.sim import InputError
 from specbranch.sim.acceptance.ngram import NgramIndex
 from tests.runner_checks import LENGTHS, RAGGED, TIGHT, check_lanes_and_rollback, check_ragged_batches
-from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, in_bfloat16, perturbed, reference, widened
+from tests.tiny_models import (
+    METHODS,
+    PROMPT,
+    SETTINGS,
+    as_tuned,
+    build,
+    in_bfloat16,
+    perturbed,
+    reference,
+    widened,
+)
 
 CPU = {"workers": "threads", "target_device": "cpu"}
 
@@ -99,7 +109,8 @@ def test_an_int8_draft_keeps_the_text(tiny, family, dtype, backend):
     with tiny.engine(target, target, dtype=dtype, draft_dtype="int8") as engine:
         setup = engine.models.setup
         assert (setup.dtypes, setup.draft_backend) == ((dtype, "int8"), backend)
-        check_ragged_batches(engine, widened(copy.deepcopy(target)), ["sps", "hedged", "tree"])
+        oracle = as_tuned(target) if backend == "tuned" else target
+        check_ragged_batches(engine, oracle, ["sps", "hedged", "tree"])
         assert engine.generate(PROMPT, "sps", 60, **SETTINGS).round_count < 20
 
 

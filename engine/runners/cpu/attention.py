@@ -143,7 +143,7 @@ def _mixed(weights: np.ndarray, slots: int, blocks: np.ndarray, offset: int, pan
 
 @jit
 def _softmax(scores: np.ndarray, shared: int, branch: np.ndarray, scale: np.float32) -> None:
-    """In place, over the visible slots. A branch moves up to the others, so that gaps cannot reorder the sum."""
+    """In place, over the visible slots. A branch closes up first, so that gaps cannot reorder the sum."""
     seen = shared + len(branch)
     for step in range(len(branch)):
         scores[shared + step] = scores[branch[step]]

@@ -89,7 +89,12 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
         return _multiply(inputs, weights.streams[0], weights.scales[0], threads)
 
     def decode(
-        hidden: np.ndarray, weights: Weights, shape: Shape, rows: PassRows, wanted: np.ndarray, states: np.ndarray
+        hidden: np.ndarray,
+        weights: Weights,
+        shape: Shape,
+        rows: PassRows,
+        wanted: np.ndarray,
+        states: np.ndarray,
     ) -> None:
         """Run every layer. `states` gets the `wanted` rows' last hidden states, the final one normalized."""
         if threaded:
@@ -110,7 +115,9 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
             _rms_norm(hidden, weights.attention_norm[layer], epsilon, normed)
             projected = product(normed, qkv.streams[layer], qkv.scales[layer], threads)
             _add(projected, weights.qkv_bias[layer : layer + 1], weights.qkv_bias.shape[1])
-            attention(projected, layer, shape.kv_heads, sequences, blocks, cos, sin, paths, branches, attended)
+            attention(
+                projected, layer, shape.kv_heads, sequences, blocks, cos, sin, paths, branches, attended
+            )
             if layer == layers - 1:  # the other rows have now left all that they owe the cache
                 if not len(wanted):
                     return

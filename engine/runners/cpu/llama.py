@@ -12,7 +12,7 @@ from . import attention
 from .blocks import BlockStore
 from .decoder import Shape, Weights, compile_decoder
 from .linear import Packed, pack, pack_int8
-from .tiles import BFLOAT16_INPUT_MULTIPLE, INT8_INPUT_MULTIPLE
+from .tiles import BFLOAT16_DOTS, BFLOAT16_INPUT_MULTIPLE, INT8_INPUT_MULTIPLE
 
 # A long pass goes through in chunks, so that its activations stay in the processor's cache.
 _CHUNK_ROWS = 48
@@ -41,11 +41,12 @@ def covers(model: Any, int8: bool = False) -> bool:
 
 
 class TunedLlama(Runner):
-    backend = "tuned"
     store: BlockStore
 
     def __init__(self, model: Any, threads: int, int8: bool = False) -> None:
         super().__init__(model)
+        # Its speed and its rounding differ, so profiles and recordings of the one do not serve the other.
+        self.backend = "tuned-bf16" if BFLOAT16_DOTS and not int8 else "tuned"
         config, layers = model.config, model.model.layers
         self.embedding = self.embedding.clone()  # lets go of the mapped weights file
         self.embedding_bits = self.embedding.view(torch.uint16).numpy()

@@ -1,6 +1,5 @@
 """Many requests at once: each gets what it would get alone, and the simulator admits them alike."""
 
-import copy
 import threading
 
 import numpy as np
@@ -14,7 +13,7 @@ from specbranch.engine.runners.base import Runner
 from specbranch.sim import InputError, Sampling, Settings
 from specbranch.sim.serving import Deployment, PassCost, StepCosts, Traffic, serve
 from tests.runner_checks import LENGTHS, RAGGED, TIGHT, assert_nothing_is_held, check_ragged_batches
-from tests.tiny_models import METHODS, PROMPT, SETTINGS, build, in_bfloat16, perturbed, reference, widened
+from tests.tiny_models import METHODS, PROMPT, SETTINGS, as_tuned, build, in_bfloat16, perturbed, reference
 
 MAIN = ["ar", "sps", "adaedl", "lookahead", "pearl", "specbranch", "hedged", "tree"]
 
@@ -45,8 +44,8 @@ def test_and_on_the_stock_model(tiny, family, options):
 def test_and_on_the_tuned_path(tiny):
     target = in_bfloat16(build())
     with tiny.engine(target, perturbed(target), dtype="bfloat16") as engine:
-        assert engine.models.setup.target_backend == "tuned"
-        check_ragged_batches(engine, widened(copy.deepcopy(target)), MAIN)
+        assert engine.models.setup.target_backend.startswith("tuned")
+        check_ragged_batches(engine, as_tuned(target), MAIN)
 
 
 @pytest.mark.parametrize("method", MAIN)

@@ -1,7 +1,5 @@
 """Trees of draft tokens. The tests that go through every method cover `tree` too."""
 
-import copy
-
 import numpy as np
 import pytest
 
@@ -24,12 +22,12 @@ from tests.runner_checks import LENGTHS, RAGGED, TIGHT, assert_nothing_is_held, 
 from tests.tiny_models import (
     BUSHY,
     PROMPT,
+    as_tuned,
     build,
     in_bfloat16,
     markov,
     perturbed,
     reference,
-    widened,
 )
 
 
@@ -78,8 +76,8 @@ def test_greedy_text_equals_generate_alone_and_with_preemption(tiny, family, opt
 def test_and_on_the_tuned_path(tiny):
     target = in_bfloat16(build())
     with tiny.engine(target, perturbed(target, 0.06), dtype="bfloat16") as engine:
-        assert engine.models.setup.target_backend == "tuned"
-        check_trees(engine, widened(copy.deepcopy(target)))
+        assert engine.models.setup.target_backend.startswith("tuned")
+        check_trees(engine, as_tuned(target))
 
 
 @pytest.mark.parametrize("stock", [False, True])

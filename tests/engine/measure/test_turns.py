@@ -28,7 +28,7 @@ from tests.tiny_models import PROMPT, build, perturbed
 def test_turns_change_no_token_and_no_round(tiny, monkeypatch, dtype, backend, prompt, sampling):
     target = build()
     with tiny.engine(target, perturbed(target), dtype=dtype, stock=backend == "stock") as engine:
-        assert engine.models.target_info.backend == backend
+        assert engine.models.target_info.backend.startswith(backend)
         check_turns(engine, monkeypatch, prompt, sampling)
 
 

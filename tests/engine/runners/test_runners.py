@@ -1,13 +1,23 @@
 """Every runner against the plain model, on lanes and after rollbacks."""
 
+import copy
+import os
+import platform
+import subprocess
+import sys
+
 import pytest
 import torch
 
 from specbranch.analysis.validation.timed_runs import first_divergence
+from specbranch.engine.runners.base import Feed
+from specbranch.engine.runners.cpu.decoder import compile_decoder
+from specbranch.engine.runners.cpu.linear import pack
 from specbranch.engine.runners.cpu.llama import TunedLlama, covers
+from specbranch.engine.runners.cpu.tiles import BFLOAT16_DOTS
 from specbranch.engine.runners.stock import StockRunner
 from tests.runner_checks import Lone, check_lanes_and_rollback
-from tests.tiny_models import PROMPT, SETTINGS, SPECULATIVE, build, in_bfloat16, perturbed, widened
+from tests.tiny_models import PROMPT, SETTINGS, SPECULATIVE, as_tuned, build, in_bfloat16, perturbed, widened
 
 STOCK = {
     "llama": ("llama", {}, True),
@@ -49,21 +59,63 @@ def test_the_tuned_path_equals_the_stock_model(family, layers, threads, head_siz
     model = in_bfloat16(build(family, vocab_size=70, num_hidden_layers=layers, head_dim=head_size))
     assert covers(model)
     tuned = TunedLlama(model, threads)
-    oracle = widened(model)
+    oracle = as_tuned(model)
     long_prompt = [token % 70 for token in range(5, 105)]  # more than one chunk
-    check_lanes_and_rollback(tuned, oracle, 2e-3, long_prompt)
+    # An input that lies between two bfloat16 numbers may round the other way in the oracle.
+    tolerance = 5e-2 if BFLOAT16_DOTS else 2e-3
+    check_lanes_and_rollback(tuned, oracle, tolerance, long_prompt)
     features = [
         Lone(runner).forward(PROMPT, outputs=2, features=True).features
         for runner in (tuned, StockRunner(oracle, family))
     ]
-    torch.testing.assert_close(*features, atol=2e-3, rtol=1e-4)
+    torch.testing.assert_close(*features, atol=tolerance, rtol=2**-7 if BFLOAT16_DOTS else 1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 19])
+def test_the_tuned_product_is_exact_but_for_its_inputs_rounding(rows):
+    torch.manual_seed(rows)
+    weight, inputs = torch.randn(70, 96).bfloat16(), torch.randn(rows, 96)
+    inputs[0, :2] = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8])  # ties, which go to the even neighbour
+    inputs[1:2, 5] = torch.nan
+    found = compile_decoder(threaded=False)[1](inputs.numpy(), pack([weight.split(30)]), 1)[:, :70]
+    expected = (inputs.bfloat16() if BFLOAT16_DOTS else inputs).double() @ weight.double().T
+    torch.testing.assert_close(torch.from_numpy(found), expected.float(), atol=1e-4, rtol=0, equal_nan=True)
+
+
+def test_the_tuned_path_is_nearer_to_exact_arithmetic_than_the_stock_model_in_bfloat16():
+    model, text = in_bfloat16(build()), [token % 64 for token in range(5, 105)]
+    exact = widened(copy.deepcopy(model))(torch.tensor([text])).logits[0]
+    tuned = Lone(TunedLlama(model, threads=1)).forward(text, outputs=len(text)).logits
+    assert (tuned - exact).abs().mean() < (model(torch.tensor([text])).logits[0] - exact).abs().mean()
+
+
+def test_the_tuned_path_gives_the_same_bits_beside_a_prefill():
+    runner, text = TunedLlama(in_bfloat16(build()), threads=1), [token % 64 for token in range(5, 155)]
+    alone = Lone(runner).forward(text, outputs=len(text), features=True)
+    # Some chunks of this pass have no output, and some have one among other rows.
+    feeds = [Feed(runner.open(), text[:length]) for length in (150, 3, 70)]
+    for together, own in zip(runner.forward(feeds, features=True), alone, strict=True):
+        assert torch.equal(together, own[[149, 2, 69]])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 processors")
+def test_the_kernels_for_older_processors_pass_too(tmp_path):
+    older = {
+        "NUMBA_CPU_NAME": "haswell",
+        "NUMBA_CPU_FEATURES": "+avx2,+fma",
+        "NUMBA_CACHE_DIR": str(tmp_path),
+    }
+    command = [sys.executable, "-m", "pytest", __file__, "-k", "test_the_tuned", "-p", "no:cacheprovider"]
+    result = subprocess.run(command, env=os.environ | older, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
 
 
 def test_the_tuned_path_gives_the_same_bits_at_any_width():
     runner = Lone(TunedLlama(in_bfloat16(build()), threads=1))
     tokens = list(range(300))  # enough to outgrow the cache
     singly = torch.cat([runner.forward([token]).logits for token in tokens])
-    for width in (2, 3, 4, 5, 6, 7, 13):
+    for width in (2, 3, 4, 5, 6, 7, 8, 13, 20):
         runner.truncate(280)
         assert torch.equal(
             runner.forward(tokens[280 : 280 + width], outputs=width).logits, singly[280 : 280 + width]
@@ -93,7 +145,7 @@ def test_the_tuned_path_leaves_other_models_to_the_stock_one(family, options):
 def test_greedy_in_bfloat16_equals_ar_up_to_near_ties(tiny, stock):
     target = build()
     with tiny.engine(target, perturbed(target), dtype="bf16", stock=stock) as engine:
-        assert engine.models.setup.target_backend == ("stock" if stock else "tuned")
+        assert engine.models.setup.target_backend.startswith("stock" if stock else "tuned")
         ar = engine.generate(PROMPT, "ar", 60)
         for method in SPECULATIVE:
             other = engine.generate(PROMPT, method, 60, **SETTINGS)
