@@ -58,13 +58,26 @@ def widened(model):
     return model
 
 
-def as_tuned(model):
-    """A copy in float64 that rounds what the tuned CPU path rounds on this processor."""
+def as_tuned(model, int8=False):
+    """A copy in float64 that rounds the activations that the tuned CPU path rounds on this processor."""
     model = widened(copy.deepcopy(model))
-    for layer in model.modules():
-        if BFLOAT16_DOTS and isinstance(layer, torch.nn.Linear):
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16().double())
+    if BFLOAT16_DOTS:
+        transformers.AttentionInterface.register("rounded", _attend_to_rounded)
+        transformers.AttentionMaskInterface.register("rounded", transformers.AttentionMaskInterface()["sdpa"])
+        model.set_attn_implementation("rounded")
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Linear) and not int8:
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16().double())
     return model
+
+
+def _attend_to_rounded(module, query, key, value, *arguments, **options):
+    key, value = key.bfloat16().double(), value.bfloat16().double()
+    return transformers.AttentionInterface()["sdpa"](module, query, key, value, *arguments, **options)
+
+
+# A number that lies between two of bfloat16 may round the other way in that copy.
+TUNED_TOLERANCE = 5e-2 if BFLOAT16_DOTS else 2e-3
 
 
 def resized(model, vocab_size):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from .jit import jit
-from .linear import place
-from .tiles import PANEL, float32_tile, float_pointer, paged_tile, tile_count, tile_rows
+from .jit import jit, jit_in_place
+from .linear import bfloat16_bits, place
+from .tiles import ENTRY_BYTES, PANEL, block_tile, entry_pointer, paged_tile, tile_count, tile_rows
 
 
 class PassRows(NamedTuple):
@@ -71,48 +71,65 @@ def _attend_group(
 ) -> None:
     """One sequence's key-value head, with the query heads that share it."""
     first_row, count, first_slot, first_block = rows.sequences[sequence]
-    blocks, size = rows.blocks[first_block:], rows.cos.shape[1]
+    blocks, size, end = rows.blocks[first_block:], rows.cos.shape[1], first_slot + count
     query_heads, value_panels = result.shape[1] // size, -(-size // PANEL)
-    group, floats = query_heads // kv_heads, (size + value_panels * PANEL) * PANEL
-    offset = 4 * (layer * kv_heads + head) * floats
+    group, own = query_heads // kv_heads, slice(first_row, first_row + count)
+    offset = ENTRY_BYTES * (layer * kv_heads + head) * (size + value_panels * PANEL) * PANEL
 
-    queries, key = np.empty((count * group, size), np.float32), np.empty(size, np.float32)
-    for own in range(count):
-        row, slot = first_row + own, first_slot + own
-        for member in range(group):
-            _rotate(
-                projected[row, (head * group + member) * size :], rows, row, queries[own * group + member]
-            )
-        _rotate(projected[row, (query_heads + head) * size :], rows, row, key)
-        value = projected[row, (query_heads + kv_heads + head) * size :]
-        entries = numba.carray(float_pointer(blocks[slot // PANEL] + offset), floats)
-        for index in range(size):
-            entries[index * PANEL + slot % PANEL] = key[index]
-            entries[(size + index // PANEL * PANEL + slot % PANEL) * PANEL + index % PANEL] = value[index]
-
-    end, scale = first_slot + count, np.float32(size**-0.5)
+    queries, keys = np.empty((count * group, size), np.float32), np.empty((count, size), np.float32)
+    _rotate(projected[own], head * group * size, rows.cos[own], rows.sin[own], queries)
+    _rotate(projected[own], (query_heads + head) * size, rows.cos[own], rows.sin[own], keys)
+    _store(keys, projected[own], (query_heads + kv_heads + head) * size, blocks, offset, first_slot)
     scores = _scores(queries, blocks, offset, -(-end // PANEL))
-    for own in range(count):
-        shared, start, stop = rows.paths[first_row + own]
-        for member in range(group):
-            _softmax(scores[own * group + member], shared, rows.branches[start:stop], scale)
-    mixed = _mixed(scores, end, blocks, offset + 4 * size * PANEL, value_panels)
-    for own in range(count):
-        for member in range(group):
-            source = mixed[own * group + member]
-            destination = result[first_row + own, (head * group + member) * size :]
+    _softmaxes(scores, rows.paths[own], rows.branches, np.float32(size**-0.5))
+    mixed = _mixed(scores, end, blocks, offset + ENTRY_BYTES * size * PANEL, value_panels)
+    _put_heads(mixed, size, result[own], head * group * size)
+
+
+@jit_in_place
+def _rotate(projected: np.ndarray, column: int, cos: np.ndarray, sin: np.ndarray, result: np.ndarray) -> None:
+    """Each row's heads from `column` on. `result` has a row for each of them."""
+    heads, size = len(result) // len(projected), result.shape[1]
+    for row in range(len(projected)):
+        for head in range(heads):
+            lower, lower_result = projected[row, column + head * size :], result[row * heads + head]
+            upper, upper_result = lower[size // 2 :], lower_result[size // 2 :]
+            for index in range(size // 2):
+                low, high = lower[index], upper[index]
+                lower_result[index] = low * cos[row, index] - high * sin[row, index]
+                upper_result[index] = high * cos[row, index] + low * sin[row, index]
+
+
+@jit_in_place
+def _store(
+    keys: np.ndarray, projected: np.ndarray, column: int, blocks: np.ndarray, offset: int, first_slot: int
+) -> None:
+    """The keys, and the values at `column` of the same rows."""
+    size = keys.shape[1]
+    for row in range(len(keys)):
+        block, slot = divmod(first_slot + row, PANEL)
+        entries = entry_pointer(blocks[block] + offset)
+        for index in range(size):
+            entries[index * PANEL + slot] = _entry(keys[row, index])
+        for first in range(0, size, PANEL):
+            values, start = projected[row, column + first :], (size + first + slot) * PANEL
+            for index in range(min(PANEL, size - first)):
+                entries[start + index] = _entry(values[index])
+
+
+@jit_in_place
+def _put_heads(mixed: np.ndarray, size: int, result: np.ndarray, column: int) -> None:
+    heads = len(mixed) // len(result)
+    for row in range(len(result)):
+        for head in range(heads):
+            source, destination = mixed[row * heads + head], result[row, column + head * size :]
             for index in range(size):
                 destination[index] = source[index]
 
 
 @jit
-def _rotate(vector: np.ndarray, rows: PassRows, row: int, result: np.ndarray) -> None:
-    half = len(result) // 2
-    cos, sin, upper, upper_result = rows.cos[row], rows.sin[row], vector[half:], result[half:]
-    for index in range(half):
-        low, high = vector[index], upper[index]
-        result[index] = low * cos[index] - high * sin[index]
-        upper_result[index] = high * cos[index] + low * sin[index]
+def _entry(value: np.float32) -> np.uint32:
+    return np.uint32(bfloat16_bits(value)) if ENTRY_BYTES == 2 else np.float32(value).view(np.uint32)
 
 
 @jit
@@ -122,10 +139,10 @@ def _scores(queries: np.ndarray, blocks: np.ndarray, offset: int, count: int) ->
     for block in range(count):
         keys = blocks[block] + offset
         # The values that follow a block's keys are needed next, so they are fetched meanwhile.
-        arguments = size, keys, keys + 4 * size * PANEL
+        arguments = size, keys, keys + ENTRY_BYTES * size * PANEL
         for tile in range(tile_count(rows)):
             row, height = tile_rows(rows, tile)
-            float32_tile(height, place(queries, row, 0), place(result, row, block * PANEL), arguments)
+            block_tile(height, place(queries, row, 0), place(result, row, block * PANEL), arguments)
     return result
 
 
@@ -134,14 +151,24 @@ def _mixed(weights: np.ndarray, slots: int, blocks: np.ndarray, offset: int, pan
     """The weights times the values of the first `slots` slots."""
     rows, result = len(weights), np.empty((len(weights), panels * PANEL), np.float32)
     for panel in range(panels):
-        arguments = slots, np.int64(blocks.ctypes.data), offset + 4 * panel * PANEL * PANEL
+        arguments = slots, np.int64(blocks.ctypes.data), offset + ENTRY_BYTES * panel * PANEL * PANEL
         for tile in range(tile_count(rows)):
             row, height = tile_rows(rows, tile)
             paged_tile(height, place(weights, row, 0), place(result, row, panel * PANEL), arguments)
     return result
 
 
-@jit
+@jit_in_place
+def _softmaxes(scores: np.ndarray, paths: np.ndarray, branches: np.ndarray, scale: np.float32) -> None:
+    heads = len(scores) // len(paths)
+    for row in range(len(paths)):
+        for head in range(heads):
+            _softmax(
+                scores[row * heads + head], paths[row, 0], branches[paths[row, 1] : paths[row, 2]], scale
+            )
+
+
+@jit_in_place
 def _softmax(scores: np.ndarray, shared: int, branch: np.ndarray, scale: np.float32) -> None:
     """In place, over the visible slots. A branch closes up first, so that gaps cannot reorder the sum."""
     seen = shared + len(branch)
@@ -163,13 +190,13 @@ def _softmax(scores: np.ndarray, shared: int, branch: np.ndarray, scale: np.floa
         scores[branch[step]] = weight
 
 
-@jit
+@jit_in_place
 def _fill(values: np.ndarray, value: np.float32) -> None:
     for index in range(len(values)):
         values[index] = value
 
 
-@jit
+@jit_in_place
 def _largest(values: np.ndarray) -> np.float32:
     """Through integers, whose maximum vectorizes."""
     bits, largest = values.view(np.int32), np.int32(-(2**31))

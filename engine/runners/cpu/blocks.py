@@ -5,14 +5,14 @@ import numpy as np
 from ..paging import Store
 from ..stalls import STALLS
 from .linear import aligned_zeros
-from .tiles import PANEL
+from .tiles import ENTRY_BYTES, PANEL
 
 
 class BlockStore(Store):
     """A block is [layer, kv head, row, PANEL], with keys and values laid out as the panels of their product.
 
     The first `head_size` rows are the keys, a slot to a column. The values follow in panels of PANEL rows,
-    a slot to a row.
+    a slot to a row. Entries are the bits of floats.
     """
 
     block_size = PANEL
@@ -27,7 +27,7 @@ class BlockStore(Store):
     def hold(self, places: int) -> None:
         STALLS["cache_growths"] += len(self.arrays) * PANEL < places
         while len(self.arrays) * PANEL < places:
-            block = aligned_zeros(self.shape, np.float32)
+            block = aligned_zeros(self.shape, np.uint16 if ENTRY_BYTES == 2 else np.uint32)
             block.fill(0)  # so that no pass waits for its pages, or finds them all mapped to one
             self.arrays.append(block)
             self.addresses.append(block.ctypes.data)

@@ -1,8 +1,9 @@
-"""A linear layer with bfloat16 or int8 weights and float32 inputs, for passes of a few tokens.
+"""A linear layer with bfloat16 or int8 weights, and float32 inputs and sums.
 
 Speculation pays only if a pass of several tokens costs about as much as a pass of one. On a CPU without
 bfloat16 instructions, torch's time grows in proportion to the tokens. This kernel reads each weight
-from memory once and applies it to several tokens while it is in a register.
+from memory once and applies it to several tokens while it is in a register. With such
+instructions it is faster than torch's oneDNN too, most of all for a few tokens.
 """
 
 import math
@@ -133,12 +134,19 @@ def _operands(inputs: np.ndarray, for_int8: bool) -> tuple[np.ndarray, np.ndarra
 
 @jit
 def _in_bfloat16(inputs: np.ndarray) -> np.ndarray:
-    """Rounded to the nearest, and to even at a tie, as torch does. Two share a word."""
+    """Two share a word."""
     words = np.empty((len(inputs), inputs.shape[1] // 2), np.float32)
-    bits, rounded = inputs.reshape(-1).view(np.uint32), words.reshape(-1).view(np.uint16)
-    for index in range(len(bits)):
-        rounded[index] = np.uint32(bits[index] + 0x7FFF + (bits[index] >> 16 & 1)) >> 16
+    source, rounded = inputs.reshape(-1), words.reshape(-1).view(np.uint16)
+    for index in range(len(source)):
+        rounded[index] = bfloat16_bits(source[index])
     return words
+
+
+@jit
+def bfloat16_bits(value: np.float32) -> np.uint16:
+    """Rounded to the nearest, and to even at a tie, as torch does."""
+    bits = np.float32(value).view(np.uint32)
+    return np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 
 @jit

@@ -1,4 +1,4 @@
-"""Llama, Mistral and Qwen2 on the CPU, with bfloat16 or int8 weights and float32 activations and cache."""
+"""Llama, Mistral and Qwen2 on the CPU, with bfloat16 or int8 weights and float32 activations."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from . import attention
 from .blocks import BlockStore
 from .decoder import Shape, Weights, compile_decoder
 from .linear import Packed, pack, pack_int8
-from .tiles import BFLOAT16_DOTS, BFLOAT16_INPUT_MULTIPLE, INT8_INPUT_MULTIPLE
+from .tiles import BFLOAT16_DOTS, BFLOAT16_INPUT_MULTIPLE, ENTRY_BYTES, INT8_INPUT_MULTIPLE
 
 # A long pass goes through in chunks, so that its activations stay in the processor's cache.
 _CHUNK_ROWS = 48
@@ -46,7 +46,7 @@ class TunedLlama(Runner):
     def __init__(self, model: Any, threads: int, int8: bool = False) -> None:
         super().__init__(model)
         # Its speed and its rounding differ, so profiles and recordings of the one do not serve the other.
-        self.backend = "tuned-bf16" if BFLOAT16_DOTS and not int8 else "tuned"
+        self.backend = "tuned-bf16" if BFLOAT16_DOTS else "tuned"
         config, layers = model.config, model.model.layers
         self.embedding = self.embedding.clone()  # lets go of the mapped weights file
         self.embedding_bits = self.embedding.view(torch.uint16).numpy()
@@ -62,7 +62,7 @@ class TunedLlama(Runner):
         )
         self.use_threads(threads)
         self.store = BlockStore(len(layers), kv_heads, head_size)
-        self.kv_bytes_per_token = 2 * len(layers) * kv_heads * head_size * torch.float32.itemsize
+        self.kv_bytes_per_token = 2 * len(layers) * kv_heads * head_size * ENTRY_BYTES
 
     def use_threads(self, count: int) -> None:
         if count > 1:

@@ -33,6 +33,8 @@ INT8_LINE_INPUTS, INT8_INPUT_MULTIPLE = 2 * LINE_INPUTS, 2 * INPUT_MULTIPLE
 # multiplication. Intel's have the instruction too, but it has not been timed there.
 BFLOAT16_DOTS = VECTOR == 16 and "+avx512bf16" in _FEATURES and "+sse4a" in _FEATURES
 BFLOAT16_INPUT_MULTIPLE = 2 * INPUT_MULTIPLE if BFLOAT16_DOTS else INPUT_MULTIPLE
+# Where inputs are rounded to bfloat16 anyway, so is the cache, which halves what attention reads.
+ENTRY_BYTES = 2 if BFLOAT16_DOTS else 4
 # x86 multiplies int16 neighbours and adds each two in one instruction.
 _FEATURE, _INSTRUCTION = ("avx512bw", "avx512.pmaddw.d.512") if VECTOR == 16 else ("avx2", "avx2.pmadd.wd")
 _PAIR_PRODUCTS = f"llvm.x86.{_INSTRUCTION}" if f"+{_FEATURE}" in _FEATURES else None
@@ -160,6 +162,16 @@ def _bfloat16_halves(sums: _Sums, address: Any) -> list[Any]:
     return [builder.bitcast(half, _FLOATS) for half in (low, high)]
 
 
+def _entry_halves(sums: _Sums, address: Any) -> list[Any]:
+    if ENTRY_BYTES == 4:
+        return _word_halves(sums, address)
+    builder, shorts = sums.builder, ir.VectorType(ir.IntType(16), VECTOR)
+    halves = (
+        builder.zext(sums.load(shorts, sums.at(address, (2 * VECTOR, half))), _WORDS) for half in (0, 1)
+    )
+    return [builder.bitcast(builder.shl(half, _WORDS([16] * VECTOR)), _FLOATS) for half in halves]
+
+
 def _int8_halves(sums: _Sums, address: Any) -> list[Any]:
     halves = (sums.load(_BYTES, sums.at(address, (2 * VECTOR, half))) for half in (0, 1))
     return [sums.builder.sext(half, _SHORTS) for half in halves]
@@ -188,13 +200,13 @@ def _emit_streams(
                 sums.add(index, halves(sums, sums.at(start, (sums.input_bytes, offset))))
 
 
-def _emit_float32(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 0) -> None:
-    """One panel, for the inputs from `first` on. It prefetches as many lines from `ahead`."""
+def _emit_entries(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 0) -> None:
+    """One panel of the cache, for the inputs from `first` on. It prefetches as many lines from `ahead`."""
     with cgutils.for_range(sums.builder, depth) as loop:
-        line = sums.at(panel, (4 * PANEL, loop.index))
-        for offset in range(0, 4 * PANEL, CACHE_LINE):
-            sums.prefetch(sums.at(ahead, (4 * PANEL, loop.index), (1, offset)))
-        sums.add(sums.at(loop.index, (1, first)), _word_halves(sums, line))
+        step = ENTRY_BYTES * PANEL, loop.index
+        for offset in range(0, ENTRY_BYTES * PANEL, CACHE_LINE):
+            sums.prefetch(sums.at(ahead, step, (1, offset)))
+        sums.add(sums.at(loop.index, (1, first)), _entry_halves(sums, sums.at(panel, step)))
 
 
 def _emit_paged(sums: _Sums, depth: Any, table: Any, offset: Any) -> None:
@@ -207,7 +219,7 @@ def _emit_paged(sums: _Sums, depth: Any, table: Any, offset: Any) -> None:
         )
         left = sums.at(depth, (-PANEL, block.index))
         count = builder.select(builder.icmp_signed("<", left, _I64(PANEL)), left, _I64(PANEL))
-        _emit_float32(sums, count, panel, ahead, sums.at(_I64(0), (PANEL, block.index)))
+        _emit_entries(sums, count, panel, ahead, sums.at(_I64(0), (PANEL, block.index)))
 
 
 def _tile(emit: Callable[..., None], argument_count: int, sums_type: type[_Sums] = _Sums) -> Any:
@@ -234,16 +246,18 @@ if BFLOAT16_DOTS:
 else:
     bfloat16_tile = _tile(partial(_emit_streams, _bfloat16_halves), 5)
 int8_tile = _tile(partial(_emit_streams, _int8_halves), 5, _IntegerSums)
-float32_tile = _tile(_emit_float32, 3)
+block_tile = _tile(_emit_entries, 3)
 paged_tile = _tile(_emit_paged, 3)
 
 
 @intrinsic
-def float_pointer(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], _F32.as_pointer())
+def entry_pointer(typing_context: Any, address: Any) -> Any:
+    """To the bits of a cache's entries."""
 
-    return numba.types.CPointer(numba.float32)(numba.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return numba.types.CPointer(numba.uint16 if ENTRY_BYTES == 2 else numba.uint32)(numba.int64), generate
 
 
 @intrinsic

@@ -17,7 +17,17 @@ from specbranch.engine.runners.cpu.llama import TunedLlama, covers
 from specbranch.engine.runners.cpu.tiles import BFLOAT16_DOTS
 from specbranch.engine.runners.stock import StockRunner
 from tests.runner_checks import Lone, check_lanes_and_rollback
-from tests.tiny_models import PROMPT, SETTINGS, SPECULATIVE, as_tuned, build, in_bfloat16, perturbed, widened
+from tests.tiny_models import (
+    PROMPT,
+    SETTINGS,
+    SPECULATIVE,
+    TUNED_TOLERANCE,
+    as_tuned,
+    build,
+    in_bfloat16,
+    perturbed,
+    widened,
+)
 
 STOCK = {
     "llama": ("llama", {}, True),
@@ -61,14 +71,12 @@ def test_the_tuned_path_equals_the_stock_model(family, layers, threads, head_siz
     tuned = TunedLlama(model, threads)
     oracle = as_tuned(model)
     long_prompt = [token % 70 for token in range(5, 105)]  # more than one chunk
-    # An input that lies between two bfloat16 numbers may round the other way in the oracle.
-    tolerance = 5e-2 if BFLOAT16_DOTS else 2e-3
-    check_lanes_and_rollback(tuned, oracle, tolerance, long_prompt)
+    check_lanes_and_rollback(tuned, oracle, layers / 2 * TUNED_TOLERANCE, long_prompt)
     features = [
         Lone(runner).forward(PROMPT, outputs=2, features=True).features
         for runner in (tuned, StockRunner(oracle, family))
     ]
-    torch.testing.assert_close(*features, atol=tolerance, rtol=2**-7 if BFLOAT16_DOTS else 1e-4)
+    torch.testing.assert_close(*features, atol=TUNED_TOLERANCE, rtol=2**-7 if BFLOAT16_DOTS else 1e-4)
 
 
 @pytest.mark.parametrize("rows", [1, 8, 19])
