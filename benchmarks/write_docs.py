@@ -21,6 +21,7 @@ from benchmarks.manual import (
     loop,
     parallel_wins,
     speed,
+    throughput,
     trees,
     under_load,
 )
@@ -176,7 +177,9 @@ def parts() -> dict[str, str]:
         "passes": markdown(speed.passes()),
         "executors": markdown(speed.executors()),
         "sweeps": markdown(speed.sweeps()),
-        "throughputs": markdown(speed.throughputs()),
+        "throughput conditions": throughput.conditions(),
+        "throughputs": markdown(throughput.rates()),
+        "throughput trials": markdown(throughput.trials()),
         "guidellm": markdown(speed.guidellm()),
         "same text": speed.same_text(),
         "pass neighbours": markdown(speed.pass_neighbours()),

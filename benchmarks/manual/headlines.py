@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.manual import as_asked, gpu_costs, speed, under_load
+from benchmarks.manual import as_asked, gpu_costs, throughput, under_load
 from benchmarks.manual.tables import measured
 from specbranch.analysis import ValidationReport, predict
 from specbranch.analysis.prediction.ranking import ON_EQUAL_HARDWARE
@@ -92,17 +92,16 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
     """`reports` are the CPU's, and begin with the pair that has the most."""
     cells, serving = accuracy.ranked_cells(reports), measured("serving_accuracy")
     forecast = accuracy.errors_of(cells, "forecast_speedup")
-    throughput, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
+    rate, tpot = (serving["errors"][name]["median"] for name in ("output_throughput", "mean_tpot_ms"))
     first, suggested = reports[0].measurement, measured("loop/published")
     same_pair = [report for report in reports if report.measurement.pair == first.pair]
-    leads = {what: ratio for what, (_, _, ratio, _) in speed.comparisons().items()}
     loaded = under_load.errors(reports)
     pairs = len({report.measurement.pair for report in reports})
     where = "on two CPU cores " if on_gpus else ""
     figures = gpu_costs.headline() | {
         "[Error after calibrating on seven runs](docs/accuracy.md#with-benchmark-runs-of-your-own), "
         f"against {serving['rows']} published vLLM runs": (
-            f"{throughput:.1%} for throughput and {tpot:.1%} for the time per token, at the median"
+            f"{rate:.1%} for throughput and {tpot:.1%} for the time per token, at the median"
         ),
         "[Error after the five runs that `suggest` requests](docs/appendix.md#published-vllm-runs), "
         f"against {suggested['rows']} such runs": (
@@ -116,9 +115,7 @@ def headlines(reports: list[ValidationReport], on_gpus: list[Row]) -> list[Row]:
             recommendations(reports)
         ),
         f"Measured speedup of {first.setup.short_label} on those cores": gains(same_pair),
-        "[Our engine against llama.cpp](docs/performance.md), measured on that pair": (
-            f"{leads[speed.AGAINST_LLAMA_CPP]:.2f}× as fast, each with its best settings"
-        ),
+        **throughput.headline(),
     }
     first_row, *others = _rows(figures)
     return [*_rows(as_asked.headline()), first_row, *on_gpus, *others]

@@ -14,7 +14,6 @@ Runs = list[dict[str, Any]]
 _RESAMPLES = 2000
 _SIZES = (1, 2, 4, 6, 8)
 _NATIVE = "llama.cpp"
-AGAINST_LLAMA_CPP = "our best against llama.cpp's"
 
 
 def conditions() -> str:
@@ -51,7 +50,7 @@ def comparisons() -> dict[str, tuple[str, str, float, str]]:
         "an int8 draft, parallel": ("hedged on 1+1, int8", "hedged on 1+1"),
         "n-gram look-up before the draft model": ("adaedl on 2, int8, ngram+model", "adaedl on 2, int8"),
         "n-gram look-up alone": ("sps on 2, ngram", "ar on 2"),
-        AGAINST_LLAMA_CPP: (ours, best(lambda name: name.startswith(_NATIVE))),
+        "our best against llama.cpp's": (ours, best(lambda name: name.startswith(_NATIVE))),
     }
     return {what: (*pair, *_ratio(runs, *pair)) for what, pair in pairs.items()}
 
@@ -112,28 +111,6 @@ def sweeps() -> list[Row]:
             "MiB": f"{one['peak_mib']:.0f}",
         }
         for one in measured("speed")["simulator"]["sweeps"]
-    ]
-
-
-def throughputs() -> list[Row]:
-    """Each server's tokens a second, and then our best over each peer's best."""
-    runs = measured("peers/throughput")["runs"]
-    names, loads = _all(runs, "contender"), _all(runs, "concurrency")
-    rates = {
-        load: {name: _rate([run for run in _of(runs, name) if run["concurrency"] == load]) for name in names}
-        for load in loads
-    }
-
-    def best(load: int, prefix: str) -> float:
-        return max(rate for name, rate in rates[load].items() if name.startswith(prefix))
-
-    rows = [
-        {"concurrency": name} | {str(load): f"{rates[load][name]:.1f}" for load in loads} for name in names
-    ]
-    return rows + [
-        {"concurrency": f"**our best ÷ the best of {peer}**"}
-        | {str(load): f"**{best(load, 'ours') / best(load, peer):.2f}×**" for load in loads}
-        for peer in ("llama-server", "transformers")
     ]
 
 
