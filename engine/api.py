@@ -24,12 +24,14 @@ from ..sim.serving.draft_lengths import DraftLengths, LengthsLike
 from ..sim.support.errors import InputError
 from ..sim.support.notes import Note, warning
 from ..sim.support.validated import require_seed, require_whole
-from .choosing import Chooser, MethodChoice, with_lengths
+from .choosing import Chooser, MethodChoice, by_load, with_lengths
 from .decoding import sequence as sequences
 from .decoding.batch import Batch, Batching
+from .decoding.length_tuner import LengthTuner
 from .decoding.sequence import Request
 from .generation import Generation, Requester, Stop, advance, generation_of, stop_strings
 from .loading.tokenizer import Prompt
+from .measure.start_up_timing import time_steps
 from .racing import race
 from .service import EngineService
 from .starting import start_workers
@@ -217,19 +219,25 @@ class Engine:
         on_miss: OnMiss = "skip",
         gamma_by_batch: LengthsLike = None,
         max_queue: int = DEFAULT_QUEUE,
+        enable_prefix_caching: bool = True,
         **keywords: Any,
     ) -> Iterator[EngineService]:
         """A batch that any thread may `submit` to inside the block. The arguments are as for `generate_many`.
 
-        Open settings are chosen once, for greedy decoding. A method without lanes gets both models' CPU
-        cores. Up to `max_queue` requests wait for a place.
+        Without `gamma` or `gamma_by_batch`, a serial method's draft length follows the load, and "auto" is
+        plain speculation. Other open settings are chosen once, for greedy decoding. A method without lanes
+        gets both models' CPU cores. Up to `max_queue` requests wait for a place. With
+        `enable_prefix_caching`, a prompt's start is not read again while the KV cache still holds it.
         """
         self._require_real_weights()
         require_whole("max_queue", max_queue, 0, 1_000_000)
         lengths_by_batch, method, keywords = with_lengths(gamma_by_batch, method, keywords)
-        batching = self._batching(max_batch, max_step_tokens, kv_cache_tokens, on_miss, lengths_by_batch)
+        batching = self._batching(
+            max_batch, max_step_tokens, kv_cache_tokens, on_miss, lengths_by_batch, enable_prefix_caching
+        )
         with self._exclusive.call("serving"):
-            choice = self._choose(method, keywords, Sampling(), all_cores=True)
+            tuned = by_load(self.models, method, keywords)
+            choice = self._choose(*(tuned or (method, keywords)), Sampling(), all_cores=True)
             schedule = choice.settings.schedule
             with self.models.on_all_cores(choice.on_all_cores):
                 # The first pass on these cores may compile, which no client should wait for.
@@ -240,9 +248,8 @@ class Engine:
                     sequences.Sequence(self.models, Request([0], 1, Sampling(), 0), schedule),
                     "Even a prompt of one token",
                 )
-                service = EngineService(
-                    self.models, choice, self._odds(choice, Sampling()), batching, max_queue
-                )
+                batch = Batch(self.models, batching, self._tuner(batching) if tuned else None)
+                service = EngineService(batch, choice, self._odds(choice, Sampling()), max_queue)
                 try:
                     yield service
                 finally:
@@ -298,6 +305,10 @@ class Engine:
     def _odds(self, choice: MethodChoice, sampling: Sampling) -> RankOdds:
         return rank_odds(self._chooser.acceptance(sampling)) if choice.settings.schedule.reads_odds() else ()
 
+    def _tuner(self, batching: Batching) -> LengthTuner:
+        costs, context = time_steps(self.models, batching)
+        return LengthTuner(costs, context, self._chooser.alpha(Sampling()), batching.max_step_tokens)
+
     def _batching(
         self,
         max_batch: int,
@@ -305,6 +316,7 @@ class Engine:
         kv_cache_tokens: int | None,
         on_miss: str,
         lengths: DraftLengths | None,
+        enable_prefix_caching: bool = False,
     ) -> Batching:
         tokens = self.models.affordable_cache_tokens() if kv_cache_tokens is None else kv_cache_tokens
         return Batching.checked(
@@ -313,6 +325,7 @@ class Engine:
             kv_cache_tokens=tokens,
             on_miss=on_miss,
             gamma_by_batch=lengths,
+            enable_prefix_caching=enable_prefix_caching,
         )
 
     def _decode(

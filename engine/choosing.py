@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..sim.acceptance.alpha_model import Acceptance, AlphaModel
-from ..sim.acceptance.statistics import mean_context, recorded_passes
+from ..sim.acceptance.statistics import mean_context, recorded_passes, trace_alpha
 from ..sim.costs.tables import Costs
 from ..sim.methods.base import Method
 from ..sim.methods.lookup import AUTO, MethodLike, method_named, parse_decoder
@@ -18,6 +18,7 @@ from ..sim.profiles.store import StoredPair
 from ..sim.sampling import Sampling
 from ..sim.serving.draft_lengths import DraftLengths, LengthsLike
 from ..sim.support.notes import Note, warning
+from .decoding.length_tuner import LONGEST_DRAFT
 from .measure.timing import PROBE, TimingGrid, measure_costs
 from .workers.pair import WorkerPair
 
@@ -61,6 +62,10 @@ class Chooser:
         if self.profile and self.profile.workloads:
             return self.profile.workload(sampling=sampling).traces
         return AlphaModel()
+
+    def alpha(self, sampling: Sampling) -> float:
+        acceptance = self.acceptance(sampling)
+        return acceptance.alpha if isinstance(acceptance, AlphaModel) else trace_alpha(acceptance)
 
     def notes(self, settings: Settings, choices: Choices) -> list[Note]:
         if self.models.drafter == "ngram":
@@ -170,6 +175,25 @@ def with_lengths(
     name = Sps.name if name == AUTO else name
     lengths.require_suited(method_named(name), settings.get("gamma"))
     return lengths, name, settings | {"gamma": lengths.longest}
+
+
+def by_load(
+    models: WorkerPair, method: MethodLike, settings: dict[str, Any]
+) -> tuple[str, dict[str, Any]] | None:
+    """The method and the settings of a server that chooses its draft length, or None if this one does not.
+
+    "auto" means plain speculation, unless a setting of another method is given.
+    """
+    name, _ = parse_decoder(method)
+    given = {key for key, value in settings.items() if value is not None and key != "hrad"}
+    if "gamma" in given or (name == AUTO and given) or not (models.has_draft or models.drafter == "ngram"):
+        return None
+    found = Sps if name == AUTO else method_named(name)
+    if models.drafter != "ngram" and (found.has_lanes or found.grows_tree):
+        return None
+    if not found.uses_draft or found.settings.get("gamma") is not Sps.settings["gamma"]:
+        return None
+    return found.name, settings | {"gamma": LONGEST_DRAFT}
 
 
 def _for_look_up(method: str, choices: Choices) -> MethodChoice:

@@ -13,7 +13,8 @@ from ..sim.support.notes import Note, remark, warning
 from .choosing import MethodChoice
 from .decoding.batch import Batch
 from .decoding.sequence import Sequence
-from .loading.tokenizer import TextStream, Tokenizer, before_stop
+from .loading.streaming import TextStream, before_stop
+from .loading.tokenizer import Tokenizer
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
 Stop = str | Collection[str] | None
@@ -35,6 +36,7 @@ class Generation:
     on_all_cores: bool = False  # whether the models took turns on both models' CPU cores
     choice: str | None = None  # with method="auto": what it chose, and on what evidence
     preemptions: int = 0  # how often a full cache sent it back to the queue
+    cached_tokens: int = 0  # of the prompt, that a server's prefix cache held
 
     @property
     def round_count(self) -> int:
@@ -72,7 +74,7 @@ def advance(batch: Batch, clients: dict[Sequence, Requester]) -> list[Sequence]:
     for sequence in changed:
         is_final = sequence.finish_reason is not None
         if stream := (clients.pop(sequence) if is_final else clients[sequence]).stream:
-            stream.update(sequence.tokens, is_final)
+            stream.add(sequence.text[len(sequence.request.prompt) + stream.token_count :], is_final)
     return changed
 
 
@@ -126,4 +128,5 @@ def generation_of(sequence: Sequence, choice: MethodChoice, meters: Batch | None
         on_all_cores=choice.on_all_cores,
         choice=choice.reason,
         preemptions=sequence.preemptions,
+        cached_tokens=sequence.cached_tokens,
     )

@@ -1,6 +1,7 @@
 """A batch that runs in a thread of its own, and takes requests from any other thread as they come."""
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -13,10 +14,10 @@ from ..sim.sampling import Sampling
 from ..sim.support.errors import EngineError, InputError
 from ..sim.support.validated import require_seed
 from .choosing import MethodChoice
-from .decoding.batch import Batch, Batching
+from .decoding.batch import Batch
+from .decoding.length_tuner import SEEDED_DRAFT
 from .decoding.sequence import Request, Sequence
 from .generation import Generation, Requester, Stop, advance, generation_of, stop_strings
-from .workers.pair import WorkerPair
 
 _WATCH_SECONDS = 0.2  # how often an idle service looks at its workers
 _GREEDY = Sampling()
@@ -34,15 +35,14 @@ class QueueFullError(EngineError):
 class EngineService:
     """`Engine.serving` makes one."""
 
-    def __init__(
-        self, models: WorkerPair, choice: MethodChoice, odds: RankOdds, batching: Batching, max_queue: int
-    ) -> None:
-        self.models, self.choice, self.odds, self.max_queue = models, choice, odds, max_queue
-        self.batch = Batch(models, batching)
+    def __init__(self, batch: Batch, choice: MethodChoice, odds: RankOdds, max_queue: int) -> None:
+        self.batch, self.models = batch, batch.models
+        self.choice, self.odds, self.max_queue = choice, odds, max_queue
         self.observer: Observer = lambda batch, changed: None
         self.failure: Exception | None = None  # why it takes no more requests
         self.unanswered = 0
         self._schedule = choice.settings.schedule
+        self._seeded = choice._replace(settings=choice.settings.model_copy(update={"gamma": SEEDED_DRAFT}))
         self._arrivals: SimpleQueue[_Arrival | None] = SimpleQueue()
         self._futures: dict[Sequence, Future[Generation]] = {}
         self._errors: dict[Sequence, Exception] = {}  # that an `on_text` has just raised
@@ -65,11 +65,12 @@ class EngineService:
         prompt: list[int],
         max_new_tokens: int | None = None,
         sampling: Sampling = _GREEDY,
-        seed: int = 0,
+        seed: int | None = 0,
         *,
         stop: Stop = None,
         ignore_eos: bool = False,
         continues_text: bool = False,
+        cache_salt: str | None = None,
         on_text: Callable[[str], None] | None = None,
         on_progress: Callable[[str, int], None] | None = None,
         cancel: threading.Event | None = None,
@@ -78,9 +79,15 @@ class EngineService:
 
         `on_text` is called in the service's thread, so it must not wait. So is `on_progress`, which
         also gets the count of the answer's tokens so far. With `continues_text`, the answer keeps a leading
-        space, to be joined to the prompt.
+        space, to be joined to the prompt. Only requests with the same `cache_salt` share cached prefixes.
+
+        A sample with a `seed` does not depend on the load. With None it gets a random one, and its draft
+        length may follow the load.
         """
+        is_seeded, seed = seed is not None, secrets.randbits(64) if seed is None else seed
         require_seed(seed)
+        if not isinstance(cache_salt, str | None):
+            raise InputError(f"cache_salt should be text, but is {cache_salt!r:.60}.")
         if not isinstance(sampling, Sampling):
             raise InputError(f"sampling should be a specbranch.sim.Sampling, but is {sampling!r:.60}.")
         models, batching = self.models, self.batch.batching
@@ -88,15 +95,18 @@ class EngineService:
         if max_new_tokens is None:
             max_new_tokens = max(1, batching.longest_request(self._schedule) - len(prompt))
         request, stops = Request(prompt, max_new_tokens, sampling, seed), stop_strings(stop, models.tokenizer)
+        keeps_length = is_seeded and not sampling.greedy and self.batch.tuner is not None
         sequence = Sequence(
             models,
             request,
-            self._schedule,
+            self._schedule.with_values(gamma=SEEDED_DRAFT) if keeps_length else self._schedule,
             self.odds,
             stop=stops,
             ignore_eos=ignore_eos,
             continues_text=continues_text,
+            cache_salt=cache_salt or "",
         )
+        sequence.keeps_length = keeps_length
         batching.require_room(sequence)
         tell = partial(self._tell, sequence, on_text, on_progress)
         client = Requester.of(sequence, tell if on_text or on_progress else None, cancel)
@@ -165,8 +175,8 @@ class EngineService:
                         clients.pop(sequence, None)
                         self._answered(sequence).set_exception(self._errors.pop(sequence))
                     elif sequence.finish_reason:
-                        generation = generation_of(sequence, self.choice)
-                        self._answered(sequence).set_result(generation)
+                        choice = self._seeded if sequence.keeps_length else self.choice
+                        self._answered(sequence).set_result(generation_of(sequence, choice))
             batch.cancel(list(clients))
 
     def _take_arrivals(self, clients: dict[Sequence, Requester]) -> bool:

@@ -33,6 +33,7 @@ def command(launch: Launch) -> list[str]:
         *flag_words(flags),
         *(["--trust-remote-code"] if trusts_remote_code(launch.resolved.scenario) else []),
         *(["--no-hrad"] if settings.schedule.takes_hrad() else []),
+        *(["--no-enable-prefix-caching"] if launch.caches_prefixes is False else []),
     ]
 
 

@@ -16,7 +16,11 @@ def serve(
     pair: options.Pair = None,
     drafter: options.EngineDrafter = "model",
     method: Annotated[
-        str, Option(help="As for generate. auto takes the one that is predicted fastest for a lone request.")
+        str,
+        Option(
+            help="As for generate. auto is sps with a draft length that follows the load. Given a setting "
+            "such as --gamma, it is the method that is predicted fastest for a lone request."
+        ),
     ] = "auto",
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -39,6 +43,9 @@ def serve(
         str | None,
         Option(help="A draft length for each range of batch sizes, such as 1-4:5,5-16:2,17-:0. 0 is off."),
     ] = None,
+    enable_prefix_caching: Annotated[
+        bool, Option(help="Reuse the start of a prompt while the KV cache still holds it.")
+    ] = True,
     target_device: options.Device = "auto",
     draft_device: options.Device = "auto",
     dtype: options.Dtype = None,

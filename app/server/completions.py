@@ -49,7 +49,7 @@ class CompletionResponder:
         # A choice's new text, or its index and its end.
         self._events: asyncio.Queue[_Update | tuple[int, Future[Generation]]] = asyncio.Queue()
         self._prompt_lengths: list[int] = []  # by choice
-        self._prompt_tokens = self._completion_tokens = 0
+        self._prompt_tokens = self._cached_tokens = self._completion_tokens = 0
 
     def submit(self) -> None:
         """It tokenizes, so it is called outside the event loop. If a choice is refused, none goes on."""
@@ -64,10 +64,7 @@ class CompletionResponder:
     async def whole(self) -> dict[str, Any]:
         ended = {update.choice: update.end async for update in self._updates() if update.end}
         choices = [self._choice(index, ended[index].text, ended[index]) for index in sorted(ended)]
-        return self._head | {
-            "choices": choices,
-            "usage": _usage(self._prompt_tokens, self._completion_tokens),
-        }
+        return self._head | {"choices": choices, "usage": self._whole_usage}
 
     async def events(self) -> AsyncIterator[str]:
         """Nothing is sent before the first token, so that a client's time to it is true."""
@@ -81,12 +78,15 @@ class CompletionResponder:
                 yield _event(chunk)
                 begun.add(index)
             if options.include_usage:
-                yield _event(
-                    head | {"choices": [], "usage": _usage(self._prompt_tokens, self._completion_tokens)}
-                )
+                yield _event(head | {"choices": [], "usage": self._whole_usage})
         except ApiError as error:  # the status has been sent
             yield _event(error.body)
         yield "data: [DONE]\n\n"
+
+    @property
+    def _whole_usage(self) -> dict[str, Any]:
+        details = {"prompt_tokens_details": {"cached_tokens": self._cached_tokens}}
+        return {**_usage(self._prompt_tokens, self._completion_tokens), **details}
 
     def _submit(self) -> None:
         asked, copies = self.asked, self.asked.n or 1
@@ -105,6 +105,7 @@ class CompletionResponder:
                 stop=asked.stop or None,
                 ignore_eos=bool(asked.ignore_eos),
                 continues_text=not self.is_chat,
+                cache_salt=asked.cache_salt,
                 on_progress=partial(self._report_text, index) if asked.stream else None,
                 cancel=self.cancel,
             )
@@ -151,6 +152,8 @@ class CompletionResponder:
             end = future.result()
             unfinished -= 1
             self._completion_tokens += len(end.token_ids)
+            if index % (self.asked.n or 1) == 0:  # a prompt counts once, however many answers it has
+                self._cached_tokens += end.cached_tokens
             yield _Update(index, "", len(end.token_ids), end)
 
     def _choice(self, index: int, text: str, end: Generation | None, is_first: bool = True) -> dict[str, Any]:
@@ -165,10 +168,10 @@ class CompletionResponder:
         return choice | {"delta" if self.asked.stream else "message": message}
 
 
-def _seed_of(seed: int | None, copy: int) -> int:
+def _seed_of(seed: int | None, copy: int) -> int | None:
     """The first copy draws as `generate` does. With seed + copy, the next seed would repeat the others."""
     if seed is None:
-        return secrets.randbits(64)
+        return None
     if copy == 0:
         return seed % 2**64
     return int.from_bytes(hashlib.blake2b(f"{seed} {copy}".encode(), digest_size=8).digest())

@@ -38,8 +38,11 @@ class PrometheusMetrics:
         blocks = {"block_size": str(BLOCK_TOKENS), "num_gpu_blocks": str(room // BLOCK_TOKENS)}
         # vLLM has no such labels. They tell `import` whose figures these are, and how to read the drafts'.
         own = {"server": "specbranch", "gamma_by_batch": str(batch.batching.gamma_by_batch or "")}
+        own["enable_prefix_caching"] = str(batch.prefixes is not None)
         self._add(Gauge, "cache_config_info", "The KV cache's size.", blocks | own).set(1)
         self._prompt_tokens = self._add(Counter, "prompt_tokens", "Prompts' tokens that were read.")
+        self._queries = self._add(Counter, "prefix_cache_queries", "Prompts' tokens that were looked up.")
+        self._hits = self._add(Counter, "prefix_cache_hits", "Those that the prefix cache held.")
         self._tokens = self._add(Counter, "generation_tokens", "Tokens that were written.")
         self._preemptions, self._preempted = (
             self._add(Counter, "num_preemptions", "Requests sent back to wait."),
@@ -61,12 +64,11 @@ class PrometheusMetrics:
             self._accepted = self._add(
                 Counter, "spec_decode_num_accepted_tokens", "Those that were accepted."
             )
-            family = self._family(
-                Counter, "spec_decode_num_accepted_tokens_per_pos", "By position.", "position"
+            self._accepted_at = self._by_position("spec_decode_num_accepted_tokens_per_pos")
+            # No table tells `import` which lengths a server that tunes them has used.
+            self._verified_at = (
+                self._by_position("spec_decode_num_verified_tokens_per_pos") if batch.tuner else []
             )
-            self._by_position = [
-                family.labels(**self._labels, position=at) for at in range(self._schedule.gamma)
-            ]
         self._runs: dict[int, int] = {}  # by cache, the tokens accepted since its last counted draft
 
     def __call__(self, batch: Batch, changed: list[Sequence]) -> None:
@@ -74,13 +76,16 @@ class PrometheusMetrics:
         self._preempted = batch.replica["preemptions"]
         for sequence in changed:
             if sequence.finish_reason != "cancelled":
-                self._count_tokens(sequence)
+                self._count_tokens(batch, sequence)
             if sequence.finish_reason:
                 self._count_end(sequence, FINISH_REASONS[sequence.finish_reason])
 
-    def _count_tokens(self, sequence: Sequence) -> None:
+    def _count_tokens(self, batch: Batch, sequence: Sequence) -> None:
         if not sequence.run.rounds:
             self._prompt_tokens.inc(len(sequence.request.prompt))
+            if batch.prefixes:
+                self._queries.inc(len(sequence.request.prompt))
+                self._hits.inc(sequence.cached_tokens)
             self._tokens.inc()
             self._ttft.observe(sequence.ttft_s)
             return
@@ -113,7 +118,7 @@ class PrometheusMetrics:
         self._drafts.inc()
         self._drafted.inc(tokens)
         self._accepted.inc(accepted)
-        for counter in self._by_position[:accepted]:
+        for counter in (*self._accepted_at[:accepted], *self._verified_at[:tokens]):
             counter.inc()
 
     def _count_end(self, sequence: Sequence, reason: str) -> None:
@@ -123,6 +128,10 @@ class PrometheusMetrics:
             self._e2e.observe(sequence.ttft_s + sequence.run.duration)
             if sequence.run.rounds:
                 self._tpot.observe(sequence.run.duration / sequence.run.tokens)
+
+    def _by_position(self, name: str) -> list[Any]:
+        family = self._family(Counter, name, "By position.", "position")
+        return [family.labels(**self._labels, position=at) for at in range(self._schedule.gamma)]
 
     def _add(
         self, kind: Any, name: str, text: str, more: dict[str, str] | None = None, **options: Any

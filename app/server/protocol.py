@@ -101,12 +101,12 @@ class Asked(_Json):
     ignore_eos: bool | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    # These ask for nothing here, whatever their values: nothing is stored, and no cache is shared.
+    cache_salt: str | None = None  # vLLM's: only requests with the same one share cached prefixes
+    # These ask for nothing here, whatever their values.
     user: str | None = None
     safety_identifier: str | None = None
     metadata: dict[str, Any] | None = None
     prompt_cache_key: str | None = None
-    cache_salt: str | None = None
 
     neutral: ClassVar[Neutral] = {
         "bad_words": ([],),

@@ -16,11 +16,12 @@ from ...analysis.jobs.engines import open_engine, require_draft
 from ...engine import Engine
 from ...engine.choosing import with_lengths
 from ...engine.decoding.batch import Batching
+from ...engine.decoding.length_tuner import SEEDED_DRAFT
 from ...engine.service import EngineService
 from ...sim.methods.keywords import choices_for, split_settings
 from ...sim.methods.lookup import method_named, parse_decoder
 from ...sim.support.errors import EngineError, InputError
-from ...sim.support.notes import warning
+from ...sim.support.notes import remark, warning
 from .connections import ACCEPTED_AT_ONCE, Connection, ConnectionLimits, drop_overdue, limits_for
 from .defaults import Defaults
 from .routes import build_app
@@ -111,6 +112,12 @@ def _announce(
 ) -> None:
     (address, port, *_), choice = listener.getsockname(), service.choice
     notes = [*choice.notes, *service.models.notes]
+    if service.batch.tuner:
+        text = f"Sampled requests with a seed draft {SEEDED_DRAFT} tokens at any load, so that they repeat."
+        notes.append(remark("seeded_length", text))
+    if service.batch.batching.enable_prefix_caching and not service.batch.prefixes:
+        text = "Prefix caching is off, because a model's rotary angles change with the length of the text."
+        notes.append(remark("no_prefix_caching", text))
     if is_open:
         notes.append(warning("no_api_key", "Anyone who can reach this address can use the model.", "api_key"))
     if limits.requests < service.capacity:
@@ -127,10 +134,19 @@ def _announce(
     ]:
         print(line, file=sys.stderr)
     host = f"[{address}]" if ":" in address else address
-    how = f"{choice.settings.method} {choice.settings.describe()}".strip()
-    if lengths := service.batch.batching.gamma_by_batch:
+    print(f"Serving {name} with {_how(service)} at http://{host}:{port}/v1", flush=True)
+
+
+def _how(service: EngineService) -> str:
+    settings, batch = service.choice.settings, service.batch
+    if batch.tuner:
+        settings = settings.model_copy(update={"gamma": None})
+    how = f"{settings.method} {settings.describe()}".strip()
+    if batch.tuner:
+        how += f" ({batch.tuner.describe(batch.batching.max_batch)})"
+    elif lengths := batch.batching.gamma_by_batch:
         how += f" ({lengths.describe()})"
-    print(f"Serving {name} with {how} at http://{host}:{port}/v1", flush=True)
+    return f"{how} and prefix caching" if batch.prefixes else how
 
 
 def _bound(host: str, port: int) -> socket.socket:

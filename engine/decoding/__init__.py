@@ -2,6 +2,7 @@
 
 - `sequence`: one request's state
 - `batch`: who runs in each step, and the clock
+- `prefix_cache`, `length_tuner`: the prefixes that a server reuses, and its draft length by load
 - `round_loop`: one step
 - `verification`: the one rule that accepts or replaces a token, and its keyed randomness
 - `sampling`: from logits to distributions and proposals

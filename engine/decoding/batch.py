@@ -10,7 +10,7 @@ from ...sim.acceptance.recorded import UNLIMITED
 from ...sim.methods.ar import Autoregressive
 from ...sim.methods.base import Method
 from ...sim.methods.rules import batch_signal
-from ...sim.records.rounds import IDLE, Round, Span, Times
+from ...sim.records.rounds import IDLE, Outcome, Round, RoundPlan, Span, Times
 from ...sim.serving import admission
 from ...sim.serving.admission import BLOCK_TOKENS, NOBODY
 from ...sim.serving.deployment import OnMiss
@@ -22,6 +22,8 @@ from ..drafters.ngram import NgramDrafter, NgramFirst
 from ..measure.energy import joules_since, joules_used
 from ..workers.loaded_model import LoadedModel, Reading
 from ..workers.pair import WorkerPair
+from .length_tuner import Demand, Drafting, LengthTuner
+from .prefix_cache import PrefixCache
 from .round_loop import Calls, play_step
 from .sequence import Sequence, Turn
 
@@ -36,6 +38,7 @@ class Batching(Record):
     kv_cache_tokens: int = Field(default=UNLIMITED, ge=BLOCK_TOKENS, le=UNLIMITED)
     on_miss: OnMiss = "skip"
     gamma_by_batch: DraftLengths | None = None
+    enable_prefix_caching: bool = False
 
     def longest_request(self, schedule: Method) -> int:
         return self.kv_cache_tokens // BLOCK_TOKENS * BLOCK_TOKENS - admission.reserved_slots(schedule)
@@ -53,17 +56,23 @@ class Batching(Record):
 
 
 _ALONE = Batching()
+_LIKELY_TOKENS = 256  # that a request has yet to write, unless its limit is nearer
 
 
 class Batch:
     """Its clock, and the GPUs' energy and memory, are counted only inside `running`."""
 
-    def __init__(self, models: WorkerPair, batching: Batching = _ALONE) -> None:
+    def __init__(
+        self, models: WorkerPair, batching: Batching = _ALONE, tuner: LengthTuner | None = None
+    ) -> None:
+        self.tuner = tuner
         self.models, self.batching, self.drafter = models, batching, DRAFTERS[models.drafter](models)
         self.sequences: dict[int, Sequence] = {}  # unfinished, by cache
         self.replica = dict.fromkeys(admission.REPLICA_FIELDS, 0) | {"first_waiting": NOBODY}
         self.joules: float | None = 0.0  # from the first token on
         self.peak_memory_bytes: int | None = None
+        caches_prefixes = batching.enable_prefix_caching and models.shares_prefixes
+        self.prefixes = PrefixCache(models) if caches_prefixes else None
         self._room = admission.Room(batching.kv_cache_tokens, batching.max_step_tokens)
         self._requests: dict[int, dict[str, int]] = {}  # as `admission` sees them
         self._order = [NOBODY] * batching.max_batch
@@ -109,7 +118,7 @@ class Batch:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """An error that leaves the block cancels all the sequences."""
+        """An error that leaves the block cancels all the sequences. No prefix is held after it."""
         try:
             with self.models.guarded():
                 self.models.take_peak_memory()
@@ -118,11 +127,13 @@ class Batch:
                 self._origin = time.perf_counter() - self._elapsed
                 yield
                 self._elapsed, self._origin = self.now, None
+                self._forget_prefixes()
                 joules = joules_since(self._counter, self._gpus)
                 self.joules = None if joules is None or self.joules is None else self.joules + joules
                 peak = self.models.take_peak_memory()
                 self.peak_memory_bytes = max(self.peak_memory_bytes or 0, peak or 0) or None
         except BaseException as error:
+            self._forget_prefixes()  # some may be half written, or have NaN that scrubbing would hide
             self.cancel(list(self.sequences.values()))
             if isinstance(error, InputError) and self.models.close.alive:
                 self.models.call_both(LoadedModel.scrub)
@@ -135,13 +146,22 @@ class Batch:
 
     def step(self) -> list[Sequence]:
         """One round for the batch. It returns the sequences that got tokens."""
-        lengths = self.batching.gamma_by_batch
-        gamma = lengths.at(self._last_batch) if lengths else None
+        gamma = self._draft_length()
         turns, chunks = self._schedule(gamma)
         if not turns and not chunks:
             return []
         starting = [sequence for sequence, _ in chunks if not sequence.position]
+        catches_up = self.models.has_draft and gamma and any(one.sequence.draft_backlog > 1 for one in turns)
+        start = time.perf_counter()
         played, calls = play_step(self.models, self.drafter, turns, chunks, draft_rests=gamma == 0)
+        if self.tuner:
+            # An answer's last round is cut short, which would read as a rejection.
+            rounds = [
+                _drafting(one, *played[one.sequence]) for one in turns if not one.sequence.finish_reason
+            ]
+            read = sum(len(reading.tokens) for _, reading in chunks)
+            is_plain = len(rounds) == len(turns) and not catches_up
+            self.tuner.record(rounds, time.perf_counter() - start, read, is_plain)
         started, now = [sequence for sequence in starting if sequence.position], self.now
         for sequence in started:
             sequence.first_token_at = now
@@ -153,6 +173,8 @@ class Batch:
         advanced = [*played, *started]
         for sequence in advanced:
             self._requests[sequence.cache]["emitted"] = sequence.position
+        if self.prefixes:
+            self.prefixes.keep(sequence for sequence, _ in chunks)
         self.after_step(advanced)
         self._remove([sequence for sequence in advanced if sequence.finish_reason])
         return advanced
@@ -160,12 +182,32 @@ class Batch:
     def after_step(self, advanced: list[Sequence]) -> None:
         """For a subclass that needs more of the step's passes, before any cache is freed."""
 
+    def _draft_length(self) -> int | None:
+        """None leaves it to each sequence's schedule."""
+        if lengths := self.batching.gamma_by_batch:
+            return lengths.at(self._last_batch)
+        if not (self.tuner and self.sequences):
+            return None
+        running = [self.sequences[cache] for cache in self._order[: self.replica["running"]]]
+        return self.tuner.choose(
+            Demand(
+                requests=len(running) or min(len(self), self.batching.max_batch),
+                backlog=sum(one.draft_backlog for one in running),
+                tokens_ahead=sum(min(one.budget - one.position, _LIKELY_TOKENS) for one in running) or 1,
+            )
+        )
+
     def _schedule(self, gamma: int | None) -> tuple[list[Turn], list[tuple[Sequence, Reading]]]:
         replica, order, requests = self.replica, self._order, self._requests
         was_running, preemptions = order[: replica["running"]], replica["preemptions"]
         turns, chunks, place, tokens = [], [], 0, 0
         while admission.takes_place(self._room, replica, order, requests, place, tokens, preemptions, True):
             sequence, request = self.sequences[order[place]], requests[order[place]]
+            if self.prefixes and not sequence.prefilled and (held := self.prefixes.reuse(sequence)):
+                request["unread"] -= held
+                if not sequence.preemptions:
+                    sequence.cached_tokens = held
+                continue  # to take the slots of a chunk that ends further on
             if request["unread"]:
                 size = admission.take_chunk(self._room, request, tokens)
                 if (reading := _next_chunk(sequence, size)).tokens:
@@ -175,16 +217,18 @@ class Batch:
                 size = turns[-1].schedule.widest_pass
             place, tokens = place + 1, tokens + size
         self._last_batch = place
-        if preempted := was_running[replica["running"] :]:
-            self.models.release(preempted)
-            for cache in preempted:
-                self.sequences[cache].forget_caches()
-                self.sequences[cache].preemptions += 1
+        preempted = [self.sequences[cache] for cache in was_running[replica["running"] :]]
+        self._free_caches(preempted)
+        for sequence in preempted:
+            sequence.forget_caches()
+            sequence.preemptions += 1
+        if self.prefixes:
+            self.prefixes.fit_into(self._room.kv_slots - replica["slots"])
         return turns, chunks
 
     def _turn(self, sequence: Sequence, gamma: int | None) -> Turn:
         schedule, carried = sequence.schedule, len(sequence.ahead)
-        if gamma is not None and schedule.uses_draft:
+        if gamma is not None and schedule.uses_draft and not sequence.keeps_length:
             schedule = schedule.with_values(gamma=gamma) if gamma else Autoregressive()
         if self.replica["running"] == 1 or self.batching.on_miss == "redraft" or not schedule.has_lanes:
             return Turn(sequence, schedule, schedule.hrad, carried=carried)
@@ -199,8 +243,17 @@ class Batch:
             del self.sequences[sequence.cache], self._requests[sequence.cache]
         if not self.sequences:
             self._last_batch = 0
+        self._free_caches(sequences)
+
+    def _free_caches(self, sequences: list[Sequence]) -> None:
         if sequences:
+            if self.prefixes:
+                self.prefixes.release(sequences)
             self.models.release([sequence.cache for sequence in sequences])
+
+    def _forget_prefixes(self) -> None:
+        if self.prefixes:
+            self.prefixes.clear()
 
     def _start_meter(self) -> None:
         self._gpus = self.models.gpu_uuids(self._drafts)
@@ -221,8 +274,12 @@ class Batch:
         return Times(Span(sequence.run.duration, round(now - sequence.first_token_at, 6)), *spans)
 
 
+def _drafting(turn: Turn, plan: RoundPlan, outcome: Outcome) -> Drafting:
+    allowed = turn.schedule.gamma if turn.schedule.uses_draft else 0
+    return Drafting(allowed, 0 if turn.looked_up else plan.alone_steps, plan.trunk, outcome.accepted)
+
+
 def _next_chunk(sequence: Sequence, size: int) -> Reading:
-    """After a preemption, a round reads the newest token. A prefill would decide the next by other draws."""
     first = sequence.prefilled
-    sequence.prefilled = min(first + size, len(sequence.text) - (sequence.position > 0))
+    sequence.prefilled = sequence.target_read = min(first + size, sequence.prefill_end)
     return sequence.reading(first, sequence.text[first : sequence.prefilled])

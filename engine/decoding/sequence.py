@@ -13,6 +13,7 @@ from ...sim.methods.rules import fits
 from ...sim.records.rounds import Run
 from ...sim.sampling import Sampling
 from ..hrad.inference import Newest
+from ..loading.streaming import Detokenizer, StopSearch
 from ..loading.tokenizer import Tokenizer
 from ..workers.draft import Fork
 from ..workers.loaded_model import Reading
@@ -32,6 +33,7 @@ class Request(NamedTuple):
 
 class Sequence:
     is_recorded = False  # so that it needs hidden states and entropies, whatever its schedule reads
+    keeps_length = False  # so that it drafts as its schedule says, whatever the load
     lanes: int | None = None  # in place of its schedule's count
 
     def __init__(
@@ -44,10 +46,12 @@ class Sequence:
         stop: Collection[str] = (),
         ignore_eos: bool = False,
         continues_text: bool = False,
+        cache_salt: str = "",
     ) -> None:
         require_lossless(schedule.verified_tokens, request.sampling)
         self.models, self.request, self.odds, self.script, self.stop = models, request, odds, script, stop
-        self.continues_text = continues_text
+        self.continues_text, self.cache_salt = continues_text, cache_salt
+        self._stop_search = StopSearch(stop, Detokenizer(self.tokenizer)) if stop else None
         self.cache = models.new_cache()
         self.budget = models.budget(request.prompt, request.max_new_tokens)
         self.room = models.room(request.prompt, schedule.uses_draft)
@@ -60,6 +64,7 @@ class Sequence:
         self.pass_seconds = 0.0  # inside the passes that its rounds waited for
         self.arrived = self.first_token_at = 0.0  # on its batch's clock
         self.preemptions = 0
+        self.cached_tokens = 0  # of the prompt, that it found in the prefix cache
         self.ngrams: NgramIndex | None = None
         self.lookahead: JacobiWindow | None = None
         self.forget_caches()
@@ -71,7 +76,7 @@ class Sequence:
         self.followed: int | None = None  # the end of the branch that a pass over a tree accepted
         self.newest_row = 0
         self.prefilled = 0  # tokens of the text that prefills have read
-        self.draft_read = 0  # tokens of the text that the draft's cache surely holds
+        self.target_read = self.draft_read = 0  # tokens of the text that each model's cache surely holds
         # The text's length after its last round with the draft, whose cache may hold rejected tokens past it.
         self.drafted_until = UNLIMITED
 
@@ -87,6 +92,17 @@ class Sequence:
     def position(self) -> int:
         """Of the next output token."""
         return len(self.text) - len(self.request.prompt)
+
+    @property
+    def prefill_end(self) -> int:
+        """After a preemption, a round reads the newest token. A prefill would draw the next otherwise."""
+        return len(self.text) - (self.position > 0)
+
+    @property
+    def draft_backlog(self) -> int:
+        """The tokens that the draft has missed while it was off."""
+        is_up_to_date = self.drafted_until == len(self.text) or not self.schedule.uses_draft
+        return 0 if is_up_to_date else max(0, self.target_read - self.draft_read)
 
     @property
     def key(self) -> Key:
@@ -107,8 +123,8 @@ class Sequence:
         """How many more tokens it takes in this round, given that `decided` come next."""
         counts = [self.budget - self.position]
         counts += (count for count, token in enumerate(decided, 1) if token in self.end_tokens)
-        if self._stops_with(decided):
-            counts.append(next(n for n in range(1, len(decided) + 1) if self._stops_with(decided[:n])))
+        if (search := self._stop_search) and search.after(decided).found:
+            counts.append(next(n for n in range(1, len(decided) + 1) if search.after(decided[:n]).found))
         if self.schedule.has_lanes and not self.request.sampling.greedy:
             # Where rounds end depends on the batch. Where `ar` takes over, with other draws, must not.
             counts.append(self.room - self.schedule.reach + 1 - self.position)
@@ -119,7 +135,10 @@ class Sequence:
         self.text += tokens
         self.logit_gaps += logit_gaps[: len(tokens)]
         self.newest_row = len(tokens) - 1
-        if self._stops_with([]):
+        # The entries of a tree's accepted branch move into place only before the next pass.
+        self.target_read = len(self.text) - (1 if self.followed is None else len(tokens))
+        self._stop_search = self._stop_search and self._stop_search.after(tokens)
+        if self._stop_search and self._stop_search.found:
             self.finish_reason = "stop_string"
         elif tokens[-1] in self.end_tokens:
             self.finish_reason = "end_token"
@@ -128,12 +147,6 @@ class Sequence:
             self.finish_reason = "context_limit" if is_cut else "max_new_tokens"
         elif not fits(self.schedule, self.position, self.room):
             self.schedule, self.ahead, self.surviving_lane = Autoregressive(), [], None
-
-    def _stops_with(self, more: list[int]) -> bool:
-        if not self.stop:
-            return False
-        text = self.tokenizer.decode(self.tokens + more)
-        return any(one in text for one in self.stop)
 
 
 @dataclass(eq=False)

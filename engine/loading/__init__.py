@@ -5,4 +5,5 @@
 - `weights`: real or random ones
 - `loader`: which runner it gets, and which models are refused
 - `tokenizer`, `tool_calls`: text in and out
+- `streaming`: an answer's text and its stop strings, token by token
 """

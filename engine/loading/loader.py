@@ -65,6 +65,7 @@ class ModelInfo(NamedTuple):
     context_limit: int
     kv_bytes_per_token: int
     block_size: int
+    shares_prefixes: bool
     end_tokens: frozenset[int]
     unapplied: dict[str, Any]  # generation_config settings that the engine does not apply
     defaults: dict[str, Any]  # those that a server gives a request which has none of its own
@@ -124,6 +125,7 @@ def _load_runner(spec: ModelSpec) -> tuple[Runner, ModelInfo]:
         context_limit=runner.context_limit,
         kv_bytes_per_token=runner.kv_bytes_per_token,
         block_size=runner.store.block_size,
+        shares_prefixes=runner.shares_prefixes,
         end_tokens=frozenset([end_tokens] if isinstance(end_tokens, int) else end_tokens or ()),
         unapplied={
             name: value

@@ -1,8 +1,8 @@
-"""Text in and out: the pair's shared tokenizer, chat templates and streaming."""
+"""Text in and out: the pair's shared tokenizer, and chat templates."""
 
 import copy
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import groupby
@@ -24,7 +24,7 @@ Prompt = str | Messages | Sequence[int]
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt")
 _NO_PROMPT = "A prompt should be text, chat messages or a flat list of ids."
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
-_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
 
 class Tokenizer:
@@ -123,7 +123,7 @@ class Tokenizer:
             return ""
         decode = partial(self._tokenizer.decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         text = decode(self._anchor + token_ids)
-        if _REPLACEMENT in text:
+        if REPLACEMENT in text:
             text = decode(self._anchor + self._with_valid_bytes(token_ids))
         return text.removeprefix(decode(self._anchor)) if self._anchor else text
 
@@ -143,35 +143,6 @@ class Tokenizer:
             else:
                 mended += [token_id for token_id, _ in run]
         return mended
-
-
-class TextStream:
-    """Passes on text as tokens arrive. It holds back incomplete bytes, and what may begin a stop string."""
-
-    def __init__(
-        self, tokenizer: Tokenizer, on_text: Callable[[str], None], stop: Collection[str] = ()
-    ) -> None:
-        self.tokenizer, self.on_text, self.stop = tokenizer, on_text, stop
-        self.sent = 0
-
-    def update(self, token_ids: list[int], final: bool = False) -> None:
-        text = self.tokenizer.decode(token_ids)
-        if final:
-            text = before_stop(text, self.stop)
-        else:
-            text = text.rstrip(_REPLACEMENT)
-            first = max(self.sent, len(text) - max(map(len, self.stop), default=0))
-            held = (
-                at for at in range(first, len(text)) if any(one.startswith(text[at:]) for one in self.stop)
-            )
-            text = text[: next(held, None)]
-        if len(text) > self.sent:
-            self.on_text(text[self.sent :])
-            self.sent = len(text)
-
-
-def before_stop(text: str, stop: Collection[str]) -> str:
-    return text[: min((text.index(one) for one in stop if one in text), default=None)]
 
 
 def _load(source: ModelSource) -> Any:

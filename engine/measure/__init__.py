@@ -1,6 +1,7 @@
 """Measuring a loaded pair.
 
 - `timing`, `batch_timing`: the costs of its passes, for one request and for many
+- `start_up_timing`: the same in a few seconds, for a server
 - `stand_ins`: what those are timed on
 - `recording`, `recording_store`: its acceptance traces, and their cache on disk
 - `logged_answers`: a draft alone, reading answers that a server wrote

@@ -16,11 +16,9 @@ from ...sim.methods.sps import Sps
 from ...sim.sampling import Sampling
 from ..decoding.batch import Batch, Batching
 from ..decoding.sequence import Request, Sequence
-from ..workers.draft import DraftModel
 from ..workers.pair import WorkerPair
-from ..workers.target import Check, TargetModel
-from ..workers.worker import Call, finish
-from .stand_ins import DRAFT_STEPS, StandIns
+from ..workers.worker import finish
+from .stand_ins import DRAFT_STEPS, StandIns, passes_in_a_call
 
 _WIDTHS, _LANES = (1, 2, 3, 4, 6, 8), (1, 2, 4)
 _UPKEEP_REPEATS = 2  # it is a small part of a step, and takes several steps to time
@@ -79,7 +77,7 @@ class BatchBench:
             with self.models.on_all_cores(all_cores):
                 for model, passes in self.passes.items():
                     for one in passes if self.pads[model] else [Pass(self.load, 1)]:
-                        finish(self._start(model, one))
+                        finish(self.stand_ins.start(model, one))
         yield 0.0
         for done, cell in enumerate(cells, 1):
             for all_cores in self.placements:
@@ -118,33 +116,18 @@ class BatchBench:
         fitting = (width for width in widths if width <= 2 or self.load * width <= tokens)
         return [Pass(self.load, width) for width in fitting if width <= most]
 
-    def _start(self, model: str, one: Pass) -> Call[Any]:
-        stand_ins = self.stand_ins
-        chunks = [stand_ins.reading(self.caches[-1], 0, one.chunk)] if one.chunk else []
-        if model == "target":
-            checks = stand_ins.checks(one.width, one.requests) + [
-                Check(chunk, self.sampling) for chunk in chunks
-            ]
-            return self.models.target.submit(TargetModel.verify, checks, False)
-        return (
-            self.models.draft.submit(DraftModel.branch, [], chunks)
-            if chunks
-            else stand_ins.lanes(one.width, one.requests)
-        )
-
     def _time(self, model: str, one: Pass, all_cores: bool) -> float:
-        call = self._start(model, one)
-        finish(call)
-        steps = DRAFT_STEPS if model == "draft" and not one.chunk else 1
-        self.samples[model, one, all_cores].append(call.span.duration / steps)
-        return call.span.duration
+        """It returns the whole call's seconds."""
+        seconds = self.stand_ins.time(model, one)
+        self.samples[model, one, all_cores].append(seconds)
+        return seconds * passes_in_a_call(model, one)
 
     def _time_together(self, one: Pass, all_cores: bool) -> None:
         """How much longer than the longer job both take, side by side."""
         if all_cores:
             return
         shorter, longer = sorted(self._time(model, one, False) for model in self.passes)
-        calls = [self._start(model, one) for model in self.passes]
+        calls = [self.stand_ins.start(model, one) for model in self.passes]
         finish(*calls)
         both = max(call.span.end for call in calls) - min(call.span.start for call in calls)
         self.samples["delay", bool(one.chunk), False].append(both - longer)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...sim.costs.timed_steps import Pass
 from ...sim.methods.base import Method
 from ...sim.methods.pearl import Pearl
 from ...sim.methods.sps import Sps
@@ -12,8 +13,8 @@ from ..decoding.verification import Key
 from ..workers.draft import DraftModel, DraftRequest
 from ..workers.loaded_model import LoadedModel, Reading
 from ..workers.pair import WorkerPair
-from ..workers.target import Check
-from ..workers.worker import Call
+from ..workers.target import Check, TargetModel
+from ..workers.worker import Call, finish
 
 DRAFT_STEPS = 3  # in one timed call
 _LANES, _ONE_STEP = Pearl(gamma=DRAFT_STEPS + 1), Sps(gamma=1)
@@ -26,14 +27,15 @@ class StandIns:
     def __init__(self, models: WorkerPair, sampling: Sampling, count: int = 1) -> None:
         self.models, self.sampling = models, sampling
         self.caches = [models.new_cache() for _ in range(count)]
-        self.vocab_size = min(models.target_info.vocab_size, models.draft_info.vocab_size)
+        self.vocab_size = min(worker.loading.value.vocab_size for worker in models.workers)
         self.rng = np.random.default_rng(0)
 
     def move_to(self, context: int) -> None:
         """Give each a text of this length, without paying for a prefill."""
         self.context = context
         self.models.call_both(_resize, self.caches, context)
-        self.rewind_draft()
+        if self.models.has_draft:
+            self.rewind_draft()
 
     def rewind_draft(self) -> None:
         """Leave the draft at a known branch point, so that a timed call is lane steps alone."""
@@ -48,6 +50,21 @@ class StandIns:
     def lanes(self, lanes: int, requests: int = 1) -> Call[Any]:
         return self.models.draft.submit(DraftModel.branch, self._orders(_LANES, requests, lanes))
 
+    def start(self, model: str, one: Pass) -> Call[Any]:
+        """A pass of the "target" or the "draft". The last cache reads its chunk."""
+        chunks = [self.reading(self.caches[-1], 0, one.chunk)] if one.chunk else []
+        if model == "target":
+            checks = self.checks(one.width, one.requests) + [Check(chunk, self.sampling) for chunk in chunks]
+            return self.models.target.submit(TargetModel.verify, checks, False)
+        if chunks:
+            return self.models.draft.submit(DraftModel.branch, [], chunks)
+        return self.lanes(one.width, one.requests)
+
+    def time(self, model: str, one: Pass) -> float:
+        """The seconds of one such pass."""
+        finish(call := self.start(model, one))
+        return call.span.duration / passes_in_a_call(model, one)
+
     def reading(self, cache: int, kept: int, tokens: int) -> Reading:
         return Reading(cache, 0, kept, self._tokens(tokens))
 
@@ -59,6 +76,10 @@ class StandIns:
 
     def _tokens(self, count: int) -> list[int]:
         return self.rng.integers(self.vocab_size, size=count).tolist()
+
+
+def passes_in_a_call(model: str, one: Pass) -> int:
+    return DRAFT_STEPS if model == "draft" and not one.chunk else 1
 
 
 def _resize(model: LoadedModel, caches: list[int], length: int) -> None:

@@ -70,6 +70,7 @@ class Runner(ABC):
     kv_bytes_per_token: int
     store: Store
     fallback: str | None = None  # why it attends with SDPA on a GPU
+    shares_prefixes = True  # whether a slot's entries depend on nothing but the text up to it
 
     def __init__(self, model: Any) -> None:
         self.embedding: torch.Tensor = model.get_input_embeddings().weight

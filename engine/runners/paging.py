@@ -40,6 +40,12 @@ class Store(ABC):
         self.holders[block] = 1
         return block
 
+    def share(self, blocks: list[int]) -> list[int]:
+        """The same blocks, for one more holder."""
+        for block in blocks:
+            self.holders[block] += 1
+        return blocks
+
     def give_back(self, blocks: Sequence[int]) -> None:
         for block in blocks:
             self.holders[block] -= 1
@@ -158,13 +164,16 @@ class SequenceCache:
         self.append(range(path.shared - 1, path.length - 1))
         return [(places[slot - path.shared], place) for slot, place in zip(path.branch, places, strict=False)]
 
+    def start_with(self, blocks: list[int]) -> None:
+        """Share these full blocks as its first slots. It must not be rolled back into them."""
+        self.blocks = self.store.share(blocks)
+        self.tree.append(range(-1, len(blocks) * self.store.block_size - 1))
+
     def fork(self) -> Self:
         """A copy that shares the full blocks, and so must not be rolled back into them. It is set aside."""
         copy, full = type(self)(self.store, self.prompt_tokens), len(self) // self.store.block_size
         copy.tree.append(self.tree.parents)
-        copy.blocks = self.blocks[:full]
-        for block in copy.blocks:
-            self.store.holders[block] += 1
+        copy.blocks = self.store.share(self.blocks[:full])
         copy._aside = self.store.read(self.places(full * self.store.block_size), to_host=True)
         return copy
 

@@ -32,6 +32,8 @@ def stock_runner(model: Any, name: str) -> Runner:
 class ScaledRopeRunner(StockRunner):
     """A prompt is rotated for its whole length, and each later token for the text that it ends."""
 
+    shares_prefixes = False
+
     def __init__(self, model: Any, name: str, rotary: Rotary) -> None:
         self.rotary = rotary
         super().__init__(model, name)
@@ -95,6 +97,7 @@ class RereadingRunner(Runner):
     """
 
     backend = StockRunner.backend
+    shares_prefixes = False
 
     def __init__(self, model: Any, name: str, rotary: Rotary) -> None:
         super().__init__(model)

@@ -20,12 +20,22 @@ class Reading(NamedTuple):
     tokens: list[int]
 
 
+class PageChanges(NamedTuple):
+    """What the prefix cache has decided, in this order. A page is known by its digest."""
+
+    page_tokens: int
+    kept: list[tuple[int, int, bytes]]  # a cache, and which of its pages
+    reused: list[tuple[int, list[bytes]]]  # a new cache, and its first pages
+    forgotten: list[bytes]
+
+
 class LoadedModel:
     def __init__(self, spec: ModelSpec) -> None:
         self.runner, self.info = load_runner(spec)
         self.caches: dict[int, SequenceCache] = {}
         # By cache, the outputs of its newest passes that a later call may need. They stay on the device.
         self.outputs: dict[int, Any] = {}
+        self.pages: dict[bytes, list[int]] = {}  # the prefix cache's blocks
 
     def open_mailbox(self, path: str, vocab_size: int, in_process: bool) -> None:
         self.mailbox = Mailbox(path, vocab_size, in_process)
@@ -58,6 +68,21 @@ class LoadedModel:
             self.outputs.pop(number, None)
             if number in self.caches:
                 self.caches.pop(number).truncate(0)
+
+    def change_pages(self, changes: PageChanges) -> None:
+        store = self.runner.store
+        count = changes.page_tokens // store.block_size
+        for number, page, digest in changes.kept:
+            self.pages[digest] = store.share(self.caches[number].blocks[page * count : (page + 1) * count])
+        for number, digests in changes.reused:
+            self.caches[number] = self.runner.open()
+            self.caches[number].start_with([block for digest in digests for block in self.pages[digest]])
+        for digest in changes.forgotten:
+            store.give_back(self.pages.pop(digest))
+
+    def forget_pages(self) -> None:
+        while self.pages:
+            self.runner.store.give_back(self.pages.popitem()[1])
 
     def read_prefix(self, number: int, prompt: list[int]) -> None:
         """Read all but a prompt's last token into a new cache."""

@@ -141,6 +141,10 @@ class WorkerPair:
         return min(worker.loading.value.context_limit for worker in self.workers)
 
     @property
+    def shares_prefixes(self) -> bool:
+        return all(worker.loading.value.shares_prefixes for worker in self.workers)
+
+    @property
     def notes(self) -> list[Note]:
         listed = ", ".join(f"{name}={value}" for name, value in self.target_info.unapplied.items())
         notes = []

@@ -12,7 +12,8 @@ from specbranch.engine import Engine
 from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.hrad.training import train_hrad
 from specbranch.engine.loading.sources import ModelSource
-from specbranch.engine.loading.tokenizer import TextStream, Tokenizer
+from specbranch.engine.loading.streaming import TextStream
+from specbranch.engine.loading.tokenizer import Tokenizer
 from specbranch.engine.measure.recording import Recording, TargetAnswer
 from specbranch.sim import AlphaModel, Choices, Costs, InputError, Settings, load_pair, simulate
 from specbranch.sim.acceptance.signals import hrad_labels
@@ -55,8 +56,8 @@ def test_streaming_never_splits_a_character(tmp_path):
     source = ModelSource.parse(tmp_path)
     tokenizer, pieces = Tokenizer(source, source), []
     stream, ids = TextStream(tokenizer, pieces.append), tokenizer.encode("é日", raw=True)
-    for count in range(1, len(ids) + 1):
-        stream.update(ids[:count])
+    for token in ids:
+        stream.add([token])
     assert (len(ids), pieces) == (5, ["é", "日"])
 
 

@@ -60,7 +60,7 @@ def read(text: str, gamma: int | None) -> Statistics | None:
             "Give the whole of /metrics"
         )
     table = DraftLengths.checked(settings["lengths"]) if settings.get("lengths") else None
-    if observed and (table or setup.engine == "vllm"):
+    if observed and (table or setup.engine == "vllm" or "verified_tokens_per_pos" in metrics):
         observed = _by_length(observed[0], metrics, table, notes)
     # vLLM has these metrics only with speculation on. The others always have them.
     is_on = server == "vLLM" and bool(names)

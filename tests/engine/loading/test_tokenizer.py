@@ -10,7 +10,8 @@ from transformers import PreTrainedTokenizerFast
 
 from specbranch import analysis
 from specbranch.engine.loading.sources import ModelSource
-from specbranch.engine.loading.tokenizer import TextStream, Tokenizer
+from specbranch.engine.loading.streaming import TextStream
+from specbranch.engine.loading.tokenizer import Tokenizer
 from specbranch.engine.measure import profiling, timing
 from specbranch.sim import InputError
 from specbranch.sim.chat_prompt import ChatPrompt
@@ -118,6 +119,7 @@ def test_a_broken_character_costs_no_other(byte_fallback, pieces):
     ids = [token for piece in pieces for token in ([1] if piece == b" go" else [2 + byte for byte in piece])]
     sent = []
     stream = TextStream(byte_fallback, sent.append)
-    for count in range(len(ids) + 1):
-        stream.update(ids[:count], final=count == len(ids))
+    for token in ids:
+        stream.add([token])
+    stream.add([], final=True)
     assert "".join(sent) == byte_fallback.decode(ids) == b"".join(pieces).decode(errors="replace")

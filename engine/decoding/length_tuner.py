@@ -1,0 +1,194 @@
+"""A draft length for each step, from the load and from what the server measures as it runs.
+
+The simulator's mean step prices each length, with the costs of passes that were timed at start-up. Real
+steps correct those prices, and real rounds give the acceptance. Now and then another length is tried.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import exp, log
+from typing import NamedTuple
+
+import numpy as np
+
+from ...sim.costs.steps import StepCosts
+from ...sim.serving.draft_lengths import DraftLengths
+from ...sim.serving.mean_step import MeanBatch, MeanRound, step_seconds
+from ...sim.serving.position_acceptance import PositionAcceptance
+from ...sim.serving.step_work import empty_work
+
+LONGEST_DRAFT = 12
+# Other lengths draw other samples, so a request with a seed keeps to this one.
+SEEDED_DRAFT = 4
+
+_MEMORY_ROUNDS, _MEMORY_TOKENS = 512, 4096
+_PRIOR_ROUNDS = 4  # what a guess counts for
+_PRIOR_TOKENS = 256
+_PLAN_STEPS = 8  # for which a plan holds
+_TRIAL_STEPS, _TRIAL_EVERY, _RUNNERS_UP = 3, 16, 3
+_TRIAL_SHARE = 0.02  # of the time, that trials may lose
+_LEARNING_RATE, _WIDEST_MISS = 0.2, 0.3  # a hiccup of the machine counts for no more than that
+
+
+class Demand(NamedTuple):
+    """What a step's length is chosen for."""
+
+    requests: int
+    backlog: int = 0  # tokens that the draft has missed, and must read before it drafts
+    tokens_ahead: int = 1  # that the requests are likely to write still
+
+
+class Drafting(NamedTuple):
+    """One request's round, in draft tokens."""
+
+    allowed: int
+    drafted: int  # by the model, and not looked up
+    verified: int
+    accepted: int
+
+
+class _RunLengths:
+    """How far a run goes from a draft's start, where no round shows more than the length that it allowed."""
+
+    def __init__(self, guess: float) -> None:
+        self.guess = guess
+        self.tried, self.passed = np.zeros(LONGEST_DRAFT), np.zeros(LONGEST_DRAFT)
+
+    def add(self, length: int, allowed: int) -> None:
+        self.tried[: min(length + 1, allowed)] += 1
+        self.passed[:length] += 1
+
+    def fade(self, kept: float) -> None:
+        self.tried *= kept
+        self.passed *= kept
+
+    def means(self) -> np.ndarray:
+        """For each allowed length from 0 on. A position that was seldom tried is like the one before."""
+        chance, chances = self.guess, []
+        for tried, passed in zip(self.tried.tolist(), self.passed.tolist(), strict=True):
+            chance = min(1.0, (passed + _PRIOR_ROUNDS * chance) / (tried + _PRIOR_ROUNDS))
+            chances.append(chance)
+        return np.append(0, PositionAcceptance(alphas=tuple(chances)).rates(LONGEST_DRAFT).cumsum())
+
+
+class _Timed(NamedTuple):
+    requests: int
+    length: int
+    slowness: float  # the log of its time ÷ its corrected price
+
+
+class LengthTuner:
+    """`costs` were timed at `context`. They have no draft if tokens are only looked up."""
+
+    def __init__(self, costs: StepCosts, context: int, alpha: float, max_step_tokens: int) -> None:
+        self.costs, self.context, self.max_step_tokens = costs, context, max_step_tokens
+        self._runs = _RunLengths(1.0), _RunLengths(1.0), _RunLengths(alpha)  # in the order of `Drafting`
+        self._read = self._written = 0.0  # tokens of recent prompts and answers
+        # By requests and length, the log of what real steps take ÷ their price, beside the other lengths.
+        self._corrections = defaultdict[int, dict[int, float]](dict)
+        self._last: _Timed | None = None
+        self._work = empty_work(1)
+        self._plans: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._steps = self._trial_start = 0
+        self._trial: tuple[int, int] | None = None  # its requests and its length
+        self._tried_at = [0] * (LONGEST_DRAFT + 1)
+        self._credit = 0.0  # seconds that the next trial may lose
+
+    def best(self, demand: Demand) -> int:
+        return int(self._seconds_per_token(demand).argmin())
+
+    def describe(self, max_batch: int) -> str:
+        lengths = {requests: self.best(Demand(requests)) for requests in range(1, max_batch + 1)}
+        now = DraftLengths.of(lengths, max_batch).describe() if any(lengths.values()) else "off"
+        return f"draft length by load, at first {now.removeprefix('draft length ')}"
+
+    def choose(self, demand: Demand) -> int:
+        """The best length, or one on trial. `record` follows each call."""
+        since = self._steps - self._trial_start
+        if self._trial and since < _TRIAL_STEPS and self._trial[0] == demand.requests:
+            return self._trial[1]
+        self._trial = None
+        best, *others = self._seconds_per_token(demand).argsort(kind="stable").tolist()
+        if since < _TRIAL_EVERY or not others:
+            return best
+        other = min(others[:_RUNNERS_UP], key=self._tried_at.__getitem__)
+        seconds, tokens = self._plan(demand.requests)
+        loss = _TRIAL_STEPS * (seconds[other] - tokens[other] * seconds[best] / tokens[best])
+        if loss + (0 if best else demand.backlog * self.costs.draft.per_token) > self._credit:
+            return best
+        if not best:  # the traffic may have changed while nothing was drafted
+            for runs in self._runs:
+                runs.fade(_PRIOR_ROUNDS / max(_PRIOR_ROUNDS, runs.tried[0]))
+        self._trial, self._trial_start, self._credit = (demand.requests, other), self._steps, 0.0
+        self._tried_at[other] = self._steps
+        return other
+
+    def record(
+        self, rounds: Sequence[Drafting], seconds: float, read: int = 0, is_plain: bool = True
+    ) -> None:
+        """Of a step that also `read` prompts' tokens. One that `is_plain` did nothing but these rounds."""
+        self._steps += 1
+        self._credit += _TRIAL_SHARE * seconds
+        if self._trial or self._steps % _PLAN_STEPS == 0:
+            self._plans.clear()
+        written = sum(1 + one.accepted for one in rounds)
+        kept = exp(-written / _MEMORY_TOKENS)
+        self._read, self._written = kept * self._read + read, kept * self._written + written
+        drafts = [one for one in rounds if one.allowed]
+        for field, runs in enumerate(self._runs, 1):
+            runs.fade(exp(-len(drafts) / _MEMORY_ROUNDS))
+            for one in drafts:
+                runs.add(one[field], one.allowed)
+        if is_plain and not read and len({one.allowed for one in rounds}) == 1:
+            _, drafted, verified, _ = np.mean(rounds, axis=0).tolist()
+            price = self._price(len(rounds), drafted, verified)
+            self._correct(len(rounds), rounds[0].allowed, log(seconds / price))
+
+    def _correct(self, requests: int, length: int, miss: float) -> None:
+        """A machine's speed drifts, so only a change of length between two like steps tells of a price."""
+        last, known = self._last, self._corrections[requests]
+        is_new, correction = length not in known, float(self._corrections_at(requests)[length])
+        slowness = miss - correction
+        if last and last.requests == requests:
+            surprise = min(max(slowness - last.slowness, -_WIDEST_MISS), _WIDEST_MISS)
+            if last.length == length:
+                slowness = last.slowness + surprise / 2
+            else:
+                change = surprise * (0.5 if is_new else _LEARNING_RATE)
+                correction, slowness = correction + change, slowness - change
+        known[length], self._last = correction, _Timed(requests, length, slowness)
+
+    def _corrections_at(self, requests: int) -> np.ndarray:
+        lengths, values = zip(*sorted(self._corrections[requests].items()) or [(0, 0.0)], strict=True)
+        return np.interp(range(LONGEST_DRAFT + 1), lengths, values)
+
+    def _seconds_per_token(self, demand: Demand) -> np.ndarray:
+        """By length. A draft that is on also reads the prompts, and what it has missed."""
+        seconds, tokens = self._plan(demand.requests)
+        reads = self._read / (self._written + _PRIOR_TOKENS) + demand.backlog / demand.tokens_ahead
+        each = seconds / tokens
+        each[1:] += reads * self.costs.draft.per_token
+        return each
+
+    def _plan(self, requests: int) -> tuple[np.ndarray, np.ndarray]:
+        """A step's seconds and tokens, for each length that it has room for."""
+        if requests not in self._plans:
+            count = max(1, min(LONGEST_DRAFT + 1, self.max_step_tokens // requests))
+            drafted, verified, accepted = (runs.means()[:count] for runs in self._runs)
+            prices = [self._price(requests, *one) for one in zip(drafted, verified, strict=True)]
+            seconds = np.exp(self._corrections_at(requests)[:count]) * prices
+            self._plans[requests] = seconds, requests * (1 + accepted)
+        return self._plans[requests]
+
+    def _price(self, requests: int, drafted: float, verified: float) -> float:
+        """Of a step whose requests have so many tokens drafted and verified, on average."""
+        costs, batch = (
+            self.costs._replace(verified_share=verified),
+            MeanBatch(requests, self.context, 0, 0, 0),
+        )
+        target = step_seconds(self._work, costs, MeanRound(1, 0, False, False), batch)
+        if not (drafted and costs.draft.weights):
+            return target
+        return target + drafted * (
+            step_seconds(self._work, costs, MeanRound(1, 1, False, True), batch) - target
+        )
