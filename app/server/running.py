@@ -134,10 +134,10 @@ def _announce(
     ]:
         print(line, file=sys.stderr)
     host = f"[{address}]" if ":" in address else address
-    print(f"Serving {name} with {_how(service)} at http://{host}:{port}/v1", flush=True)
+    print(f"Serving {name} with {describe_service(service)} at http://{host}:{port}/v1", flush=True)
 
 
-def _how(service: EngineService) -> str:
+def describe_service(service: EngineService) -> str:
     settings, batch = service.choice.settings, service.batch
     if batch.tuner:
         settings = settings.model_copy(update={"gamma": None})

@@ -4,7 +4,7 @@ The simulator's mean step prices each length, with the costs of passes that were
 steps correct those prices, and real rounds give the acceptance. Now and then another length is tried.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from math import exp, log
 from typing import NamedTuple
@@ -21,13 +21,14 @@ LONGEST_DRAFT = 12
 # Other lengths draw other samples, so a request with a seed keeps to this one.
 SEEDED_DRAFT = 4
 
-_MEMORY_ROUNDS, _MEMORY_TOKENS = 512, 4096
+_MEMORY_ROUNDS, _MEMORY_TOKENS, _MEMORY_STEPS = 512, 4096, 12
 _PRIOR_ROUNDS = 4  # what a guess counts for
 _PRIOR_TOKENS = 256
 _PLAN_STEPS = 8  # for which a plan holds
-_TRIAL_STEPS, _TRIAL_EVERY, _RUNNERS_UP = 3, 16, 3
+_TRIAL_STEPS, _TRIAL_EVERY = 3, 16
 _TRIAL_SHARE = 0.02  # of the time, that trials may lose
-_LEARNING_RATE, _WIDEST_MISS = 0.2, 0.3  # a hiccup of the machine counts for no more than that
+_TIE = 0.05  # prices are no surer than this
+_WIDEST_MISS = 0.4  # a hiccup of the machine counts for no more, in the log of a step's time
 
 
 class Demand(NamedTuple):
@@ -62,6 +63,11 @@ class _RunLengths:
         self.tried *= kept
         self.passed *= kept
 
+    def restart(self) -> None:
+        """All that it has seen becomes a guess."""
+        self.guess = min(1.0, float(self.means()[1]))
+        self.fade(0)
+
     def means(self) -> np.ndarray:
         """For each allowed length from 0 on. A position that was seldom tried is like the one before."""
         chance, chances = self.guess, []
@@ -71,10 +77,37 @@ class _RunLengths:
         return np.append(0, PositionAcceptance(alphas=tuple(chances)).rates(LONGEST_DRAFT).cumsum())
 
 
-class _Timed(NamedTuple):
-    requests: int
-    length: int
-    slowness: float  # the log of its time ÷ its corrected price
+class _Corrections:
+    """For one size of batch, the log of what each length's steps take ÷ their price.
+
+    A machine's speed drifts, so only the first steps after a change of length tell of that length's price.
+    The later ones tell of the speed.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[int, float] = {}
+        self._samples = Counter[int]()
+        self._length = self._age = 0
+        self._slowness = 0.0
+
+    def by_length(self) -> np.ndarray:
+        lengths, values = zip(*sorted(self._known.items()) or [(0, 0.0)], strict=True)
+        return np.interp(range(LONGEST_DRAFT + 1), lengths, values)
+
+    def add(self, length: int, miss: float, follows_its_like: bool) -> None:
+        if length not in self._known:
+            self._known[length] = float(self.by_length()[length])
+        self._age = self._age + 1 if length == self._length else 0
+        surprise, self._length = miss - self._known[length] - self._slowness, length
+        self._samples[length] += 1
+        if not follows_its_like:
+            self._slowness, self._age = self._slowness + surprise, _TRIAL_STEPS
+            return
+        surprise = min(max(surprise, -_WIDEST_MISS), _WIDEST_MISS)
+        if self._age < _TRIAL_STEPS:
+            self._known[length] += surprise / min(self._samples[length] + 1, _MEMORY_STEPS)
+        else:
+            self._slowness += surprise / _TRIAL_STEPS
 
 
 class LengthTuner:
@@ -84,14 +117,13 @@ class LengthTuner:
         self.costs, self.context, self.max_step_tokens = costs, context, max_step_tokens
         self._runs = _RunLengths(1.0), _RunLengths(1.0), _RunLengths(alpha)  # in the order of `Drafting`
         self._read = self._written = 0.0  # tokens of recent prompts and answers
-        # By requests and length, the log of what real steps take ÷ their price, beside the other lengths.
-        self._corrections = defaultdict[int, dict[int, float]](dict)
-        self._last: _Timed | None = None
+        self._corrections = defaultdict[int, _Corrections](_Corrections)  # by requests
+        self._last_timed = 0  # the requests of the last step that was timed
         self._work = empty_work(1)
         self._plans: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._steps = self._trial_start = 0
         self._trial: tuple[int, int] | None = None  # its requests and its length
-        self._tried_at = [0] * (LONGEST_DRAFT + 1)
+        self._used_at = np.zeros(LONGEST_DRAFT + 1)  # the last step with each length
         self._credit = 0.0  # seconds that the next trial may lose
 
     def best(self, demand: Demand) -> int:
@@ -108,19 +140,22 @@ class LengthTuner:
         if self._trial and since < _TRIAL_STEPS and self._trial[0] == demand.requests:
             return self._trial[1]
         self._trial = None
-        best, *others = self._seconds_per_token(demand).argsort(kind="stable").tolist()
-        if since < _TRIAL_EVERY or not others:
+        each = self._seconds_per_token(demand)
+        best = int(each.argmin())
+        self._used_at[best] = self._steps
+        if since < _TRIAL_EVERY or len(each) == 1:
             return best
-        other = min(others[:_RUNNERS_UP], key=self._tried_at.__getitem__)
+        # The closer a length seems to the best, the more often it is tried.
+        other = int(((self._steps - self._used_at[: len(each)]) / (each / each[best] - 1 + _TIE)).argmax())
         seconds, tokens = self._plan(demand.requests)
         loss = _TRIAL_STEPS * (seconds[other] - tokens[other] * seconds[best] / tokens[best])
         if loss + (0 if best else demand.backlog * self.costs.draft.per_token) > self._credit:
             return best
         if not best:  # the traffic may have changed while nothing was drafted
             for runs in self._runs:
-                runs.fade(_PRIOR_ROUNDS / max(_PRIOR_ROUNDS, runs.tried[0]))
+                runs.restart()
         self._trial, self._trial_start, self._credit = (demand.requests, other), self._steps, 0.0
-        self._tried_at[other] = self._steps
+        self._used_at[other] = self._steps
         return other
 
     def record(
@@ -142,25 +177,8 @@ class LengthTuner:
         if is_plain and not read and len({one.allowed for one in rounds}) == 1:
             _, drafted, verified, _ = np.mean(rounds, axis=0).tolist()
             price = self._price(len(rounds), drafted, verified)
-            self._correct(len(rounds), rounds[0].allowed, log(seconds / price))
-
-    def _correct(self, requests: int, length: int, miss: float) -> None:
-        """A machine's speed drifts, so only a change of length between two like steps tells of a price."""
-        last, known = self._last, self._corrections[requests]
-        is_new, correction = length not in known, float(self._corrections_at(requests)[length])
-        slowness = miss - correction
-        if last and last.requests == requests:
-            surprise = min(max(slowness - last.slowness, -_WIDEST_MISS), _WIDEST_MISS)
-            if last.length == length:
-                slowness = last.slowness + surprise / 2
-            else:
-                change = surprise * (0.5 if is_new else _LEARNING_RATE)
-                correction, slowness = correction + change, slowness - change
-        known[length], self._last = correction, _Timed(requests, length, slowness)
-
-    def _corrections_at(self, requests: int) -> np.ndarray:
-        lengths, values = zip(*sorted(self._corrections[requests].items()) or [(0, 0.0)], strict=True)
-        return np.interp(range(LONGEST_DRAFT + 1), lengths, values)
+            is_alike, self._last_timed = self._last_timed == len(rounds), len(rounds)
+            self._corrections[len(rounds)].add(rounds[0].allowed, log(seconds / price), is_alike)
 
     def _seconds_per_token(self, demand: Demand) -> np.ndarray:
         """By length. A draft that is on also reads the prompts, and what it has missed."""
@@ -176,7 +194,7 @@ class LengthTuner:
             count = max(1, min(LONGEST_DRAFT + 1, self.max_step_tokens // requests))
             drafted, verified, accepted = (runs.means()[:count] for runs in self._runs)
             prices = [self._price(requests, *one) for one in zip(drafted, verified, strict=True)]
-            seconds = np.exp(self._corrections_at(requests)[:count]) * prices
+            seconds = np.exp(self._corrections[requests].by_length()[:count]) * prices
             self._plans[requests] = seconds, requests * (1 + accepted)
         return self._plans[requests]
 

@@ -1,5 +1,7 @@
 """OpenAI's own client against the server."""
 
+import re
+from itertools import cycle
 from urllib.error import HTTPError
 from urllib.request import Request
 
@@ -8,8 +10,10 @@ import pytest
 
 from specbranch import analysis
 from specbranch.app.server.protocol import MAX_BODY_BYTES
+from specbranch.app.server.running import describe_service
 from specbranch.engine import Engine
 from specbranch.engine.decoding import sequence
+from specbranch.engine.decoding.length_tuner import LengthTuner
 from specbranch.engine.measure.recording import record
 from specbranch.sim import Sampling
 from specbranch.sim.acceptance.statistics import trace_alpha
@@ -276,3 +280,29 @@ def test_a_server_whose_length_follows_the_batch_keeps_the_text_and_tells_import
             (tmp_path / "metrics.txt").write_text(scrape(server.port))
     found = analysis.read(tmp_path / "metrics.txt")
     assert texts[:2] == texts[2:] and (found.gamma, found.server.engine) == (2, "specbranch")
+
+
+def test_a_server_that_tunes_its_length_says_so_and_tells_import(engine, tmp_path, monkeypatch):
+    prompts, lengths = [[token] for token in range(16)], cycle([0, 1, 2, 5])
+    requests = [sequence.Request(one, 200, Sampling(), 0) for one in prompts]
+    alpha = trace_alpha([one.trace for one in record(engine.models, requests)])
+    monkeypatch.setattr(LengthTuner, "choose", lambda tuner, demand: next(lengths))
+    with served(engine, "auto") as server:
+        assert re.fullmatch(
+            r"sps \(draft length by load, at first .+\) and prefix caching", describe_service(server.service)
+        )
+        server.client.completions.create(prompt=prompts, max_tokens=200, **GREEDY)
+        (tmp_path / "metrics.txt").write_text(scrape(server.port))
+    assert analysis.read(tmp_path / "metrics.txt").alpha == pytest.approx(alpha, abs=0.04)
+
+
+@pytest.mark.parametrize("caches", [True, False])
+def test_cached_tokens_are_reported_as_vllm_does(engine, caches):
+    asked = {"prompt": list(range(40)), "max_tokens": 3, **GREEDY}
+    with served(engine, "ar", enable_prefix_caching=caches) as server:
+        create = server.client.completions.create
+        answers = [create(**asked), create(**asked, n=2), create(**asked, extra_body={"cache_salt": "mine"})]
+        *_, last = create(**asked, stream=True, stream_options={"include_usage": True})
+        counts = [metric(server.port, f"prefix_cache_{name}_total") for name in ("hits", "queries")]
+    cached = [one.usage.prompt_tokens_details.cached_tokens for one in (*answers, last)]
+    assert (cached, counts) == (([0, 32, 0, 32], [96, 200]) if caches else ([0] * 4, [0, 0]))
