@@ -63,9 +63,9 @@ def loop(
 
 
 def _serve(command: str, found: Plan, prompts: Path, requests: int, result: Path) -> None:
-    with subprocess.Popen(
-        [*shlex.split(command), "--port", "0"], stdout=subprocess.PIPE, text=True
-    ) as server:
+    # The plan counts on no cached prefix, and a chat template gives all the prompts one.
+    words = [*shlex.split(command), "--port", "0", "--no-enable-prefix-caching"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
             (url,) = re.findall(r"(http://\S+)/v1", server.stdout.readline())

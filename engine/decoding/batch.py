@@ -22,7 +22,7 @@ from ..drafters.ngram import NgramDrafter, NgramFirst
 from ..measure.energy import joules_since, joules_used
 from ..workers.loaded_model import LoadedModel, Reading
 from ..workers.pair import WorkerPair
-from .length_tuner import Demand, Drafting, LengthTuner
+from .length_tuner import Drafting, LengthTuner, StepLoad
 from .prefix_cache import PrefixCache
 from .round_loop import Calls, play_step
 from .sequence import Sequence, Turn
@@ -190,7 +190,7 @@ class Batch:
             return None
         running = [self.sequences[cache] for cache in self._order[: self.replica["running"]]]
         return self.tuner.choose(
-            Demand(
+            StepLoad(
                 requests=len(running) or min(len(self), self.batching.max_batch),
                 backlog=sum(one.draft_backlog for one in running),
                 tokens_ahead=sum(min(one.budget - one.position, _LIKELY_TOKENS) for one in running) or 1,

@@ -31,7 +31,7 @@ _TIE = 0.05  # prices are no surer than this
 _WIDEST_MISS = 0.4  # a hiccup of the machine counts for no more, in the log of a step's time
 
 
-class Demand(NamedTuple):
+class StepLoad(NamedTuple):
     """What a step's length is chosen for."""
 
     requests: int
@@ -126,35 +126,35 @@ class LengthTuner:
         self._used_at = np.zeros(LONGEST_DRAFT + 1)  # the last step with each length
         self._credit = 0.0  # seconds that the next trial may lose
 
-    def best(self, demand: Demand) -> int:
-        return int(self._seconds_per_token(demand).argmin())
+    def best(self, load: StepLoad) -> int:
+        return int(self._seconds_per_token(load).argmin())
 
     def describe(self, max_batch: int) -> str:
-        lengths = {requests: self.best(Demand(requests)) for requests in range(1, max_batch + 1)}
+        lengths = {requests: self.best(StepLoad(requests)) for requests in range(1, max_batch + 1)}
         now = DraftLengths.of(lengths, max_batch).describe() if any(lengths.values()) else "off"
         return f"draft length by load, at first {now.removeprefix('draft length ')}"
 
-    def choose(self, demand: Demand) -> int:
+    def choose(self, load: StepLoad) -> int:
         """The best length, or one on trial. `record` follows each call."""
         since = self._steps - self._trial_start
-        if self._trial and since < _TRIAL_STEPS and self._trial[0] == demand.requests:
+        if self._trial and since < _TRIAL_STEPS and self._trial[0] == load.requests:
             return self._trial[1]
         self._trial = None
-        each = self._seconds_per_token(demand)
+        each = self._seconds_per_token(load)
         best = int(each.argmin())
         self._used_at[best] = self._steps
         if since < _TRIAL_EVERY or len(each) == 1:
             return best
         # The closer a length seems to the best, the more often it is tried.
         other = int(((self._steps - self._used_at[: len(each)]) / (each / each[best] - 1 + _TIE)).argmax())
-        seconds, tokens = self._plan(demand.requests)
+        seconds, tokens = self._plan(load.requests)
         loss = _TRIAL_STEPS * (seconds[other] - tokens[other] * seconds[best] / tokens[best])
-        if loss + (0 if best else demand.backlog * self.costs.draft.per_token) > self._credit:
+        if loss + (0 if best else load.backlog * self.costs.draft.per_token) > self._credit:
             return best
         if not best:  # the traffic may have changed while nothing was drafted
             for runs in self._runs:
                 runs.restart()
-        self._trial, self._trial_start, self._credit = (demand.requests, other), self._steps, 0.0
+        self._trial, self._trial_start, self._credit = (load.requests, other), self._steps, 0.0
         self._used_at[other] = self._steps
         return other
 
@@ -180,10 +180,10 @@ class LengthTuner:
             is_alike, self._last_timed = self._last_timed == len(rounds), len(rounds)
             self._corrections[len(rounds)].add(rounds[0].allowed, log(seconds / price), is_alike)
 
-    def _seconds_per_token(self, demand: Demand) -> np.ndarray:
+    def _seconds_per_token(self, load: StepLoad) -> np.ndarray:
         """By length. A draft that is on also reads the prompts, and what it has missed."""
-        seconds, tokens = self._plan(demand.requests)
-        reads = self._read / (self._written + _PRIOR_TOKENS) + demand.backlog / demand.tokens_ahead
+        seconds, tokens = self._plan(load.requests)
+        reads = self._read / (self._written + _PRIOR_TOKENS) + load.backlog / load.tokens_ahead
         each = seconds / tokens
         each[1:] += reads * self.costs.draft.per_token
         return each

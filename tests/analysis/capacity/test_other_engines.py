@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from specbranch.analysis import plan, read
+from specbranch.analysis import plan, read, suggest
 from specbranch.sim import InputError
 from tests.analysis.capacity.test_plan import SMALL
 from tests.analysis.capacity.test_vllm import flag
@@ -85,3 +85,11 @@ def test_our_own_engine_needs_a_timed_machine_or_a_gpu():
     assert (best.max_batch, best.async_scheduling, best.validated) == (16, False, False)
     with pytest.raises(InputError, match="one device"):
         plan(**own, gpu="H100", tp=2)
+
+
+def test_our_own_engine_is_benchmarked_at_a_fixed_length_without_its_prefix_cache(tmp_path):
+    own = {"target": "Llama-3.1-8B", "draft": "Llama-3.2-1B", "engine": "specbranch", "gpu": "H100"}
+    found = suggest(**own, rate=1, tpot_ms=40, gamma=2, out=tmp_path / "benchmark.sh")
+    commands = [line for line in found.script.splitlines() if "specbranch serve --target" in line]
+    assert commands and all("--no-enable-prefix-caching" in one for one in commands)
+    assert all("--gamma 2" in one or "--method ar" in one for one in commands)

@@ -286,7 +286,7 @@ def test_a_server_that_tunes_its_length_says_so_and_tells_import(engine, tmp_pat
     prompts, lengths = [[token] for token in range(16)], cycle([0, 1, 2, 5])
     requests = [sequence.Request(one, 200, Sampling(), 0) for one in prompts]
     alpha = trace_alpha([one.trace for one in record(engine.models, requests)])
-    monkeypatch.setattr(LengthTuner, "choose", lambda tuner, demand: next(lengths))
+    monkeypatch.setattr(LengthTuner, "choose", lambda tuner, load: next(lengths))
     with served(engine, "auto") as server:
         assert re.fullmatch(
             r"sps \(draft length by load, at first .+\) and prefix caching", describe_service(server.service)

@@ -43,6 +43,15 @@ def command(tiny, *flags, open_files=None):
             process.kill()
 
 
+@pytest.mark.parametrize(("flags", "cached"), [([], 32), (["--no-enable-prefix-caching"], 0)])
+def test_the_default_command_and_its_flag_for_prefixes(tiny, flags, cached):
+    prompt = list(range(40))
+    with command(tiny, *flags) as (port, _), client_of(port) as client:
+        *_, answer = [client.completions.create(prompt=prompt, **GREEDY) for _ in range(2)]
+    assert answer.choices[0].text.split() == [f"w{token}" for token in reference(build(), prompt, 16)]
+    assert answer.usage.prompt_tokens_details.cached_tokens == cached
+
+
 def test_2000_requests_with_a_tenth_cancelled(tiny):
     model = build()
 

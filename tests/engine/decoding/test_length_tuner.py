@@ -8,7 +8,13 @@ import pytest
 
 from specbranch.engine import Engine
 from specbranch.engine.decoding import length_tuner
-from specbranch.engine.decoding.length_tuner import LONGEST_DRAFT, SEEDED_DRAFT, Demand, Drafting, LengthTuner
+from specbranch.engine.decoding.length_tuner import (
+    LONGEST_DRAFT,
+    SEEDED_DRAFT,
+    Drafting,
+    LengthTuner,
+    StepLoad,
+)
 from specbranch.sim import Sampling
 from specbranch.sim.costs.steps import PassCost, StepCosts
 from specbranch.sim.methods.base import geometric_sum
@@ -30,7 +36,7 @@ def run(tuner, requests, alpha, steps=600, machine=as_timed):
     """The lengths of the second half, and their speed as a share of the best fixed length's."""
     rng, lengths, slowness = np.random.default_rng(0), [], 1.0
     for step in range(steps):
-        lengths.append(length := tuner.choose(Demand(requests)))
+        lengths.append(length := tuner.choose(StepLoad(requests)))
         accepted = np.minimum(rng.geometric(1 - alpha, requests) - 1, length).tolist()
         slowness = rng.uniform(1, 2) if step % 100 == 0 else slowness
         seconds = machine(requests, length) * slowness * rng.lognormal(0, 0.05)
@@ -62,7 +68,7 @@ def test_it_comes_near_the_best_fixed_length(requests, alpha):
 )
 def test_real_steps_correct_the_costs_of_the_start(machine):
     tuner = new_tuner()
-    first = tuner.best(Demand(1))
+    first = tuner.best(StepLoad(1))
     lengths, share = run(tuner, 1, 0.8, 1500, machine)
     assert share > 0.95 and lengths.most_common(1)[0][0] != first
 
@@ -81,19 +87,19 @@ def test_it_notices_better_traffic_while_it_is_off():
 
 def test_a_draft_stays_off_for_answers_that_end_before_it_could_catch_up():
     tuner = new_tuner()
-    assert tuner.best(Demand(1, 1000, 10)) == 0 < tuner.best(Demand(1, 1000, 256))
+    assert tuner.best(StepLoad(1, 1000, 10)) == 0 < tuner.best(StepLoad(1, 1000, 256))
 
 
 def test_a_step_has_room_for_every_requests_draft():
     free = StepCosts(PassCost(1.0))
-    assert [new_tuner(free, 16).best(Demand(requests)) for requests in (1, 4, 9, 20)] == [12, 3, 0, 0]
+    assert [new_tuner(free, 16).best(StepLoad(requests)) for requests in (1, 4, 9, 20)] == [12, 3, 0, 0]
 
 
 @pytest.fixture
 def restless(monkeypatch):
     """Its length changes at each step, whatever the tiny models' passes take."""
     lengths = cycle([0, 0, 3, LONGEST_DRAFT, 0, 1])
-    monkeypatch.setattr(LengthTuner, "choose", lambda tuner, demand: next(lengths))
+    monkeypatch.setattr(LengthTuner, "choose", lambda tuner, load: next(lengths))
 
 
 @pytest.mark.parametrize("drafter", ["model", "ngram", "ngram+model"])
