@@ -88,7 +88,7 @@ class _Corrections:
         self._known: dict[int, float] = {}
         self._samples = Counter[int]()
         self._length = self._age = 0
-        self._slowness = 0.0
+        self.slowness = 0.0  # what all the lengths have in common
 
     def by_length(self) -> np.ndarray:
         lengths, values = zip(*sorted(self._known.items()) or [(0, 0.0)], strict=True)
@@ -98,16 +98,16 @@ class _Corrections:
         if length not in self._known:
             self._known[length] = float(self.by_length()[length])
         self._age = self._age + 1 if length == self._length else 0
-        surprise, self._length = miss - self._known[length] - self._slowness, length
+        surprise, self._length = miss - self._known[length] - self.slowness, length
         self._samples[length] += 1
         if not follows_its_like:
-            self._slowness, self._age = self._slowness + surprise, _TRIAL_STEPS
+            self.slowness, self._age = self.slowness + surprise, _TRIAL_STEPS
             return
         surprise = min(max(surprise, -_WIDEST_MISS), _WIDEST_MISS)
         if self._age < _TRIAL_STEPS:
             self._known[length] += surprise / min(self._samples[length] + 1, _MEMORY_STEPS)
         else:
-            self._slowness += surprise / _TRIAL_STEPS
+            self.slowness += surprise / _TRIAL_STEPS
 
 
 class LengthTuner:
@@ -194,19 +194,17 @@ class LengthTuner:
             count = max(1, min(LONGEST_DRAFT + 1, self.max_step_tokens // requests))
             drafted, verified, accepted = (runs.means()[:count] for runs in self._runs)
             prices = [self._price(requests, *one) for one in zip(drafted, verified, strict=True)]
-            seconds = np.exp(self._corrections[requests].by_length()[:count]) * prices
+            corrections = self._corrections[requests]
+            seconds = np.exp(corrections.slowness + corrections.by_length()[:count]) * prices
             self._plans[requests] = seconds, requests * (1 + accepted)
         return self._plans[requests]
 
     def _price(self, requests: int, drafted: float, verified: float) -> float:
         """Of a step whose requests have so many tokens drafted and verified, on average."""
-        costs, batch = (
-            self.costs._replace(verified_share=verified),
-            MeanBatch(requests, self.context, 0, 0, 0),
-        )
+        costs = self.costs._replace(verified_share=verified)
+        batch = MeanBatch(requests, self.context, 0, 0, 0)
         target = step_seconds(self._work, costs, MeanRound(1, 0, False, False), batch)
         if not (drafted and costs.draft.weights):
             return target
-        return target + drafted * (
-            step_seconds(self._work, costs, MeanRound(1, 1, False, True), batch) - target
-        )
+        with_a_draft_step = step_seconds(self._work, costs, MeanRound(1, 1, False, True), batch)
+        return target + drafted * (with_a_draft_step - target)
