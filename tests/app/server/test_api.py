@@ -2,6 +2,7 @@
 
 import re
 from itertools import cycle
+from operator import truediv
 from urllib.error import HTTPError
 from urllib.request import Request
 
@@ -283,9 +284,7 @@ def test_a_server_whose_length_follows_the_batch_keeps_the_text_and_tells_import
 
 
 def test_a_server_that_tunes_its_length_says_so_and_tells_import(engine, tmp_path, monkeypatch):
-    prompts, lengths = [[token] for token in range(16)], cycle([0, 1, 2, 5])
-    requests = [sequence.Request(one, 200, Sampling(), 0) for one in prompts]
-    alpha = trace_alpha([one.trace for one in record(engine.models, requests)])
+    prompts, lengths = [[token] for token in range(4)], cycle([0, 1, 3, 3, 3, 5])
     monkeypatch.setattr(LengthTuner, "choose", lambda tuner, load: next(lengths))
     with served(engine, "auto") as server:
         assert re.fullmatch(
@@ -293,7 +292,14 @@ def test_a_server_that_tunes_its_length_says_so_and_tells_import(engine, tmp_pat
         )
         server.client.completions.create(prompt=prompts, max_tokens=200, **GREEDY)
         (tmp_path / "metrics.txt").write_text(scrape(server.port))
-    assert analysis.read(tmp_path / "metrics.txt").alpha == pytest.approx(alpha, abs=0.04)
+        accepted, verified = (
+            [metric(server.port, f"spec_decode_num_{kind}_tokens_per_pos_total", position=at) for at in "012"]
+            for kind in ("accepted", "verified")
+        )
+    # A position's rate is a share of only those drafts that had it.
+    found, rates = analysis.read(tmp_path / "metrics.txt"), map(truediv, accepted, verified)
+    assert verified[0] > verified[1] == verified[2]
+    assert (found.gamma, found.tokens_per_round) == (3, pytest.approx(1 + sum(rates)))
 
 
 @pytest.mark.parametrize("caches", [True, False])

@@ -6,9 +6,12 @@ import pytest
 import torch
 
 from specbranch.engine import Engine
+from specbranch.engine.decoding.batch import Batch, Batching
+from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.runners.base import Runner
 from specbranch.sim import EngineError, Sampling
+from specbranch.sim.methods.ar import Autoregressive
 from tests.runner_checks import assert_nothing_is_held
 from tests.tiny_models import BUSHY, SETTINGS, build, in_bfloat16, perturbed, reference
 
@@ -121,6 +124,25 @@ def test_hrad_has_its_features_after_a_hit(tiny):
             results = [one.result() for one in [service.submit(PREFIX[:size], 40) for size in (32, 33)]]
     assert [one.token_ids for one in results] == [reference(MODEL, PREFIX[:size], 40) for size in (32, 33)]
     assert [one.cached_tokens for one in results] == [16, 32] and results[1].preemptions
+
+
+def test_a_preempted_sequence_always_has_a_token_left_to_prefill(engine):
+    """Its next round may ask H-RAD, which needs a pass before it."""
+    batch = Batch(engine.models, Batching(max_batch=2, enable_prefix_caching=True))
+    first, preempted = (
+        Sequence(engine.models, Request(PREFIX[:size], 2, Sampling(), 0), Autoregressive())
+        for size in (40, 32)
+    )
+    preempted.commit([PREFIX[32]], [0.0])
+    preempted.forget_caches()
+    with batch.running():
+        batch.add(first)
+        batch.step()
+        batch.add(preempted)
+        batch.step()
+        assert (preempted.cached_tokens, preempted.prefilled) == (16, 32)
+        batch.cancel([preempted])
+    assert_nothing_is_held(engine)
 
 
 def test_a_running_request_shares_its_prompt_and_may_be_cancelled(engine):
