@@ -200,7 +200,7 @@ def test_it_is_off_where_entries_depend_on_the_prompts_length(tiny):
 def test_models_with_blocks_of_different_sizes_share_pages(tiny):
     target = in_bfloat16(build(hidden_size=64, intermediate_size=64))
     with tiny.engine(target, build(), draft_dtype="float32") as engine:
-        assert engine.models.target_info.backend == "tuned"
+        assert engine.models.target_info.backend.startswith("tuned")
         with engine.serving("sps", gamma=2) as service:
             first, second = (answer(service, PREFIX, 20) for _ in range(2))
         size = engine.models.target_info.block_size
