@@ -19,7 +19,7 @@ from ..prediction.from_files import with_alpha, with_target
 from ..prediction.gpu_prediction import predict_on_gpus
 from ..prediction.on_gpus import GpuPredictor
 from ..prediction.options import PredictOptions
-from ..prediction.rounds import RoundSimulator
+from ..prediction.rounds import RoundSimulator, simulate_each
 from ..readers.evidence import Evidence, Files
 from ..reports.gpu_verdict import worded
 from ..reports.verdict import CEILING, SpeedupVerdict
@@ -82,13 +82,11 @@ def _unread(choices: Choices, methods: list[str]) -> list[Note]:
 def _by_rounds(
     simulator: RoundSimulator, methods: list[str], choices: Choices, notes: list[Note]
 ) -> Prediction:
-    simulations = [simulator.simulate(name, choices) for name in methods]
+    found = [simulate_each(simulator.placements(name), name, choices) for name in methods]
+    simulations = [own.simulation for own, *_ in found]
+    on_all_cores = [one.simulation for _, *others in found for one in others]
     notes = notes + simulator.notes([one.settings for one in simulations], choices)
-    on_all_cores = []
     if all_cores := simulator.on_all_cores:
-        on_all_cores = [
-            all_cores.simulate(name, choices) for name in methods if not method_named(name).has_lanes
-        ]
         notes += all_cores.notes([one.settings for one in on_all_cores], choices)
     verdict = _verdict(simulator, simulations, on_all_cores)
     return Prediction(
@@ -97,12 +95,12 @@ def _by_rounds(
         alpha=simulator.alpha,
         latency_ratio=simulator.latency_ratio,
         basis=_basis(simulator),
-        results=list(map(simulator.result_of, simulations)),
+        results=[own.result for own, *_ in found],
         notes=list(dict.fromkeys(notes)),
         ranking=list(verdict.ranking),
         is_ceiling=not simulator.has_measured_costs,
         ar_all_cores_speedup=simulator.hardware.ar_all_cores_speedup,
-        all_cores_results=list(map(all_cores.result_of, on_all_cores)) if all_cores else [],
+        all_cores_results=[one.result for _, *others in found for one in others],
         simulations={
             one.settings.method: replace(one, make_runs=partial(simulator.reference_runs, one.settings))
             for one in simulations

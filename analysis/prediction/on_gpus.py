@@ -251,7 +251,7 @@ class GpuPredictor:
                 )
             remedy = "max_batch" if is_batch else "kv_cache_tokens" if self.options.kv_cache_tokens else "tp"
             notes.append(warning("requests_wait", text, remedy))
-        notes += compile_notes([resolved.settings], "Python")
+        notes += compile_notes([resolved.settings])
         if resolved.scenario.server.runs_in == "sglang" and (cause := tree_obstacle(resolved.scenario)):
             notes.append(warning("tree_refused", f"SGLang cannot run this tree: {cause}."))
         if self.concurrency > 1 and not resolved.scenario.speculation.is_serial:

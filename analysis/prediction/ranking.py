@@ -58,28 +58,38 @@ class Hardware(NamedTuple):
         return "both cores" if self.cores == 2 else f"all {self.cores} cores"
 
     @property
+    def _ar_speedup(self) -> float:
+        """More cores can slow a small model, and then it does without them."""
+        return max(1.0, self.ar_all_cores_speedup or 1.0)
+
+    @property
     def ar(self) -> RankedMethod:
-        """The baseline. More cores can slow a small model, and then it does without them."""
-        speedup = max(1.0, self.ar_all_cores_speedup or 1.0)
+        """The baseline."""
+        speedup = self._ar_speedup
         return RankedMethod(
             method="ar", speedup=speedup, equal_hardware_speedup=1.0, on_all_cores=speedup > 1
         )
 
     def on_own_devices(self, settings: Settings, speedup: float, has_lanes: bool) -> RankedMethod:
-        has_draft = settings.gamma is not None
-        is_extra = has_lanes or (has_draft and not self.draft_can_share)
-        is_extra = is_extra and not self.is_equal and self.ar_all_cores_speedup is None
         return RankedMethod(
             **dict(settings),
             speedup=speedup,
-            equal_hardware_speedup=speedup / (self.ratio if is_extra else self.ar.speedup),
-            needs_extra_device=is_extra,
+            equal_hardware_speedup=speedup / self.handicap(settings, has_lanes),
+            needs_extra_device=self._needs_extra_device(settings, has_lanes),
         )
+
+    def handicap(self, settings: Settings, has_lanes: bool) -> float:
+        """A method's speedup on its own devices ÷ that on equal hardware."""
+        return self.ratio if self._needs_extra_device(settings, has_lanes) else self._ar_speedup
+
+    def _needs_extra_device(self, settings: Settings, has_lanes: bool) -> bool:
+        is_extra = has_lanes or (settings.gamma is not None and not self.draft_can_share)
+        return is_extra and not self.is_equal and self.ar_all_cores_speedup is None
 
     def on_all_cores(self, settings: Settings, speedup: float) -> RankedMethod:
         """`speedup` is over `ar` on all the cores."""
         speedup *= self.ar_all_cores_speedup or 1.0
-        equal = speedup / self.ar.speedup
+        equal = speedup / self._ar_speedup
         return RankedMethod(
             **dict(settings), speedup=speedup, equal_hardware_speedup=equal, on_all_cores=True
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from ...sim.acceptance.statistics import longest_context, mean_context, recorded
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices, Settings
 from ...sim.pipeline.compiling import compile_notes
-from ...sim.pipeline.search import SEARCH_TOKENS, search
-from ...sim.pipeline.simulation import Simulation, batch_means_stderr, execute
+from ...sim.pipeline.search import SEARCH_TOKENS, search_each
+from ...sim.pipeline.simulation import CostArrays, Simulation, batch_means_stderr, execute, execute_each
 from ...sim.profiles.profile import PairProfile, extrapolations
 from ...sim.records.rounds import Run
 from ...sim.support.errors import InputError
@@ -30,6 +31,18 @@ from .ranking import Hardware, RankedMethod
 _OTHER_DRAWS = 3
 # The request that stands in where a pair has costs and no traces.
 _ASSUMED_PROMPT_TOKENS, _ASSUMED_ANSWER_TOKENS = 128, 256
+
+
+Figures = dict[str, Any]  # the fields of a `MethodPrediction`
+
+
+class Simulated(NamedTuple):
+    simulation: Simulation
+    figures: Figures
+
+    @property
+    def result(self) -> MethodPrediction:
+        return MethodPrediction(**self.figures)
 
 
 class RoundSimulator:
@@ -61,7 +74,7 @@ class RoundSimulator:
             raise InputError("--round-overhead and --shared-device change unit costs. Add --latency-ratio.")
         elif profile:
             self.costs = profile.costs
-        self.workload = None
+        self.cost_arrays, self.workload = CostArrays.of(self.costs), None
         if profile and (profile.workloads or alpha is None or options.task):
             self.workload = profile.workload(options.task, options.sampling)
         self.traces = self._requests()
@@ -85,12 +98,15 @@ class RoundSimulator:
             return None
         other = copy(self)
         other.costs, other.hardware, other.has_all_cores = profile.all_cores_costs, self.hardware, True
+        other.cost_arrays = CostArrays.of(other.costs)
         other.latency_ratio = other.costs.latency_ratio(mean_context(self.traces))
         return other
 
-    def simulate(self, method: str, choices: Choices) -> Simulation:
-        settings = search(method, choices, self.costs, self._search_request_set)
-        return execute(settings, self.costs, self._request_set, self.options.executor)
+    def placements(self, method: str) -> list["RoundSimulator"]:
+        """This one, and then that on all the cores if the method can run there."""
+        return (
+            [self, self.on_all_cores] if self.on_all_cores and not method_named(method).has_lanes else [self]
+        )
 
     def reference_runs(self, settings: Settings) -> list[Run]:
         return execute(settings, self.costs, self._request_set, "simpy").runs
@@ -101,18 +117,19 @@ class RoundSimulator:
             return self.hardware.on_all_cores(settings, simulation.speedup)
         return self.hardware.on_own_devices(settings, simulation.speedup, settings.schedule.has_lanes)
 
-    def result_of(self, simulation: Simulation) -> MethodPrediction:
+    def figures_of(self, simulation: Simulation, stderr: float) -> Figures:
         settings = simulation.settings
         theory = Theory.of(settings, self.alpha, self.latency_ratio)
         if settings.gamma and self.drafter in PASSES_A_ROUND:  # the closed forms pay for each draft token
             theory = Theory(theory_speedup=None, theorem1_speedup=None)
-        figures = vars(simulation.metrics) | vars(theory)
-        return MethodPrediction(
-            **vars(settings),
-            **figures,
-            speedup_stderr=self._stderr(simulation),
-            equal_hardware_speedup=self.ranked(simulation).equal_hardware_speedup,
-        )
+        if self.has_all_cores:
+            equal = self.ranked(simulation).equal_hardware_speedup
+        else:
+            equal = simulation.speedup / self.hardware.handicap(
+                settings, method_named(settings.method).has_lanes
+            )
+        figures = vars(settings) | vars(simulation.metrics) | vars(theory)
+        return figures | {"speedup_stderr": stderr, "equal_hardware_speedup": equal}
 
     def is_assumed(self, settings: Settings) -> bool:
         """Whether this is lookahead with nothing of its own to replay."""
@@ -156,7 +173,9 @@ class RoundSimulator:
                 "of the shipped SmolLM2 target, so it is not ranked against the others."
             )
             notes.append(remark("passes_assumed", text))
-        if isinstance(self.acceptance, AlphaModel) and any(one.schedule.grows_tree for one in chosen):
+        if isinstance(self.acceptance, AlphaModel) and any(
+            method_named(one.method).grows_tree for one in chosen
+        ):
             text = (
                 "A tree also gains when the draft's second or later choice is right. How often that happens "
                 "is fitted to the shipped traces, and assumed for an α below theirs."
@@ -164,17 +183,23 @@ class RoundSimulator:
             notes.append(remark("ranks_assumed", text))
         return list(dict.fromkeys(notes + compile_notes(chosen)))
 
-    def _stderr(self, simulation: Simulation) -> float:
-        settings, method = simulation.settings, method_named(simulation.settings.method)
-        if method.replays_passes:
-            return batch_means_stderr(simulation) if self.is_assumed(settings) else 0.0
-        if isinstance(self.acceptance, AlphaModel):
-            return batch_means_stderr(simulation)
+    def _stderrs(self, simulations: Sequence[Simulation], costs: Sequence[CostArrays]) -> list[float]:
+        """Of one method."""
+        chosen = [one.settings for one in simulations]
+        method = method_named(chosen[0].method)
+        is_drawn = (
+            self.is_assumed(chosen[0]) if method.replays_passes else isinstance(self.acceptance, AlphaModel)
+        )
+        if is_drawn:
+            return list(map(batch_means_stderr, simulations))
         # Of traces, only what the draft shows past a rejection is drawn, which the others never read.
-        if not method.reads_confidence:
-            return 0.0
-        others = (execute(settings, self.costs, one).speedup for one in self._other_request_sets)
-        return float(np.std([simulation.speedup, *others], ddof=1))
+        if method.replays_passes or not method.reads_confidence:
+            return [0.0] * len(simulations)
+        others = (execute_each(chosen, costs, one) for one in self._other_request_sets)
+        return [
+            float(np.std([one.speedup for one in same], ddof=1))
+            for same in zip(simulations, *others, strict=True)
+        ]
 
     def _requests(self) -> list[Trace]:
         prompt_tokens = self.options.prompt_tokens
@@ -202,9 +227,20 @@ class RoundSimulator:
 
     @cached_property
     def _search_request_set(self) -> RequestSet:
+        if not isinstance(self.acceptance, AlphaModel):
+            return self._request_set
         return RequestSet(self.acceptance, SEARCH_TOKENS, self.options.seed, self.traces)
 
     @cached_property
     def _other_request_sets(self) -> list[RequestSet]:
         seeds = [self.options.seed ^ number for number in range(1, _OTHER_DRAWS + 1)]
         return [RequestSet(self.acceptance, self.options.tokens, seed, self.traces) for seed in seeds]
+
+
+def simulate_each(simulators: Sequence[RoundSimulator], method: str, choices: Choices) -> list[Simulated]:
+    """A method at its best, for simulators that differ only in their costs. They share each play."""
+    first, costs = simulators[0], [one.cost_arrays for one in simulators]
+    chosen = search_each(method, choices, costs, first._search_request_set)
+    simulations = execute_each(chosen, costs, first._request_set, first.options.executor)
+    found = zip(simulators, simulations, first._stderrs(simulations, costs), strict=True)
+    return [Simulated(simulation, one.figures_of(simulation, stderr)) for one, simulation, stderr in found]

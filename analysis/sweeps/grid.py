@@ -1,4 +1,4 @@
-"""A sweep's grid: its axes, its cells in a fixed order, and the row that each cell gives."""
+"""A sweep's grid: its axes, its cells in a fixed order, and its columns."""
 
 import hashlib
 import math
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from functools import cache, cached_property
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,13 +19,11 @@ from ...sim.costs.placement import Drafter
 from ...sim.methods.base import Method
 from ...sim.methods.keywords import choices_for, only_settings
 from ...sim.methods.lookup import Methods, fingerprint, method_named, own_methods, own_settings, parse_methods
-from ...sim.methods.settings import Choices, Settings, out_of_order
+from ...sim.methods.settings import out_of_order
 from ...sim.methods.table import SETTINGS
-from ...sim.pipeline.simulation import Simulation
 from ...sim.profiles.profile import PairProfile
 from ...sim.profiles.store import load_pair
 from ...sim.support.errors import InputError
-from ...sim.support.notes import Note, with_remedies
 from ..estimate.candidates import suited
 from ..estimate.sources import Sources
 from ..evidence.acceptance import alpha_for
@@ -39,8 +37,6 @@ from ..scenario import catalogs
 
 # A number, numbers, or text such as "2,5,10" or "0.3:0.95:0.05".
 Axis = str | float | Iterable[float] | None
-
-_Row = dict[str, Any]
 
 MAX_CELLS = 100_000_000
 EQUAL_HARDWARE = "equal_hardware_speedup"
@@ -220,81 +216,6 @@ class SweepGrid:
         """Every method has a row for each γ, so that rows line up. Other axes count where they are read."""
         found = method_named(method)
         return ["gamma", *(name for name in found.settings if name != "gamma" and name not in found.fixed)]
-
-
-class SweptRows(NamedTuple):
-    rows: list[tuple[Any, ...]]
-    notes: list[Note]
-
-
-def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[GridCell]) -> SweptRows:
-    """Each row is what `predict` gives for its cell, so it does not matter who computes it, or when."""
-    if digest != version_digest():
-        raise InputError("A worker has another version of specbranch. Install this one on every worker.")
-    parse_methods([*grid.own, "ar"])  # in another process, this makes their names known
-    rows, notes = [], []
-    for _, some in groupby(cells, key=lambda cell: (*cell[:2], cell.drafter, cell.concurrency)):
-        group = list(some)
-        inputs = {name: getattr(group[0], name) for name in INPUT_AXES}
-        if drafter := group[0].drafter:
-            inputs |= {"drafter": (drafter,), "draft": grid.drafts[drafter].name}
-        options = grid.options.model_copy(update=inputs)
-        found, new_notes = _rows_on_gpus(options, group) if options.target else _rows(options, grid, group)
-        for cell, row in zip(group, found, strict=True):
-            row |= {
-                "gamma": row["gamma"] or cell.settings["gamma"],
-                "drafter": cell.drafter,
-                "concurrency": cell.concurrency,
-                "swept": " ".join(grid.swept_by(cell.method)),
-                "sweep_id": identity,
-            }
-            rows.append(tuple(map(row.get, grid.columns)))
-        notes += new_notes
-    return SweptRows(rows, notes)
-
-
-def _rows(
-    options: PredictOptions, grid: SweepGrid, cells: Sequence[GridCell]
-) -> tuple[list[_Row], list[Note]]:
-    simulator, rows, chosen = RoundSimulator(options, grid.profile), [], list[Settings]()
-    for cell in cells:
-        choices = Choices(hrad=grid.hrad, **cell.settings)
-        simulation = simulator.simulate(cell.method, choices)
-        result = simulator.result_of(simulation)
-        row = _row(result, simulator.alpha, simulator.latency_ratio, simulator.is_assumed(result))
-        rows.append(row | {EQUAL_HARDWARE: _on_equal_hardware(simulator, simulation, choices)})
-        chosen.append(simulation.settings)
-    return rows, simulator.notes(chosen, Choices(hrad=grid.hrad))
-
-
-def _on_equal_hardware(simulator: RoundSimulator, simulation: Simulation, choices: Choices) -> float:
-    """In the method's better placement, as `predict` ranks it."""
-    hardware, settings = simulator.hardware, simulation.settings
-    has_lanes = method_named(settings.method).has_lanes
-    placed = [hardware.on_own_devices(settings, simulation.speedup, has_lanes)]
-    if (all_cores := simulator.on_all_cores) and not has_lanes:
-        placed.append(hardware.on_all_cores(settings, all_cores.simulate(settings.method, choices).speedup))
-    return next(one.equal_hardware_speedup for one in hardware.rank(placed) if one.method == settings.method)
-
-
-def _rows_on_gpus(options: PredictOptions, cells: Sequence[GridCell]) -> tuple[list[_Row], list[Note]]:
-    predictor, rows = GpuPredictor(options, Sources()), []
-    draft = predictor.drafts[0]
-    for cell in cells:
-        if not (placements := predictor.placements(cell.method, draft)):
-            raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
-        result = predictor.result(cell.method, placements[0], Choices(**cell.settings))
-        alpha, latency_ratio, _ = predictor.drafting(draft, result)
-        row = _row(result, alpha, latency_ratio, method_named(cell.method).replays_passes)
-        rows.append(row | {EQUAL_HARDWARE: result.speedup_per_device})
-    return rows, with_remedies(predictor.notes, {"imports": None})
-
-
-def _row(result: MethodPrediction, alpha: float, latency_ratio: float, is_assumed: bool) -> _Row:
-    inputs = {"alpha": alpha, "latency_ratio": latency_ratio}
-    return (
-        vars(result) | (result.own or {}) | inputs | {"simulated_alpha": result.alpha, "assumed": is_assumed}
-    )
 
 
 def _drafts(

@@ -1,5 +1,6 @@
 """`sweep`: `predict` over a grid, on all cores or on a cluster, written as it goes."""
 
+import math
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -10,12 +11,14 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note
 from ...sim.support.progress import Progress
 from ...sim.support.validated import require_whole
-from .grid import SweepGrid, simulate_cells, version_digest
+from .grid import SweepGrid, version_digest
 from .output import open_sweep_file
+from .rows import simulate_cells
 from .workers import on_cluster, on_this_machine
 
 # A chunk's cells share their draws, and a kill loses a few chunks at most.
 _CHUNK_CELLS = 64
+_MOST_CHUNK_CELLS = 16_384  # so that memory does not grow with the grid
 _MAX_NOTES = 10
 
 
@@ -46,10 +49,12 @@ def write_sweep(
     with open_sweep_file(path, grid, overwrite) as file:
         resumed = file.done
         cells = islice(grid.cells(), resumed, None)
-        chunks = iter(lambda: list(islice(cells, _CHUNK_CELLS)), [])
+        size = _chunk_cells(grid)
+        ends = range(resumed - resumed % size + size, grid.size + size, size) if resumed < grid.size else ()
+        chunks = (list(islice(cells, min(size, end - resumed))) for end in ends)
         task = partial(simulate_cells, grid, grid.identity, version_digest())
         if cluster is None or resumed == grid.size:
-            results = on_this_machine(task, chunks, -(-(grid.size - resumed) // _CHUNK_CELLS), workers)
+            results = on_this_machine(task, chunks, len(ends), workers)
         else:
             results = on_cluster(task, chunks, cluster)
         progress("Sweeping", resumed, grid.size)
@@ -59,3 +64,11 @@ def write_sweep(
                 notes |= dict.fromkeys(new_notes[: max(0, _MAX_NOTES - len(notes))])
                 progress("Sweeping", file.done, grid.size)
     return Swept(path, grid.size, resumed, list(notes))
+
+
+def _chunk_cells(grid: SweepGrid) -> int:
+    """The cells of one α share their rounds, if they are in one chunk. SimPy plays each for itself."""
+    if len(grid.axes["latency_ratio"]) == 1 or grid.options.executor == "simpy":
+        return _CHUNK_CELLS
+    of_one_alpha = grid.size // len(grid.axes["alpha"])
+    return min(of_one_alpha * math.ceil(_CHUNK_CELLS / of_one_alpha), _MOST_CHUNK_CELLS)

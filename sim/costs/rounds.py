@@ -16,6 +16,13 @@ class Work(NamedTuple):
     target: Latency
 
 
+class Settling(NamedTuple):
+    """What a sampled round does after its barrier, to decide the token that follows the accepted ones."""
+
+    tests: int  # of a branch point
+    resamples: int
+
+
 def work_of(plan: RoundPlan, seconds: Seconds, prompt_tokens: int, backlog: int, uses_hrad: bool) -> Work:
     """`backlog` is the number of committed tokens that the draft has yet to read."""
     context = prompt_tokens + plan.position
@@ -35,11 +42,13 @@ def work_of(plan: RoundPlan, seconds: Seconds, prompt_tokens: int, backlog: int,
     return Work(hrad, rollback, alone, lanes, target)
 
 
-def settling_time(plan: RoundPlan, outcome: Outcome, seconds: Seconds) -> float:
-    """What a sampled round takes after its barrier, to decide the token that follows the accepted ones."""
-    tests_branch_point = plan.lanes > 0 and outcome.committed > plan.trunk
-    resamples = (outcome.rejected and uses_draft(plan)) + outcome.siblings
-    return tests_branch_point * seconds.accept_test + resamples * seconds.resample
+def settling_of(plan: RoundPlan, outcome: Outcome) -> Settling:
+    tests = 1 if plan.lanes > 0 and outcome.committed > plan.trunk else 0
+    return Settling(tests, (outcome.rejected and uses_draft(plan)) + outcome.siblings)
+
+
+def settling_time(settling: Settling, seconds: Seconds) -> float:
+    return settling.tests * seconds.accept_test + settling.resamples * seconds.resample
 
 
 def backlog_after(plan: RoundPlan, outcome: Outcome) -> int:

@@ -2,7 +2,8 @@
 
 - `replay`: the rounds that a method plays on given acceptance
 - `simpy_executor`: their times, by SimPy, which is the reference
-- `compiled_executor`: the same by arithmetic, compiled
+- `counting`: how many of them have each shape, which no cost changes
+- `compiled_executor`: their times by arithmetic, compiled, for each shape or for each round
 - `dispatch`: how compiled code calls a method
 - `compiling`: whether a method of the user's own compiles
 - `simulation`: `simulate`, on either executor

@@ -1,6 +1,7 @@
-"""The compiled executor: SimPy's round records, from the same functions, without an event queue.
+"""The compiled executor: SimPy's times, from the same functions, without an event queue.
 
-Within a round at most two jobs run at once, so their ends follow from arithmetic.
+Within a round at most two jobs run at once, so their ends follow from arithmetic. `price` times each shape
+of round once, and `runs_of` every round in turn.
 """
 
 from typing import Any, NamedTuple
@@ -8,43 +9,86 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..acceptance.request_set import Columns
-from ..costs.rounds import NOTHING, Work, ar_duration, backlog_after, settling_time, work_of
+from ..costs.rounds import (
+    NOTHING,
+    Settling,
+    Work,
+    ar_duration,
+    backlog_after,
+    settling_of,
+    settling_time,
+    work_of,
+)
 from ..costs.tables import Latency, Seconds
 from ..methods.base import Method
 from ..methods.table import BUILT_IN
 from ..records.rounds import IDLE, Outcome, Round, RoundPlan, Run, Span, Times, uses_draft
 from ..records.totals import NO_ROUNDS, Totals, add_round
 from ..support.jit import compile_cached, compiled
+from .counting import RoundCounts, shape_in
 from .dispatch import packed
 from .replay import Scratch, carried_over, next_round, scratch_for
 
 _PLAN, _OUTCOME, _SPANS = len(RoundPlan._fields), len(Outcome._fields), len(Times._fields)
 _RECORD = _PLAN + _OUTCOME + 2 * _SPANS
+_ANY_OUTCOME = Outcome(0, 0, False, False, 0)
 
 
-class Played(NamedTuple):
+class Timed(NamedTuple):
     totals: Totals
     ar_durations: np.ndarray  # [requests]
-    pace: np.ndarray  # [rounds, 2]: tokens committed, and time taken
-    records: Any  # [rounds, fields], if they were asked for
+    durations: np.ndarray  # [shapes]
 
 
-def play(schedule: Method, columns: Columns, seconds: Seconds, keep_records: bool = False) -> Played:
-    """`seconds` and `columns` hold arrays."""
-    most_rounds = int(columns.starts[-1])
-    ar_durations, pace = np.empty(len(columns.room)), np.empty((most_rounds, 2))
-    # None is another type, so the code that writes records is compiled only if it is ever needed.
-    records = np.empty((most_rounds, _RECORD)) if keep_records else None
-    scratch = scratch_for(schedule)
-    kernel = _built_in_kernel if schedule.name in BUILT_IN else _own_kernel
-    totals = kernel(packed(schedule), columns, seconds, scratch, ar_durations, pace, records)
-    return Played(
-        totals, ar_durations, pace[: totals.rounds], None if records is None else records[: totals.rounds]
-    )
+def price(counts: RoundCounts, seconds: Seconds) -> Timed:
+    """`seconds` holds arrays."""
+    sums, ar_durations, durations = _priced(counts, seconds)
+    return Timed(Totals._make(counts.totals[: -len(sums)] + sums), ar_durations, durations)
+
+
+def speedup_of(counts: RoundCounts, seconds: Seconds) -> float:
+    """All that a search needs of `price`."""
+    (_, duration, _, _), ar_durations, _ = _priced(counts, seconds)
+    return sum(ar_durations.tolist()) / duration
+
+
+def _priced(counts: RoundCounts, seconds: Seconds) -> tuple[Any, np.ndarray, np.ndarray]:
+    shapes, starts, prompt_tokens = counts.shapes, counts.columns.starts, counts.columns.prompt_tokens
+    ar_durations, durations = np.empty(len(prompt_tokens)), np.empty(len(shapes))
+    sums = _price_kernel(shapes, counts.uses_hrad, starts, prompt_tokens, seconds, ar_durations, durations)
+    return sums, ar_durations, durations
+
+
+def _price(
+    shapes: Any,
+    uses_hrad: bool,
+    starts: Any,
+    prompt_tokens: Any,
+    seconds: Seconds,
+    ar_durations: Any,
+    durations: Any,
+) -> tuple[int, float, float, float]:
+    """The last fields of `Totals`, which are those that depend on the costs."""
+    for request in range(len(prompt_tokens)):
+        tokens = starts[request + 1] - starts[request] - 1
+        ar_durations[request] = ar_duration(seconds, prompt_tokens[request], tokens)
+    peak_kv_bytes, duration, target_busy, draft_busy = 0, 0.0, 0.0, 0.0
+    for row in range(len(shapes)):
+        plan, backlog, settling, count = shape_in(shapes[row])
+        times = _times(plan, settling, work_of(plan, seconds, 0, backlog, uses_hrad), seconds, 0.0)
+        one = add_round(NO_ROUNDS, Round(plan, _ANY_OUTCOME, times), 0, 0, seconds.kv_bytes)
+        durations[row], peak_kv_bytes = one.duration, max(peak_kv_bytes, one.peak_kv_bytes)
+        duration += count * one.duration
+        target_busy += count * one.target_busy
+        draft_busy += count * one.draft_busy
+    return peak_kv_bytes, duration, target_busy, draft_busy
 
 
 def runs_of(schedule: Method, columns: Columns, seconds: Seconds) -> list[Run]:
-    records = play(schedule, columns, seconds, keep_records=True).records
+    """`seconds` and `columns` hold arrays."""
+    records = np.empty((int(columns.starts[-1]), _RECORD))
+    kernel = _built_in_kernel if schedule.name in BUILT_IN else _own_kernel
+    records = records[: kernel(packed(schedule), columns, seconds, scratch_for(schedule), records)]
     counts = records[:, : _PLAN + _OUTCOME].astype(int).tolist()
     spans = records[:, _PLAN + _OUTCOME :].reshape(-1, _SPANS, 2).tolist()
     runs = [Run(prompt_tokens, []) for prompt_tokens in columns.prompt_tokens.tolist()]
@@ -59,38 +103,22 @@ def runs_of(schedule: Method, columns: Columns, seconds: Seconds) -> list[Run]:
     return runs
 
 
-def _play(
-    schedule: Method,
-    columns: Columns,
-    seconds: Seconds,
-    scratch: Scratch,
-    ar_durations: Any,
-    pace: Any,
-    records: Any,
-) -> Totals:
-    totals = NO_ROUNDS
+def _record(schedule: Method, columns: Columns, seconds: Seconds, scratch: Scratch, records: Any) -> int:
+    """Tell the number of rounds."""
+    rounds = 0
     for request in range(len(columns.room)):
-        prompt_tokens, length = (
-            columns.prompt_tokens[request],
-            columns.starts[request + 1] - columns.starts[request],
-        )
-        ar_durations[request] = ar_duration(seconds, prompt_tokens, length - 1)
         position, carried, backlog, now = 1, 0, 1, 0.0
-        while position < length:
+        while position < columns.starts[request + 1] - columns.starts[request]:
             plan, outcome = next_round(schedule, columns, request, position, carried, scratch)
-            jobs = work_of(plan, seconds, prompt_tokens, backlog, schedule.hrad)
-            times = _times(plan, outcome, jobs, seconds, now)
-            round_ = Round(plan, outcome, times)
-            pace[totals.rounds, 0], pace[totals.rounds, 1] = outcome.committed, times.whole.end - now
-            if records is not None:
-                _write(round_, records[totals.rounds])
-            totals = add_round(totals, round_, prompt_tokens, length, seconds.kv_bytes)
-            position, now = position + outcome.committed, times.whole.end
+            jobs = work_of(plan, seconds, columns.prompt_tokens[request], backlog, schedule.hrad)
+            times = _times(plan, settling_of(plan, outcome), jobs, seconds, now)
+            _write(Round(plan, outcome, times), records[rounds])
+            rounds, position, now = rounds + 1, position + outcome.committed, times.whole.end
             carried, backlog = carried_over(plan, outcome), backlog_after(plan, outcome)
-    return totals
+    return rounds
 
 
-def _times(plan: RoundPlan, outcome: Outcome, jobs: Work, seconds: Seconds, start: float) -> Times:
+def _times(plan: RoundPlan, settling: Settling, jobs: Work, seconds: Seconds, start: float) -> Times:
     now = start
     hrad = rollback = alone = IDLE
     if uses_draft(plan):
@@ -98,7 +126,7 @@ def _times(plan: RoundPlan, outcome: Outcome, jobs: Work, seconds: Seconds, star
     if plan.alone_steps:
         _, alone, now = _dispatch(NOTHING, jobs.alone, seconds, now)
     target, lanes, now = _dispatch(jobs.target, jobs.lanes, seconds, now)
-    now += settling_time(plan, outcome, seconds)
+    now += settling_time(settling, seconds)
     return Times(Span(start, now), hrad, rollback, alone, lanes, target)
 
 
@@ -132,5 +160,5 @@ def _write(round_: Round, record: Any) -> None:
         record[_PLAN + _OUTCOME + 2 * index], record[_PLAN + _OUTCOME + 2 * index + 1] = times[index]
 
 
-# The code on disk is kept for as long as the simulator's files stay the same, so it cannot hold a user's.
-_built_in_kernel, _own_kernel = compile_cached(_play), compiled(_play)
+_price_kernel = compile_cached(_price)
+_built_in_kernel, _own_kernel = compile_cached(_record), compiled(_record)

@@ -21,15 +21,14 @@ def obstacle(schedule: Method) -> str | None:
     return _obstacles.get(method)
 
 
-def compile_notes(chosen: Iterable[Settings], stand_in: str = "SimPy") -> list[Note]:
+def compile_notes(chosen: Iterable[Settings]) -> list[Note]:
     return [
         remark(
             "not_compiled",
-            f"numba cannot compile {one.method} ({cause}), so {stand_in} simulates it, far more slowly. "
-            f"{ADVICE}",
+            f"numba cannot compile {one.method} ({cause}), so Python simulates it, far more slowly. {ADVICE}",
         )
         for one in chosen
-        if (cause := obstacle(one.schedule))
+        if one.method not in BUILT_IN and (cause := obstacle(one.schedule))
     ]
 
 

@@ -31,6 +31,9 @@ class Scratch(NamedTuple):
     entropies: Any
     tree: Any
 
+    def as_lists(self) -> "Scratch":
+        return Scratch(*(part.tolist() for part in self))
+
 
 def scratch_for(schedule: Method) -> Scratch:
     return Scratch(np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.array(empty_tree(schedule)))
@@ -38,7 +41,7 @@ def scratch_for(schedule: Method) -> Scratch:
 
 def replay(schedule: Method, columns: Columns, request: int) -> Iterator[tuple[RoundPlan, Outcome]]:
     """The rounds of one request."""
-    scratch, position, carried = Scratch(*(part.tolist() for part in scratch_for(schedule))), 1, 0
+    scratch, position, carried = scratch_for(schedule).as_lists(), 1, 0
     while position < columns.starts[request + 1] - columns.starts[request]:
         plan, outcome = next_round(schedule, columns, request, position, carried, scratch)
         yield plan, outcome

@@ -1,6 +1,7 @@
 """Choose the settings that the user left out, by simulating the candidates on the compiled executor."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ..acceptance.alpha_model import Acceptance, AlphaModel
@@ -12,7 +13,7 @@ from ..methods.base import MAX_GAMMA, Setting
 from ..methods.lookahead import NARROW_LOOKAHEAD
 from ..methods.lookup import MethodLike, method_named, parse_method
 from ..methods.settings import Choices, Settings, in_order
-from .simulation import execute
+from .simulation import CostArrays, counts_of
 
 SEARCH_TOKENS = 10_000
 # Measured costs are a little noisy, so a climb looks past this many steps without gain.
@@ -20,6 +21,7 @@ _PATIENCE = 3
 _CLIMBS = 4
 
 Values = dict[str, Any]
+Point = tuple[Any, ...]  # a value for each open setting
 
 
 def best_settings(
@@ -37,98 +39,119 @@ def best_settings(
 
 def search(method: str, choices: Choices, costs: Costs, request_set: RequestSet) -> Settings:
     """`best_settings` on these requests. All candidates meet the same draws, so differences are real."""
+    return search_each(method, choices, [CostArrays.of(costs)], request_set)[0]
+
+
+def search_each(
+    method: str, choices: Choices, costs: Sequence[CostArrays], request_set: RequestSet
+) -> list[Settings]:
+    """`search` at each of these costs. A candidate is played once, however many of the climbs reach it."""
     acceptance, traces = request_set.acceptance, request_set.traces
     drawn = isinstance(acceptance, AlphaModel)
     given = choices.for_method(method)
     given["hrad"] = given["hrad"] and (drawn or all(trace.signal for trace in traces))
-    free = [name for name, value in given.items() if value is None]
-    found = method_named(method)
+    space, found = _Space(method, given), method_named(method)
     if found.replays_passes:
         # Its passes are recorded for one shape, and say nothing of another.
         recorded = recorded_shape(traces) or NARROW_LOOKAHEAD
-        return Settings(method=method, **choices.lookahead_shape_or(recorded)._asdict())
-    if (
-        found.closed_form
-        and found.closed_form_is_exact
-        and free == ["gamma"]
-        and isinstance(acceptance, AlphaModel)
-        and costs.is_unit
-    ):
-        form, alpha, c = found.closed_form, acceptance.alpha, costs.latency_ratio()
-        gamma = max(range(1, MAX_GAMMA + 1), key=lambda gamma: round(form(alpha, gamma, c), 9))
-        return Settings.checked(method=method, **given | {"gamma": gamma})
-    # Where width and lanes cost time, another γ may pay only once the other settings have followed it.
-    hops = len(costs.target.sizes) > 1
-    return climb(method, given, lambda settings: execute(settings, costs, request_set).speedup, hops)
+        return [Settings(method=method, **choices.lookahead_shape_or(recorded)._asdict())] * len(costs)
+    if not space.free:
+        return [space.settings_at(())] * len(costs)
+    from .compiled_executor import speedup_of  # numba is slow to import
+
+    @lru_cache(None if len(costs) > 1 else 0)  # one climb never asks twice
+    def play(point: Point) -> Any:
+        return counts_of(space.settings_at(point), request_set, costs).without_order()
+
+    def best_at(one: CostArrays) -> Settings:
+        form = found.closed_form_is_exact and list(space.free) == ["gamma"] and found.closed_form
+        if form and isinstance(acceptance, AlphaModel) and one.costs.is_unit:
+            alpha, c = acceptance.alpha, one.costs.latency_ratio()
+            gamma = max(range(1, MAX_GAMMA + 1), key=lambda gamma: round(form(alpha, gamma, c), 9))
+            return space.settings_at((gamma,))
+        # Where width and lanes cost time, another γ may pay only once the other settings have followed it.
+        hops = len(one.costs.target.sizes) > 1
+        return space.best(lambda point: speedup_of(play(point), one.seconds), hops)
+
+    return list(map(best_at, costs))
 
 
-def climb(method: str, given: Values, score: Callable[[Settings], float], hops: bool = False) -> Settings:
+def climb(method: str, given: Values, score: Callable[[Settings], float]) -> Settings:
     """The settings with the highest score, among those that fill in what `given` leaves as None."""
-    found, free = method_named(method), [name for name, value in given.items() if value is None]
-    if not free:
-        return Settings.checked(method=method, **given)
+    space = _Space(method, given)
+    return space.best(lambda point: score(space.settings_at(point))) if space.free else space.settings_at(())
 
-    def settings_at(values: Values) -> Settings:
-        return Settings.checked(method=method, **in_order(found.settings, given | values, given))
 
-    known: dict[Settings, float] = {}
+class _Space:
+    """The settings that fill in what `given` leaves as None."""
 
-    def speedup(values: Values) -> float:
-        settings = settings_at(values)
-        if settings not in known:
-            known[settings] = score(settings)
-        return known[settings]
+    def __init__(self, method: str, given: Values) -> None:
+        self.method, self.given, self.declared = method, given, method_named(method).settings
+        self.free = {name: self.declared[name] for name, value in given.items() if value is None}
+        self.settings_at, self._in_order = cache(self._settings_at), cache(self._put_in_order)
 
-    climber = _Climber({name: found.settings[name] for name in free}, speedup)
-    best = climber.best_of(map(climber.climb, climber.starts))
-    if hops and "gamma" in free and len(free) > 1:
-        best = climber.hop(best)
-    return settings_at(best)
+    def best(self, score: Callable[[Point], float], hops: bool = False) -> Settings:
+        scored, in_order = cache(score), self._in_order
+        climber = _Climber(self.free, cache(lambda point: scored(in_order(point))))
+        best = climber.best_of(map(climber.climb, climber.starts))
+        if hops and "gamma" in self.free and len(self.free) > 1:
+            best = climber.hop(best)
+        return self.settings_at(in_order(best))
+
+    def _put_in_order(self, point: Point) -> Point:
+        values = in_order(self.declared, self._values_at(point), self.given)
+        return tuple(values[name] for name in self.free)
+
+    def _settings_at(self, point: Point) -> Settings:
+        return Settings.checked(method=self.method, **self._values_at(point))
+
+    def _values_at(self, point: Point) -> Values:
+        return self.given | dict(zip(self.free, point, strict=True))
 
 
 class _Climber(NamedTuple):
     free: dict[str, Setting]
-    speedup: Callable[[Values], float]
+    speedup: Callable[[Point], float]
 
     @property
-    def starts(self) -> list[Values]:
-        return [{name: setting.starts[index] for name, setting in self.free.items()} for index in range(2)]
+    def starts(self) -> list[Point]:
+        return list(zip(*(setting.starts for setting in self.free.values()), strict=True))
 
-    def best_of(self, peaks: Iterable[Values]) -> Values:
-        return max(peaks, key=lambda values: round(self.speedup(values), 9))
+    def best_of(self, peaks: Iterable[Point]) -> Point:
+        return max(peaks, key=lambda point: round(self.speedup(point), 9))
 
-    def hop(self, values: Values) -> Values:
+    def hop(self, point: Point) -> Point:
         """Go to a neighbouring γ, with the other settings at their best for it, while that gains."""
-        gammas = self.free["gamma"].candidates
+        gammas, axis = self.free["gamma"].candidates, list(self.free).index("gamma")
         while True:
-            at, best = gammas.index(values["gamma"]), values
+            at, best = gammas.index(point[axis]), point
             for gamma in (*gammas[max(0, at - 1) : at], *gammas[at + 1 : at + 2]):
-                peaks = (self.climb(start | {"gamma": gamma}, "gamma") for start in (values, *self.starts))
-                best = self.best_of([best, *peaks])
-            if best is values:
-                return values
-            values = best
+                starts = ((*one[:axis], gamma, *one[axis + 1 :]) for one in (point, *self.starts))
+                best = self.best_of([best, *(self.climb(start, axis) for start in starts)])
+            if best is point:
+                return point
+            point = best
 
-    def climb(self, values: Values, fixed: str = "") -> Values:
+    def climb(self, point: Point, fixed: int | None = None) -> Point:
         """Move each setting in turn while that gains, until none moves."""
         for _ in range(_CLIMBS):
-            before = values
-            for name in values:
-                values = values if name == fixed else self._move(values, name)
-            if values == before:
+            before = point
+            for axis, setting in enumerate(self.free.values()):
+                point = point if axis == fixed else self._move(point, axis, setting.candidates)
+            if point == before:
                 break
-        return values
+        return point
 
-    def _move(self, values: Values, name: str) -> Values:
-        candidates = self.free[name].candidates
-        start, best = candidates.index(values[name]), self.speedup(values)
+    def _move(self, point: Point, axis: int, candidates: Sequence[float]) -> Point:
+        speedup, before, after = self.speedup, point[:axis], point[axis + 1 :]
+        start, best = candidates.index(point[axis]), speedup(point)
         for direction in (candidates[:start][::-1], candidates[start + 1 :]):
             stale = 0
             for value in direction:
                 # A tie goes to the smaller value, which does less work.
-                margin = -1e-9 if value < values[name] else 1e-9
-                if (gain := self.speedup(values | {name: value})) > best * (1 + margin):
-                    values, best, stale = values | {name: value}, gain, 0
+                margin, tried = -1e-9 if value < point[axis] else 1e-9, (*before, value, *after)
+                if (gain := speedup(tried)) > best * (1 + margin):
+                    point, best, stale = tried, gain, 0
                 elif (stale := stale + 1) == _PATIENCE:
                     break
-        return values
+        return point

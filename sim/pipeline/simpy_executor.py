@@ -5,7 +5,7 @@ from typing import Any
 
 import simpy
 
-from ..costs.rounds import NOTHING, backlog_after, settling_time, work_of
+from ..costs.rounds import NOTHING, backlog_after, settling_of, settling_time, work_of
 from ..costs.tables import Latency, Seconds
 from ..records.rounds import IDLE, Outcome, Round, RoundPlan, Run, Span, Times, uses_draft
 
@@ -41,7 +41,7 @@ class Pipeline:
             if plan.alone_steps:
                 _, alone = yield from self._dispatch(NOTHING, work.alone)
             target, lanes = yield from self._dispatch(work.target, work.lanes)
-            if settling := settling_time(plan, outcome, self.seconds):
+            if settling := settling_time(settling_of(plan, outcome), self.seconds):
                 yield self.env.timeout(settling)
             times = Times(Span(start, self.env.now), hrad, rollback, alone, lanes, target)
             self.rounds.append(Round(plan, outcome, times))

@@ -1,8 +1,10 @@
 """Simulate a method, with acceptance from α or from traces, on either executor."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from ..acceptance.alpha_model import Acceptance
 from ..acceptance.recorded import Trace
 from ..acceptance.request_set import Columns, RequestSet
 from ..costs.rounds import ar_duration
-from ..costs.tables import Costs
+from ..costs.tables import Costs, Seconds
 from ..methods.base import RankOdds
 from ..methods.settings import Settings
 from ..records.metrics import Metrics, metrics_of
@@ -20,6 +22,9 @@ from ..support.errors import InputError
 from .compiling import obstacle
 from .replay import replay
 from .simpy_executor import Pipeline
+
+if TYPE_CHECKING:
+    from .counting import RoundCounts
 
 EXECUTORS = ("simpy", "compiled")
 DEFAULT_TOKENS = 20_000
@@ -32,7 +37,8 @@ class Simulation:
     costs: Costs
     totals: Totals
     ar_durations: list[float]  # what `ar` takes for each run's tokens
-    pace: np.ndarray = field(compare=False, repr=False)  # [rounds, 2]: tokens committed, and time taken
+    # The tokens that each round committed, and the time that it took.
+    pace: Callable[[], tuple[np.ndarray, np.ndarray]] = field(compare=False, repr=False)
     # Making records takes far longer than a compiled simulation, so they are made on demand.
     make_runs: Callable[[], list[Run]] = field(compare=False, repr=False)
 
@@ -47,6 +53,20 @@ class Simulation:
     @cached_property
     def metrics(self) -> Metrics:
         return metrics_of(self.totals, self.speedup, self.costs)
+
+
+class CostArrays(NamedTuple):
+    """`Costs`, made ready once for the many plays that are priced at them."""
+
+    costs: Costs
+    seconds: Seconds
+    by_context: bool  # whether a round's time or memory depends on the length of its text
+
+    @classmethod
+    def of(cls, costs: Costs) -> Self:
+        seconds = costs.seconds_as_arrays
+        contexts = max(len(costs.target.contexts), len(costs.draft.contexts))
+        return cls(costs, seconds, contexts > 1 or any(seconds.kv_bytes))
 
 
 def simulate(
@@ -67,9 +87,29 @@ def simulate(
 def execute(
     settings: Settings, costs: Costs, request_set: RequestSet, executor: str = "compiled"
 ) -> Simulation:
+    return execute_each([settings], [CostArrays.of(costs)], request_set, executor)[0]
+
+
+def execute_each(
+    chosen: Sequence[Settings],
+    costs: Sequence[CostArrays],
+    request_set: RequestSet,
+    executor: str = "compiled",
+) -> list[Simulation]:
+    """Each of `chosen` at its own costs. The compiled executor plays equal settings only once."""
     require_executor(executor)
-    on_simpy = executor == "simpy" or obstacle(settings.schedule)
-    return (_on_simpy if on_simpy else _compiled)(settings, costs, request_set.of(settings))
+    pairs = zip(chosen, costs, strict=True)
+    if executor == "simpy":
+        return [_on_simpy(settings, one.costs, request_set.of(settings)) for settings, one in pairs]
+    play = cache(partial(counts_of, request_set=request_set, costs=costs))
+    return [_priced(settings, play(settings), one) for settings, one in pairs]
+
+
+def counts_of(settings: Settings, request_set: RequestSet, costs: Sequence[CostArrays]) -> "RoundCounts":
+    """The rounds of these settings, in shapes that are fine enough for any of these costs."""
+    from .counting import count_rounds  # numba is slow to import
+
+    return count_rounds(settings.schedule, request_set.of(settings), any(one.by_context for one in costs))
 
 
 def reprice(settings: Settings, runs: Sequence[Run], costs: Sequence[Costs]) -> Simulation:
@@ -88,13 +128,15 @@ def require_executor(executor: str) -> None:
 
 def batch_means_stderr(simulation: Simulation) -> float:
     """Monte Carlo error of a speedup drawn from α. Rounds are correlated, so they are taken in batches."""
-    rounds = len(simulation.pace)
+    rounds = simulation.totals.rounds
     if simulation.settings.method == "ar" or rounds < 2:
         return 0.0
     batches = min(_STDERR_BATCHES, rounds)
-    tokens, durations = np.add.reduceat(simulation.pace, np.arange(batches) * rounds // batches).T
-    residuals = tokens - durations * tokens.sum() / durations.sum()
-    return float(simulation.speedup * residuals.std(ddof=1) * np.sqrt(batches) / tokens.sum())
+    starts = np.arange(0, batches * rounds, rounds) // batches
+    tokens, durations = (np.add.reduceat(one, starts) for one in simulation.pace())
+    totals = simulation.totals
+    residuals = tokens - durations * (totals.tokens / totals.duration)  # whose mean is 0
+    return simulation.speedup * math.sqrt(residuals @ residuals * batches / (batches - 1)) / totals.tokens
 
 
 def _on_simpy(settings: Settings, costs: Costs, columns: Columns) -> Simulation:
@@ -113,15 +155,33 @@ def _on_the_clock(
     for costs, prompt_tokens, rounds in requests:
         runs.append(Pipeline(costs.seconds, prompt_tokens, settings.hrad).run(rounds))
         ar_durations.append(ar_duration(costs.seconds, prompt_tokens, runs[-1].tokens))
+    totals = totals_of(runs, costs.seconds.kv_bytes)
+    return Simulation(settings, costs, totals, ar_durations, partial(_pace_of_runs, runs), runs.copy)
+
+
+def _pace_of_runs(runs: Sequence[Run]) -> tuple[np.ndarray, np.ndarray]:
     pace = np.array([(one.outcome.committed, one.times.whole.duration) for run in runs for one in run.rounds])
-    return Simulation(settings, costs, totals_of(runs, costs.seconds.kv_bytes), ar_durations, pace, runs.copy)
+    return pace[:, 0], pace[:, 1]
 
 
-def _compiled(settings: Settings, costs: Costs, columns: Columns) -> Simulation:
-    from . import compiled_executor  # numba is slow to import
+def _priced(settings: Settings, counts: "RoundCounts", costs: CostArrays) -> Simulation:
+    from .compiled_executor import price
 
-    inputs = settings.schedule, columns, costs.seconds_as_arrays
-    totals, ar_durations, pace, _ = compiled_executor.play(*inputs)
-    return Simulation(
-        settings, costs, totals, ar_durations.tolist(), pace, partial(compiled_executor.runs_of, *inputs)
-    )
+    totals, ar_durations, durations = price(counts, costs.seconds)
+    pace = partial(_pace_of_shapes, counts.committed, counts.order, durations)
+    runs = partial(_runs, settings, counts.columns, costs)
+    return Simulation(settings, costs.costs, totals, ar_durations.tolist(), pace, runs)
+
+
+def _pace_of_shapes(
+    committed: np.ndarray, order: np.ndarray, durations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return committed, durations[order]
+
+
+def _runs(settings: Settings, columns: Columns, costs: CostArrays) -> list[Run]:
+    from .compiled_executor import runs_of
+
+    if obstacle(settings.schedule):
+        return _on_simpy(settings, costs.costs, columns).runs
+    return runs_of(settings.schedule, columns, costs.seconds)
