@@ -20,9 +20,14 @@ PARENT, RANK, CHANCE, CONFIDENCE, VERIFIED, _CHILDREN, _NEXT_SCORE = range(FIELD
 _LEAST_CHANCE = 1e-300  # so that a long chain never ends by underflow
 
 
-def empty_tree(schedule: Method) -> list[list[float]]:
+def tree_dimensions(schedule: Method) -> tuple[int, int]:
     """Room for any tree of this schedule. It can be used again for each round."""
-    return [[0.0] * (1 + schedule.most_nodes) for _ in range(FIELDS)]
+    return FIELDS, 1 + schedule.most_nodes
+
+
+def empty_tree(schedule: Method) -> list[list[float]]:
+    fields, nodes = tree_dimensions(schedule)
+    return [[0.0] * nodes for _ in range(fields)]
 
 
 def grow_level(schedule: Method, odds: RankOdds, tree: Any, depth: int, first: int, end: int) -> int:

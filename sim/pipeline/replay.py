@@ -13,11 +13,11 @@ from ..methods.levels import (
     PARENT,
     RANK,
     VERIFIED,
-    empty_tree,
     grow_level,
     plan_tree,
     prune,
     settle_tree,
+    tree_dimensions,
 )
 from ..methods.lookahead import plan_lookahead
 from ..methods.rules import cut_trunk, fits, plan_round, settle
@@ -36,7 +36,7 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(schedule: Method) -> Scratch:
-    return Scratch(np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.array(empty_tree(schedule)))
+    return Scratch(np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.zeros(tree_dimensions(schedule)))
 
 
 def replay(schedule: Method, columns: Columns, request: int) -> Iterator[tuple[RoundPlan, Outcome]]:
@@ -133,5 +133,6 @@ def _draft_step(columns: Columns, first: int, offset: int, run: int, end: int) -
     """Confidence and entropy. A trace lacks those past a rejection or past the end, so others stand in."""
     at = first + offset
     if offset > run or at >= end:
-        at = columns.stand_in[at % len(columns.stand_in)]
+        positions = len(columns.stand_in)
+        at = columns.stand_in[at if at < positions else at % positions]  # a division is slow
     return columns.confidence[at], columns.entropy[at]
