@@ -60,6 +60,8 @@ class Hedged(Method):
         for index in range(agreed):
             reach *= odds[band_of(confidences[index])][0]
         chance = reach * odds[band_of(confidences[agreed])][rank]
+        if chance * (lanes + 1) > 1 + 1e-9:  # the outcomes' chances add up to 1 at most
+            return True
 
         likelier, reach = 0, 1.0
         for index in range(len(confidences)):
@@ -75,6 +77,8 @@ class Hedged(Method):
                 elif other > 0:
                     break
             reach *= row[0]
+            if reach < chance:
+                break
         return True
 
     def stops_early(self, signal: int) -> bool:
