@@ -1,12 +1,15 @@
 """`evaluate`: what a load test would report."""
 
+from functools import lru_cache
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...sim.costs.steps import pass_time
+from ...sim.methods.lookup import method_named
 from ...sim.serving import Service
 from ...sim.support.notes import Note, warning
 from ..scenario.engines import unvalidated_caveat
+from ..scenario.scenario import Scenario
 from ..scenario.simulation import Results, load_test, results_of
 from .costs import batch_of
 from .resolved import Resolved
@@ -49,6 +52,19 @@ class Estimate(NamedTuple):
 def evaluate(resolved: Resolved, effort: int = _EFFORT) -> Estimate:
     services = load_test(resolved.scenario, resolved.fleet, resolved.acceptance, resolved.traffic, effort)
     return Estimate(resolved, results_of(resolved.scenario.workload, services), services)
+
+
+def without_acceptance(resolved: Resolved) -> Results:
+    """What `evaluate` gives if no draft token is accepted. All the α of a sweep share one such run."""
+    worst = resolved.changed(alpha=0.0)
+    method = method_named(worst.settings.method)
+    return _kept_results(method, worst.scenario, worst.fleet, worst.acceptance, worst.traffic)
+
+
+@lru_cache(maxsize=2048)
+def _kept_results(method: type, scenario: Scenario, *inputs: Any) -> Results:
+    """The `method` is only part of the key: a user's class may be defined again under the same name."""
+    return results_of(scenario.workload, load_test(scenario, *inputs, effort=_EFFORT))  # type: ignore[misc]
 
 
 def latency_ratio(resolved: Resolved) -> float | None:

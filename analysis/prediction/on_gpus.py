@@ -17,7 +17,7 @@ from ...sim.support.notes import Note, warning, with_remedies
 from ..estimate.candidates import own_gpus, tree_sizes
 from ..estimate.checks import DoesNotFitError
 from ..estimate.drafts import TYPICAL_HEAD, DraftFinder
-from ..estimate.evaluation import Estimate, evaluate, latency_ratio
+from ..estimate.evaluation import Estimate, evaluate, latency_ratio, without_acceptance
 from ..estimate.outlook import expected_time, outlook
 from ..estimate.resolved import Resolved
 from ..estimate.resolving import resolve
@@ -27,6 +27,7 @@ from ..scenario.catalogs import full_name, gpu_name
 from ..scenario.drafters import DRAFTER_NAMES, draft_label
 from ..scenario.rows import SET_LENGTH_SPREAD
 from ..scenario.scenario import Speculation, scenario_of, settings_for
+from ..scenario.simulation import Results
 from ..scenario.tree_support import tree_obstacle
 from .answer import GpuResult
 from .baseline import baseline
@@ -143,7 +144,7 @@ class GpuPredictor:
 
         def expected_speed(values: Values) -> float:
             tried = with_values(values).changed(**brief, length_spread=SET_LENGTH_SPREAD)
-            return self._speed(evaluate(tried, 1)) / expected_time(tried, self.concurrency)
+            return self._speed(evaluate(tried, 1).results) / expected_time(tried, self.concurrency)
 
         candidates = open_values(found, speculation, choices, self.options.on_miss, self.concurrency)
         if found.is_sglangs_tree and placed.tree_fit and "verified_tokens" not in fixed:  # as SGLang prunes
@@ -154,7 +155,7 @@ class GpuPredictor:
         values = best_values(candidates, expected_speed)
         estimate = self.ar if method == "ar" else self._evaluated(with_values(values))
         resolved, accepted, tp = estimate.resolved, estimate.resolved.accepted, self.server.tp or 1
-        speedup, gpus = self._speed(estimate) / self._speed(self.ar), resolved.deployment.gpus
+        speedup, gpus = self._speed(estimate.results) / self._speed(self.ar.results), resolved.deployment.gpus
         ahead = None if method == "ar" else outlook(resolved, self.ar.resolved, self.concurrency, speedup)
         is_serial, c, tokens = found.in_vllm, latency_ratio(resolved), estimate.mean("tokens_per_round")
         rates, alpha = accepted.acceptance.rates(resolved.gamma) if accepted else None, _alpha_of(resolved)
@@ -196,7 +197,7 @@ class GpuPredictor:
             on_miss=values.get("on_miss"),
             deployable=resolved.deployable,
             hypothetical=resolved.scenario.speculation.is_hypothetical,
-            tokens_per_second=self._speed(estimate),
+            tokens_per_second=self._speed(estimate.results),
             output_throughput=estimate.results.output_throughput,
             mean_tpot_ms=estimate.results.mean_tpot_ms,
             mean_ttft_ms=estimate.results.mean_ttft_ms,
@@ -259,15 +260,14 @@ class GpuPredictor:
             notes.append(warning("unvalidated_method", text))
         return estimate
 
-    def _speed(self, estimate: Estimate) -> float:
+    def _speed(self, results: Results) -> float:
         """Tokens a second. In a batch, prefills mix with decoding and cannot be left out."""
-        results = estimate.results
         return 1000 / results.mean_tpot_ms if self.concurrency == 1 else results.output_throughput
 
     def _break_even(self, estimate: Estimate) -> float | None:
         """A token's time is linear in its rounds, so a run that accepts nothing gives the line."""
-        worst, rounds = evaluate(estimate.resolved.changed(alpha=0.0)), 1 / estimate.mean("tokens_per_round")
-        now, at_worst, wanted = (1 / self._speed(one) for one in (estimate, worst, self.ar))
+        worst, rounds = without_acceptance(estimate.resolved), 1 / estimate.mean("tokens_per_round")
+        now, at_worst, wanted = (1 / self._speed(one) for one in (estimate.results, worst, self.ar.results))
         if at_worst <= wanted:
             return 1.0
         if rounds > 0.99 or now >= at_worst:  # the two runs are too alike

@@ -14,8 +14,9 @@ from ...sim.acceptance.statistics import longest_context, mean_context, recorded
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices, Settings
 from ...sim.pipeline.compiling import compile_notes
+from ...sim.pipeline.cost_arrays import CostArrays
 from ...sim.pipeline.search import SEARCH_TOKENS, search_each
-from ...sim.pipeline.simulation import CostArrays, Simulation, batch_means_stderr, execute, execute_each
+from ...sim.pipeline.simulation import Simulation, batch_means_stderr, execute, execute_each
 from ...sim.profiles.profile import PairProfile, extrapolations
 from ...sim.records.rounds import Run
 from ...sim.support.errors import InputError

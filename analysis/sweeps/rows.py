@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ..prediction.rounds import Figures, RoundSimulator, Simulated, simulate_eac
 from .grid import EQUAL_HARDWARE, INPUT_AXES, GridCell, SweepGrid, version_digest
 
 _Row = dict[str, Any]
+_Values = tuple[tuple[str, Any], ...]
 
 
 class SweptRows(NamedTuple):
@@ -57,7 +59,7 @@ def _options(grid: SweepGrid, cell: GridCell) -> PredictOptions:
     return grid.options.model_copy(update=inputs)
 
 
-def _question(cell: GridCell) -> tuple[str, tuple[tuple[str, Any], ...]]:
+def _question(cell: GridCell) -> tuple[str, _Values]:
     """Its method, and the settings that this reads. One without a γ has the same answer for each."""
     declared = method_named(cell.method).settings
     return cell.method, tuple([one for one in cell.settings.items() if one[0] in declared])
@@ -96,15 +98,19 @@ def _on_equal_hardware(placed: Sequence[Simulated]) -> float:
 
 
 def _rows_on_gpus(grid: SweepGrid, cells: Sequence[GridCell]) -> tuple[list[_Row], list[Note]]:
-    predictor, rows = GpuPredictor(_options(grid, cells[0]), Sources()), []
+    predictor = GpuPredictor(_options(grid, cells[0]), Sources())
     draft = predictor.drafts[0]
-    for cell in cells:
-        if not (placements := predictor.placements(cell.method, draft)):
+
+    @cache
+    def row_of(method: str, settings: _Values) -> _Row:
+        if not (placements := predictor.placements(method, draft)):
             raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
-        result = predictor.result(cell.method, placements[0], Choices(**cell.settings))
+        result = predictor.result(method, placements[0], Choices(**dict(settings)))
         alpha, latency_ratio, _ = predictor.drafting(draft, result)
-        row = _row(vars(result), alpha, latency_ratio, method_named(cell.method).replays_passes)
-        rows.append(row | {EQUAL_HARDWARE: result.speedup_per_device})
+        row = _row(vars(result), alpha, latency_ratio, method_named(method).replays_passes)
+        return row | {EQUAL_HARDWARE: result.speedup_per_device}
+
+    rows = [row_of(*_question(cell)) for cell in cells]
     return rows, with_remedies(predictor.notes, {"imports": None})
 
 

@@ -1,9 +1,10 @@
 """`sweep`: `predict` over a grid, on all cores or on a cluster, written as it goes."""
 
 import math
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,12 @@ from ...sim.support.validated import require_whole
 from .grid import SweepGrid, version_digest
 from .output import open_sweep_file
 from .rows import simulate_cells
-from .workers import on_cluster, on_this_machine
+from .workers import all_cores, on_cluster, on_this_machine
 
 # A chunk's cells share their draws, and a kill loses a few chunks at most.
 _CHUNK_CELLS = 64
 _MOST_CHUNK_CELLS = 16_384  # so that memory does not grow with the grid
+_LONG_SWEEP_CELLS = 15_000  # even the cheapest then take longer than other processes do to start
 _MAX_NOTES = 10
 
 
@@ -49,12 +51,12 @@ def write_sweep(
     with open_sweep_file(path, grid, overwrite) as file:
         resumed = file.done
         cells = islice(grid.cells(), resumed, None)
-        size = _chunk_cells(grid)
-        ends = range(resumed - resumed % size + size, grid.size + size, size) if resumed < grid.size else ()
-        chunks = (list(islice(cells, min(size, end - resumed))) for end in ends)
+        count, sizes = _chunk_sizes(grid, resumed)
+        chunks = (list(islice(cells, size)) for size in sizes)
         task = partial(simulate_cells, grid, grid.identity, version_digest())
         if cluster is None or resumed == grid.size:
-            results = on_this_machine(task, chunks, len(ends), workers)
+            is_long = grid.size - resumed >= _LONG_SWEEP_CELLS
+            results = on_this_machine(task, chunks, count, workers or (all_cores() if is_long else None))
         else:
             results = on_cluster(task, chunks, cluster)
         progress("Sweeping", resumed, grid.size)
@@ -64,6 +66,17 @@ def write_sweep(
                 notes |= dict.fromkeys(new_notes[: max(0, _MAX_NOTES - len(notes))])
                 progress("Sweeping", file.done, grid.size)
     return Swept(path, grid.size, resumed, list(notes))
+
+
+def _chunk_sizes(grid: SweepGrid, resumed: int) -> tuple[int, Iterator[int]]:
+    """Also their number. The first has one cell, since the other cores wait for it to compile."""
+    if resumed == grid.size:
+        return 0, iter(())
+    size = _chunk_cells(grid)
+    inner = range((resumed + 1) // size * size + size, grid.size, size)
+    last = [grid.size] if resumed + 1 < grid.size else []
+    ends = pairwise(chain([resumed, resumed + 1], inner, last))
+    return 1 + len(inner) + len(last), (end - start for start, end in ends)
 
 
 def _chunk_cells(grid: SweepGrid) -> int:

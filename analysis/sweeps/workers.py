@@ -1,10 +1,11 @@
 """Run a sweep's chunks in this process, on this machine's cores or on a Dask cluster, in order."""
 
+import math
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -14,8 +15,8 @@ from ...sim.support.extras import install_command
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
-# Starting other processes takes about this long, so a shorter sweep is done without them.
-_WORTH_WORKERS_S = 3.0
+# Other processes take about half this long to start, so a shorter sweep is done without them.
+_WORTH_WORKERS_S = 2.0
 # Enough in flight to keep every worker busy past a slow chunk, and few enough for memory to stay flat.
 _CHUNKS_PER_WORKER = 4
 _CLUSTER_TIMEOUT_S = 20
@@ -25,22 +26,52 @@ _IDLE_EXIT_S = 10  # also ends the workers of a sweep that was killed
 def on_this_machine(
     function: Callable[[Chunk], Result], chunks: Iterator[Chunk], count: int, workers: int | None
 ) -> Generator[Result, None, None]:
-    """`workers` defaults to every core. The first chunk runs here, which compiles once for them all."""
-    import loky  # unlike multiprocessing, it needs no main guard in the user's script
+    """`workers` counts this process too, which works on while the others start.
 
-    cores = workers or loky.cpu_count()
+    Without it, every core is used once that proves worthwhile. The first chunk compiles once for them all.
+    """
     for done, chunk in enumerate(chunks, 1):
         start = time.perf_counter()
         yield function(chunk)
         left_s = (time.perf_counter() - start) * (count - done)
-        if cores > 1 and done < count and (workers or (done > 1 and left_s > _WORTH_WORKERS_S)):
+        if count - done > 1 and (workers or (done > 1 and left_s > _WORTH_WORKERS_S)):
             break
     else:
         return
+    if (cores := min(workers or all_cores(), count - done)) == 1:
+        yield from map(function, chunks)
+    else:
+        yield from _with_others(function, chunks, count - done, cores)
+
+
+def all_cores() -> int:
+    import loky
+
+    return loky.cpu_count()
+
+
+def _with_others(
+    function: Callable[[Chunk], Result], chunks: Iterator[Chunk], count: int, cores: int
+) -> Iterator[Result]:
+    import loky  # unlike multiprocessing, it needs no main guard in the user's script
+
     one_thread = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
-    pool = loky.ProcessPoolExecutor(min(cores, count - done), timeout=_IDLE_EXIT_S, env=one_thread)
+    pool = loky.ProcessPoolExecutor(cores - 1, timeout=_IDLE_EXIT_S, env=one_thread)
+    sent: list[Future[Result]] = []
+
+    def submit(numbered: tuple[int, Chunk]) -> Future[Result]:
+        number, chunk = numbered
+        sent[:] = (one for one in sent if not one.done())
+        # The queues shorten towards the end, so that all finish together.
+        if len(sent) < (cores - 1) * min(_CHUNKS_PER_WORKER - 1, math.ceil((count - number) / cores)):
+            sent.append(pool.submit(function, chunk))
+            return sent[-1]
+        here: Future[Result] = Future()
+        here.set_result(function(chunk))
+        return here
+
     try:
-        yield from _in_order(lambda chunk: pool.submit(function, chunk), chunks, lambda: cores)
+        yield from _in_order(submit, enumerate(chunks), lambda: cores)
     except BrokenExecutor:
         raise EngineError(
             "A worker of the sweep was killed. The same command will go on from here."
@@ -93,7 +124,7 @@ def _in_order(
     running: deque[Any] = deque()
     for chunk in chunks:
         running.append(submit(chunk))
-        while len(running) >= _CHUNKS_PER_WORKER * max(1, workers()):
+        while running and (running[0].done() or len(running) >= _CHUNKS_PER_WORKER * max(1, workers())):
             yield running.popleft().result()
     while running:
         yield running.popleft().result()

@@ -19,12 +19,13 @@ from ..costs.rounds import (
     settling_time,
     work_of,
 )
-from ..costs.tables import Latency, Seconds
+from ..costs.tables import Cells, Latency, Seconds
 from ..methods.base import Method
 from ..methods.table import BUILT_IN
 from ..records.rounds import IDLE, Outcome, Round, RoundPlan, Run, Span, Times, uses_draft
 from ..records.totals import NO_ROUNDS, Totals, add_round
 from ..support.jit import compile_cached, compiled
+from .cost_arrays import CostArrays
 from .counting import RoundCounts, shape_in
 from .dispatch import packed
 from .replay import Scratch, carried_over, next_round, scratch_for
@@ -40,22 +41,23 @@ class Timed(NamedTuple):
     durations: np.ndarray  # [shapes]
 
 
-def price(counts: RoundCounts, seconds: Seconds) -> Timed:
-    """`seconds` holds arrays."""
-    sums, ar_durations, durations = _priced(counts, seconds)
+def price(counts: RoundCounts, costs: CostArrays) -> Timed:
+    sums, ar_durations, durations = _priced(counts, costs)
     return Timed(Totals._make(counts.totals[: -len(sums)] + sums), ar_durations, durations)
 
 
-def speedup_of(counts: RoundCounts, seconds: Seconds) -> float:
+def speedup_of(counts: RoundCounts, costs: CostArrays) -> float:
     """All that a search needs of `price`."""
-    (_, duration, _, _), ar_durations, _ = _priced(counts, seconds)
+    (_, duration, _, _), ar_durations, _ = _priced(counts, costs)
     return sum(ar_durations.tolist()) / duration
 
 
-def _priced(counts: RoundCounts, seconds: Seconds) -> tuple[Any, np.ndarray, np.ndarray]:
+def _priced(counts: RoundCounts, costs: CostArrays) -> tuple[Any, np.ndarray, np.ndarray]:
     shapes, starts, prompt_tokens = counts.shapes, counts.columns.starts, counts.columns.prompt_tokens
     ar_durations, durations = np.empty(len(prompt_tokens)), np.empty(len(shapes))
-    sums = _price_kernel(shapes, counts.uses_hrad, starts, prompt_tokens, seconds, ar_durations, durations)
+    sums = _price_kernel(
+        shapes, counts.uses_hrad, starts, prompt_tokens, costs.seconds, ar_durations, durations
+    )
     return sums, ar_durations, durations
 
 
@@ -64,11 +66,12 @@ def _price(
     uses_hrad: bool,
     starts: Any,
     prompt_tokens: Any,
-    seconds: Seconds,
+    plain: Any,
     ar_durations: Any,
     durations: Any,
 ) -> tuple[int, float, float, float]:
     """The last fields of `Totals`, which are those that depend on the costs."""
+    seconds = Seconds(Cells(*plain[0]), Cells(*plain[1]), *plain[2:])
     for request in range(len(prompt_tokens)):
         tokens = starts[request + 1] - starts[request] - 1
         ar_durations[request] = ar_duration(seconds, prompt_tokens[request], tokens)

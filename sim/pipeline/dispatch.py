@@ -50,7 +50,9 @@ def packed(schedule: Method) -> Any:
 def _own_tuple(method: Any) -> Any:
     members = {name: one for name, one in inspect.getmembers(method) if not name.startswith("_")}
     constants = [name for name, one in members.items() if isinstance(one, int | float)]
-    own = namedtuple("Own", list(dict.fromkeys([*_TRAITS, *method.settings, "hrad", *constants])))  # type: ignore[misc]
+    fields = list(dict.fromkeys([*_TRAITS, *method.settings, "hrad", *constants]))
+    # numba's dispatch takes two tuples with the same name and fields for one type.
+    own = namedtuple(f"Own{len(_own_methods)}", fields)  # type: ignore[misc]
     _own_methods[own] = method
     for name, _ in inspect.getmembers(method, inspect.isfunction):
         if not hasattr(Method, name):

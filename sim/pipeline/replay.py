@@ -36,7 +36,9 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(schedule: Method) -> Scratch:
-    return Scratch(np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.zeros(tree_dimensions(schedule)))
+    return Scratch(
+        np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.zeros(tree_dimensions(schedule))
+    )
 
 
 def replay(schedule: Method, columns: Columns, request: int) -> Iterator[tuple[RoundPlan, Outcome]]:

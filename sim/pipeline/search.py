@@ -13,7 +13,8 @@ from ..methods.base import MAX_GAMMA, Setting
 from ..methods.lookahead import NARROW_LOOKAHEAD
 from ..methods.lookup import MethodLike, method_named, parse_method
 from ..methods.settings import Choices, Settings, in_order
-from .simulation import CostArrays, counts_of
+from .cost_arrays import CostArrays
+from .simulation import counts_of
 
 SEARCH_TOKENS = 10_000
 # Measured costs are a little noisy, so a climb looks past this many steps without gain.
@@ -71,7 +72,7 @@ def search_each(
             return space.settings_at((gamma,))
         # Where width and lanes cost time, another γ may pay only once the other settings have followed it.
         hops = len(one.costs.target.sizes) > 1
-        return space.best(lambda point: speedup_of(play(point), one.seconds), hops)
+        return space.best(lambda point: speedup_of(play(point), one), hops)
 
     return list(map(best_at, costs))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..acceptance.alpha_model import Acceptance
 from ..acceptance.recorded import Trace
 from ..acceptance.request_set import Columns, RequestSet
 from ..costs.rounds import ar_duration
-from ..costs.tables import Costs, Seconds
+from ..costs.tables import Costs
 from ..methods.base import RankOdds
 from ..methods.settings import Settings
 from ..records.metrics import Metrics, metrics_of
@@ -20,6 +20,7 @@ from ..records.rounds import Outcome, RoundPlan, Run
 from ..records.totals import Totals, totals_of
 from ..support.errors import InputError
 from .compiling import obstacle
+from .cost_arrays import CostArrays
 from .replay import replay
 from .simpy_executor import Pipeline
 
@@ -53,20 +54,6 @@ class Simulation:
     @cached_property
     def metrics(self) -> Metrics:
         return metrics_of(self.totals, self.speedup, self.costs)
-
-
-class CostArrays(NamedTuple):
-    """`Costs`, made ready once for the many plays that are priced at them."""
-
-    costs: Costs
-    seconds: Seconds
-    by_context: bool  # whether a round's time or memory depends on the length of its text
-
-    @classmethod
-    def of(cls, costs: Costs) -> Self:
-        seconds = costs.seconds_as_arrays
-        contexts = max(len(costs.target.contexts), len(costs.draft.contexts))
-        return cls(costs, seconds, contexts > 1 or any(seconds.kv_bytes))
 
 
 def simulate(
@@ -167,7 +154,7 @@ def _pace_of_runs(runs: Sequence[Run]) -> tuple[np.ndarray, np.ndarray]:
 def _priced(settings: Settings, counts: "RoundCounts", costs: CostArrays) -> Simulation:
     from .compiled_executor import price
 
-    totals, ar_durations, durations = price(counts, costs.seconds)
+    totals, ar_durations, durations = price(counts, costs)
     pace = partial(_pace_of_shapes, counts.committed, counts.order, durations)
     runs = partial(_runs, settings, counts.columns, costs)
     return Simulation(settings, costs.costs, totals, ar_durations.tolist(), pace, runs)
@@ -184,4 +171,4 @@ def _runs(settings: Settings, columns: Columns, costs: CostArrays) -> list[Run]:
 
     if obstacle(settings.schedule):
         return _on_simpy(settings, costs.costs, columns).runs
-    return runs_of(settings.schedule, columns, costs.seconds)
+    return runs_of(settings.schedule, columns, costs.costs.seconds_as_arrays)
