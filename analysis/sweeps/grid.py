@@ -128,6 +128,11 @@ class SweepGrid:
         names = filter(None, (self.options.pair, self.options.target, self.options.draft))
         return list(filter(os.path.isfile, (Path(name).expanduser() for name in names)))
 
+    @property
+    def shares_rounds(self) -> bool:
+        """Whether several cells are priced from one play. SimPy plays each for itself."""
+        return len(self.axes["latency_ratio"]) > 1 and self.options.executor != "simpy"
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
         if self.options.target:

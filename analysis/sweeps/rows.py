@@ -32,7 +32,9 @@ def simulate_cells(grid: SweepGrid, identity: str, digest: str, cells: Sequence[
     parse_methods([*grid.own, "ar"])  # in another process, this makes their names known
     groups = defaultdict(list)
     for at, cell in enumerate(cells):
-        groups[cell.alpha, cell.drafter, cell.concurrency].append(at)
+        groups[cell.alpha, grid.shares_rounds or cell.latency_ratio, cell.drafter, cell.concurrency].append(
+            at
+        )
     swept = {method: " ".join(grid.swept_by(method)) for method in grid.methods}
     rows: list[tuple[Any, ...]] = [()] * len(cells)
     notes = []

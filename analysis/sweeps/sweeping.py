@@ -80,8 +80,8 @@ def _chunk_sizes(grid: SweepGrid, resumed: int) -> tuple[int, Iterator[int]]:
 
 
 def _chunk_cells(grid: SweepGrid) -> int:
-    """The cells of one α share their rounds, if they are in one chunk. SimPy plays each for itself."""
-    if len(grid.axes["latency_ratio"]) == 1 or grid.options.executor == "simpy":
+    """The cells of one α share their rounds, if they are in one chunk."""
+    if not grid.shares_rounds:
         return _CHUNK_CELLS
     of_one_alpha = grid.size // len(grid.axes["alpha"])
     return min(of_one_alpha * math.ceil(_CHUNK_CELLS / of_one_alpha), _MOST_CHUNK_CELLS)

@@ -4,7 +4,9 @@ import resource
 import shutil
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -12,10 +14,12 @@ from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
 
 from specbranch.analysis import predict, sweep
+from specbranch.analysis.estimate import evaluation
 from specbranch.analysis.sweeps import grid, sweeping, workers
 from specbranch.analysis.sweeps.grid import parse_axis
 from specbranch.sim import METHODS, InputError
 from specbranch.sim.costs.model_catalog import catalogued_config
+from specbranch.sim.pipeline import counting
 from specbranch.sim.support.errors import MissingExtraError
 
 PAIR = "smollm2-135m-instruct--smollm2-1.7b-instruct"
@@ -32,7 +36,8 @@ def whole(tmp_path_factory):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(sweeping, "_CHUNK_CELLS", 5)
+    for name in ("_CHUNK_CELLS", "_MOST_CHUNK_CELLS"):
+        monkeypatch.setattr(sweeping, name, 5)
 
 
 def stop_after(rows):
@@ -82,6 +87,47 @@ def test_a_pairs_traces_and_costs_and_axes_that_only_some_methods_read():
     assert table.speedup.iloc[-1] == pytest.approx(result.speedup, rel=1e-12)
 
 
+@pytest.mark.parametrize("acceptance", [{"alpha": 0.7, "tokens": 500}, {"pair": PAIR}])
+def test_rounds_are_played_once_for_all_the_latency_ratios(acceptance):
+    options = acceptance | {"method": "sps,specbranch,hedged,tree", "gamma": "2,5", "workers": 1}
+    with mock.patch.object(counting, "count_rounds", wraps=counting.count_rounds) as plays:
+        table = sweep(latency_ratio="1:12", **options | {"method": f"ar,{options['method']}"})
+    played = Counter(
+        (schedule.name, *vars(schedule).values(), columns.stand_in.tobytes())
+        for schedule, columns, _ in (call.args for call in plays.call_args_list)
+        if schedule.uses_draft
+    )
+    # With traces, the search and the chosen settings' own run have the same requests.
+    assert max(played.values()) == 1 + ("pair" in acceptance)
+    assert sum(key[0] == "sps" for key in played.elements()) == 2
+    alone = sweep(latency_ratio=9, **options).drop(columns=["swept", "sweep_id"])
+    together = table.query("latency_ratio == 9 and method != 'ar'").reset_index(drop=True)
+    assert_frame_equal(together[alone.columns], alone, check_exact=True)
+
+
+def test_with_a_target_every_alpha_shares_the_run_for_the_break_even():
+    options = {"target": "Qwen3-8B", "gpu": "H100", "drafter": "eagle3", "method": "sps", "concurrency": 2}
+    evaluation._kept_results.cache_clear()
+    with mock.patch.object(evaluation, "load_test", wraps=evaluation.load_test) as tests:
+        table = sweep(alpha="0.5,0.7,0.9", gamma="2,4", workers=1, **options)
+    scenarios = [call.args[0].speculation for call in tests.call_args_list]
+    assert [one.gamma for one in scenarios if one.alpha == 0] == [2, 4]
+    evaluation._kept_results.cache_clear()
+    (result,) = predict(alpha=0.9, gamma=4, **options).results
+    assert table.break_even_length.iloc[-1] == result.break_even_length
+
+
+def process_of(chunk):
+    return chunk, os.getpid()
+
+
+def test_this_process_works_beside_the_others_and_the_order_stays():
+    chunks, processes = zip(*workers.on_this_machine(process_of, iter(range(20)), 20, 2), strict=True)
+    assert chunks == tuple(range(20))
+    assert len(set(processes)) == 2
+    assert os.getpid() in processes[1:]
+
+
 def test_the_file_does_not_depend_on_workers_or_chunks(whole, small_chunks, tmp_path):
     sweep(**GRID, out=tmp_path / "out.csv", workers=2)
     assert (tmp_path / "out.csv").read_bytes() == whole[1]
@@ -96,13 +142,10 @@ def test_a_stopped_sweep_keeps_its_rows_and_goes_on(whole, small_chunks, tmp_pat
     assert len(pd.read_csv(journal)) == 100
     journal.write_bytes(journal.read_bytes()[:-30])  # as a kill in the middle of a write would
 
-    simulated, result_of = [], grid.RoundSimulator.result_of
-    monkeypatch.setattr(
-        grid.RoundSimulator, "result_of", lambda *cell: simulated.append(1) or result_of(*cell)
-    )
-    for _ in range(2):
-        assert_frame_equal(sweep(**options), whole[0], check_exact=True)
-    assert len(simulated) == CELLS - 99
+    with mock.patch.object(sweeping, "simulate_cells", wraps=sweeping.simulate_cells) as chunks:
+        for _ in range(2):
+            assert_frame_equal(sweep(**options), whole[0], check_exact=True)
+    assert sum(len(call.args[-1]) for call in chunks.call_args_list) == CELLS - 99
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
@@ -226,7 +269,7 @@ def test_a_cluster_with_no_workers_or_no_dask_says_so(monkeypatch):
 
 def test_a_worker_with_other_code_is_refused():
     with pytest.raises(InputError, match="another version"):
-        grid.simulate_cells(None, "", "an older digest", [])
+        sweeping.simulate_cells(None, "", "an older digest", [])
 
 
 @pytest.mark.parametrize(

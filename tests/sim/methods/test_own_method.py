@@ -12,6 +12,7 @@ from specbranch.analysis import predict, sweep
 from specbranch.analysis.reports import figures, marks
 from specbranch.app.cli import main
 from specbranch.sim import (
+    KEEP_DRAFTING,
     AlphaModel,
     Choices,
     Costs,
@@ -52,19 +53,35 @@ def test_the_search_tries_its_candidates_and_keeps_what_is_fixed():
     assert len(set(map(speedup, tried))) == 3
 
 
-def test_what_numba_cannot_compile_runs_on_simpy_with_a_note():
+def test_what_numba_cannot_compile_runs_in_python_with_a_note():
     fixed = {"gamma": 6, "floor": 0.3, "tokens": 600}
     prediction = predict(0.75, 6, method=[Uncompilable, EXAMPLE], **fixed)
     slow, joint = prediction.results
     assert slow.speedup == joint.speedup
     (note,) = prediction.notes
-    assert note.startswith("numba cannot compile uncompilable (") and "SimPy" in note
+    assert note.startswith("numba cannot compile uncompilable (") and "Python" in note
     assert sweep(0.75, 6, method=Uncompilable, **fixed).attrs["notes"] == [note]
+    settings = Settings(method=Uncompilable, gamma=6, floor=0.3)
+    assert simulate(settings, *INPUTS, executor="compiled").runs == simulate(settings, *INPUTS).runs
     labels = " ".join(one.text for one in marks.prediction_figure(prediction).layout.annotations)
     assert "uncompilable" in labels and "joint" in labels
     assert figures.timeline_figure(
         {name: runs[0] for name, runs in prediction.runs.items()}, 4, "draft steps"
     ).data
+
+
+def test_two_methods_with_the_same_settings_each_run_their_own_decisions():
+    class OneToken(Method):
+        def trunk_length(self, confidences, entropies, signal):
+            return 1 if len(confidences) == 1 else KEEP_DRAFTING
+
+    class ThreeTokens(Method):
+        def trunk_length(self, confidences, entropies, signal):
+            return 3 if len(confidences) == 3 else KEEP_DRAFTING
+
+    for method, gamma in ((OneToken, 1), (ThreeTokens, 3)):
+        own = simulate(Settings(method=method, gamma=5), *INPUTS, executor="compiled")
+        assert own.totals == simulate(Settings(method="sps", gamma=gamma), *INPUTS).totals
 
 
 def test_a_subclass_of_a_built_in_method_decides_as_it_does_but_inherits_no_claim():

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,7 +20,13 @@ from specbranch.sim import (
 )
 from specbranch.sim.acceptance.passes import Passes
 from specbranch.sim.acceptance.recorded import UNLIMITED
+from specbranch.sim.acceptance.request_set import RequestSet
 from specbranch.sim.methods.lookahead import LookaheadShape
+from specbranch.sim.pipeline import counting
+from specbranch.sim.pipeline.cost_arrays import CostArrays
+from specbranch.sim.pipeline.search import search, search_each
+from specbranch.sim.pipeline.simulation import execute, execute_each
+from specbranch.sim.records.totals import totals_of
 
 SHAPE = LookaheadShape(window=3, ngram=3, guesses=2)
 FOOTPRINT = Footprint(kv_bytes_per_token=7, busy_watts=5, idle_watts=1)
@@ -53,7 +60,9 @@ MEASURED_COSTS = st.builds(
     Costs,
     target=tables(),
     draft=tables(),
-    **dict.fromkeys(["handoff", "hrad", "rollback"], st.sampled_from([0.0, 0.03, 0.4])),
+    **dict.fromkeys(
+        ["handoff", "hrad", "rollback", "accept_test", "resample"], st.sampled_from([0.0, 0.03, 0.4])
+    ),
     take_turns=st.booleans(),
     **dict.fromkeys(["target_footprint", "draft_footprint"], st.just(FOOTPRINT)),
 )
@@ -94,7 +103,49 @@ def test_both_executors_give_equal_round_records(chosen, costs, acceptance, toke
             *([round_.times for round_ in run.rounds] for run in (ours, theirs)), 1e-12
         )
     assert dict(compiled.metrics) == pytest.approx(dict(simpy.metrics))
-    np.testing.assert_allclose(compiled.pace, simpy.pace, 1e-9)
+    np.testing.assert_allclose(compiled.pace(), simpy.pace(), 1e-9)
+    # Its totals come from the counts of shapes, and its runs from timing each round in turn.
+    for other in (simpy.totals, totals_of(compiled.runs, costs.seconds.kv_bytes)):
+        assert compiled.totals == pytest.approx(other, rel=1e-11)
+    assert compiled.ar_durations == pytest.approx(simpy.ar_durations, rel=1e-12)
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(some_settings(), st.lists(UNIT_COSTS | MEASURED_COSTS, min_size=2, max_size=4), some_acceptance())
+def test_one_play_priced_at_several_costs_equals_simpy_at_each(chosen, costs, acceptance):
+    request_set = RequestSet(acceptance, 200, 1)
+    with mock.patch.object(counting, "count_rounds", wraps=counting.count_rounds) as plays:
+        priced = execute_each([chosen] * len(costs), list(map(CostArrays.of, costs)), request_set)
+    assert plays.call_count == 1
+    for one, own_costs in zip(priced, costs, strict=True):
+        simpy = execute(chosen, own_costs, request_set, "simpy")
+        assert one.totals == pytest.approx(simpy.totals, rel=1e-10)
+        assert one.speedup == pytest.approx(simpy.speedup, rel=1e-10)
+
+
+def test_rounds_of_one_shape_are_counted_together_unless_their_context_matters():
+    chosen = Settings(method="sps", gamma=3)
+    columns = RequestSet(AlphaModel(alpha=1), 400, 0).of(chosen)
+
+    def counts(by_context):
+        return counting.count_rounds(chosen.schedule, columns, by_context).shapes[:, -1].tolist()
+
+    assert counts(False) == [1, 99]  # after the first round, the draft has a bonus token to read
+    assert counts(True) == [1] * 100
+
+
+@pytest.mark.parametrize("method", ["sps", "adaedl", "specbranch", "hedged", "tree"])
+def test_a_search_at_several_costs_finds_what_each_would_alone_and_plays_nothing_twice(method):
+    costs = [Costs.unit(1.5), Costs.unit(6, 0.5), Costs.unit(7, shared_device=True), Costs.unit(30)]
+    request_set = RequestSet(AlphaModel(alpha=0.7), 500, 0)
+    with mock.patch.object(counting, "count_rounds", wraps=counting.count_rounds) as plays:
+        alone = [search(method, Choices(), one, request_set) for one in costs]
+        wanted = {tuple(vars(call.args[0]).items()) for call in plays.call_args_list}
+        assert plays.call_count > len(wanted)
+        plays.reset_mock()
+        assert search_each(method, Choices(), list(map(CostArrays.of, costs)), request_set) == alone
+    assert plays.call_count == len(wanted)
+    assert len(set(alone)) > 1
 
 
 def test_code_on_disk_is_reused_until_any_of_its_files_changes(tmp_path):
