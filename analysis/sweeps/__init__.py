@@ -2,6 +2,7 @@
 
 - `sweeping`: its run
 - `grid`: its axes and cells
+- `chunks`: the cells that go to one worker at a time
 - `rows`: the row that each cell gives
 - `output`: its file, which says where to resume
 - `projection`: its table on the axes of a plot

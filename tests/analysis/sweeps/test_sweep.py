@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 
 from specbranch.analysis import predict, sweep
 from specbranch.analysis.estimate import evaluation
-from specbranch.analysis.sweeps import grid, sweeping, workers
+from specbranch.analysis.sweeps import chunks, grid, sweeping, workers
 from specbranch.analysis.sweeps.grid import parse_axis
 from specbranch.sim import METHODS, InputError
 from specbranch.sim.costs.model_catalog import catalogued_config
@@ -36,8 +36,8 @@ def whole(tmp_path_factory):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for name in ("_CHUNK_CELLS", "_MOST_CHUNK_CELLS"):
-        monkeypatch.setattr(sweeping, name, 5)
+    for name in ("_CHUNK_CELLS", "_MOST_BLOCK_CELLS"):
+        monkeypatch.setattr(chunks, name, 5)
 
 
 def stop_after(rows):
@@ -117,13 +117,26 @@ def test_with_a_target_every_alpha_shares_the_run_for_the_break_even():
     assert table.break_even_length.iloc[-1] == result.break_even_length
 
 
+@pytest.mark.parametrize("resumed", [0, 1, 399, 450, 1198, 1199, 1200])
+def test_a_chunk_has_some_settings_at_every_latency_ratio_and_the_rows_come_back_in_order(resumed):
+    axes = {"alpha": "0.5,0.7", "latency_ratio": "2,4,8", "gamma": "1:100"}
+    whole_grid = grid.SweepGrid.of("sps,pearl", **axes)
+    cut = chunks.Chunks(whole_grid, resumed)
+    parts = list(cut)
+    assert [row for one in parts for row in cut.ready_after(one)] == list(whole_grid.cells())[resumed:]
+    if resumed == 0:
+        assert [len(one) for one in parts] == [1, 200, 201, 198, 201, 201, 198]
+        assert cut.count == len(parts)
+        assert {one.latency_ratio for one in parts[-1]} == {2, 4, 8}
+
+
 def process_of(chunk):
     return chunk, os.getpid()
 
 
 def test_this_process_works_beside_the_others_and_the_order_stays():
-    chunks, processes = zip(*workers.on_this_machine(process_of, iter(range(20)), 20, 2), strict=True)
-    assert chunks == tuple(range(20))
+    done, processes = zip(*workers.on_this_machine(process_of, iter(range(20)), 20, 2), strict=True)
+    assert done == tuple(range(20))
     assert len(set(processes)) == 2
     assert os.getpid() in processes[1:]
 
@@ -142,10 +155,10 @@ def test_a_stopped_sweep_keeps_its_rows_and_goes_on(whole, small_chunks, tmp_pat
     assert len(pd.read_csv(journal)) == 100
     journal.write_bytes(journal.read_bytes()[:-30])  # as a kill in the middle of a write would
 
-    with mock.patch.object(sweeping, "simulate_cells", wraps=sweeping.simulate_cells) as chunks:
+    with mock.patch.object(sweeping, "simulate_cells", wraps=sweeping.simulate_cells) as tasks:
         for _ in range(2):
             assert_frame_equal(sweep(**options), whole[0], check_exact=True)
-    assert sum(len(call.args[-1]) for call in chunks.call_args_list) == CELLS - 99
+    assert sum(len(call.args[-1]) for call in tasks.call_args_list) == CELLS - 99
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
