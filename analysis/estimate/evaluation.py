@@ -57,7 +57,7 @@ def evaluate(resolved: Resolved, effort: int = _EFFORT) -> Estimate:
 def without_acceptance(resolved: Resolved) -> Results:
     """What `evaluate` gives if no draft token is accepted. All the α of a sweep share one such run."""
     worst = resolved.changed(alpha=0.0)
-    method = method_named(worst.settings.method)
+    method: type = method_named(worst.settings.method)
     return _kept_results(method, worst.scenario, worst.fleet, worst.acceptance, worst.traffic)
 
 
