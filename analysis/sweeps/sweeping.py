@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,12 +9,13 @@ from ...sim.support.errors import InputError
 from ...sim.support.notes import Note
 from ...sim.support.progress import Progress
 from ...sim.support.validated import require_whole
-from .grid import SweepGrid, simulate_cells, version_digest
+from .chunks import Chunks
+from .grid import SweepGrid, version_digest
 from .output import open_sweep_file
-from .workers import on_cluster, on_this_machine
+from .rows import simulate_cells
+from .workers import all_cores, on_cluster, on_this_machine
 
-# A chunk's cells share their draws, and a kill loses a few chunks at most.
-_CHUNK_CELLS = 64
+_LONG_SWEEP_CELLS = 15_000  # even the cheapest then take longer than other processes do to start
 _MAX_NOTES = 10
 
 
@@ -45,17 +45,18 @@ def write_sweep(
     path = Path(out).expanduser()
     with open_sweep_file(path, grid, overwrite) as file:
         resumed = file.done
-        cells = islice(grid.cells(), resumed, None)
-        chunks = iter(lambda: list(islice(cells, _CHUNK_CELLS)), [])
+        chunks = Chunks(grid, resumed)
         task = partial(simulate_cells, grid, grid.identity, version_digest())
         if cluster is None or resumed == grid.size:
-            results = on_this_machine(task, chunks, -(-(grid.size - resumed) // _CHUNK_CELLS), workers)
+            is_long = grid.size - resumed >= _LONG_SWEEP_CELLS
+            cores = workers or (all_cores() if is_long else None)
+            results = on_this_machine(task, iter(chunks), chunks.count, cores)
         else:
-            results = on_cluster(task, chunks, cluster)
+            results = on_cluster(task, iter(chunks), cluster)
         progress("Sweeping", resumed, grid.size)
         with closing(results):
             for rows, new_notes in results:
-                file.append(rows)
+                file.append(chunks.ready_after(rows))
                 notes |= dict.fromkeys(new_notes[: max(0, _MAX_NOTES - len(notes))])
                 progress("Sweeping", file.done, grid.size)
     return Swept(path, grid.size, resumed, list(notes))

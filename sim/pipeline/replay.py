@@ -13,11 +13,11 @@ from ..methods.levels import (
     PARENT,
     RANK,
     VERIFIED,
-    empty_tree,
     grow_level,
     plan_tree,
     prune,
     settle_tree,
+    tree_dimensions,
 )
 from ..methods.lookahead import plan_lookahead
 from ..methods.rules import cut_trunk, fits, plan_round, settle
@@ -31,14 +31,19 @@ class Scratch(NamedTuple):
     entropies: Any
     tree: Any
 
+    def as_lists(self) -> "Scratch":
+        return Scratch(*(part.tolist() for part in self))
+
 
 def scratch_for(schedule: Method) -> Scratch:
-    return Scratch(np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.array(empty_tree(schedule)))
+    return Scratch(
+        np.zeros(schedule.gamma + 1), np.zeros(schedule.gamma + 1), np.zeros(tree_dimensions(schedule))
+    )
 
 
 def replay(schedule: Method, columns: Columns, request: int) -> Iterator[tuple[RoundPlan, Outcome]]:
     """The rounds of one request."""
-    scratch, position, carried = Scratch(*(part.tolist() for part in scratch_for(schedule))), 1, 0
+    scratch, position, carried = scratch_for(schedule).as_lists(), 1, 0
     while position < columns.starts[request + 1] - columns.starts[request]:
         plan, outcome = next_round(schedule, columns, request, position, carried, scratch)
         yield plan, outcome
@@ -130,5 +135,6 @@ def _draft_step(columns: Columns, first: int, offset: int, run: int, end: int) -
     """Confidence and entropy. A trace lacks those past a rejection or past the end, so others stand in."""
     at = first + offset
     if offset > run or at >= end:
-        at = columns.stand_in[at % len(columns.stand_in)]
+        positions = len(columns.stand_in)
+        at = columns.stand_in[at if at < positions else at % positions]  # a division is slow
     return columns.confidence[at], columns.entropy[at]
