@@ -103,17 +103,6 @@ def executors() -> list[Row]:
     ]
 
 
-def sweeps() -> list[Row]:
-    return [
-        {
-            "sweep rows": f"{one['rows']:,.0f}",
-            "seconds": f"{one['seconds']:.0f}",
-            "MiB": f"{one['peak_mib']:.0f}",
-        }
-        for one in measured("speed")["simulator"]["sweeps"]
-    ]
-
-
 def guidellm() -> list[Row]:
     found = measured("peers/load_client")
     return [
