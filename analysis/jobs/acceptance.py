@@ -11,6 +11,7 @@ from ...sim.acceptance.logged import GAMMAS, Exchange, Proposals, of_look_up, of
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, remark, warning
 from ...sim.support.progress import Progress, silent
+from ...sim.support.threads import side_by_side
 from ...sim.support.validated import require_seed, require_whole
 from ..options import OWN_ENGINE, engine_named
 from ..outputs import Output, sealed_json
@@ -59,7 +60,9 @@ def acceptance(
     from ...engine.measure.logged_answers import draft_reader, tokenizer_of, tokens_of  # which load torch
 
     splitter = tokenizer_of(tokenizer or target, draft, trust_remote_code)
-    texts = [tokens_of(one, splitter, raw) for one in exchanges]
+    if splitter.writes_text:  # its first call turns truncation off, which no other call may overlap
+        splitter.encode_answer("", False)
+    texts = side_by_side(lambda one: tokens_of(one, splitter, raw), exchanges)
     drafts = [_tallied("ngram", LOOK_UP, [of_look_up(*text, rule == "vllm") for text in texts])]
     if draft:
         with draft_reader(draft, device, dtype, trust_remote_code) as reader:

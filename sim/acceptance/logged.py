@@ -4,8 +4,6 @@ A greedy draft's token passes exactly where it equals the answer's, so the targe
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
-from operator import eq
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,13 +11,14 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ..methods.base import MAX_GAMMA
 from ..support.validated import Record
-from .ngram import NgramIndex
+from .ngram import continuations
 
 GAMMAS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16)
+_LONGEST = GAMMAS[-1]
 
 Share = Annotated[float, Field(ge=0, le=1)]
-# For each position of an answer: how many tokens a drafter would propose there, and how many of them pass.
-Proposals = Sequence[tuple[int, int]]
+# A row for each position of an answer: how many tokens a drafter would propose there, and how many pass.
+Proposals = np.ndarray
 
 
 class Exchange(NamedTuple):
@@ -47,45 +46,67 @@ class Tally(Record):
 
 def of_matches(matches: Sequence[bool]) -> Proposals:
     """A draft model's, from whether its likeliest token is the answer's at each position."""
-    runs = [0]
-    for is_match in reversed(matches):
-        runs.append(runs[-1] + 1 if is_match else 0)
-    return [(GAMMAS[-1], run) for run in runs[:0:-1]]
+    positions = np.arange(len(matches))
+    misses = np.append(np.flatnonzero(np.logical_not(matches)), len(matches))
+    runs = np.minimum(misses[np.searchsorted(misses, positions)] - positions, _LONGEST)
+    return _proposals(np.full(len(matches), _LONGEST), runs)
 
 
 def of_look_up(prompt: Sequence[int], answer: Sequence[int], as_in_vllm: bool) -> Proposals:
     """vLLM takes the latest match, and fills a short draft up with the newest token."""
-    index, text, found = NgramIndex(latest=as_in_vllm), list(prompt), []
-    for position, token in enumerate(answer):
-        draft = index.continuation(text, GAMMAS[-1])
-        if as_in_vllm:
-            draft += text[-1:] * (GAMMAS[-1] - len(draft))
-        agreements = map(eq, draft, answer[position : position + len(draft)])
-        found.append((len(draft), sum(takewhile(bool, agreements))))
-        text.append(token)
-    return found
+    text = np.array([*prompt, *answer], np.int64)
+    ends, starts = np.arange(len(prompt), len(text)), continuations(text, as_in_vllm)[len(prompt) :]
+    held = np.minimum(ends - starts, _LONGEST)
+    proposed = np.full(len(answer), _LONGEST) if as_in_vllm else held
+    runs, passing = np.zeros(len(answer), np.int64), np.flatnonzero((proposed > 0) & (ends > 0))
+    for offset in range(_LONGEST):
+        passing = passing[(offset < proposed[passing]) & (passing + offset < len(answer))]
+        drafted = text[np.minimum(starts[passing] + offset, ends[passing] - 1)]
+        passing = passing[drafted == text[ends[passing] + offset]]
+        runs[passing] += 1
+    return _proposals(proposed, runs)
+
+
+def _proposals(proposed: np.ndarray, runs: np.ndarray) -> Proposals:
+    return np.column_stack((proposed, runs)).astype(np.int16)
 
 
 def tally(answers: Iterable[Proposals], gamma: int) -> Tally:
-    rounds = tokens = drafted = 0
-    tested, accepted = np.zeros(gamma), np.zeros(gamma)
-    for answer in answers:
-        position = 1
-        while (left := len(answer) - position) > 0:
-            proposed, run = (min(count, gamma) for count in answer[position])
-            # What lies past an answer's end was neither accepted nor rejected.
-            tested[: min(run + 1, left)] += 1
-            accepted[:run] += 1
-            committed = min(run + 1, left)
-            rounds, tokens, drafted = rounds + 1, tokens + committed, drafted + proposed
-            position += committed
+    # No round reaches past its answer's end, so the answers are played as one text.
+    decoded = [np.asarray(one)[1:] for one in answers if len(one) > 1]
+    proposed, runs = np.minimum(np.concatenate(decoded), gamma).T
+    committed, ends = runs + 1, np.cumsum(list(map(len, decoded)))
+    # What lies past an answer's end was neither accepted nor rejected.
+    for left in range(1, gamma + 1):
+        last = (ends - left)[np.diff(ends, prepend=0) >= left]
+        committed[last] = np.minimum(committed[last], left)
+    starts = _starts_a_round(committed)
+    proposed, runs, committed = proposed[starts], runs[starts], committed[starts]
+    tested, accepted = (
+        np.array([np.count_nonzero(counts > position) for position in range(gamma)])
+        for counts in (committed, runs)
+    )
     return Tally(
         gamma=gamma,
-        rounds=rounds,
-        tokens=tokens,
-        draft_tokens=drafted,
+        rounds=len(committed),
+        tokens=len(starts),
+        draft_tokens=int(proposed.sum()),
         accepted_tokens=int(accepted.sum()),
-        tokens_per_round=tokens / rounds,
+        tokens_per_round=len(starts) / len(committed),
         alpha=accepted.sum() / tested.sum(),
         position_rates=tuple(np.cumprod(accepted / np.maximum(tested, 1))),
     )
+
+
+def _starts_a_round(committed: np.ndarray) -> np.ndarray:
+    """For each position, given the tokens that a round there would commit."""
+    # Only a round of several tokens passes over positions, so only those are followed one by one.
+    long = np.flatnonzero(committed > 1)
+    ends = long + committed[long]
+    following, played, index = np.searchsorted(long, ends).data, [], 0
+    while index < len(long):
+        played.append(index)
+        index = following[index]
+    chosen, edges = np.array(played, np.int64), np.zeros(len(committed) + 1, np.int8)
+    edges[long[chosen] + 1], edges[ends[chosen]] = 1, -1
+    return np.cumsum(edges[:-1], dtype=np.int8) == 0

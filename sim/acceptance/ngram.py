@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 SHORTEST_MATCH, LONGEST_MATCH = 2, 4
 
 
@@ -29,3 +31,22 @@ class NgramIndex:
             if (start := self._follows.get(tuple(text[-length:]))) is not None:
                 return list(text[start : start + count])
         return []
+
+
+def continuations(text: np.ndarray, latest: bool) -> np.ndarray:
+    """`NgramIndex`'s answers for a text that is already whole, all at once.
+
+    For each position: where the continuation of the text before it starts, or that position without a match.
+    """
+    starts, codes = np.arange(len(text)), np.zeros(len(text), np.int64)
+    for length in range(1, LONGEST_MATCH + 1):
+        # Two n-grams are equal if their oldest tokens are, and the shorter n-grams after those.
+        ends = np.arange(length, len(text))
+        keys = codes[ends] << 32 | text[ends - length]
+        order = np.argsort(keys, kind="stable")
+        ends, is_new = ends[order], np.diff(keys[order], prepend=-1) != 0
+        codes[ends] = groups = np.cumsum(is_new) - 1
+        if length >= SHORTEST_MATCH:
+            earlier = np.roll(ends, 1) if latest else ends[is_new][groups]
+            starts[ends[~is_new]] = earlier[~is_new]
+    return starts

@@ -38,7 +38,7 @@ def test_what_lies_past_an_answers_end_counts_neither_way():
 
 def test_vllms_look_up_takes_the_latest_match():
     prompt, answer = [1, 2, 3, 9, 1, 2, 4, 8, 1], [2, 4, 8]
-    assert (of_look_up(prompt, answer, False)[1], of_look_up(prompt, answer, True)[1]) == ((8, 0), (16, 2))
+    assert [of_look_up(prompt, answer, latest)[1].tolist() for latest in (False, True)] == [[8, 0], [16, 2]]
 
 
 @pytest.mark.parametrize(
