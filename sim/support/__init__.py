@@ -5,6 +5,8 @@
 - `validated`: checks of users' values
 - `files`: versioned JSON, written atomically
 - `jit`: compiling with numba, and keeping the code on disk
+- `shortcuts`: the steps that numba may skip there
+- `threads`: simulations on several cores
 - `extras`: the command that installs an optional part
 - `progress`: how long work reports
 - `numbers`: as people read them

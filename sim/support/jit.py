@@ -12,6 +12,8 @@ from typing import Any
 import numba
 from numba.extending import register_jitable
 
+from .shortcuts import CalleeCompiler, QuickCache
+
 # Compiled code allocates nothing, so it can do without reference counts, which would take most of its time.
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _SIMULATOR = Path(__file__).parents[1]
@@ -30,7 +32,9 @@ def jitable(function: Callable[..., Any]) -> Callable[..., Any]:
         _registered.add(function)
         # In a user's code, an index past the end must raise as it does in Python.
         is_ours = str(function.__module__).startswith("specbranch.")
-        register_jitable(forceinline=True, boundscheck=not is_ours, **OPTIONS)(function)
+        register_jitable(forceinline=True, boundscheck=not is_ours, pipeline_class=CalleeCompiler, **OPTIONS)(
+            function
+        )
         _register_callees(function)
     return function
 
@@ -42,7 +46,10 @@ def compiled(entry: Callable[..., Any]) -> Any:
 
 
 def compile_cached(entry: Callable[..., Any], folder: Path = _SIMULATOR) -> Any:
-    return keep_on_disk(compiled(entry), [folder])
+    kernel = keep_on_disk(compiled(entry), [folder])
+    if kernel.stats.cache_path:
+        kernel._cache = QuickCache(entry)
+    return kernel
 
 
 def first_cause(error: Exception) -> str:

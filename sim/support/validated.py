@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import VERSION, BaseModel, ConfigDict, ValidationError
 
 from .errors import InputError
+
+# A command uses few of the records. Building each at its first use is safe in threads from this version on.
+_DEFERS_BUILD = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)
 
 
 class Record(BaseModel):
     """An immutable, validated value."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid", defer_build=_DEFERS_BUILD)
 
     @classmethod
     def checked(cls, **fields: Any) -> Self:
