@@ -14,9 +14,9 @@ import numpy as np
 from benchmarks.fleets import rebuilt
 from specbranch.analysis import Plan, plan
 from specbranch.analysis.capacity.choice import Choice
-from specbranch.analysis.capacity.search import side_by_side
 from specbranch.sim.serving import TrafficShape, serve
 from specbranch.sim.serving.traffic import MAX_SERVED_TOKENS
+from specbranch.sim.support.threads import side_by_side
 
 PLANS, SEEDS, LONGER = 36, range(1, 7), 10
 _PAIRS = (("Llama-3.3-70B", "Llama-3.2-1B"), ("Qwen3-32B", "Qwen3-1.7B"), ("Llama-3.1-8B", "Llama-3.2-1B"))

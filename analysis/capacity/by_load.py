@@ -8,12 +8,12 @@ import numpy as np
 from ...sim.serving import DraftLengths, PositionAcceptance, StepCosts, serve
 from ...sim.serving.mean_step import SerialReplica
 from ...sim.serving.steady_state import Lengths
+from ...sim.support.threads import side_by_side
 from ...sim.support.validated import Record
 from ..estimate.resolved import Resolved
 from ..launch.starting import takes_lengths
 from .choice import Choice
 from .load import Load
-from .search import side_by_side
 from .space import Family
 
 _BATCH_STEP = 1.12  # between the sizes that are compared, so that every one is up to 12

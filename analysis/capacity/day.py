@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...sim.serving import Traffic
+from ...sim.support.threads import side_by_side
 from ...sim.support.validated import Record
 from ..estimate.resolved import Resolved
 from .choice import Choice
 from .load import Load
 from .question import Question
-from .search import Search, side_by_side
+from .search import Search
 from .trial import Trial, gpus_of
 
 _HOURS, _HOUR_SECONDS = 24, 3600

@@ -5,11 +5,12 @@ from dataclasses import replace
 from math import inf
 
 from ...sim.serving import serve
+from ...sim.support.threads import side_by_side
 from ...sim.support.validated import Record
 from ..estimate.resolved import Resolved
 from .by_load import answer_seconds
 from .load import Load
-from .search import Search, side_by_side
+from .search import Search
 from .space import Family
 from .trial import Trial
 

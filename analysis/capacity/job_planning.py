@@ -10,6 +10,7 @@ from ...sim.serving import Traffic
 from ...sim.serving.deployment import MAX_REPLICAS
 from ...sim.support.notes import Note
 from ...sim.support.progress import Progress
+from ...sim.support.threads import side_by_side
 from ..estimate.context import Context
 from ..estimate.outlook import outlook
 from ..estimate.resolved import Resolved
@@ -22,7 +23,6 @@ from .load import Load
 from .payoff import Payoff, tokens_per_round
 from .problem import Problem
 from .question import Question
-from .search import side_by_side
 from .space import Family
 from .trial import Trial, at_rate
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...sim.support.notes import remark, warning
 from ...sim.support.progress import Progress
+from ...sim.support.threads import side_by_side
 from ..estimate.candidates import gammas_of, with_gamma
 from ..estimate.resolved import Resolved
 from ..scenario.engines import with_widest_batch
@@ -21,7 +22,7 @@ from .frontier import frontier
 from .payoff import least_to_save
 from .problem import Problem
 from .question import Question
-from .search import Search, side_by_side
+from .search import Search
 from .separation import Separation, with_two_pools
 from .trial import Trial
 

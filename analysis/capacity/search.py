@@ -1,12 +1,10 @@
 """Find the fewest replicas of each option that meet an objective, and so the cheapest deployments."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil, inf
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from ...sim.serving import Objective, PositionAcceptance, Service
 from ...sim.serving.service import replays_surely_meet, serve, serve_unless_hopeless
 from ...sim.serving.steady_state import Lengths, SteadyState
 from ...sim.support.progress import Progress, silent
+from ...sim.support.threads import side_by_side
 from ..estimate.candidates import useful_values
 from ..estimate.resolved import Resolved
 from ..scenario.scenario import settings_for
@@ -38,8 +37,6 @@ _STANDARD_ERRORS = 3.0  # that the share of requests past a limit must keep from
 _FEWEST_REPLAYS, _MOST_REPLAYS, _REPLAYED_REQUESTS = 3, 10, 50_000
 _COUNT_PRECISION = {"quick": 0.04, "thorough": 0.015}  # to which replicas are bisected
 _LOWEST_LOAD, _LOAD_STEP, _BISECTIONS, _LOAD_STEPS = 0.02, 1.5, 5, 30
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -432,12 +429,6 @@ class Search:
             if found.meets or not decoding.meets:
                 break
         return found
-
-
-def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-    """Threads are enough, because the compiled loop releases the interpreter lock."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _FINALISTS)) as pool:
-        return list(pool.map(function, items))
 
 
 def _stride(option: Resolved, usual: int) -> int:

@@ -6,10 +6,11 @@ from functools import cache
 from math import inf
 
 from ...sim.support.progress import Progress
+from ...sim.support.threads import side_by_side
 from ...sim.support.validated import Record
 from ..estimate.resolved import Resolved
 from .choice import Choice
-from .search import Search, side_by_side
+from .search import Search
 from .space import Family, Layout, SearchSpace
 from .trial import Trial
 

@@ -46,6 +46,22 @@ class _Holder(NamedTuple):
         return f"{self.tp} × {self.gpu}{nodes}{precision}"
 
 
+class Misfit(NamedTuple):
+    """An error's message. A plan passes over many and reads none, so the remedy is sought only when read."""
+
+    cause: str
+    scenario: Scenario
+    tokens: float
+    gpus: Mapping[str, Gpu]
+
+    def __str__(self) -> str:
+        remedy = what_would_hold(self.scenario, self.tokens, self.gpus) or "Try a larger --tp or --gpu."
+        return f"{self.cause} {remedy}"
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
 def what_would_hold(scenario: Scenario, tokens: float, gpus: Mapping[str, Gpu]) -> str:
     """A sentence with the fewest GPUs at each precision, and other GPUs, for a request of so many tokens.
 

@@ -31,7 +31,7 @@ from .checks import (
 )
 from .context import Context, longest_measured, mean_request
 from .costs import CostEstimate, by_calibration, by_profile, by_roofline
-from .fitting import LEAST_CACHE, counts_in_a_node, what_would_hold
+from .fitting import LEAST_CACHE, Misfit, counts_in_a_node
 from .resolved import Resolved
 from .server import as_in_files
 from .sources import Sources
@@ -207,8 +207,7 @@ def _held(found: Resolved) -> int:
 
 def _misfit(cause: str, found: Resolved, sources: Sources) -> DoesNotFitError:
     tokens = max(_needed(found), longest_request(found.traffic, found.context_limit))
-    remedy = what_would_hold(found.scenario, tokens, sources.gpus) or "Try a larger --tp or --gpu."
-    return DoesNotFitError(f"{cause} {remedy}")
+    return DoesNotFitError(Misfit(cause, found.scenario, tokens, sources.gpus))
 
 
 def _by_public_runs(

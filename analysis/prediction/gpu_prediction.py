@@ -1,6 +1,7 @@
 """`predict` for a target and a GPU: each method with each drafter, on shared GPUs and with more."""
 
 from collections.abc import Sequence
+from itertools import compress, groupby
 
 from ...sim.methods.lookup import method_named
 from ...sim.methods.settings import Choices
@@ -26,16 +27,17 @@ def predict_on_gpus(predictor: GpuPredictor, asked: list[str], choices: Choices)
     drafters = [one.drafter for one in drafts]
     methods = methods_for(asked, drafters, server.engine, on_gpus=True)
     require_served(methods)
-    results, placements = [], []
+    groups = []  # a method, and one draft's placements
     for method in methods:
         kinds = suited(drafters, method, are_named(asked), server.engine)
         usable = (
             [one for one in drafts if one.drafter in kinds] if method_named(method).uses_draft else drafts[:1]
         )
-        groups = filter(None, (predictor.placements(method, one) for one in usable))
-        if by_draft := [[predictor.result(method, one, choices) for one in group] for group in groups]:
-            placements += [one for group in by_draft for one in group]
-            results.append(max((group[0] for group in by_draft), key=lambda one: one.expected_gain))
+        groups += [(method, placed) for one in usable if (placed := predictor.placements(method, one))]
+    placements = predictor.results([(method, one) for method, placed in groups for one in placed], choices)
+    usual = list(compress(placements, (at == 0 for _, placed in groups for at in range(len(placed)))))
+    by_method = groupby(usual, lambda one: one.method)
+    results = [max(found, key=lambda one: one.expected_gain) for _, found in by_method]
     if not any(one.draft for one in results) and any(method_named(name).uses_draft for name in methods):
         raise InputError(f"{predictor.misfits[0]} Try a larger --tp.")
 

@@ -14,6 +14,7 @@ from ...sim.methods.sps import Sps
 from ...sim.pipeline.compiling import compile_notes
 from ...sim.support.errors import InputError
 from ...sim.support.notes import Note, warning, with_remedies
+from ...sim.support.threads import side_by_side
 from ..estimate.candidates import own_gpus, tree_sizes
 from ..estimate.checks import DoesNotFitError
 from ..estimate.drafts import TYPICAL_HEAD, DraftFinder
@@ -125,6 +126,15 @@ class GpuPredictor:
         )
         counts = [0] if not own else [own, 0] if found.has_lanes else [0, own]
         return list(filter(None, (self._placed(draft, count) for count in counts)))
+
+    def results(self, asked: Sequence[tuple[str, Resolved]], choices: Choices) -> list[GpuResult]:
+        """The `result` of each method in its placement, on several cores."""
+        earlier, found = list(self._notes_on), side_by_side(lambda one: self.result(*one, choices), asked)
+        # Whichever thread ended first, the notes come in the order of the question.
+        self._notes_on = {
+            one: self._notes_on[one] for one in (*earlier, *map(self.chosen.__getitem__, found))
+        }
+        return found
 
     def result(self, method: str, placed: Resolved, choices: Choices) -> GpuResult:
         """With the open settings at their best."""

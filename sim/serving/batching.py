@@ -19,7 +19,7 @@ import numpy as np
 from ..pipeline.replay import carried_over
 from ..support.jit import compile_cached, compiled
 from .admission import NOBODY, free, take_chunk, takes_place
-from .draws import Draws, draw_round, shortened
+from .draws import Draws, draw_regular_round, draw_round, shortened
 from .loop_state import Deadlines, Pool, SchedulerConfig, State
 from .routing import head_is_ready, leave_blocks, make_way, route, take_blocks, transferred_at
 from .step_work import (
@@ -220,10 +220,13 @@ def _plan(config: SchedulerConfig, state: State, draws: Draws, index: int, numbe
         request["missed_by_draft"] = 0 if reads else missed + chunk
         request["emitting"] = 0 if request["unread"] else 1
         return
-    chosen = config.alone if rank["running"] == 1 else config.batched
     # A request that overshoots its end takes one more round, which nobody reads.
     length = max(request["output_tokens"], emitted + 1)
-    plan, outcome = draw_round(chosen, draws, number, emitted, length, request["carried"])
+    if draws.is_regular:
+        plan, outcome = draw_regular_round(draws, number, emitted, length)
+    else:
+        chosen = config.alone if rank["running"] == 1 else config.batched
+        plan, outcome = draw_round(chosen, draws, number, emitted, length, request["carried"])
     if len(config.gammas):
         plan, outcome = shortened(plan, outcome, gamma, config.costs.drafts_at_once)
         _keep_draft_up(config, state.work, request, gamma, context)

@@ -16,8 +16,9 @@ from ..acceptance.recorded import MIN_CONFIDENCE, UNLIMITED, Trace
 from ..acceptance.request_set import STRAYS, Columns
 from ..methods.base import MAX_LANES, Method
 from ..methods.lookahead import LookaheadShape
-from ..methods.rules import batch_signal
+from ..methods.rules import batch_signal, settle
 from ..methods.settings import Settings
+from ..methods.table import BUILT_IN
 from ..pipeline.replay import Scratch, next_round, scratch_for
 from ..records.rounds import Outcome, RoundPlan
 from ..support.errors import InputError
@@ -26,6 +27,7 @@ from .traffic import Traffic, shuffled_normal
 
 _POOL = 2**16
 _LEVELS, _CONFIDENCES = 100, 256
+_NO_PLAN = RoundPlan._make(0 for _ in RoundPlan._fields)
 
 
 class Draws(NamedTuple):
@@ -35,11 +37,14 @@ class Draws(NamedTuple):
     thresholds: Any  # [pool]: a token is accepted if its odds are above this
     rank: Any  # [pool]: if it is rejected
     confidence: Any  # [rejected or accepted, α in hundredths, some draws]
+    log_confidence: Any
     entropy_slope: float
     passes: Any  # [some draws, 3]: lookahead's
     window: Columns
     scratch: Scratch
     recorded: Any  # [3, positions]: rank, confidence and entropy, of traces end to end; empty without any
+    is_regular: bool  # every round has the same plan, as with no draft or with a fixed draft length
+    plan: RoundPlan  # of those rounds
 
 
 def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed: int) -> Draws:
@@ -56,6 +61,7 @@ def replayed(settings: Settings, traces: Sequence[Trace], traffic: Traffic, seed
         first_draw=np.resize(starts, len(traffic)),
         window=draws.window._replace(odds=np.array(rank_odds(traces)), strays=strays),
         recorded=recorded,
+        is_regular=False,
     )
 
 
@@ -87,6 +93,7 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         stray_row=np.zeros(reach + 1, np.int64),
     )
     thresholds, rank, confidence = _pool()
+    scratch, is_regular = scratch_for(settings.schedule), _is_regular(settings.schedule)
     return Draws(
         first_draw,
         request_odds,
@@ -94,12 +101,25 @@ def draws_for(settings: Settings, acceptance: PositionAcceptance, traffic: Traff
         thresholds,
         _ranks(model.runner_up) if settings.schedule.grows_tree else rank,
         confidence,
+        _log_confidence(),
         model.entropy_slope,
         model.draw_passes(_POOL if settings.schedule.replays_passes else 1, shape, rng),
         window,
-        scratch_for(settings.schedule),
+        scratch,
         np.zeros((3, 0)),
+        is_regular,
+        _first_plan(settings.schedule, window, scratch) if is_regular else _NO_PLAN,
     )
+
+
+def _is_regular(schedule: Method) -> bool:
+    reads = schedule.reads_confidence or schedule.reads_entropy or schedule.replays_passes
+    return schedule.name in BUILT_IN and not (reads or schedule.has_lanes or schedule.grows_tree)
+
+
+def _first_plan(schedule: Method, window: Columns, scratch: Scratch) -> RoundPlan:
+    window.starts[1] = len(window.rank)
+    return RoundPlan._make(map(int, next_round(schedule, window, 0, 1, 0, scratch)[0]))
 
 
 @lru_cache(maxsize=1)
@@ -112,6 +132,11 @@ def _pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     confidence = np.stack([rng.beta(accepts + hit, rejections + 1 - hit, size) for hit in (0, 1)])
     rank = np.minimum(rng.geometric(model.runner_up, _POOL), MAX_LANES)
     return thresholds / (1 - thresholds), rank, np.maximum(confidence, MIN_CONFIDENCE)
+
+
+@lru_cache(maxsize=1)
+def _log_confidence() -> np.ndarray:
+    return np.vectorize(math.log)(_pool()[2])  # numpy's own differs in the last bit between processors
 
 
 @lru_cache(maxsize=32)
@@ -152,6 +177,23 @@ def draw_round(
     return next_round(schedule, window, 0, position, carried, draws.scratch)
 
 
+def draw_regular_round(draws: Draws, request: int, position: int, length: int) -> tuple[RoundPlan, Outcome]:
+    """As `draw_round`, without asking the method again. Most of a plan's rounds are these."""
+    first, agreed = draws.first_draw[request] + position, 0
+    # To stop at the first rejection would be slower, since the processor cannot predict where that is.
+    for offset in range(draws.plan.trunk):
+        agreed += (agreed == offset) & _is_accepted(draws, first + offset, _odds(draws, request, offset))
+    return draws.plan, settle(draws.plan, agreed, False, False, length - position)
+
+
+def _odds(draws: Draws, request: int, offset: int) -> float:
+    return draws.position_odds[offset] * draws.request_odds[request]
+
+
+def _is_accepted(draws: Draws, draw: int, odds: float) -> bool:
+    return draws.thresholds[draw % _POOL] < odds
+
+
 def shortened(plan: RoundPlan, outcome: Outcome, gamma: int, at_once: bool) -> tuple[RoundPlan, Outcome]:
     """A serial round, had it stopped at γ tokens. A block drafted `at_once` is still drafted whole."""
     steps = plan.alone_steps if at_once and gamma else min(plan.alone_steps, gamma)
@@ -165,14 +207,14 @@ def shortened(plan: RoundPlan, outcome: Outcome, gamma: int, at_once: bool) -> t
 def _fill_window(schedule: Method, draws: Draws, request: int, first: int) -> None:
     window = draws.window
     for offset in range(schedule.gamma + 1):
-        at, odds = (first + offset) % _POOL, draws.position_odds[offset] * draws.request_odds[request]
-        accepted = draws.thresholds[at] < odds
+        at, odds = (first + offset) % _POOL, _odds(draws, request, offset)
+        accepted = _is_accepted(draws, at, odds)
         window.rank[1 + offset] = 0 if accepted else draws.rank[at]
         if schedule.reads_confidence or schedule.grows_tree:
             level = window.stray_row[1 + offset] = min(int(_LEVELS * odds / (1 + odds)), _LEVELS - 1)
-            confidence = draws.confidence[int(accepted), level, at % _CONFIDENCES]
-            window.confidence[1 + offset] = confidence
+            window.confidence[1 + offset] = draws.confidence[int(accepted), level, at % _CONFIDENCES]
             if schedule.reads_entropy:
-                window.entropy[1 + offset] = -draws.entropy_slope * math.log(confidence)
+                logarithm = draws.log_confidence[int(accepted), level, at % _CONFIDENCES]
+                window.entropy[1 + offset] = -draws.entropy_slope * logarithm
         elif not accepted:
             break

@@ -13,6 +13,7 @@ from specbranch.sim.serving import (
     StepCosts,
     Traffic,
     TrafficShape,
+    draws,
     serve,
 )
 
@@ -210,3 +211,15 @@ def test_every_request_gets_its_tokens_within_the_limits(requests, method, gamma
     in_flight = [((done["sent"] <= sent) & (done["finished"] > sent)).sum() for sent in done["sent"]]
     assert max(in_flight) <= (cap or len(done))
     assert times(service) == times(again)
+
+
+@pytest.mark.parametrize(("method", "gamma"), [("ar", 0), ("sps", 1), ("sps", 7)])
+@pytest.mark.parametrize("stride", [1, 3])
+def test_regular_rounds_are_those_that_the_method_would_decide(monkeypatch, method, gamma, stride):
+    deployment = Deployment(settings=settings_for(method, gamma), costs=FLAT, kv_cache_tokens=800)
+    traffic = TrafficShape(max_concurrency=8, input_tokens=30, output_tokens=40).draw(200, 0)
+    inputs = deployment, traffic, PositionAcceptance(alphas=(0.8, 0.6), spread=0.5)
+    assert draws._is_regular(deployment.settings.schedule)
+    regular = serve(*inputs, stride=stride)
+    monkeypatch.setattr(draws, "_is_regular", lambda _: False)
+    assert times(serve(*inputs, stride=stride)) == times(regular)
