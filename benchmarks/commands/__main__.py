@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -37,13 +38,14 @@ _fetch = partial(build_opener(ProxyHandler({})).open, timeout=120)
 Row = dict[str, Any]
 
 
-def options_of(case: Case, size: int) -> Options:
+def with_files(options: Options) -> Options:
     """With each file's path, once it is written."""
-    options = case.options(size)
     for name, file in options.items():
         if isinstance(file, File):
             if not (path := file.path_in(_WORK)).exists():
-                file.write(unfinished := path.with_suffix(".part"), *file.sizes)
+                unfinished = path.with_suffix(".part")
+                with ProcessPoolExecutor(1) as pool:  # a command's peak memory starts at this process's
+                    pool.submit(file.write, unfinished, *file.sizes).result()
                 unfinished.rename(path)
             options[name] = str(path)
     return options
@@ -58,7 +60,7 @@ def words_of(command: str, options: Options) -> list[str]:
 
 
 def on_command_line(case: Case, size: int) -> Usage:
-    words = words_of(case.command, options_of(case, size))
+    words = words_of(case.command, with_files(case.options(size)))
     if case.command == "serve":
         return usage_of(words, _OFFLINE, partial(_complete, size))
     if case.command == "app":
@@ -69,11 +71,11 @@ def on_command_line(case: Case, size: int) -> Usage:
 
 
 def in_python(case: Case, size: int) -> Usage:
-    return _inside("python", case.command, options_of(case, size))
+    return _inside("python", case.command, with_files(case.options(size)))
 
 
 def in_app(case: Case, size: int) -> Usage:
-    return _inside("app", case.page.module, case.page.address(size), case.page.button)
+    return _inside("app", case.page.module, with_files(case.page.address(size)), case.page.button)
 
 
 def without_compiled_code(command: str, flags: str) -> Usage:

@@ -48,7 +48,9 @@ _LIMITS = {"ttft_ms": 1000, "tpot_ms": 40}
 _TRAFFIC = _SERVER | _LIMITS | {"input_tokens": 800, "output_tokens": 200}
 _ADDRESS = _SERVER | {"input": 800, "output": 200, "ttft": 1000, "tpot": 40}
 PAIR = {"target": inputs.SMALL_TARGET, "draft": inputs.SMALL_DRAFT}
-_VALIDATION = {"limit": 1, "profile_limit": 3}
+# Timing a pair's passes takes a minute even for GPT-2, which would hide all else that these commands do.
+_TINY_PAIR = {"target": File(inputs.tiny_model, "", (4,)), "draft": File(inputs.tiny_model, "", (1,))}
+_VALIDATION = _TINY_PAIR | {"limit": 1, "profile_limit": 3}
 
 CASES = (
     Case(
@@ -134,14 +136,14 @@ CASES = (
     ),
     Case("generate", "", "tokens", 8, lambda n: PAIR | {"prompt": "The old map showed", "max_new_tokens": n}),
     Case("serve", "", "requests of 8 tokens", 2, lambda _: PAIR | {"port": 0}),
-    Case("profile", "", "tokens an answer", 4, lambda n: PAIR | {"limit": 3, "max_new_tokens": n}),
+    Case("profile", "", "tokens an answer", 4, lambda n: _TINY_PAIR | {"limit": 3, "max_new_tokens": n}),
     Case(
         "validate",
         "",
         "tokens an answer",
         4,
-        lambda n: PAIR | _VALIDATION | {"method": "ar,sps", "max_new_tokens": n},
-        Page("measure", lambda n: PAIR | _VALIDATION | {"methods": "sps", "tokens": n}, "Validate"),
+        lambda n: _VALIDATION | {"method": "ar,sps", "max_new_tokens": n},
+        Page("measure", lambda n: _VALIDATION | {"methods": "sps", "tokens": n}, "Validate"),
     ),
     Case("check", "", "", 1, lambda _: {"method": "sps"}),
     Case("paper", "", "", 1, lambda _: {"out": "paper"}),

@@ -1,4 +1,4 @@
-"""The files that the commands are timed on. Each function writes one of `count` items, from a fixed seed."""
+"""The files that the commands are timed on. Each is written from a fixed seed."""
 
 import csv
 import json
@@ -57,6 +57,16 @@ def answers(path: Path, count: int, tokens: int) -> None:
 
     records = ({"prompt": text(tokens // 10), "response": text(tokens)} for _ in range(count))
     path.write_text("".join(json.dumps(one) + "\n" for one in records))
+
+
+def tiny_model(path: Path, layers: int) -> None:
+    """With random weights and GPT-2's tokenizer."""
+    import transformers
+
+    transformers.set_seed(0)
+    config = transformers.GPT2Config(n_layer=layers, n_embd=16, n_head=2)
+    transformers.GPT2LMHeadModel(config).save_pretrained(path)
+    transformers.AutoTokenizer.from_pretrained(SMALL_TARGET).save_pretrained(path)
 
 
 def configs(path: Path, count: int) -> None:
