@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...sim.support.errors import InputError
@@ -36,8 +36,14 @@ def read_text(path: Path, notes: list[Note] | None = None) -> str:
 
 
 def text_of(content: bytes, path: Path, notes: list[Note] | None = None) -> str:
-    text, encoding, is_damaged = _decoded(content)
-    if "\0" in text or (text and is_damaged):
+    from bs4 import UnicodeDammit  # slow to import
+
+    if not content:
+        return ""
+    # In this order, and not by statistics, which take a short UTF-8 file for something else.
+    decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    if "\0" in text or (text and decoded.contains_replacement_characters):
         raise UnknownFormatError(f"{path} is not a text file. Unpack it, or save it as UTF-8 text.")
     if notes is not None and not encoding.startswith("utf"):
         problem = f"{path.name} is not in Unicode, and was read as {encoding}."
@@ -46,20 +52,3 @@ def text_of(content: bytes, path: Path, notes: list[Note] | None = None) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     fenced = _FENCED.fullmatch(text)
     return fenced[1] + fenced[2] if fenced and "\n```" not in fenced[2] else text
-
-
-def _decoded(content: bytes) -> tuple[str, str, bool]:
-    """The text, its encoding, and whether some bytes meant nothing in it."""
-    likeliest = json.detect_encoding(content)
-    if likeliest == "utf-8":
-        with suppress(UnicodeDecodeError):
-            return content.decode(), likeliest, False
-    from bs4 import UnicodeDammit  # slow to import
-
-    # In this order, and not by statistics, which take a short UTF-8 file for something else.
-    found = UnicodeDammit(content, user_encodings=[likeliest, "windows-1252"])
-    return (
-        found.unicode_markup or "",
-        found.original_encoding or "utf-8",
-        found.contains_replacement_characters,
-    )

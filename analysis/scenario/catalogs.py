@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -46,7 +47,9 @@ _downloaded: dict[str, dict[str, Any]] = {}
 
 @cache
 def shipped_gpus() -> Mapping[str, Gpu]:
-    return {name: Gpu(**fields) for name, fields in read_toml(SHIPPED / "catalog" / "gpus.toml").items()}
+    # `read_toml` guesses a user's encoding, with a library that is slow to import.
+    catalog = tomllib.loads((SHIPPED / "catalog" / "gpus.toml").read_text(encoding="utf-8"))
+    return {name: Gpu(**fields) for name, fields in catalog.items()}
 
 
 def load_gpus(
