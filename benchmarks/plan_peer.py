@@ -48,7 +48,7 @@ class Question(NamedTuple):
 
 # Fixed before they were timed, but for the second, on which `plan` was profiled.
 QUESTIONS = (
-    Question("meta-llama/Meta-Llama-3.1-8B", "H100", 30, 1000, 200, 1000, 25),
+    Question("Qwen/Qwen3-8B", "H100", 30, 1000, 200, 1000, 25),
     Question("Qwen/Qwen3-32B", "H200", 20, 4000, 500, 2000, 30),
     Question("Qwen/Qwen3-235B-A22B", "B200", 10, 2000, 300, 2000, 40),
 )

@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.manual import (
     as_asked,
     cases,
+    commands,
     fleets,
     gpu,
     gpu_costs,
@@ -158,6 +159,7 @@ def parts() -> dict[str, str]:
         "batch job": fleets.batch_job(),
         "fleet plans": "\n\n".join(fleets.plans()),
         **trees.parts(),
+        **commands.parts(),
         "model sizes": gpu_costs.model_sizes(),
         "plan robustness": headlines.plan_robustness(),
         "trace plans": headlines.trace_plans(),

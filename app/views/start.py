@@ -47,7 +47,7 @@ def show(pages: Mapping[str, st.Page]) -> None:
         left, right = st.columns([11, 9], gap="large")
         with left, errors_shown():
             options = _ask()
-            with st.spinner("Simulating. The first time on a machine, this compiles for a minute or two."):
+            with st.spinner("Simulating. The first time on a machine, this compiles for a while."):
                 prediction = _predicted(options, catalog_version())
             _answer(prediction, options, pages["capacity"])
         with right:
