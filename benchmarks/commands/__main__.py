@@ -139,7 +139,7 @@ def main() -> None:
     known = {one.command for one in CASES}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(sorted(known)))
-    parser.add_argument("--small", action="store_true", help="only the small inputs")
+    parser.add_argument("--small", action="store_true", help="try the small inputs, and write nothing")
     given = parser.parse_args()
     if unknown := set(given.commands) - known:
         parser.error(f"there is no command {min(unknown)}")
@@ -155,7 +155,8 @@ def main() -> None:
             journal.write_text(json.dumps(done))
         print(*row.values(), done[key], sep=" | ", flush=True)
         rows.append(row | done[key])
-    _RESULTS.write_text(json.dumps({**hardware(), "rows": rows}, indent=1) + "\n")
+    if not given.small:
+        _RESULTS.write_text(json.dumps({**hardware(), "rows": rows}, indent=1) + "\n")
     journal.unlink()
 
 

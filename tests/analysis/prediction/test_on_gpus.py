@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 
 from specbranch.analysis import forecast, predict, sweep
+from specbranch.analysis.prediction import on_gpus
 from specbranch.analysis.prediction.gpu_search import best_values
 from specbranch.app.cli.commands import run
 from specbranch.sim import InputError
@@ -198,3 +199,11 @@ def test_a_sweep_at_unit_costs_has_a_drafter_axis():
     table = sweep(0.8, 10, drafter="mtp,dflash", gamma=4, method="sps", workers=1)
     assert list(table.drafter) == ["mtp", "dflash"]
     assert table.speedup[1] / table.speedup[0] == pytest.approx(14 / 11, rel=1e-3)
+
+
+def test_a_prediction_does_not_depend_on_which_thread_ends_first(monkeypatch):
+    asked = {"target": "Qwen3-8B", "gpu": "H100", "concurrency": 300, "method": "ar,sps,pearl", "gamma": 2}
+    monkeypatch.setattr(on_gpus, "side_by_side", lambda function, items: list(map(function, items)))
+    in_order = predict(**asked)
+    monkeypatch.setattr(on_gpus, "side_by_side", lambda function, items: [*map(function, items[::-1])][::-1])
+    assert predict(**asked) == in_order
