@@ -4,6 +4,7 @@
 - `int8`: the same matrix product, in any other model
 - `decoder`: all layers in one call
 - `linear`, `attention`: its two kinds of kernel
+- `packing`: the weights, as the product reads them
 - `tiles`: their innermost loops, in vector instructions
 - `jit`: how they are compiled
 """

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..paging import Store
 from ..stalls import STALLS
-from .linear import aligned_zeros
+from .packing import aligned_zeros
 from .tiles import ENTRY_BYTES, PANEL
 
 

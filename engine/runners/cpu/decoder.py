@@ -10,7 +10,8 @@ import numpy as np
 
 from .attention import PassRows, attend, exp
 from .jit import jit, jit_entry
-from .linear import Packed, multiply
+from .linear import multiply
+from .packing import Packed
 
 
 class Weights(NamedTuple):
@@ -85,8 +86,8 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
 
     def linear(inputs: np.ndarray, weights: Packed, threads: int) -> np.ndarray:
         if threaded:
-            return _multiply_threaded(inputs, weights.streams[0], weights.scales[0], threads)
-        return _multiply(inputs, weights.streams[0], weights.scales[0], threads)
+            return _multiply_threaded(inputs, weights, np.int64(0), threads)
+        return _multiply(inputs, weights, np.int64(0), threads)
 
     def decode(
         hidden: np.ndarray,
@@ -113,7 +114,7 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
             if state >= 0:
                 _take(hidden, wanted, states[state])
             _rms_norm(hidden, weights.attention_norm[layer], epsilon, normed)
-            projected = product(normed, qkv.streams[layer], qkv.scales[layer], threads)
+            projected = product(normed, qkv, layer, threads)
             _add(projected, weights.qkv_bias[layer : layer + 1], weights.qkv_bias.shape[1])
             attention(
                 projected, layer, shape.kv_heads, sequences, blocks, cos, sin, paths, branches, attended
@@ -123,10 +124,10 @@ def compile_decoder(threaded: bool) -> tuple[Any, Any]:
                     return
                 hidden, attended = _take(hidden, wanted, hidden), _take(attended, wanted, attended)
                 normed, gated = normed[: len(wanted)], gated[: len(wanted)]
-            _add(hidden, product(attended, out.streams[layer], out.scales[layer], threads), width)
+            _add(hidden, product(attended, out, layer, threads), width)
             _rms_norm(hidden, weights.mlp_norm[layer], epsilon, normed)
-            _gated_silu(product(normed, up.streams[layer], up.scales[layer], threads), gated)
-            _add(hidden, product(gated, down.streams[layer], down.scales[layer], threads), width)
+            _gated_silu(product(normed, up, layer, threads), gated)
+            _add(hidden, product(gated, down, layer, threads), width)
         _rms_norm(hidden, weights.final_norm, epsilon, states[-1])
 
     variant = "threaded" if threaded else "serial"

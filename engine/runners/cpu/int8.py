@@ -7,8 +7,7 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from .decoder import compile_decoder
-from .linear import pack_int8
-from .tiles import STREAMS
+from .packing import pack_int8
 
 
 class _Int8Linear(torch.nn.Module):
@@ -21,7 +20,7 @@ class _Int8Linear(torch.nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         rows = inputs.flatten(0, -2) if inputs.dim() > 1 else inputs[None]
-        padded = np.zeros((len(rows), STREAMS * self.packed.streams.shape[3]), np.float32)
+        padded = np.zeros((len(rows), self.packed.depth), np.float32)
         padded[:, : rows.shape[1]] = rows.float().numpy()
         result = torch.from_numpy(self.multiply(padded, self.packed, 1))[:, : self.outputs].to(inputs.dtype)
         result = result.contiguous() if self.bias is None else result + self.bias

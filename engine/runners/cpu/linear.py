@@ -6,27 +6,19 @@ from memory once and applies it to several tokens while it is in a register. Wit
 instructions it is faster than torch's oneDNN too, most of all for a few tokens.
 """
 
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
-import torch
 from numba.extending import overload
 
-from .jit import jit, jit_entry
+from .jit import jit
+from .packing import Packed
 from .tiles import (
     BFLOAT16_DOTS,
     CACHE_LINE,
-    INPUT_MULTIPLE,
-    INT8_INPUT_MULTIPLE,
-    INT8_LINE_INPUTS,
-    LINE_INPUTS,
     PANEL,
     PREFETCH_BYTES,
-    STREAMS,
-    VECTOR,
     bfloat16_tile,
     fetch_add,
     int8_tile,
@@ -36,78 +28,23 @@ from .tiles import (
 
 # Multiplications. In a smaller product, sharing out short runs of panels costs more than it saves.
 _WORTH_BALANCING = 2**22
+# Words after each row. A tall tile's rows would otherwise share a set of the first-level cache.
+_PADDING = CACHE_LINE // 4 if BFLOAT16_DOTS else 0
 
 
-def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
-    """One large numpy block gets huge pages. It is aligned so that no load straddles two cache lines."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(size + CACHE_LINE, np.uint8)
-    return block[-block.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
-
-
-class Packed(NamedTuple):
-    """Matrices of one shape, in the order that `multiply` reads them."""
-
-    streams: np.ndarray  # [matrix, stream, panel, input, output]
-    scales: np.ndarray  # [matrix, output] for int8, and empty rows for bfloat16
-
-
-def pack(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
-    """Each bfloat16 matrix comes as parts, [outputs, inputs] each, that are stacked.
-
-    A panel's cache lines are dealt to the streams in turn, so the inputs are a BFLOAT16_INPUT_MULTIPLE.
-    """
-    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
-    packed = aligned_zeros((len(matrices), STREAMS, -(-outputs // PANEL), depth // STREAMS, PANEL), np.int16)
-    unit = np.int32 if BFLOAT16_DOTS else np.int16  # a dot product takes two neighbouring inputs' weights
-    for streams, parts in zip(packed, matrices, strict=True):
-        first_output, units = 0, streams.view(unit).reshape(*streams.shape[:2], -1, PANEL)
-        for part in parts:
-            _interleave(part.detach().contiguous().view(torch.int16).numpy().view(unit), first_output, units)
-            first_output += len(part)
-    return Packed(packed, np.zeros((len(matrices), 0), np.float32))
-
-
-def pack_int8(matrices: Sequence[Sequence[torch.Tensor]]) -> Packed:
-    """As `pack`, from any dtype and rounded with a scale for each output. Inputs are padded with zeros."""
-    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
-    panels, turns = -(-outputs // PANEL), -(-depth // INT8_INPUT_MULTIPLE)
-    streams = aligned_zeros((len(matrices), STREAMS, panels, turns * INT8_LINE_INPUTS, PANEL), np.int8)
-    scales = np.ones((len(matrices), panels * PANEL), np.float32)
-    for number, parts in enumerate(matrices):
-        padding = 0, turns * INT8_INPUT_MULTIPLE - depth, 0, panels * PANEL - outputs
-        weight = torch.nn.functional.pad(torch.cat(list(parts)).float(), padding)
-        scale = weight.abs().amax(dim=1).clamp(min=1e-30) / 127
-        rounded = weight.div_(scale[:, None]).round_().to(torch.int8)
-        # An output's weights for two neighbouring inputs lie side by side.
-        dealt = rounded.view(panels, PANEL, turns, STREAMS, LINE_INPUTS, 2).permute(3, 0, 2, 4, 1, 5)
-        streams[number], scales[number] = dealt.reshape(streams.shape[1:]).numpy(), scale.numpy()
-    return Packed(streams, scales)
-
-
-@jit_entry
-def _interleave(weight: np.ndarray, first_output: int, streams: np.ndarray) -> None:
-    for row in range(len(weight)):
-        panel, output = divmod(first_output + row, PANEL)
-        # Without dot products, word j of a panel holds output j in its low half and j + VECTOR in its high.
-        column = output if BFLOAT16_DOTS else 2 * (output % VECTOR) + output // VECTOR
-        for turn in range(weight.shape[1] // INPUT_MULTIPLE):
-            for stream in range(STREAMS):
-                for offset in range(LINE_INPUTS):
-                    value = weight[row, turn * INPUT_MULTIPLE + stream * LINE_INPUTS + offset]
-                    streams[stream, panel, turn * LINE_INPUTS + offset, column] = value
-
-
-def multiply(inputs: np.ndarray, streams: np.ndarray, scales: np.ndarray, threads: int) -> np.ndarray:
-    """A kernel for `inputs @ weight.T`, with the outputs padded to whole panels. `inputs` is contiguous."""
-    if inputs.shape[1] != STREAMS * streams.shape[2]:  # the tiles read raw memory
+def multiply(inputs: np.ndarray, weights: Packed, matrix: int, threads: int) -> np.ndarray:
+    """A kernel for `inputs @ weight.T`, with padding after the outputs. `inputs` is contiguous."""
+    if inputs.shape[1] != weights.depth:  # the tiles read raw memory
         raise ValueError("the inputs do not fit the weights")
-    result = np.empty((len(inputs), streams.shape[1] * PANEL), np.float32)
+    # numba cannot share a tuple of arrays among threads.
+    streams, scales, tables = weights.streams[matrix], weights.scales[matrix], weights.tables[matrix]
+    starts, outliers = weights.outlier_starts[matrix], weights.outliers
+    result = np.empty((len(inputs), streams.shape[1] * PANEL + _PADDING), np.float32)
     operands, row_scales = _operands(inputs, len(scales) > 0)
     taken = np.empty(1, np.int64)  # numba would wake its threads for `zeros`
     taken[0] = 0
     for _ in numba.prange(threads):
-        _take_panels(operands, row_scales, streams, scales, threads, taken, result)
+        _take_panels(operands, row_scales, streams, scales, tables, starts, outliers, threads, taken, result)
     return result
 
 
@@ -117,7 +54,7 @@ def _operands(inputs: np.ndarray, for_int8: bool) -> tuple[np.ndarray, np.ndarra
     scales = np.empty(len(inputs) * for_int8, np.float32)
     if not for_int8:
         return _in_bfloat16(inputs) if BFLOAT16_DOTS else inputs, scales
-    words = np.empty((len(inputs), inputs.shape[1] // 2), np.float32)
+    words = np.empty((len(inputs), inputs.shape[1] // 2 + _PADDING), np.float32)
     for row in range(len(inputs)):
         source, rounded, largest, total = inputs[row], words[row].view(np.int16), np.int32(0), np.float32(0)
         bits = source.view(np.int32)  # which order magnitudes as floats do, and whose maximum vectorizes
@@ -135,10 +72,11 @@ def _operands(inputs: np.ndarray, for_int8: bool) -> tuple[np.ndarray, np.ndarra
 @jit
 def _in_bfloat16(inputs: np.ndarray) -> np.ndarray:
     """Two share a word."""
-    words = np.empty((len(inputs), inputs.shape[1] // 2), np.float32)
-    source, rounded = inputs.reshape(-1), words.reshape(-1).view(np.uint16)
-    for index in range(len(source)):
-        rounded[index] = bfloat16_bits(source[index])
+    words = np.empty((len(inputs), inputs.shape[1] // 2 + _PADDING), np.float32)
+    for row in range(len(inputs)):
+        source, rounded = inputs[row], words[row].view(np.uint16)
+        for index in range(len(source)):
+            rounded[index] = bfloat16_bits(source[index])
     return words
 
 
@@ -155,6 +93,9 @@ def _take_panels(
     row_scales: np.ndarray,
     streams: np.ndarray,
     scales: np.ndarray,
+    tables: np.ndarray,
+    starts: np.ndarray,
+    outliers: np.ndarray,
     threads: int,
     taken: np.ndarray,
     result: np.ndarray,
@@ -171,13 +112,20 @@ def _take_panels(
         if first >= panels:
             return
         for index in range(first, min(panels, first + count)):
-            _multiply_panel(inputs, streams, np.int64(index), result)
+            coding = (
+                _address(tables, index),
+                _address(outliers, starts[index]),
+                starts[index + 1] - starts[index],
+            )
+            _multiply_panel(inputs, streams, coding, np.int64(index), result)
             _scale_panel(result, row_scales, scales, np.int64(index) * PANEL)
 
 
 @jit
-def _multiply_panel(inputs: np.ndarray, streams: np.ndarray, index: np.int64, result: np.ndarray) -> None:
-    (rows, depth), (stream_bytes, panel_bytes) = inputs.shape, streams.strides[:2]
+def _multiply_panel(
+    inputs: np.ndarray, streams: np.ndarray, coding: tuple[int, int, int], index: np.int64, result: np.ndarray
+) -> None:
+    rows, depth, (stream_bytes, panel_bytes) = len(inputs), inputs.shape[1] - _PADDING, streams.strides[:2]
     panel, tiles = np.int64(streams.ctypes.data) + index * panel_bytes, tile_count(rows)
     for tile in range(tiles):
         row, count = tile_rows(rows, tile)
@@ -188,7 +136,7 @@ def _multiply_panel(inputs: np.ndarray, streams: np.ndarray, index: np.int64, re
             count,
             place(inputs, row, 0),
             place(result, row, index * PANEL),
-            (depth, panel, stream_bytes, panel + lead, -(-CACHE_LINE // tiles)),
+            (depth, panel, stream_bytes, panel + lead, -(-CACHE_LINE // tiles), *coding),
         )
 
 
@@ -218,4 +166,9 @@ def _scale_panel(result: np.ndarray, row_scales: np.ndarray, scales: np.ndarray,
 @jit
 def place(matrix: np.ndarray, row: int, column: int) -> tuple[np.int64, int]:
     """The address of a float32 matrix's entry, and the bytes from row to row."""
-    return np.int64(matrix.ctypes.data) + row * matrix.strides[0] + 4 * column, matrix.strides[0]
+    return _address(matrix, row) + 4 * column, matrix.strides[0]
+
+
+@jit
+def _address(matrix: np.ndarray, row: int) -> np.int64:
+    return np.int64(matrix.ctypes.data) + row * matrix.strides[0]

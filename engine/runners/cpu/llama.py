@@ -11,7 +11,7 @@ from ..base import FEATURE_LAYERS, FIXED_ROPE_TYPES, FeedRows, ForwardOutput, Ru
 from . import attention
 from .blocks import BlockStore
 from .decoder import Shape, Weights, compile_decoder
-from .linear import Packed, pack, pack_int8
+from .packing import Packed, pack, pack_int8
 from .tiles import BFLOAT16_DOTS, BFLOAT16_INPUT_MULTIPLE, ENTRY_BYTES, INT8_INPUT_MULTIPLE
 
 # A long pass goes through in chunks, so that its activations stay in the processor's cache.

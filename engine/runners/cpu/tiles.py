@@ -4,7 +4,7 @@ Each output is summed in the same order whatever the number of rows, so verifyin
 pass gives the very logits that `ar` gets. Addresses come as integers, and nothing is checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,9 +19,12 @@ _, _PROCESSOR, _FEATURES = registry.cpu_target.target_context.codegen().magic_tu
 # Floats in a register. LLVM maps the vectors to whatever instruction set there is.
 VECTOR = 16 if "+avx512f" in _FEATURES else 8
 PANEL = 2 * VECTOR  # outputs computed together: one load of bfloat16 weights
+# AMD's cores, which alone have SSE4a, do a dot product of two bfloat16 pairs as fast as one float32
+# multiplication. Intel's have the instruction too, but it has not been timed there.
+BFLOAT16_DOTS = all(f"+{one}" in _FEATURES for one in ("avx512f", "avx512bf16", "avx512vbmi", "sse4a"))
 # Two accumulators a row leave 4 of AVX2's 16 registers for operands. AVX-512 has room for more rows, but
-# they may all fall into one set of the first-level cache, which holds 8.
-_TILE_ROWS = 8 if VECTOR == 16 else 6
+# unless they are padded they may all fall into one set of the first-level cache, which holds 8.
+_TILE_ROWS = 12 if BFLOAT16_DOTS else 8 if VECTOR == 16 else 6
 CACHE_LINE = 64
 LINE_INPUTS = CACHE_LINE // (2 * PANEL)
 # One core reads memory much faster from several places at once, because its prefetcher follows each.
@@ -29,10 +32,8 @@ LINE_INPUTS = CACHE_LINE // (2 * PANEL)
 STREAMS, PREFETCH_BYTES = (1, 8192) if _PROCESSOR == "znver5" else (4, 768)
 INPUT_MULTIPLE = STREAMS * LINE_INPUTS
 INT8_LINE_INPUTS, INT8_INPUT_MULTIPLE = 2 * LINE_INPUTS, 2 * INPUT_MULTIPLE
-# AMD's cores, which alone have SSE4a, do a dot product of two bfloat16 pairs as fast as one float32
-# multiplication. Intel's have the instruction too, but it has not been timed there.
-BFLOAT16_DOTS = VECTOR == 16 and "+avx512bf16" in _FEATURES and "+sse4a" in _FEATURES
-BFLOAT16_INPUT_MULTIPLE = 2 * INPUT_MULTIPLE if BFLOAT16_DOTS else INPUT_MULTIPLE
+CODED_INPUTS, CODED_TURN_BYTES = 4, 3 * CACHE_LINE  # of a stream, in weights of 12 bits
+BFLOAT16_INPUT_MULTIPLE = STREAMS * CODED_INPUTS if BFLOAT16_DOTS else INPUT_MULTIPLE
 # Where inputs are rounded to bfloat16 anyway, so is the cache, which halves what attention reads.
 ENTRY_BYTES = 2 if BFLOAT16_DOTS else 4
 # x86 multiplies int16 neighbours and adds each two in one instruction.
@@ -60,7 +61,7 @@ class _Sums:
     """Emits the code for one tile's accumulators. Strides are in bytes."""
 
     kind = _FLOATS
-    input_bytes = 2 * PANEL  # of a panel's weights for one input
+    turn_inputs, turn_bytes = LINE_INPUTS, CACHE_LINE  # that it takes from a stream of weights at a time
 
     def __init__(self, builder: Any, rows: int, inputs: Any, input_stride: Any) -> None:
         self.builder, self.inputs, self.input_stride = builder, inputs, input_stride
@@ -79,15 +80,19 @@ class _Sums:
 
     def prefetch(self, address: Any) -> None:
         pointer = self.builder.inttoptr(address, ir.IntType(8).as_pointer())
-        self._call("llvm.prefetch.p0", ir.VoidType(), [pointer, _I32(0), _I32(3), _I32(1)])
+        self.call("llvm.prefetch.p0", ir.VoidType(), [pointer, _I32(0), _I32(3), _I32(1)])
+
+    def spread(self, value: Any) -> Any:
+        zeros = ir.VectorType(value.type, VECTOR)(None)
+        first = self.builder.insert_element(zeros, value, _I32(0))
+        return self.builder.shuffle_vector(first, zeros, _WORDS([0] * VECTOR))
 
     def add(self, index: Any, halves: list[Any]) -> None:
         """Add each row's input `index`, times the two halves of a panel."""
         builder = self.builder
         for row, totals in enumerate(self.sums):
             value = self.load(self.kind.element, self.at(self.inputs, (self.input_stride, row), (4, index)))
-            first = builder.insert_element(self.kind(None), value, _I32(0))
-            spread = builder.shuffle_vector(first, self.kind(None), _WORDS([0] * VECTOR))
+            spread = self.spread(value)
             for half, total in zip(halves, totals, strict=True):
                 builder.store(self._in_turn(self._multiply_add(spread, half, builder.load(total))), total)
 
@@ -99,7 +104,7 @@ class _Sums:
                 builder.store(self._floats(total), builder.inttoptr(address, _FLOATS.as_pointer()), align=4)
 
     def _multiply_add(self, inputs: Any, weights: Any, total: Any) -> Any:
-        return self._call(f"llvm.fmuladd.v{VECTOR}f32", _FLOATS, [inputs, weights, total])
+        return self.call(f"llvm.fmuladd.v{VECTOR}f32", _FLOATS, [inputs, weights, total])
 
     def _floats(self, total: Any) -> Any:
         return self.builder.load(total)
@@ -112,7 +117,7 @@ class _Sums:
             ir.FunctionType(self.kind, [self.kind]), "", "=v,0", [value], side_effect=True
         )
 
-    def _call(self, name: str, returns: Any, operands: list[Any]) -> Any:
+    def call(self, name: str, returns: Any, operands: list[Any]) -> Any:
         kind = ir.FunctionType(returns, [operand.type for operand in operands])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), operands)
 
@@ -128,7 +133,7 @@ class _IntegerSums(_Sums):
     def _multiply_add(self, inputs: Any, weights: Any, total: Any) -> Any:
         builder, pairs = self.builder, self.builder.bitcast(inputs, _SHORTS)
         if _PAIR_PRODUCTS:
-            return builder.add(total, self._call(_PAIR_PRODUCTS, _WORDS, [pairs, weights]))
+            return builder.add(total, self.call(_PAIR_PRODUCTS, _WORDS, [pairs, weights]))
         products = builder.mul(builder.sext(pairs, _PRODUCTS), builder.sext(weights, _PRODUCTS))
         for first in (0, 1):
             alternate = _WORDS(list(range(first, 2 * VECTOR, 2)))
@@ -142,17 +147,13 @@ class _IntegerSums(_Sums):
 class _PairSums(_Sums):
     """Each "input" is two neighbours in bfloat16, and each output has a weight for both."""
 
-    input_bytes = 4 * PANEL
+    turn_inputs, turn_bytes = CODED_INPUTS // 2, CODED_TURN_BYTES
 
     def _multiply_add(self, inputs: Any, weights: Any, total: Any) -> Any:
         binding.initialize_native_asmparser()  # llvmlite lacks the type that LLVM's intrinsic takes
         kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
         operands = [total, inputs, weights]
         return self.builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, side_effect=False)
-
-
-def _word_halves(sums: _Sums, address: Any) -> list[Any]:
-    return [sums.load(_FLOATS, sums.at(address, (4 * VECTOR, half))) for half in (0, 1)]
 
 
 def _bfloat16_halves(sums: _Sums, address: Any) -> list[Any]:
@@ -164,7 +165,7 @@ def _bfloat16_halves(sums: _Sums, address: Any) -> list[Any]:
 
 def _entry_halves(sums: _Sums, address: Any) -> list[Any]:
     if ENTRY_BYTES == 4:
-        return _word_halves(sums, address)
+        return [sums.load(_FLOATS, sums.at(address, (4 * VECTOR, half))) for half in (0, 1)]
     builder, shorts = sums.builder, ir.VectorType(ir.IntType(16), VECTOR)
     halves = (
         builder.zext(sums.load(shorts, sums.at(address, (2 * VECTOR, half))), _WORDS) for half in (0, 1)
@@ -177,27 +178,64 @@ def _int8_halves(sums: _Sums, address: Any) -> list[Any]:
     return [sums.builder.sext(half, _SHORTS) for half in halves]
 
 
+def _line_of(halves: Callable[[_Sums, Any], list[Any]], sums: _Sums, start: Any) -> Iterator[list[Any]]:
+    """The weights of each input in a cache line."""
+    return (halves(sums, sums.at(start, (2 * PANEL, offset))) for offset in range(LINE_INPUTS))
+
+
+def _decoded(table: Any, sums: _Sums, start: Any) -> Iterator[list[Any]]:
+    """The weights of two pairs of inputs, as `packing` codes them. The products leave units idle for it."""
+    builder, line = sums.builder, ir.VectorType(ir.IntType(8), CACHE_LINE)
+    high_bytes, codes = sums.load(line, table), sums.load(_WORDS, sums.at(start, (2, CACHE_LINE)))
+    for pair in (0, 1):
+        # The look-up reads 6 bits, and the table repeats itself, so the other code need not be masked.
+        own = builder.bitcast(builder.lshr(codes, _WORDS([4 * pair] * VECTOR)), line)
+        high = sums.call("llvm.x86.avx512.permvar.qi.512", line, [high_bytes, own])
+        low, halves = sums.load(line, sums.at(start, (pair, CACHE_LINE))), []
+        for half in (0, 1):
+            taken = [lane + 8 * half + byte for lane in range(0, CACHE_LINE, 16) for byte in range(8)]
+            order = ir.VectorType(_I32, CACHE_LINE)([at + side for at in taken for side in (0, CACHE_LINE)])
+            halves.append(builder.bitcast(builder.shuffle_vector(low, high, order), _FLOATS))
+        yield halves
+
+
 def _emit_streams(
-    halves: Callable[[_Sums, Any], list[Any]],
+    weights: Callable[[_Sums, Any], Iterable[list[Any]]],
     sums: _Sums,
     depth: Any,
     panel: Any,
     stream_bytes: Any,
     ahead: Any,
     pace: Any,
+    *coding: Any,
 ) -> None:
     """Each turn takes whole cache lines from each stream. For each, it prefetches `pace` bytes further on."""
-    builder, turn_bytes = sums.builder, LINE_INPUTS * sums.input_bytes
-    lines = turn_bytes // CACHE_LINE
-    with cgutils.for_range(builder, builder.udiv(depth, _I64(INPUT_MULTIPLE))) as loop:
+    builder, inputs, lines = sums.builder, sums.turn_inputs, sums.turn_bytes // CACHE_LINE
+    with cgutils.for_range(builder, builder.udiv(depth, _I64(STREAMS * inputs))) as loop:
         for stream in range(STREAMS):
             for line in range(lines):
                 count = sums.at(_I64(line), (lines, loop.index))
                 sums.prefetch(sums.at(ahead, (stream_bytes, stream), (pace, count)))
-            start = sums.at(panel, (stream_bytes, stream), (turn_bytes, loop.index))
-            for offset in range(LINE_INPUTS):
-                index = sums.at(_I64(stream * LINE_INPUTS + offset), (INPUT_MULTIPLE, loop.index))
-                sums.add(index, halves(sums, sums.at(start, (sums.input_bytes, offset))))
+            start = sums.at(panel, (stream_bytes, stream), (sums.turn_bytes, loop.index))
+            for offset, halves in enumerate(weights(sums, start)):
+                sums.add(sums.at(_I64(stream * inputs + offset), (STREAMS * inputs, loop.index)), halves)
+
+
+def _emit_coded(sums: _Sums, *arguments: Any) -> None:
+    """Each outlier takes a further step, in which all other weights are 0."""
+    builder, (table, outliers, count) = sums.builder, arguments[-3:]
+    _emit_streams(partial(_decoded, table), sums, *arguments)
+    with cgutils.for_range(builder, count) as loop:
+        pair, output, word = (
+            sums.load(_I32, sums.at(outliers, (12, loop.index), (4, at))) for at in range(3)
+        )
+        halves = []
+        for first in (0, VECTOR):
+            is_own = builder.icmp_signed(
+                "==", sums.spread(output), _WORDS(list(range(first, first + VECTOR)))
+            )
+            halves.append(builder.bitcast(builder.select(is_own, sums.spread(word), _WORDS(None)), _FLOATS))
+        sums.add(builder.zext(pair, _I64), halves)
 
 
 def _emit_entries(sums: _Sums, depth: Any, panel: Any, ahead: Any, first: Any = 0) -> None:
@@ -242,10 +280,10 @@ def _tile(emit: Callable[..., None], argument_count: int, sums_type: type[_Sums]
 
 
 if BFLOAT16_DOTS:
-    bfloat16_tile = _tile(partial(_emit_streams, _word_halves), 5, _PairSums)
+    bfloat16_tile = _tile(_emit_coded, 8, _PairSums)
 else:
-    bfloat16_tile = _tile(partial(_emit_streams, _bfloat16_halves), 5)
-int8_tile = _tile(partial(_emit_streams, _int8_halves), 5, _IntegerSums)
+    bfloat16_tile = _tile(partial(_emit_streams, partial(_line_of, _bfloat16_halves)), 8)
+int8_tile = _tile(partial(_emit_streams, partial(_line_of, _int8_halves)), 8, _IntegerSums)
 block_tile = _tile(_emit_entries, 3)
 paged_tile = _tile(_emit_paged, 3)
 

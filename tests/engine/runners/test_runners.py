@@ -12,8 +12,8 @@ import torch
 from specbranch.analysis.validation.timed_runs import first_divergence
 from specbranch.engine.runners.base import Feed
 from specbranch.engine.runners.cpu.decoder import compile_decoder
-from specbranch.engine.runners.cpu.linear import pack
 from specbranch.engine.runners.cpu.llama import TunedLlama, covers
+from specbranch.engine.runners.cpu.packing import pack
 from specbranch.engine.runners.cpu.tiles import BFLOAT16_DOTS
 from specbranch.engine.runners.stock import StockRunner
 from tests.runner_checks import Lone, check_lanes_and_rollback
@@ -88,6 +88,15 @@ def test_the_tuned_product_is_exact_but_for_its_inputs_rounding(rows):
     found = compile_decoder(threaded=False)[1](inputs.numpy(), pack([weight.split(30)]), 1)[:, :70]
     expected = (inputs.bfloat16() if BFLOAT16_DOTS else inputs).double() @ weight.double().T
     torch.testing.assert_close(torch.from_numpy(found), expected.float(), atol=1e-4, rtol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("binades", [4, 60])
+def test_the_tuned_product_loses_no_weight_however_widely_they_range(binades):
+    torch.manual_seed(binades)
+    weight = (torch.randn(70, 96) * 2.0 ** torch.randint(-binades, 1, (70, 96))).bfloat16()
+    weight[::3, ::5], weight[40, 7] = 0, 1e4
+    found = compile_decoder(threaded=False)[1](torch.eye(96).numpy(), pack([[weight]]), 1)[:, :70]
+    assert torch.equal(torch.from_numpy(found).T, weight.float())
 
 
 def test_the_tuned_path_is_nearer_to_exact_arithmetic_than_the_stock_model_in_bfloat16():
