@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from .jit import jit
+from .jit import jit, jit_in_place
 from .packing import Packed
 from .tiles import (
     BFLOAT16_DOTS,
@@ -87,7 +87,7 @@ def bfloat16_bits(value: np.float32) -> np.uint16:
     return np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 
-@jit
+@jit_in_place
 def _take_panels(
     inputs: np.ndarray,
     row_scales: np.ndarray,
@@ -121,7 +121,7 @@ def _take_panels(
             _scale_panel(result, row_scales, scales, np.int64(index) * PANEL)
 
 
-@jit
+@jit_in_place
 def _multiply_panel(
     inputs: np.ndarray, streams: np.ndarray, coding: tuple[int, int, int], index: np.int64, result: np.ndarray
 ) -> None:
@@ -155,7 +155,7 @@ def _choose_tile(streams: Any, rows: Any, source: Any, destination: Any, argumen
     return call
 
 
-@jit
+@jit_in_place
 def _scale_panel(result: np.ndarray, row_scales: np.ndarray, scales: np.ndarray, first: np.int64) -> None:
     for row in range(len(row_scales)):
         sums, own, of_row = result[row, first:], scales[first:], row_scales[row]
@@ -163,12 +163,12 @@ def _scale_panel(result: np.ndarray, row_scales: np.ndarray, scales: np.ndarray,
             sums[index] *= own[index] * of_row
 
 
-@jit
+@jit_in_place
 def place(matrix: np.ndarray, row: int, column: int) -> tuple[np.int64, int]:
     """The address of a float32 matrix's entry, and the bytes from row to row."""
     return _address(matrix, row) + 4 * column, matrix.strides[0]
 
 
-@jit
+@jit_in_place
 def _address(matrix: np.ndarray, row: int) -> np.int64:
     return np.int64(matrix.ctypes.data) + row * matrix.strides[0]
