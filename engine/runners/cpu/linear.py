@@ -22,6 +22,7 @@ from .tiles import (
     bfloat16_tile,
     fetch_add,
     int8_tile,
+    prefetch,
     tile_count,
     tile_rows,
 )
@@ -112,13 +113,24 @@ def _take_panels(
         if first >= panels:
             return
         for index in range(first, min(panels, first + count)):
-            coding = (
-                _address(tables, index),
-                _address(outliers, starts[index]),
-                starts[index + 1] - starts[index],
-            )
+            # What a panel needs at its end is fetched at its start, or each would wait for memory.
+            coding = np.int64(0), np.int64(0), np.int64(0)
+            if len(scales):
+                _fetch(_address(scales, index * PANEL), _address(scales, (index + 1) * PANEL))
+            elif BFLOAT16_DOTS:
+                start, end = starts[index], starts[index + 1]
+                coding = _address(tables, index), _address(outliers, start), end - start
+                _fetch(_address(outliers, start), _address(outliers, end))
+                prefetch(_address(tables, index + 1))
+                prefetch(_address(starts, index + 2))
             _multiply_panel(inputs, streams, coding, np.int64(index), result)
             _scale_panel(result, row_scales, scales, np.int64(index) * PANEL)
+
+
+@jit_in_place
+def _fetch(start: int, end: int) -> None:
+    for address in range(start - start % CACHE_LINE, end, CACHE_LINE):
+        prefetch(address)
 
 
 @jit_in_place

@@ -299,6 +299,14 @@ def entry_pointer(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _Sums(builder, 0, None, None).prefetch(values[0])
+
+    return numba.void(numba.int64), generate
+
+
+@intrinsic
 def fetch_add(typing_context: Any, address: Any, amount: Any) -> Any:
     """Add to the int64 at an address, atomically, and return what it was."""
 
