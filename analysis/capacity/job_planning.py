@@ -58,7 +58,7 @@ class JobPlanner(Problem):
         requests = job_requests(self.question, self.space.asked, self.space.sources, context, notes)
         return Load(requests, context.limit, self.question.seed)
 
-    def answer(self) -> Plan:
+    def answer(self, charts: bool) -> Plan:
         deadline = (self.question.deadline_hours or inf) / (1 + self.question.headroom)
         found = self._best(deadline)
         if not found:
@@ -89,7 +89,7 @@ class JobPlanner(Problem):
                 for one in (speculating, plain)
                 if one
             ],
-            frontier=frontier(list(map(self._trial, found)), self.search, self.family_of),
+            frontier=frontier(list(map(self._trial, found)), self.search, self.family_of) if charts else [],
         )
 
     def _shortfall(self) -> Shortfall:

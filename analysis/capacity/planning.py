@@ -53,12 +53,12 @@ class Planner(Problem):
         self.hours = hours_of(self.load, question)
         self._choices: dict[tuple[Resolved, int, int], Choice] = {}
 
-    def answer(self) -> Plan:
+    def answer(self, charts: bool) -> Plan:
         together, separate = self._cheapest(self.search)
         if not (trials := self._allowed(together, separate)):
             return self.plan(feasible=False, shortfall=self._shortfall())
         return self.plan(
-            feasible=True, **self._feasible(trials), separation=self._separation(together, separate)
+            feasible=True, **self._feasible(trials, charts), separation=self._separation(together, separate)
         )
 
     def _cheapest(self, search: Search) -> tuple[list[Trial], list[Trial]]:
@@ -95,7 +95,7 @@ class Planner(Problem):
             self._choices[key] = Choice.of(trial, plain, self.search, self.load.is_closed)
         return self._choices[key]
 
-    def _feasible(self, trials: Sequence[Trial]) -> dict[str, Any]:
+    def _feasible(self, trials: Sequence[Trial], charts: bool) -> dict[str, Any]:
         self.progress("Varying the load", 0, _STAGES)
         plain = next((one for one in trials if not one.speculates), None)
         speculating = next((one for one in trials if one.speculates), None)
@@ -119,9 +119,10 @@ class Planner(Problem):
         even, saving, *fields["sensitivity"] = side_by_side(call, tasks)
         fields["break_even"] = even and even.model_copy(update=saving)
         self.progress("Varying the load", 2, _STAGES)
-        points = product(drawn.values(), _CURVE_LOADS)
-        fields["curves"] = side_by_side(lambda one: self._point(*one[0], one[1]), points)
-        fields["frontier"] = frontier(trials, self.search, self.family_of)
+        if charts:
+            points = product(drawn.values(), _CURVE_LOADS)
+            fields["curves"] = side_by_side(lambda one: self._point(*one[0], one[1]), points)
+            fields["frontier"] = frontier(trials, self.search, self.family_of)
         self.progress("Varying the load", _STAGES, _STAGES)
         return fields | {"by_load": lengths, "day": day}
 

@@ -13,10 +13,17 @@ from ..reports.plan_words import worded
 
 
 def plan(
-    scenario: str | Path | Question | None = None, *, progress: Progress = silent, **options: Any
+    scenario: str | Path | Question | None = None,
+    *,
+    charts: bool = True,
+    progress: Progress = silent,
+    **options: Any,
 ) -> Plan:
-    """`scenario` is a TOML file. `options` are the fields of `Question`, and replace the file's."""
+    """`scenario` is a TOML file. `options` are the fields of `Question`, and replace the file's.
+
+    Without `charts` it is quicker, and leaves `curves` and `frontier` empty.
+    """
     notes: list[Note] = []
     question = Question.of(scenario, options, notes)
-    answer = worded((JobPlanner if question.requests else Planner)(question, progress).answer())
+    answer = worded((JobPlanner if question.requests else Planner)(question, progress).answer(charts))
     return answer.model_copy(update={"notes": notes + answer.notes})

@@ -94,7 +94,7 @@ def plan(
 ) -> None:
     """Find the cheapest deployment that meets a latency objective, or that ends a batch job in time."""
     with progress_bars() as bars:
-        answer = analysis.plan(**options.given(invocation), progress=bars.update)
+        answer = analysis.plan(**options.given(invocation), charts=as_json, progress=bars.update)
     capacity_console.show_plan(answer, as_json, details)
 
 

@@ -102,8 +102,8 @@ def llama_cpp(server: Path, flags: list[Any], prompt: list[int], tokens: int) ->
     arrivals = _Arrivals()
     body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "return_tokens": True, "stream": True}
     with (
-        servers.llama_cpp(server, flags, slots=1).running() as address,
-        servers.post(f"{address}/completion", body) as lines,
+        servers.llama_cpp(server, flags, slots=1).running() as running,
+        servers.post(f"{running.address}/completion", body) as lines,
     ):
         for line in lines:
             if line.startswith(b"data: ") and not (event := json.loads(line[6:]))["stop"]:

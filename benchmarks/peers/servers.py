@@ -36,8 +36,7 @@ class Server(NamedTuple):
     environment: Mapping[str, str] = {}
 
     @contextmanager
-    def running(self) -> Iterator[str]:
-        """Its address."""
+    def running(self) -> Iterator["Running"]:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         command = [str(word) for word in (*self.command, "--host", "127.0.0.1", "--port", port)]
@@ -53,10 +52,22 @@ class Server(NamedTuple):
                         log.seek(0)
                         raise RuntimeError(f"This did not start: {' '.join(command)}\n{log.read()[-4000:]}")
                     time.sleep(0.2)
-                yield address
+                yield Running(address, process.pid)
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)  # with vLLM's workers
+
+
+class Running(NamedTuple):
+    address: str
+    process_group: int
+
+    def pause(self) -> None:
+        """So that it cannot poll while another server is timed."""
+        os.killpg(self.process_group, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        os.killpg(self.process_group, signal.SIGCONT)
 
 
 def ours(flags: str) -> Server:
@@ -86,8 +97,16 @@ def vllm(program: Path, target: str, speculation: dict[str, Any] | None = None) 
     return Server([program, "serve", target, *flags], environment)
 
 
-def llama_cpp(program: Path, flags: list[Any], slots: int = MAX_BATCH) -> Server:
-    room = ["--parallel", slots, "--ctx-size", _CONTEXT * slots, "--no-cache-prompt", "--cache-ram", 0]
+def llama_cpp(program: Path, flags: list[Any], slots: int) -> Server:
+    room = [
+        "--parallel",
+        slots,
+        "--ctx-size",
+        _CONTEXT * min(slots, 4),
+        "--no-cache-prompt",
+        "--cache-ram",
+        0,
+    ]
     return Server([program, *flags, "--alias", MODEL, "--threads", THREADS, *room])
 
 

@@ -38,6 +38,14 @@ def test_one_replica_fewer_would_not_do():
     assert (tighter.shortfall.binding, tighter.shortfall.nearest.gpus) == ("max_gpus", found.best.gpus)
 
 
+@pytest.mark.parametrize(
+    "job", [{}, {"rate": None, "ttft_ms": None, "tpot_ms": None, "requests": 500, "max_gpus": 2}]
+)
+def test_without_charts_the_rest_of_the_answer_is_the_same(job):
+    whole, quick = (plan(**SMALL | job, charts=charts) for charts in (True, False))
+    assert whole.frontier and quick == whole.model_copy(update={"curves": [], "frontier": []})
+
+
 def test_a_poor_draft_is_not_recommended():
     found = plan(**SMALL, alpha=0.05)
     assert (found.best.method, found.break_even.load) == ("ar", 0)
