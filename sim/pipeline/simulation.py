@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -88,8 +88,12 @@ def execute_each(
     pairs = zip(chosen, costs, strict=True)
     if executor == "simpy":
         return [_on_simpy(settings, one.costs, request_set.of(settings)) for settings, one in pairs]
-    play = cache(partial(counts_of, request_set=request_set, costs=costs))
-    return [_priced(settings, play(settings), one) for settings, one in pairs]
+    # A report's results are settings too, and cannot be hashed.
+    keys = [(one.method, one.hrad, frozenset(one.keywords.items())) for one in chosen]
+    plays = {
+        key: counts_of(one, request_set, costs) for key, one in dict(zip(keys, chosen, strict=True)).items()
+    }
+    return [_priced(settings, plays[key], one) for key, (settings, one) in zip(keys, pairs, strict=True)]
 
 
 def counts_of(settings: Settings, request_set: RequestSet, costs: Sequence[CostArrays]) -> "RoundCounts":
