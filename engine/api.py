@@ -238,6 +238,9 @@ class Engine:
         with self._exclusive.call("serving"):
             tuned = by_load(self.models, method, keywords)
             choice = self._choose(*(tuned or (method, keywords)), Sampling(), all_cores=True)
+            if tuned:  # it times its own costs on any set-up
+                notes = (one for one in choice.notes if one.code != "profiled_on_another_setup")
+                choice = choice._replace(notes=tuple(notes))
             schedule = choice.settings.schedule
             with self.models.on_all_cores(choice.on_all_cores):
                 # The first pass on these cores may compile, which no client should wait for.

@@ -86,8 +86,9 @@ class EngineService:
         """
         is_seeded, seed = seed is not None, secrets.randbits(64) if seed is None else seed
         require_seed(seed)
-        if not isinstance(cache_salt, str | None):
-            raise InputError(f"cache_salt should be text, but is {cache_salt!r:.60}.")
+        # An empty one, as from a variable that was not set, would share with everybody.
+        if not isinstance(cache_salt, str | None) or cache_salt == "":
+            raise InputError(f"cache_salt should be text that is not empty, but is {cache_salt!r:.60}.")
         if not isinstance(sampling, Sampling):
             raise InputError(f"sampling should be a specbranch.sim.Sampling, but is {sampling!r:.60}.")
         models, batching = self.models, self.batch.batching

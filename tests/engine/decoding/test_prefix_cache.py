@@ -67,6 +67,8 @@ def test_only_requests_with_one_salt_share(engine):
     with engine.serving("ar") as service:
         salts = [None, "a", "b", "a", None]
         assert [answer(service, PREFIX, cache_salt=one).cached_tokens for one in salts] == [0, 0, 0, 48, 48]
+        with pytest.raises(InputError, match="not empty"):
+            answer(service, PREFIX, cache_salt="")
 
 
 @pytest.mark.parametrize(
