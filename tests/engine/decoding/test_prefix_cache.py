@@ -10,7 +10,7 @@ from specbranch.engine.decoding.batch import Batch, Batching
 from specbranch.engine.decoding.sequence import Request, Sequence
 from specbranch.engine.hrad.network import Hrad
 from specbranch.engine.runners.base import Runner
-from specbranch.sim import EngineError, Sampling
+from specbranch.sim import EngineError, InputError, Sampling
 from specbranch.sim.methods.ar import Autoregressive
 from tests.runner_checks import assert_nothing_is_held
 from tests.tiny_models import BUSHY, SETTINGS, build, in_bfloat16, perturbed, reference

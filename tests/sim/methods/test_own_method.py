@@ -96,7 +96,8 @@ def test_a_subclass_of_a_built_in_method_decides_as_it_does_but_inherits_no_clai
 
 
 def test_a_sweep_has_an_axis_and_a_column_for_each_setting_in_any_process(tmp_path, monkeypatch):
-    monkeypatch.setattr("specbranch.analysis.sweeps.sweeping._CHUNK_CELLS", 3)
+    for name in ("_CHUNK_CELLS", "_MOST_BLOCK_CELLS"):
+        monkeypatch.setattr(f"specbranch.analysis.sweeps.chunks.{name}", 3)
     grid = {"method": ["sps", Uncompilable], "gamma": [3, 6], "floor": "0.2:0.6:0.2", "tokens": 300}
     table = sweep(0.75, 6, **grid, out=tmp_path / "grid.parquet", workers=2)
     assert table.floor.fillna(0).tolist() == [0, 0, 0.2, 0.4, 0.6, 0.2, 0.4, 0.6]
