@@ -117,15 +117,23 @@ def test_the_tuned_path_gives_the_same_bits_beside_a_prefill():
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 processors")
-def test_the_kernels_for_older_processors_pass_too(tmp_path):
-    older = {
-        "NUMBA_CPU_NAME": "haswell",
-        "NUMBA_CPU_FEATURES": "+avx2,+fma",
-        "NUMBA_CACHE_DIR": str(tmp_path),
-    }
+@pytest.mark.parametrize(
+    "processor",
+    [
+        pytest.param({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}, id="AVX2"),
+        pytest.param(
+            {"NUMBA_CPU_NAME": "znver4"},
+            id="Zen 4",
+            marks=pytest.mark.skipif(not BFLOAT16_DOTS, reason="it needs bfloat16 dot products"),
+        ),
+    ],
+)
+def test_the_kernels_for_older_processors_pass_too(tmp_path, processor):
+    # These tests need no plugin, and with the oldest transformers one of them cannot be loaded.
+    older = processor | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", __file__, "-k", "test_the_tuned", "-p", "no:cacheprovider"]
     result = subprocess.run(command, env=os.environ | older, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_the_tuned_path_gives_the_same_bits_at_any_width():
