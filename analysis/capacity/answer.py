@@ -14,6 +14,8 @@ from .frontier import FrontierPoint
 from .question import Question
 from .separation import Separation
 
+Parts = Literal["summary", "tables", "all"]  # of a plan, each with those before it
+
 
 class BreakEven(Record):
     """On the GPUs of the best speculative deployment, by mean end-to-end latency."""

@@ -14,7 +14,7 @@ from ...sim.support.threads import side_by_side
 from ..estimate.context import Context
 from ..estimate.outlook import outlook
 from ..estimate.resolved import Resolved
-from .answer import Drain, Plan, Shortfall
+from .answer import Drain, Parts, Plan, Shortfall
 from .by_load import can_vary, with_best_lengths
 from .choice import Choice
 from .frontier import frontier
@@ -58,7 +58,7 @@ class JobPlanner(Problem):
         requests = job_requests(self.question, self.space.asked, self.space.sources, context, notes)
         return Load(requests, context.limit, self.question.seed)
 
-    def answer(self, charts: bool) -> Plan:
+    def answer(self, parts: Parts) -> Plan:
         deadline = (self.question.deadline_hours or inf) / (1 + self.question.headroom)
         found = self._best(deadline)
         if not found:
@@ -75,11 +75,12 @@ class JobPlanner(Problem):
             "best_in_vllm": deployable,
             "fixed_length": fixed,
         }
+        runners_up = side_by_side(lambda one: self._choice(*one[:2]), found[:6])[1:]
         ends = np.linspace(0, max(one.run.seconds for one in (plain, speculating) if one), _DRAIN_POINTS)
         return self.plan(
             feasible=True,
             **{name: one and self._choice(*one[:2]) for name, one in named.items()},
-            runners_up=[self._choice(*one[:2]) for one in found[1:6]],
+            runners_up=runners_up,
             drain=[
                 Drain(
                     speculates=bool(one.option.gamma),
@@ -89,7 +90,9 @@ class JobPlanner(Problem):
                 for one in (speculating, plain)
                 if one
             ],
-            frontier=frontier(list(map(self._trial, found)), self.search, self.family_of) if charts else [],
+            frontier=frontier(list(map(self._trial, found)), self.search, self.family_of)
+            if parts == "all"
+            else [],
         )
 
     def _shortfall(self) -> Shortfall:

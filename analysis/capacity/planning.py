@@ -14,7 +14,7 @@ from ...sim.support.threads import side_by_side
 from ..estimate.candidates import gammas_of, with_gamma
 from ..estimate.resolved import Resolved
 from ..scenario.engines import with_widest_batch
-from .answer import BreakEven, Change, CurvePoint, Plan, Shortfall
+from .answer import BreakEven, Change, CurvePoint, Parts, Plan, Shortfall
 from .by_load import ByLoad, by_load, can_vary, with_best_lengths
 from .choice import Choice
 from .day import Day, DayPlanner, hours_of
@@ -53,12 +53,12 @@ class Planner(Problem):
         self.hours = hours_of(self.load, question)
         self._choices: dict[tuple[Resolved, int, int], Choice] = {}
 
-    def answer(self, charts: bool) -> Plan:
+    def answer(self, parts: Parts) -> Plan:
         together, separate = self._cheapest(self.search)
         if not (trials := self._allowed(together, separate)):
             return self.plan(feasible=False, shortfall=self._shortfall())
         return self.plan(
-            feasible=True, **self._feasible(trials, charts), separation=self._separation(together, separate)
+            feasible=True, **self._feasible(trials, parts), separation=self._separation(together, separate)
         )
 
     def _cheapest(self, search: Search) -> tuple[list[Trial], list[Trial]]:
@@ -95,7 +95,7 @@ class Planner(Problem):
             self._choices[key] = Choice.of(trial, plain, self.search, self.load.is_closed)
         return self._choices[key]
 
-    def _feasible(self, trials: Sequence[Trial], charts: bool) -> dict[str, Any]:
+    def _feasible(self, trials: Sequence[Trial], parts: Parts) -> dict[str, Any]:
         self.progress("Varying the load", 0, _STAGES)
         plain = next((one for one in trials if not one.speculates), None)
         speculating = next((one for one in trials if one.speculates), None)
@@ -111,20 +111,27 @@ class Planner(Problem):
         roles = {"without_speculation": plain, "best_in_vllm": deployable, "speculating": speculating}
         drawn = {one.option: (role, one) for role, one in reversed(roles.items()) if one}
         self.progress("Varying the load", 1, _STAGES)
-        # The break-even is a chain of single runs, which would leave the other cores idle.
-        changes = product(("α", "traffic"), (-_ERROR, _ERROR))
-        tasks: list[Callable[[], Any]] = [lambda: speculating and self._break_even(speculating)]
-        tasks.append(partial(self._saving, speculating, plain))
-        tasks += [partial(self._change, trials, *one) for one in changes]
-        even, saving, *fields["sensitivity"] = side_by_side(call, tasks)
-        fields["break_even"] = even and even.model_copy(update=saving)
+        fields["speculating"] = speculating and self._choice(speculating)
+        if parts != "summary":
+            fields |= self._what_would_change(trials, speculating, plain)
         self.progress("Varying the load", 2, _STAGES)
-        if charts:
+        if parts == "all":
             points = product(drawn.values(), _CURVE_LOADS)
             fields["curves"] = side_by_side(lambda one: self._point(*one[0], one[1]), points)
             fields["frontier"] = frontier(trials, self.search, self.family_of)
         self.progress("Varying the load", _STAGES, _STAGES)
         return fields | {"by_load": lengths, "day": day}
+
+    def _what_would_change(
+        self, trials: Sequence[Trial], speculating: Trial | None, plain: Trial | None
+    ) -> dict[str, Any]:
+        # The break-even is a chain of single runs, which would leave the other cores idle.
+        changes = product(("α", "traffic"), (-_ERROR, _ERROR))
+        tasks: list[Callable[[], Any]] = [lambda: speculating and self._break_even(speculating)]
+        tasks.append(partial(self._saving, speculating, plain))
+        tasks += [partial(self._change, trials, *one) for one in changes]
+        even, saving, *sensitivity = side_by_side(call, tasks)
+        return {"break_even": even and even.model_copy(update=saving), "sensitivity": sensitivity}
 
     def _without_needless_risk(self, trials: Sequence[Trial], plain: Trial | None) -> Sequence[Trial]:
         """Speculation that saves nothing comes after none, unless it is more likely to pay than not."""

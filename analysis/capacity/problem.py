@@ -13,6 +13,7 @@ from ..launch.starting import has_command
 from ..readers.names import same_model
 from ..readers.statistics import LOOK_UP
 from .answer import Plan, Shortfall
+from .choice import Choice
 from .load import Load, load_of
 from .question import Question
 from .search import Search
@@ -62,8 +63,8 @@ class Problem:
         (plain,) = self.space.paired(family, Layout.of(option.prefill)) if option.prefill else family
         return plain
 
-    def plan(self, **fields: Any) -> Plan:
-        """With what every plan says of its question."""
+    def plan(self, speculating: Choice | None = None, **fields: Any) -> Plan:
+        """With what every plan says of its question. `speculating` is the best with a draft."""
         untried, question, lengths = self._untried(), self.question, self.load.lengths
         plan = Plan(
             speculation_evaluated=untried in (None, "only_look_up"),
@@ -81,11 +82,11 @@ class Problem:
             question=question,
             **fields,
         )
-        return plan.model_copy(update={"notes": self._notes_of(plan)})
+        return plan.model_copy(update={"notes": self._notes_of(plan, speculating)})
 
-    def _notes_of(self, plan: Plan) -> list[Note]:
+    def _notes_of(self, plan: Plan, speculating: Choice | None) -> list[Note]:
         """With those of the recommended command, and without those of drafts that only runners-up use."""
-        named = (plan.leader, plan.best, plan.sooner, plan.break_even and plan.break_even.deployment)
+        named = (plan.leader, plan.best, plan.sooner, speculating)
         drafts = {None, *(one.draft for one in named if one)}
         options = [family[0] for family in self.families]
         kept = {note for one in options if one.scenario.speculation.draft in drafts for note in one.notes}

@@ -152,6 +152,8 @@ class Search:
     def resized(self, planned: Trial, is_harder: bool, guess: int, most_price: float = inf) -> Trial | None:
         """For another load or α. Chance must not make a harder case need fewer replicas than `planned`."""
         is_thorough, is_affordable = self.effort == "thorough", planned.price <= most_price
+        if self.alpha_factor != 1 and not planned.option.acceptance:
+            return planned if is_affordable else None
         if is_harder and not is_affordable:
             return None
         price = most_price if is_harder else min(most_price, planned.price * _CHEAPER)

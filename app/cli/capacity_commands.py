@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ... import analysis
+from ...analysis.capacity.answer import Parts
 from ...analysis.capacity.question import Question
 from ...analysis.commands.suggesting import DEFAULT_PORT
 from ...analysis.jobs.acceptance import DEFAULT_LIMIT
@@ -93,8 +94,9 @@ def plan(
     **_: Any,
 ) -> None:
     """Find the cheapest deployment that meets a latency objective, or that ends a batch job in time."""
+    parts: Parts = "all" if as_json else "tables" if details else "summary"
     with progress_bars() as bars:
-        answer = analysis.plan(**options.given(invocation), charts=as_json, progress=bars.update)
+        answer = analysis.plan(**options.given(invocation), parts=parts, progress=bars.update)
     capacity_console.show_plan(answer, as_json, details)
 
 

@@ -103,6 +103,12 @@ def pass_time(
     """
     if tokens == 0:
         return 0.0
+    seconds = width_time(cost, tokens, requests, prefilled, evenness)
+    return with_attention(cost, seconds, tokens, cached, pairs, requests, prefilled)
+
+
+def width_time(cost: PassCost, tokens: float, requests: float, prefilled: float, evenness: float) -> float:
+    """The part of a pass that does not depend on the contexts."""
     weights, rows = cost.weights, tokens
     if cost.padded:
         weights, rows = weights * math.ceil(tokens / WIDEST), padded_width(tokens)
@@ -114,9 +120,21 @@ def pass_time(
         seconds += cost.ramp * (1 - math.exp((1 - tokens) / cost.ramp_tokens))
     if cost.link_ramp:
         seconds += cost.link_ramp * tokens / (tokens + cost.link_ramp_tokens)
-    seconds += (
+    return seconds + (
         cost.fixed + tokens * cost.per_moved + prefilled * cost.per_prefilled + requests * cost.per_request
     )
+
+
+def with_attention(
+    cost: PassCost,
+    seconds: float,
+    tokens: float,
+    cached: float,
+    pairs: float,
+    requests: float,
+    prefilled: float,
+) -> float:
+    """The whole pass, from the `seconds` of its width."""
     seconds += cache_time(cost, cached, requests)
     seconds += max(0.0, tokens - prefilled - requests) * cost.per_state / 2  # kept, to roll back to
     seconds += pairs * cost.per_pair + min(pairs, tokens * cost.window) * cost.per_window_pair

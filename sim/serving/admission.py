@@ -120,6 +120,11 @@ def withdraw(replica: Any, batch: Any, requests: Any, number: int) -> None:
         replica["last_waiting"] = before
 
 
+def more_slots(room: Room, request: Any, budget: int) -> int:
+    """Than it holds, for a step in which it may read `budget` tokens of its prompt."""
+    return max(0, _slots_for(room, request, budget) - request["slots"])
+
+
 def _slots_for(room: Room, request: Any, budget: int) -> int:
     """What the request must hold in this step, in whole blocks."""
     tokens = request["input_tokens"] + request["emitted"] - max(0, request["unread"] - budget)
@@ -130,7 +135,7 @@ def _slots_for(room: Room, request: Any, budget: int) -> int:
 def _make_room(room: Room, replica: Any, batch: Any, requests: Any, place: int, budget: int) -> bool:
     """Preempt the youngest requests until the one at `place` has its slots, or is itself preempted."""
     request = requests[batch[place]]
-    more = max(0, _slots_for(room, request, budget) - request["slots"])
+    more = more_slots(room, request, budget)
     while replica["slots"] + more > room.kv_slots:
         replica["running"] -= 1
         number = batch[replica["running"]]

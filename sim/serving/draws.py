@@ -177,13 +177,13 @@ def draw_round(
     return next_round(schedule, window, 0, position, carried, draws.scratch)
 
 
-def draw_regular_round(draws: Draws, request: int, position: int, length: int) -> tuple[RoundPlan, Outcome]:
-    """As `draw_round`, without asking the method again. Most of a plan's rounds are these."""
+def draw_regular_round(draws: Draws, plan: RoundPlan, request: int, position: int, length: int) -> Outcome:
+    """As `draw_round`, without asking the method again for its `plan`."""
     first, agreed = draws.first_draw[request] + position, 0
     # To stop at the first rejection would be slower, since the processor cannot predict where that is.
-    for offset in range(draws.plan.trunk):
+    for offset in range(plan.trunk):
         agreed += (agreed == offset) & _is_accepted(draws, first + offset, _odds(draws, request, offset))
-    return draws.plan, settle(draws.plan, agreed, False, False, length - position)
+    return settle(plan, agreed, False, False, length - position)
 
 
 def _odds(draws: Draws, request: int, offset: int) -> float:
@@ -191,17 +191,18 @@ def _odds(draws: Draws, request: int, offset: int) -> float:
 
 
 def _is_accepted(draws: Draws, draw: int, odds: float) -> bool:
-    return draws.thresholds[draw % _POOL] < odds
+    return draws.thresholds[np.uint64(draw & (_POOL - 1))] < odds
 
 
-def shortened(plan: RoundPlan, outcome: Outcome, gamma: int, at_once: bool) -> tuple[RoundPlan, Outcome]:
+def shortened_plan(plan: RoundPlan, gamma: int, at_once: bool) -> RoundPlan:
     """A serial round, had it stopped at γ tokens. A block drafted `at_once` is still drafted whole."""
     steps = plan.alone_steps if at_once and gamma else min(plan.alone_steps, gamma)
-    trunk, rejected = min(plan.trunk, gamma), outcome.rejected and outcome.accepted < gamma
-    return (
-        RoundPlan(plan.position, plan.signal, trunk, steps, 0, 0, 0, 0, 0),
-        Outcome(min(outcome.accepted, gamma), min(outcome.committed, gamma + 1), rejected, False, 0),
-    )
+    return RoundPlan(plan.position, plan.signal, min(plan.trunk, gamma), steps, 0, 0, 0, 0, 0)
+
+
+def shortened(outcome: Outcome, gamma: int) -> Outcome:
+    rejected = outcome.rejected and outcome.accepted < gamma
+    return Outcome(min(outcome.accepted, gamma), min(outcome.committed, gamma + 1), rejected, False, 0)
 
 
 def _fill_window(schedule: Method, draws: Draws, request: int, first: int) -> None:

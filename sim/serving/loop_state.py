@@ -28,6 +28,7 @@ RANK = np.dtype(
     # The oldest `held` requests have repeated their round `repeats` times of `hold_steps`.
     + [("held_since", np.float64)]
     + [(name, np.int64) for name in ("held", "repeats", "hold_steps", "held_slots")]
+    + [("served", np.int64)]  # so many of the oldest requests are held, or have this step's tokens already
     + [("only_prefills", np.bool_)],
     align=True,
 )
@@ -56,6 +57,7 @@ class SchedulerConfig(NamedTuple):
     alone: Method  # at batch 1
     batched: Method
     costs: StepCosts
+    known_widths: Any  # as `take_times` keeps them for these costs
     room: Room
     max_batch: int
     is_capped: bool  # the client sends no more until a request is answered

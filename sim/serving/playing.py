@@ -29,7 +29,7 @@ from .loop_state import (
 )
 from .position_acceptance import PositionAcceptance
 from .prefix_cache import empty_caches
-from .step_work import FIELDS, empty_work, rows_to_keep
+from .step_work import FIELDS, empty_work, no_widths_known, rows_to_keep
 from .traffic import MAX_REQUEST_TOKENS, Traffic
 
 _ROUTERS = {"least-loaded": LEAST_LOADED, "round-robin": ROUND_ROBIN, "prefix": BY_PREFIX}
@@ -128,6 +128,7 @@ def _scheduler(
         alone=alone,
         batched=batched,
         costs=costs,
+        known_widths=no_widths_known(max_batch),
         room=Room(
             deployment.kv_cache_tokens - _shared_slots(deployment, traffic),
             deployment.max_step_tokens,

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..costs.steps import PassCost, StepCosts, overlapped, pass_time
+from ..costs.steps import PassCost, StepCosts, overlapped, pass_time, width_time, with_attention
 from ..records.rounds import RoundPlan
 
 FIELDS = 6
 TOKENS, CACHED, PAIRS, REQUESTS, PREFILLED, OUTPUTS = range(FIELDS)
+_WIDTH = np.dtype([(name, np.float64) for name in ("tokens", "requests", "evenness", "seconds")])
 
 
 class StepWork(NamedTuple):
@@ -68,8 +69,13 @@ def _keep_most(row: Any, most: Any) -> None:
         most[field], row[field] = max(most[field], row[field]), 0
 
 
+def round_width(costs: StepCosts, plan: RoundPlan) -> float:
+    """Its tokens in the target's pass."""
+    return 1 + plan.trunk * costs.verified_share + plan.side_tokens
+
+
 def add_round(work: StepWork, costs: StepCosts, plan: RoundPlan, context: float, count: float) -> None:
-    width = 1 + plan.trunk * costs.verified_share + plan.side_tokens
+    width = round_width(costs, plan)
     _add(work.target, count, width, context, (width - 1) * context * costs.verified_pairs)
     work.target[OUTPUTS] += count * width
     if plan.alone_steps and costs.drafts_at_once:
@@ -126,22 +132,29 @@ def add_prefill(
         rows[0, PAIRS] += count * pairs
 
 
-def take_times(work: StepWork, costs: StepCosts, evenness: float = 1.0) -> tuple[float, float, float]:
+def no_widths_known(most_requests: int) -> Any:
+    """[requests, kind of pass]: the last such pass that read no prompt, and its `width_time`."""
+    return np.zeros((most_requests + 1, 3), _WIDTH)
+
+
+def take_times(
+    work: StepWork, costs: StepCosts, evenness: float = 1.0, known: Any = None
+) -> tuple[float, float, float]:
     """The time of the step, of the target in it and of the draft. The work is cleared for the next step."""
     row = work.target
-    target = pass_time(
-        costs.target, row[TOKENS], row[CACHED], row[PAIRS], row[REQUESTS], row[PREFILLED], evenness
+    target = _pass_time(
+        costs.target, row[TOKENS], row[CACHED], row[PAIRS], row[REQUESTS], row[PREFILLED], evenness, known, 0
     )
     target += costs.per_output * row[OUTPUTS]
     prefills = row[PREFILLED] > 0
     _clear(row)
-    alone = _take_steps(work.alone, costs.draft, evenness)
-    beside = _take_steps(work.beside, costs.draft, evenness)
+    alone = _take_steps(work.alone, costs.draft, evenness, known)
+    beside = _take_steps(work.beside, costs.draft, evenness, known)
     overhead = costs.per_round if alone or beside else 0.0
     return overhead + alone + overlapped(costs, target, beside, prefills), target, alone + beside
 
 
-def _take_steps(rows: Any, cost: PassCost, evenness: float) -> float:
+def _take_steps(rows: Any, cost: PassCost, evenness: float, known: Any) -> float:
     total = tokens = cached = pairs = requests = prefilled = step = 0.0
     for index in range(len(rows) - 1, 0, -1):
         row = rows[index]
@@ -154,11 +167,34 @@ def _take_steps(rows: Any, cost: PassCost, evenness: float) -> float:
                     pairs + rows[0, PAIRS],
                     rows[0, PREFILLED],
                 )
-            step = pass_time(cost, tokens, cached, pairs, requests, prefilled, evenness)
+            step = _pass_time(
+                cost, tokens, cached, pairs, requests, prefilled, evenness, known, min(index, 2)
+            )
             _clear(row)
         total += step
     _clear(rows[0])
     return total
+
+
+def _pass_time(
+    cost: PassCost,
+    tokens: float,
+    cached: float,
+    pairs: float,
+    requests: float,
+    prefilled: float,
+    evenness: float,
+    known: Any,
+    kind: int,
+) -> float:
+    """A run has few widths, and their powers would take much of its time."""
+    if known is None or prefilled or not tokens:
+        return pass_time(cost, tokens, cached, pairs, requests, prefilled, evenness)
+    last = known[min(int(requests), len(known) - 1), kind]
+    if last["tokens"] != tokens or last["requests"] != requests or last["evenness"] != evenness:
+        last["tokens"], last["requests"], last["evenness"] = tokens, requests, evenness
+        last["seconds"] = width_time(cost, tokens, requests, 0.0, evenness)
+    return with_attention(cost, last["seconds"], tokens, cached, pairs, requests, 0.0)
 
 
 def _add(row: Any, count: float, tokens: float, cached: float, pairs: float) -> None:

@@ -1,5 +1,6 @@
 """The typical heads of a target, for when no head's own config is at hand."""
 
+from functools import lru_cache
 from typing import Any
 
 from ...support.errors import InputError
@@ -11,6 +12,7 @@ _REDUCED_VOCABULARY = 32_000
 _MARKOV_RANK = 256
 
 
+@lru_cache(maxsize=64)
 def mtp_head(target: Architecture) -> Architecture:
     """One more attention layer like the target's own, which first joins a hidden state with an embedding."""
     layer = target.top_layer
@@ -37,6 +39,7 @@ def mtp_head(target: Architecture) -> Architecture:
     return target.model_copy(update=changes)
 
 
+@lru_cache(maxsize=64)
 def eagle_head(target: Architecture, reduced: bool) -> Architecture:
     """EAGLE-3 if `reduced`, with a small vocabulary of its own. Otherwise the first EAGLE."""
     if not reduced:
@@ -45,18 +48,21 @@ def eagle_head(target: Architecture, reduced: bool) -> Architecture:
     return _dense_head(target, 1, architectures=["Eagle3"], draft_vocab_size=rows)
 
 
+@lru_cache(maxsize=64)
 def dflash_head(target: Architecture, layers: int = 5) -> Architecture:
     """It takes in as many of the target's hidden states as it has layers."""
     require_whole("layers", layers, 1, 64)
     return _dense_head(target, layers, architectures=["DFlash"])
 
 
+@lru_cache(maxsize=64)
 def dspark_head(target: Architecture, layers: int = 5) -> Architecture:
     """A DFlash head, with a bias from each drafted token to the next."""
     require_whole("layers", layers, 1, 64)
     return _dense_head(target, layers, architectures=["DSpark"], markov_rank=_MARKOV_RANK)
 
 
+@lru_cache(maxsize=64)
 def assistant_head(target: Architecture) -> Architecture:
     """As Gemma 4's larger models have: four narrow layers, whose attention reads the target's cache."""
     config = {

@@ -41,9 +41,11 @@ def test_one_replica_fewer_would_not_do():
 @pytest.mark.parametrize(
     "job", [{}, {"rate": None, "ttft_ms": None, "tpot_ms": None, "requests": 500, "max_gpus": 2}]
 )
-def test_without_charts_the_rest_of_the_answer_is_the_same(job):
-    whole, quick = (plan(**SMALL | job, charts=charts) for charts in (True, False))
-    assert whole.frontier and quick == whole.model_copy(update={"curves": [], "frontier": []})
+def test_with_fewer_parts_the_rest_of_the_answer_is_the_same(job):
+    whole, tables, summary = (plan(**SMALL | job, parts=parts) for parts in ("all", "tables", "summary"))
+    assert whole.frontier and tables == whole.model_copy(update={"curves": [], "frontier": []})
+    assert job or (tables.sensitivity and tables.break_even)
+    assert summary == tables.model_copy(update={"sensitivity": [], "break_even": None})
 
 
 def test_a_poor_draft_is_not_recommended():
