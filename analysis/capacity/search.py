@@ -201,10 +201,7 @@ class Search:
             zip(map(id, leaders.values()), side_by_side(screen._tuned, leaders.values()), strict=True)
         )
         found = sorted((tuned.get(id(one), one) for one in found), key=lambda one: one.rank)
-        chosen = found[:finalists]
-        for kind in {_kind(one.option) for one in found}:
-            chosen += [one for one in found if _kind(one.option) == kind][:2]
-        sized = self._sized_each({one.option: one.replicas for one in chosen})
+        sized = self._sized_best(found, finalists)
         if self.load.is_ranked_on_excerpts:
             # An excerpt may lack the requests that the finalists fail on, or have too many of them.
             for kind in {_kind(one[0]) for one in families} - {_kind(one.option) for one in sized}:
@@ -303,6 +300,22 @@ class Search:
         prompts = replace(traffic, output_tokens=np.ones_like(traffic.output_tokens))
         service = serve(option.fleet, prompts, _acceptance(option, 1.0))
         return service.percentile_ms("ttft", self.objective.percentile) <= self.objective.ttft_ms
+
+    def _sized_best(self, screened: Sequence[Trial], finalists: int) -> list[Trial]:
+        """The finalists, and two of each kind."""
+        guesses, reserves = {one.option: one.replicas for one in screened[:finalists]}, list[Trial]()
+        for kind in {_kind(one.option) for one in screened}:
+            for one in [one for one in screened if _kind(one.option) == kind][:2]:
+                if one.option.deployable or not one.speculates:
+                    guesses[one.option] = one.replicas
+                elif one.option not in guesses:
+                    reserves.append(one)
+        sized = self._sized_each(guesses)
+        # What only our engine runs is slow to simulate, so it waits for a finalist to leave it a place.
+        prices = sorted(one.price for one in sized)
+        is_full = len(sized) >= finalists and any(one.speculates for one in sized)
+        bar = prices[finalists - 1] if is_full else inf
+        return sized + self._sized_each({one.option: one.replicas for one in reserves if one.price < bar})
 
     def _sized_each(self, guesses: dict[Resolved, int]) -> list[Trial]:
         return list(filter(None, side_by_side(lambda one: self.thorough.sized(*one), guesses.items())))
