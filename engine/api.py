@@ -237,10 +237,9 @@ class Engine:
         )
         with self._exclusive.call("serving"):
             tuned = by_load(self.models, method, keywords)
-            choice = self._choose(*(tuned or (method, keywords)), Sampling(), all_cores=True)
-            if tuned:  # it times its own costs on any set-up
-                notes = (one for one in choice.notes if one.code != "profiled_on_another_setup")
-                choice = choice._replace(notes=tuple(notes))
+            choice = self._choose(
+                *(tuned or (method, keywords)), Sampling(), all_cores=True, times_itself=bool(tuned)
+            )
             schedule = choice.settings.schedule
             with self.models.on_all_cores(choice.on_all_cores):
                 # The first pass on these cores may compile, which no client should wait for.
@@ -295,15 +294,19 @@ class Engine:
             return self._decode([(request, on_text, None)], MethodChoice(settings), Batching(), odds=odds)[0]
 
     def _choose(
-        self, method: MethodLike, keywords: dict[str, Any], sampling: Sampling, all_cores: bool = False
+        self,
+        method: MethodLike,
+        keywords: dict[str, Any],
+        sampling: Sampling,
+        all_cores: bool = False,
+        times_itself: bool = False,
     ) -> MethodChoice:
         name, candidates = parse_decoder(method)
         choices = choices_for(only_settings(keywords, candidates), candidates)
         require_lossless(choices.keywords["verified_tokens"], sampling)
         choice = self._chooser.choose(name, choices, sampling, all_cores)
-        return choice._replace(
-            notes=(*choice.notes, *self._notes, *self._chooser.notes(choice.settings, choices))
-        )
+        notes = self._chooser.notes(choice.settings, choices, times_itself)
+        return choice._replace(notes=(*choice.notes, *self._notes, *notes))
 
     def _odds(self, choice: MethodChoice, sampling: Sampling) -> RankOdds:
         return rank_odds(self._chooser.acceptance(sampling)) if choice.settings.schedule.reads_odds() else ()

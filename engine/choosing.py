@@ -67,7 +67,8 @@ class Chooser:
         acceptance = self.acceptance(sampling)
         return acceptance.alpha if isinstance(acceptance, AlphaModel) else trace_alpha(acceptance)
 
-    def notes(self, settings: Settings, choices: Choices) -> list[Note]:
+    def notes(self, settings: Settings, choices: Choices, times_itself: bool = False) -> list[Note]:
+        """A server that `times_itself` needs no profile's costs."""
         if self.models.drafter == "ngram":
             return []
         given = choices.for_method(settings.method)
@@ -75,7 +76,7 @@ class Chooser:
         if self.profile is None:
             return [*notes, NO_HRAD] if given["hrad"] else notes
         notes += self.profile.hrad_caveats(settings, choices)
-        if settings.schedule.uses_draft and self._setup_differences:
+        if settings.schedule.uses_draft and self._setup_differences and not times_itself:
             notes.append(
                 warning(
                     "profiled_on_another_setup",

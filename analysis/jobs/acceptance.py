@@ -60,8 +60,6 @@ def acceptance(
     from ...engine.measure.logged_answers import draft_reader, tokenizer_of, tokens_of  # which load torch
 
     splitter = tokenizer_of(tokenizer or target, draft, trust_remote_code)
-    if splitter.writes_text:  # its first call turns truncation off, which no other call may overlap
-        splitter.encode_answer("", False)
     texts = side_by_side(lambda one: tokens_of(one, splitter, raw), exchanges)
     drafts = [_tallied("ngram", LOOK_UP, [of_look_up(*text, rule == "vllm") for text in texts])]
     if draft:

@@ -96,7 +96,12 @@ def summary_of(found: Found) -> list[str]:
         lines.append(f"In the runs: {settings}.")
     lines += [
         f"{one.draft or 'The draft'} at γ = {one.gamma}: {one.tokens_per_round:.2f} tokens a round, so α = "
-        f"{one.alpha:.3f}. Its draft acceptance rate of {one.draft_acceptance_rate:.1%} is not α."
+        f"{one.alpha:.3f}."
+        + (
+            f" Its draft acceptance rate of {one.draft_acceptance_rate:.1%} is not α."
+            if one.gamma > 1
+            else ""
+        )
         + (" This counts the rounds without a match too." if one.counts_misses else "")
         for one in found.acceptance
     ]

@@ -34,6 +34,8 @@ class Tokenizer:
         self.name = target.name
         self._anchor: list[int] = []  # tokens that are decoded before an answer, and then taken off
         self._tokenizer = _load(target)
+        if self._tokenizer is not None:  # its first call turns truncation off, which no other may overlap
+            self.encode_answer("", False)
         draft_tokenizer = _load(draft) if draft and draft != target else None
         if draft and self._tokenizer is not None and draft_tokenizer is not None:
             _require_same_ids(self._tokenizer.get_vocab(), draft_tokenizer.get_vocab(), target, draft)

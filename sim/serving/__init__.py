@@ -6,7 +6,7 @@
 - `admission`: who runs in a step, for the engine too
 - `batching`, `loop_state`: the event loop, and its arrays
 - `routing`, `prefix_cache`: how a request reaches a rank, and what it finds cached there
-- `draws`: a request's next round
+- `request_plans`, `draws`: what each request does in a step, and its next round
 - `step_work`: the one formula for a step's work and time
 - `playing`: from a deployment and its traffic to that loop
 - `service`: `serve`, and its metrics

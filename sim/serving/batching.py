@@ -16,25 +16,19 @@ from typing import Any
 
 import numpy as np
 
-from ..pipeline.replay import carried_over
 from ..support.jit import compile_cached, compiled
-from .admission import NOBODY, free, more_slots, take_chunk, takes_place
-from .draws import Draws, draw_regular_round, draw_round, shortened, shortened_plan
+from .admission import NOBODY, free, takes_place
+from .draws import Draws
 from .loop_state import Deadlines, Pool, SchedulerConfig, State
-from .routing import head_is_ready, leave_blocks, make_way, route, take_blocks, transferred_at
+from .request_plans import plan_alike, plan_request
+from .routing import head_is_ready, leave_blocks, make_way, route, transferred_at
 from .step_work import (
     CACHED,
     REQUESTS,
     TOKENS,
-    StepWork,
-    add_catching_up,
-    add_prefill,
-    add_round,
-    add_upkeep,
     keep_slowest,
     keep_work,
     restore_work,
-    round_width,
     take_times,
     tokens_in,
 )
@@ -152,21 +146,20 @@ def _schedule(
         place -= place > 0 and state.requests[batch[place - 1]]["unread"] > 0
     elif place:
         restore_work(work, state.held_work[index])
-    if not only_prefills:
-        place = _plan_alike(config, state, draws, index, place)
     while True:
+        if draws.is_regular and not only_prefills and place < rank["running"]:
+            place = plan_alike(config, state, draws, index, place)
         tokens = int(tokens_in(work))
         if place == rank["running"] and rank["first_waiting"] != NOBODY and place < len(batch):
             ready = admits and head_is_ready(config, state, index, now, seen_until)
         if takes_place(config.room, rank, batch, state.requests, place, tokens, preemptions, ready):
             only_decodes &= state.requests[batch[place]]["unread"] == 0
-            _plan(config, state, draws, index, batch[place])
+            plan_request(config, state, draws, index, batch[place])
             place += 1
         elif only_prefills and not tokens:
             only_prefills, place = False, rank["held"]
             if place:
                 restore_work(work, state.held_work[index])
-            place = _plan_alike(config, state, draws, index, place)
         else:
             break
     rank["only_prefills"], rank["last_batch"], rank["step_slots"] = only_prefills, place, rank["slots"]
@@ -207,97 +200,6 @@ def _hold(config: SchedulerConfig, state: State, index: int, now: float) -> None
 
 def _rounds_left(request: Any) -> int:
     return (request["output_tokens"] - request["emitted"] + request["emitting"] - 1) // request["emitting"]
-
-
-def _plan_alike(config: SchedulerConfig, state: State, draws: Draws, index: int, first: int) -> int:
-    """Plan the rounds from the place `first` on, while they are alike and have room. It gives the next place.
-
-    Most of a run's rounds are these. Their work is linear in the context, so it is added once for all.
-    """
-    rank, plan, varies = state.ranks[index], draws.plan, len(config.gammas) > 0
-    if not draws.is_regular or (varies and config.lazy_draft):
-        return first
-    gamma = _gamma(config, rank)
-    plan = shortened_plan(plan, gamma, config.costs.drafts_at_once) if varies else plan
-    fitting = int((config.room.max_step_tokens - tokens_in(state.work)) / round_width(config.costs, plan))
-    place, end = first, min(rank["running"], first + fitting)
-    contexts = tokens = ended = 0
-    free_slots, first_ending = config.room.kv_slots - rank["slots"], end
-    may_hold = config.stride > 1 and not rank["held"]
-    while place < end:
-        # An unsigned index spares the test for one that counts from the end.
-        number: Any = np.uint64(state.batches[index, np.uint64(place)])
-        request = state.requests[number]
-        more = more_slots(config.room, request, request["unread"])
-        if request["unread"] or more > free_slots:
-            break
-        emitted, length = request["emitted"], request["output_tokens"]
-        committed = draw_regular_round(draws, plan, number, emitted, max(length, emitted + 1)).committed
-        request["slots"] += more
-        free_slots -= more
-        contexts, tokens = contexts + request["input_tokens"] + emitted, tokens + committed
-        if may_hold or emitted + committed >= length:
-            request["emitting"], first_ending = committed, min(first_ending, place)
-            ended += emitted == length
-        else:  # nobody looks at it before the step's end
-            request["emitted"] += committed
-        place += 1
-    count = place - first
-    if count:
-        if varies and not gamma:
-            add_upkeep(state.work, config.costs, contexts / count, count)
-        add_round(state.work, config.costs, plan, contexts / count, count)
-    rank["slots"] = config.room.kv_slots - free_slots
-    rank["rounds"] += count - ended
-    rank["round_tokens"] += tokens - ended
-    rank["served"] = min(first_ending, place)
-    return place
-
-
-def _gamma(config: SchedulerConfig, rank: Any) -> int:
-    return config.gammas[rank["last_batch"]] if len(config.gammas) else config.alone.gamma
-
-
-def _plan(config: SchedulerConfig, state: State, draws: Draws, index: int, number: int) -> None:
-    rank, request = state.ranks[index], state.requests[number]
-    emitted, context = request["emitted"], request["input_tokens"] + request["emitted"]
-    gamma = _gamma(config, rank)
-    if request["unread"]:
-        take_blocks(config, state, index, request)
-        cached = context - request["unread"]
-        chunk = take_chunk(config.room, request, int(tokens_in(state.work)))
-        missed = min(request["missed_by_draft"], cached)  # a preempted request starts afresh
-        reads = config.alone.uses_draft and not (config.lazy_draft and (missed > 0 or gamma == 0))
-        draft_steps = max(1, gamma) if reads else 0
-        add_prefill(state.work, config.costs, config.alone.has_lanes, draft_steps, chunk, cached, 1)
-        request["missed_by_draft"] = 0 if reads else missed + chunk
-        request["emitting"] = 0 if request["unread"] else 1
-        return
-    # A request that overshoots its end takes one more round, which nobody reads.
-    length = max(request["output_tokens"], emitted + 1)
-    if draws.is_regular:
-        plan, outcome = draws.plan, draw_regular_round(draws, draws.plan, number, emitted, length)
-    else:
-        chosen = config.alone if rank["running"] == 1 else config.batched
-        plan, outcome = draw_round(chosen, draws, number, emitted, length, request["carried"])
-    if len(config.gammas):
-        plan, outcome = shortened_plan(plan, gamma, config.costs.drafts_at_once), shortened(outcome, gamma)
-        _keep_draft_up(config, state.work, request, gamma, context)
-    add_round(state.work, config.costs, plan, context, 1)
-    request["emitting"], request["carried"] = outcome.committed, carried_over(plan, outcome)
-    if emitted < request["output_tokens"]:
-        rank["rounds"] += 1
-        rank["round_tokens"] += outcome.committed
-
-
-def _keep_draft_up(config: SchedulerConfig, work: StepWork, request: Any, gamma: int, context: int) -> None:
-    if gamma:
-        add_catching_up(work, request["missed_by_draft"], context)
-        request["missed_by_draft"] = 0
-    elif config.lazy_draft:
-        request["missed_by_draft"] += 1
-    else:
-        add_upkeep(work, config.costs, context, 1)
 
 
 def _end_step(

@@ -7,8 +7,6 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from ....sim.serving.draft_lengths import DraftLengths
 from ....sim.support.errors import InputError
 from ....sim.support.notes import Note, warning
@@ -70,6 +68,8 @@ def read(text: str, gamma: int | None) -> Statistics | None:
 
 
 def _sample(line: str) -> tuple[str, _Labels, float]:
+    from prometheus_client.parser import text_string_to_metric_families  # slow to import
+
     try:
         (sample,) = next(iter(text_string_to_metric_families(line.strip()))).samples
     except ValueError:

@@ -15,7 +15,7 @@ from .packing import Packed, pack, pack_int8
 from .tiles import BFLOAT16_DOTS, BFLOAT16_INPUT_MULTIPLE, ENTRY_BYTES, INT8_INPUT_MULTIPLE
 
 # A long pass goes through in chunks, so that its activations stay in the processor's cache.
-_CHUNK_ROWS = 48
+CHUNK_ROWS = 48
 
 
 def covers(model: Any, int8: bool = False) -> bool:
@@ -76,7 +76,7 @@ class TunedLlama(Runner):
         # A bfloat16 is the upper half of a float32.
         embedded = (self.embedding_bits[tokens.numpy()].astype(np.uint32) << 16).view(np.float32)
         outputs, done = [], 0
-        for chunk in in_chunks(batch, _CHUNK_ROWS):
+        for chunk in in_chunks(batch, CHUNK_ROWS):
             count, wanted = sum(rows.size for rows in chunk), output_rows(chunk)
             outputs.append(np.empty((self.state_count, len(wanted), embedded.shape[1]), np.float32))
             hidden = embedded[done : done + count]

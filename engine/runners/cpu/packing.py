@@ -50,6 +50,12 @@ class Packed(NamedTuple):
     outliers: np.ndarray  # [outlier, 3]: its pair of inputs, its output in the panel, and that pair's weights
 
 
+def _shape(matrices: Matrices) -> tuple[int, int, int]:
+    """Their outputs, the panels that hold those, and their inputs."""
+    outputs = sum(len(part) for part in matrices[0])
+    return outputs, -(-outputs // PANEL), matrices[0][0].shape[1]
+
+
 def _uncoded(streams: np.ndarray, depth: int, scales: np.ndarray) -> Packed:
     matrices, _, panels = streams.shape[:3]
     tables, starts = np.zeros((matrices, panels, 0), np.uint8), np.zeros((matrices, panels + 1), np.int64)
@@ -60,8 +66,8 @@ def pack(matrices: Matrices) -> Packed:
     """From bfloat16. A panel is dealt to the streams in turn, so the inputs are a BFLOAT16_INPUT_MULTIPLE."""
     if BFLOAT16_DOTS:
         return _pack_coded(matrices)
-    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
-    packed = aligned_zeros((len(matrices), STREAMS, -(-outputs // PANEL), depth // STREAMS, PANEL), np.int16)
+    _, panels, depth = _shape(matrices)
+    packed = aligned_zeros((len(matrices), STREAMS, panels, depth // STREAMS, PANEL), np.int16)
     for streams, parts in zip(packed, matrices, strict=True):
         first_output = 0
         for part in parts:
@@ -72,8 +78,8 @@ def pack(matrices: Matrices) -> Packed:
 
 def pack_int8(matrices: Matrices) -> Packed:
     """As `pack`, from any dtype and rounded with a scale for each output. Inputs are padded with zeros."""
-    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
-    panels, turns = -(-outputs // PANEL), -(-depth // INT8_INPUT_MULTIPLE)
+    outputs, panels, depth = _shape(matrices)
+    turns = -(-depth // INT8_INPUT_MULTIPLE)
     streams = aligned_zeros((len(matrices), STREAMS, panels, turns * INT8_LINE_INPUTS, PANEL), np.int8)
     scales = np.ones((len(matrices), panels * PANEL), np.float32)
     for number, parts in enumerate(matrices):
@@ -101,8 +107,8 @@ def _interleave(weight: np.ndarray, first_output: int, streams: np.ndarray) -> N
 
 
 def _pack_coded(matrices: Matrices) -> Packed:
-    outputs, depth = sum(len(part) for part in matrices[0]), matrices[0][0].shape[1]
-    count, panels, turns = len(matrices), -(-outputs // PANEL), depth // (STREAMS * CODED_INPUTS)
+    outputs, panels, depth = _shape(matrices)
+    count, turns = len(matrices), depth // (STREAMS * CODED_INPUTS)
     streams = aligned_zeros((count, STREAMS, panels, turns, CODED_TURN_BYTES), np.uint8)
     tables, starts = (
         aligned_zeros((count, panels, CACHE_LINE), np.uint8),

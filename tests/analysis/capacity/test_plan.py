@@ -48,6 +48,11 @@ def test_with_fewer_parts_the_rest_of_the_answer_is_the_same(job):
     assert summary == tables.model_copy(update={"sensitivity": [], "break_even": None})
 
 
+def test_parts_that_do_not_exist_are_refused():
+    with pytest.raises(InputError, match="one of summary, tables, all"):
+        plan(**SMALL, parts="charts")
+
+
 def test_a_poor_draft_is_not_recommended():
     found = plan(**SMALL, alpha=0.05)
     assert (found.best.method, found.break_even.load) == ("ar", 0)

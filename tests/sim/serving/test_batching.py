@@ -213,13 +213,37 @@ def test_every_request_gets_its_tokens_within_the_limits(requests, method, gamma
     assert times(service) == times(again)
 
 
-@pytest.mark.parametrize(("method", "gamma"), [("ar", 0), ("sps", 1), ("sps", 7)])
+@pytest.mark.parametrize(
+    ("method", "gamma", "lengths"),
+    [("ar", 0, None), ("sps", 1, None), ("sps", 7, None), ("sps", 4, "1-3:4,4-6:1,7-:0")],
+)
 @pytest.mark.parametrize("stride", [1, 3])
-def test_regular_rounds_are_those_that_the_method_would_decide(monkeypatch, method, gamma, stride):
-    deployment = Deployment(settings=settings_for(method, gamma), costs=FLAT, kv_cache_tokens=800)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"kv_cache_tokens": 400},
+        {"max_step_tokens": 12},
+        {"async_scheduling": True, "replicas": 2},
+        {"prefills_first": True},
+        {"lazy_draft": True},
+    ],
+    ids=str,
+)
+def test_regular_rounds_are_those_that_the_method_would_decide(
+    monkeypatch, method, gamma, lengths, stride, fields
+):
+    costs = StepCosts(
+        PassCost(1.0, 0.03, per_cached=1e-3, per_pair=1e-4), PassCost(0.2, 0.01, per_cached=3e-4)
+    )
+    fields = {"costs": costs, "kv_cache_tokens": 800, "gamma_by_batch": lengths} | fields
+    deployment = Deployment(settings=settings_for(method, gamma), **fields)
     traffic = TrafficShape(max_concurrency=8, input_tokens=30, output_tokens=40).draw(200, 0)
     inputs = deployment, traffic, PositionAcceptance(alphas=(0.8, 0.6), spread=0.5)
     assert draws._is_regular(deployment.settings.schedule)
     regular = serve(*inputs, stride=stride)
     monkeypatch.setattr(draws, "_is_regular", lambda _: False)
-    assert times(serve(*inputs, stride=stride)) == times(regular)
+    one_by_one = serve(*inputs, stride=stride)
+    np.testing.assert_allclose(times(regular), times(one_by_one), rtol=1e-9)
+    counts = ["steps", "rounds", "round_tokens", "preemptions", "peak_slots", "peak_tokens"]
+    assert regular.replicas[counts].tolist() == one_by_one.replicas[counts].tolist()

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from specbranch.sim.methods.settings import Settings
+from specbranch.sim.records.rounds import RoundPlan
 from specbranch.sim.serving import Deployment, PassCost, PositionAcceptance, StepCosts, Traffic, serve
 from specbranch.sim.serving.mean_step import MeanBatch, MeanRound, seconds_with_whole_prompts, step_seconds
-from specbranch.sim.serving.step_work import empty_work
+from specbranch.sim.serving.step_work import add_prefill, add_round, empty_work, no_widths_known, take_times
 
 # Every term has a cost, so that a mistake in any count shows.
 PASS = PassCost(
@@ -64,3 +65,16 @@ def test_a_quarter_of_a_prompt_is_a_whole_one_in_every_fourth_step():
     )
     mean = seconds_with_whole_prompts(work, COSTS, round_, MeanBatch(7.75, 100, 0.25, PROMPT, 0))
     assert mean == pytest.approx(0.75 * without + 0.25 * with_one)
+
+
+def test_a_step_takes_as_long_whatever_widths_were_timed_before():
+    known, rng = no_widths_known(3), np.random.default_rng(0)
+    for requests, trunk, prompts, context, ranks in rng.integers(1, [6, 4, 3, 900, 3], (500, 5)):
+        times = []
+        for kept in (None, known):
+            work = empty_work(GAMMA)
+            add_round(work, COSTS, RoundPlan(0, 0, trunk, trunk, 0, 0, 0, 0, 0), context, requests)
+            add_prefill(work, COSTS, False, trunk, PROMPT, 0, prompts - 1)
+            times.append(take_times(work, COSTS, 1 / ranks, kept))
+        assert times[0] == times[1]
+    assert known["seconds"][1:].all()
