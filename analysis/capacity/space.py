@@ -256,7 +256,7 @@ class SearchSpace:
                 else:
                     yield warning("not_planned", f"{text} It needs a draft model.", "draft")
         for method in () if self.usual.server.is_own else own_methods(self.methods):
-            text = f"No serving engine runs {method.name}, so it is among the plan's details."
+            text = f"No serving engine runs {method.name}, so it is planned only for comparison."
             yield remark("own_method", text)
 
     def _target(self) -> str:
