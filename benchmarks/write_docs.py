@@ -178,6 +178,7 @@ def parts() -> dict[str, str]:
         **parallel_wins.parts(),
         "hedged ceiling": markdown(hedged_ceiling.rows()),
         "passes": markdown(speed.passes()),
+        "products": markdown(speed.products()),
         "executors": markdown(speed.executors()),
         "sweeps": sweeps.sweep_speed(),
         "throughput conditions": throughput.conditions(),

@@ -132,6 +132,14 @@ def same_text() -> str:
     )
 
 
+def products() -> list[Row]:
+    found = measured("cpu_products")["milliseconds"]
+    return [
+        {"tokens": name} | {rows: f"{one[name]:.2f}" for rows, one in found.items()}
+        for name in ("ours", "oneDNN")
+    ]
+
+
 def pass_neighbours() -> list[Row]:
     rows = []
     for pair, seconds in measured("pass_neighbours")["seconds"].items():

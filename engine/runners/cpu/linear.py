@@ -3,7 +3,7 @@
 Speculation pays only if a pass of several tokens costs about as much as a pass of one. On a CPU without
 bfloat16 instructions, torch's time grows in proportion to the tokens. This kernel reads each weight
 from memory once and applies it to several tokens while it is in a register. With such
-instructions it is faster than torch's oneDNN too, most of all for a few tokens.
+instructions it is faster than torch's oneDNN too, for all but a long prefill.
 """
 
 from typing import Any
