@@ -1,20 +1,20 @@
 """Time a sweep in turns with another revision's, compare their rows, and time one of ten times the size.
 
     git worktree add ../older 286f7f6
-    python benchmarks/sweep_speed.py ../older
+    python -m benchmarks.sweep_speed ../older
 
 It writes sweep_speed.json. Each time is that of the whole command, once its code is compiled.
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from benchmarks.commands.processes import hardware, usage_of
 
 HERE = Path(__file__).resolve().parents[1]
 METHODS = "ar,sps,adaedl,lookahead,pearl,specbranch,hedged"  # all that 286f7f6 has
@@ -22,6 +22,7 @@ GRID = {"method": METHODS, "alpha": "0.4:0.95:0.05", "latency-ratio": "1:20", "g
 TENFOLD = {
     "ten times the α": {"alpha": "0.38:0.975:0.005"},
     "ten times the c": {"latency-ratio": "1:20.9:0.1"},
+    "ten times the γ": {"gamma": "1:100"},
 }
 TINY_GRID = GRID | {"alpha": "0.7", "latency-ratio": "2,9", "gamma": "3"}
 TINY_TENFOLD = {"ten times the α": {"alpha": "0.5:0.95:0.05"}}
@@ -36,35 +37,19 @@ class Revision:
     def __init__(self, checkout: Path, folder: Path) -> None:
         folder.mkdir()
         (folder / "specbranch").symlink_to(checkout.resolve())
-        self.folder, self.environment = folder, os.environ | {"PYTHONPATH": str(folder)}
-        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+        self.folder, self.variables = folder, {"PYTHONPATH": str(folder)}
         asked = [sys.executable, "-c", "import specbranch.sim as sim; print(sim.__file__)"]
-        found = subprocess.check_output(asked, cwd=folder, env=self.environment, text=True).strip()
+        found = usage_of(asked, self.variables).output.strip()
         if not Path(found).is_relative_to(folder):
             sys.exit(f"{checkout} is not a checkout of specbranch: Python ran {found}.")
         described = ["git", "-C", checkout, "describe", "--always", "--dirty"]
         self.name = subprocess.run(described, capture_output=True, text=True).stdout.strip() or checkout.name
 
     def sweep(self, options: dict[str, str], out: str = "other.csv") -> dict[str, float]:
-        """The memory is that of its largest process."""
         command = [sys.executable, "-c", "from specbranch.app.cli import main; main()", "sweep"]
         command += [f"--{name}={value}" for name, value in options.items()]
-        start = time.perf_counter()
-        with subprocess.Popen(
-            [*command, "--out", out, "--overwrite", "--json"],
-            cwd=self.folder,
-            env=self.environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - start
-            if status:
-                sys.exit(f"{self.name} failed at: specbranch {' '.join(command[3:])}")
-            assert process.stdout
-            rows = json.load(process.stdout)["rows"]
-        kib = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
-        return {"rows": rows, "seconds": seconds, "peak_mib": kib / 1024}
+        used = usage_of([*command, f"--out={self.folder / out}", "--overwrite", "--json"], self.variables)
+        return {"rows": json.loads(used.output)["rows"], "seconds": used.seconds, "peak_mib": used.peak_mib}
 
 
 def compared(ours: Path, theirs: Path) -> dict[str, Any]:
@@ -110,11 +95,7 @@ def main() -> None:
         others = {name: ours.sweep(grid | changes) for name, changes in larger.items()}
         # Libraries are imported only now, because a child's peak memory starts from its parent's.
         rows = compared(ours.folder / "grid.csv", theirs.folder / "grid.csv")
-    from specbranch.analysis.sweeps.workers import all_cores
-    from specbranch.engine.loading.devices import Device
-
-    record = {"hardware": Device("cpu").hardware(), "cores": all_cores(), "other": theirs.name, "grid": grid}
-    record |= {"turns": turns, "larger": others, "rows": rows}
+    record = hardware() | {"other": theirs.name, "grid": grid, "turns": turns, "larger": others, "rows": rows}
     given.out.write_text(json.dumps(record, ensure_ascii=False, indent=1) + "\n")
     if rows["different_rows"]:
         sys.exit(f"{rows['different_rows']:,} rows differ from those of {theirs.name}.")

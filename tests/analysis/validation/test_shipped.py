@@ -50,7 +50,6 @@ def test_the_report_of_trees_has_real_trees_and_predicts_them():
     assert accuracy.errors_of(cells, "replay_speedup").worst <= 0.03
     on_own_cores, on_all = (one[-1] for one in (report.results, report.all_cores_results))
     assert on_own_cores.forecast_speedup == pytest.approx(on_own_cores.measured_speedup, rel=0.06)
-    # On all the cores, wide passes were quicker than when the forecast's costs were timed.
     assert on_all.forecast_interval[0] < on_all.measured_speedup < on_all.forecast_interval[1]
 
 
