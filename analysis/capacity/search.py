@@ -306,7 +306,7 @@ class Search:
         guesses, reserves = {one.option: one.replicas for one in screened[:finalists]}, list[Trial]()
         for kind in {_kind(one.option) for one in screened}:
             for one in [one for one in screened if _kind(one.option) == kind][:2]:
-                if one.option.deployable or not one.speculates:
+                if one.option.deployable or not one.speculates or self.load.is_ranked_on_excerpts:
                     guesses[one.option] = one.replicas
                 elif one.option not in guesses:
                     reserves.append(one)

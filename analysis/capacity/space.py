@@ -113,7 +113,7 @@ class SearchSpace:
         self.notes += self._unplanned()
         self.notes += files.unused([(self.target, None), *((self.target, one.draft) for one in self.drafts)])
         self._unsupported: set[str | None] = set()
-        self._resolved = cache(self._resolve)
+        self._resolved, self._families = cache(self._resolve), cache(self._family)
         self._require_layouts()
 
     def families(self, role: Role = "both") -> list[Family]:
@@ -155,6 +155,10 @@ class SearchSpace:
         return [one for one in options if one.deployable]
 
     def family(self, layout: Layout, method: str, speculation: Speculation | None = None) -> Family:
+        """The same objects each time, so that what was simulated of them is found again."""
+        return self._families(layout, method, speculation)
+
+    def _family(self, layout: Layout, method: str, speculation: Speculation | None) -> Family:
         if not (first := self.resolved(layout, speculation)):
             return []
         gammas = sorted(set(self.question.gamma or useful_gammas(first, method))) if speculation else [0]

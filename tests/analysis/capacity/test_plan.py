@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 from specbranch.analysis import plan
+from specbranch.analysis.capacity.problem import Problem
 from specbranch.analysis.capacity.question import Question
 from specbranch.analysis.capacity.saved import save_scenario
 from specbranch.app.cli import main
 from specbranch.sim import InputError
+from specbranch.sim.support.progress import silent
 from tests import samples
 from tests.samples import written
 
@@ -51,6 +53,15 @@ def test_with_fewer_parts_the_rest_of_the_answer_is_the_same(job):
 def test_parts_that_do_not_exist_are_refused():
     with pytest.raises(InputError, match="one of summary, tables, all"):
         plan(**SMALL, parts="charts")
+
+
+@pytest.mark.parametrize(("methods", "sized"), [("adaedl", {"ar", "adaedl"}), ("sps,adaedl", {"ar", "sps"})])
+def test_what_only_our_engine_runs_is_sized_if_nothing_else_speculates(methods, sized):
+    problem = Problem(
+        Question.of(None, SMALL | {"method": methods, "draft": "Qwen3-0.6B", "alpha": 0.05}), silent
+    )
+    found = problem.search.cheapest(problem.families, finalists=1)
+    assert {one.option.settings.method for one in found} == sized
 
 
 def test_a_poor_draft_is_not_recommended():
