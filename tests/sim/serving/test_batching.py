@@ -221,6 +221,7 @@ def test_every_request_gets_its_tokens_within_the_limits(requests, method, gamma
 @pytest.mark.parametrize(
     "fields",
     [
+        {"costs": FLAT},
         {},
         {"kv_cache_tokens": 400},
         {"max_step_tokens": 12},
@@ -228,7 +229,7 @@ def test_every_request_gets_its_tokens_within_the_limits(requests, method, gamma
         {"prefills_first": True},
         {"lazy_draft": True},
     ],
-    ids=str,
+    ids=" ".join,
 )
 def test_regular_rounds_are_those_that_the_method_would_decide(
     monkeypatch, method, gamma, lengths, stride, fields
@@ -244,6 +245,9 @@ def test_regular_rounds_are_those_that_the_method_would_decide(
     regular = serve(*inputs, stride=stride)
     monkeypatch.setattr(draws, "_is_regular", lambda _: False)
     one_by_one = serve(*inputs, stride=stride)
-    np.testing.assert_allclose(times(regular), times(one_by_one), rtol=1e-9)
+    # Contexts that are summed in another order round differently, and flat costs read none.
+    np.testing.assert_allclose(
+        times(regular), times(one_by_one), rtol=0 if deployment.costs == FLAT else 1e-9
+    )
     counts = ["steps", "rounds", "round_tokens", "preemptions", "peak_slots", "peak_tokens"]
     assert regular.replicas[counts].tolist() == one_by_one.replicas[counts].tolist()
